@@ -76,7 +76,7 @@ class Meter:
         self._timer.stop()
         # A lone crawl has loaded all but the federation's code, so it can time just that.
         started_s = time.thread_time()
-        load_object("scrapy_fedfresh.crawl.sync.Sync")
+        load_object("scrapy_fedfresh.components.federation.FederationSync")
         load_object("scrapy_redis.connection.get_redis_from_settings")
         self._report("imports", time.thread_time() - started_s)
 

@@ -8,26 +8,26 @@ from scrapy.settings import BaseSettings
 
 from scrapy_fedfresh.errors import SettingError
 
-_SCHEDULER = "scrapy_fedfresh.crawl.scheduler.Scheduler"
-_SYNC = "scrapy_fedfresh.crawl.sync.Sync"
+_SCHEDULER = "scrapy_fedfresh.components.scheduler.Scheduler"
+_SYNC = "scrapy_fedfresh.components.federation.FederationSync"
 _STOCK_ROBOTS = "scrapy.downloadermiddlewares.robotstxt.RobotsTxtMiddleware"
-_ROBOTS = "scrapy_fedfresh.crawl.robots.RobotsMiddleware"
+_ROBOTS = "scrapy_fedfresh.components.robotstxt.RobotsMiddleware"
 _COMPONENTS: dict[str, dict[str, int]] = {
     "EXTENSIONS": {
-        "scrapy_fedfresh.crawl.observer.Observer": 100,
-        "scrapy_fedfresh.crawl.seeds.SeedReader": 120,
+        "scrapy_fedfresh.components.observer.Observer": 100,
+        "scrapy_fedfresh.components.redis_seeds.SeedReader": 120,
     },
     # Past the HTTP cache, so that it sees only what goes to the site.
-    "DOWNLOADER_MIDDLEWARES": {"scrapy_fedfresh.crawl.wire.WireMiddleware": 990},
+    "DOWNLOADER_MIDDLEWARES": {"scrapy_fedfresh.components.politeness.PolitenessMiddleware": 990},
     "SPIDER_MIDDLEWARES": {
-        "scrapy_fedfresh.crawl.output.OutputMiddleware": 10,
-        "scrapy_fedfresh.crawl.output.ExceptionMiddleware": 1010,
+        "scrapy_fedfresh.components.spidermiddlewares.OutputMiddleware": 10,
+        "scrapy_fedfresh.components.spidermiddlewares.ExceptionMiddleware": 1010,
     },
 }
 
 
 class Addon:
-    """Turns a project into a recrawler: ``ADDONS = {"scrapy_fedfresh.Addon": 300}``."""
+    """HostLock a project into a recrawler: ``ADDONS = {"scrapy_fedfresh.Addon": 300}``."""
 
     def __init__(self, crawler: Crawler) -> None:
         self._crawler = crawler

@@ -1,9 +1,12 @@
 import os
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from itertools import count
 
 import pytest
+import redis
 
+from scrapy_fedfresh.storage.redis.store import RedisStore
+from scrapy_fedfresh.storage.sqlite import SqliteStore
 from tests.harness.project import Project
 from tests.harness.redis_server import RedisServer, form_cluster
 from tests.harness.site import Site
@@ -79,3 +82,16 @@ def state(request, project):
     server = request.getfixturevalue("redis_server")
     project.settings |= shared(server)
     return lambda: redis_state(server)
+
+
+@pytest.fixture
+def open_redis_store(redis_server):
+    return lambda: closing(RedisStore(redis.Redis.from_url(redis_server.url), "shop", write=True))
+
+
+@pytest.fixture(params=["sqlite", "redis"])
+def open_store(request, tmp_path):
+    """Opens one and the same state each time it is called."""
+    if request.param == "redis":
+        return request.getfixturevalue("open_redis_store")
+    return lambda: closing(SqliteStore(tmp_path / "state.sqlite3", write=True))

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from scrapy_fedfresh.store.sqlite import state_path
+from scrapy_fedfresh.storage.sqlite import state_path
 from speed import scale, states
 from speed.runs import PATIENCE_S, fedfresh, judge, medians, run, show
 from speed.web import serving, url_of

@@ -11,11 +11,11 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from scrapy_fedfresh.coordinator.coordinator import Coordinator
+from scrapy_fedfresh.frontier.continuous import plan_run
 from scrapy_fedfresh.frontier.pacing import Pacer
 from scrapy_fedfresh.frontier.policy import Policy
-from scrapy_fedfresh.frontier.revisits import plan_run
-from scrapy_fedfresh.store.keeper import Keeper
-from scrapy_fedfresh.store.sqlite import SqliteStore, state_path
+from scrapy_fedfresh.storage.sqlite import SqliteStore, state_path
 from speed import states
 from speed.runs import fedfresh, judge, medians, run, show
 from speed.web import PAGE_BYTES, serving, url_of
@@ -149,10 +149,10 @@ def sizing(options):
     crawl = resume(options, pages, CASES[0], size_bytes=0, fetches=options.fetches)
     with closing(SqliteStore(path, write=False)) as store:
         began_s = time.process_time()
-        frontier = Keeper(store, Policy(), time.time()).frontier
+        frontier = Coordinator(store, Policy(), time.time()).frontier
         pacer = Pacer(frontier.policy, frontier.bucket)
         loaded_s = time.process_time()
-        plan_run(frontier.appraiser, pacer, time.time(), np.inf, np.ones(pages, bool), 0)
+        plan_run(frontier.scorer, pacer, time.time(), np.inf, np.ones(pages, bool), 0)
         scored_s = time.process_time()
     figures = {
         "disk": {"MB": path.stat().st_size / 1e6, "bytes a page": path.stat().st_size / pages},

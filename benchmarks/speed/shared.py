@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 import redis
 
-from scrapy_fedfresh.store.redis_store import RedisStore
+from scrapy_fedfresh.storage.redis.store import RedisStore
 from speed import states
 from speed.peers import first_crawl
 from speed.runs import fedfresh, judge, medians, run, show

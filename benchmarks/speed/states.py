@@ -9,12 +9,12 @@ from scrapy.utils.request import fingerprint
 from xxhash import xxh3_64_intdigest, xxh32_intdigest
 
 from scrapy_fedfresh.change import Comparison, Detection
-from scrapy_fedfresh.crawl.codec import RequestCodec
-from scrapy_fedfresh.frontier.endings import OBSERVATION
+from scrapy_fedfresh.crawl.serialisation.requests import RequestCodec
+from scrapy_fedfresh.frontier.outcomes import OBSERVATION
 from scrapy_fedfresh.frontier.pages import PAGE, START, Flag, Outcome, place
 from scrapy_fedfresh.model.columns import Kind
-from scrapy_fedfresh.store.base import Batch, Change
-from scrapy_fedfresh.store.memo import HISTORY_LENGTH, Memo
+from scrapy_fedfresh.storage.base import Batch, Change
+from scrapy_fedfresh.storage.page_record import HISTORY_LENGTH, PageRecord
 from speed.spiders import Shop
 from speed.web import LINKS, PAGE_BYTES, url_of
 
@@ -80,7 +80,7 @@ def _fingerprint(url):
 def _memo(codec, now):
     comparison = Comparison(Detection(), None)
     comparison.add_items([{"name": "Table 0", "price": "10"}], now, now)
-    memo = Memo(comparison.finish().version, 2**31, codec.code_digest, b'"5f3a9c1e-7530"')
+    memo = PageRecord(comparison.finish().version, 2**31, codec.code_digest, b'"5f3a9c1e-7530"')
     for days in range(HISTORY_LENGTH, 0, -1):
         memo.add_visit(now - days * DAY_S, Outcome.UNCHANGED)
     return memo.pack()

@@ -13,10 +13,10 @@ from scrapy_fedfresh.commands.selection import key_for
 from scrapy_fedfresh.commands.state import State, add_json_option, add_spider_options, opened
 from scrapy_fedfresh.commands.steering import QUEUED, carry_out
 from scrapy_fedfresh.commands.url_list import Listed, UrlList, read_url_list
+from scrapy_fedfresh.coordinator.orders import PAGES_PER_ORDER, Subject
 from scrapy_fedfresh.errors import FedfreshError
 from scrapy_fedfresh.settings.focus import is_url
 from scrapy_fedfresh.settings.quantities import parse_positive
-from scrapy_fedfresh.store.orders import PAGES_PER_ORDER, Subject
 
 MOST_SHOWN = 50
 _KNOWN = "it is known already"

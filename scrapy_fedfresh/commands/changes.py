@@ -14,7 +14,7 @@ from scrapy_fedfresh.errors import FedfreshError
 from scrapy_fedfresh.lab.times import parse_time
 from scrapy_fedfresh.settings import parse_duration
 from scrapy_fedfresh.settings.values import parse_count
-from scrapy_fedfresh.store.base import MOST_CHANGES, Change, Store
+from scrapy_fedfresh.storage.base import MOST_CHANGES, Change, Store
 
 POLL_S = 0.5
 # No log gets this long, and no crawl is this old in Unix seconds.

@@ -12,7 +12,7 @@ from scrapy_fedfresh.commands.state import (
     add_spider_options,
     opened,
 )
-from scrapy_fedfresh.store import archive
+from scrapy_fedfresh.storage.dump import dump
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -23,7 +23,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 def run(opts: argparse.Namespace, settings: Settings) -> None:
     with opened(opts, settings) as state:
-        contents = archive.dump(state.store, opts.output)
+        contents = dump(state.store, opts.output)
     if opts.json:
         report = {"state": state.name, "file": str(opts.output), **asdict(contents)}
         print(json.dumps(report, indent=2))

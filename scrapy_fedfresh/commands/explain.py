@@ -10,14 +10,14 @@ from scrapy.settings import Settings
 from scrapy_fedfresh.commands.printing import brief, iso, print_json, print_table, relative
 from scrapy_fedfresh.commands.selection import find_page, unknown_page
 from scrapy_fedfresh.commands.state import State, add_json_option, add_spider_options, opened
-from scrapy_fedfresh.frontier.appraisal import Appraiser
 from scrapy_fedfresh.frontier.importance import link_factors, weight_factors
 from scrapy_fedfresh.frontier.pages import Flag, host_name
-from scrapy_fedfresh.frontier.prospect import prospect
+from scrapy_fedfresh.frontier.scoring import Scorer
 from scrapy_fedfresh.frontier.table import PageTable
 from scrapy_fedfresh.lab.times import DAY_S, parse_time
 from scrapy_fedfresh.model.columns import Hint, Records
-from scrapy_fedfresh.store.memo import Memo
+from scrapy_fedfresh.monitoring.next_visit import next_visit
+from scrapy_fedfresh.storage.page_record import PageRecord
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -41,10 +41,10 @@ def run(opts: argparse.Namespace, settings: Settings) -> None:
 def _account(state: State, key: int, now: float) -> dict[str, Any]:
     pages, detail = state.store.find([key])[key]
     pages["rule"] = state.policy.rule_number(detail.url)
-    (page,), memo = pages, Memo.unpack(detail.memo)
-    appraiser = Appraiser(state.policy, PageTable(), state.model)
-    appraiser.run_gap_s = state.summary.run_gap_s if state.summary else 0.0
-    factors = weight_factors(pages, appraiser.limits) | link_factors(pages)
+    (page,), memo = pages, PageRecord.unpack(detail.memo)
+    scorer = Scorer(state.policy, PageTable(), state.model)
+    scorer.run_gap_s = state.summary.run_gap_s if state.summary else 0.0
+    factors = weight_factors(pages, scorer.limits) | link_factors(pages)
     relatives = state.store.find([int(page["parent"]), int(page["twin"])])
     urls = {key: detail.url for key, (_, detail) in relatives.items()}
     return {
@@ -58,12 +58,12 @@ def _account(state: State, key: int, now: float) -> dict[str, Any]:
         "last_changed": iso(page["changed_at"]),
         "revisits": int(page["revisits"]),
         "history": [{"time": iso(at), "outcome": x.name.lower()} for at, x in memo.visits()],
-        **_estimates(appraiser, pages, now),
-        "importance": round(float(appraiser.importance(pages)[0]), 4),
+        **_estimates(scorer, pages, now),
+        "importance": round(float(scorer.importance(pages)[0]), 4),
         "importance_factors": {name: round(float(x[0]), 4) for name, x in factors.items()},
         "rule": state.policy.rules[page["rule"] - 1].match.pattern if page["rule"] else None,
         "hint": _hint(page),
-        **_next_visit(state, appraiser, pages, detail.url, now),
+        **_next_visit(state, scorer, pages, detail.url, now),
     }
 
 
@@ -75,10 +75,10 @@ def _standing(page: Records) -> str:
     return "stored" if page["flags"] & Flag.FETCHED else "unfetched"
 
 
-def _estimates(appraiser: Appraiser, pages: Records, now: float) -> dict[str, float | None]:
+def _estimates(scorer: Scorer, pages: Records, now: float) -> dict[str, float | None]:
     if not pages["flags"][0] & Flag.FETCHED:
         return {"changes_per_day": None, "chance_stale": None}
-    model, scores = appraiser.model, appraiser.score(pages, now)
+    model, scores = scorer.model, scorer.score(pages, now)
     return {
         "changes_per_day": float(model.whole_rate_per_s(pages, scores)[0] * DAY_S),
         "chance_stale": float(1 - model.fresh(pages, scores, now)[0]),
@@ -92,10 +92,10 @@ def _hint(page: Records) -> str | None:
 
 
 def _next_visit(
-    state: State, appraiser: Appraiser, pages: Records, url: str, now: float
+    state: State, scorer: Scorer, pages: Records, url: str, now: float
 ) -> dict[str, Any]:
     summary = state.summary
-    visit = prospect(appraiser, pages, summary.price_s if summary else 0.0, now)
+    visit = next_visit(scorer, pages, summary.price_s if summary else 0.0, now)
     if visit.at == math.inf:
         return {"next_visit": None, "reason": visit.reason}
     at, reasons = max(visit.at, now), [visit.reason]

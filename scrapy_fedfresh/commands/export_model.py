@@ -13,8 +13,8 @@ from scrapy_fedfresh.commands.state import (
 )
 from scrapy_fedfresh.commands.status import agreed_model
 from scrapy_fedfresh.errors import FedfreshError
-from scrapy_fedfresh.model import graph
-from scrapy_fedfresh.model.features import FEATURES
+from scrapy_fedfresh.model.network import graph
+from scrapy_fedfresh.model.network.features import FEATURES
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:

@@ -6,9 +6,9 @@ import json
 from scrapy.settings import Settings
 
 from scrapy_fedfresh.commands.state import add_json_option
+from scrapy_fedfresh.coordinator.membership import key_path
 from scrapy_fedfresh.federation.identity import Identity
 from scrapy_fedfresh.settings import Config
-from scrapy_fedfresh.settings.membership import key_path
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:

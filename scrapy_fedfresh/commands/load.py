@@ -8,7 +8,7 @@ from pathlib import Path
 from scrapy.settings import Settings
 
 from scrapy_fedfresh.commands.state import add_json_option, add_spider_options, opened
-from scrapy_fedfresh.store.archive import Archive
+from scrapy_fedfresh.storage.dump import Archive
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:

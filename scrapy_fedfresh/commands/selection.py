@@ -10,7 +10,7 @@ from scrapy_fedfresh.commands.state import State
 from scrapy_fedfresh.errors import FedfreshError
 from scrapy_fedfresh.frontier.pages import Flag, page_key
 from scrapy_fedfresh.settings.focus import is_url
-from scrapy_fedfresh.store.memo import Memo
+from scrapy_fedfresh.storage.page_record import PageRecord
 
 _REGEX_SIGNS = re.compile(r"[\\^$\[(|]|\.[*+]")
 # A scan for a page that has no plain GET's key must not make an answer slow.
@@ -52,7 +52,9 @@ def find_page(state: State, url: str) -> int | None:
         if detail.url in (url, wanted, ending.decode()):
             return key
         if redirected is None and detail.memo and ending in detail.memo:
-            redirected = key if Memo.unpack(detail.memo).final_url == ending.decode() else None
+            redirected = (
+                key if PageRecord.unpack(detail.memo).final_url == ending.decode() else None
+            )
     return redirected
 
 

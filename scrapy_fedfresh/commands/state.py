@@ -16,17 +16,17 @@ from scrapy.spiderloader import get_spider_loader
 from scrapy.utils.misc import build_from_crawler, load_object
 from scrapy.utils.request import RequestFingerprinterProtocol
 
+from scrapy_fedfresh.coordinator.stores import open_store
 from scrapy_fedfresh.errors import FedfreshError, NoStateError, StateError, StateInUseError
 from scrapy_fedfresh.frontier.policy import Policy
 from scrapy_fedfresh.model.change_model import ChangeModel
 from scrapy_fedfresh.model.parts import Parts
+from scrapy_fedfresh.monitoring.left_out import REASONS, LeftOutLog
+from scrapy_fedfresh.monitoring.summary import Summary
 from scrapy_fedfresh.settings import Config
-from scrapy_fedfresh.settings.stores import open_store
-from scrapy_fedfresh.store.archive import require_whole
-from scrapy_fedfresh.store.base import Store
-from scrapy_fedfresh.store.left_out import REASONS, LeftOutLog
-from scrapy_fedfresh.store.stored_policy import stored_policy
-from scrapy_fedfresh.store.summary import Summary
+from scrapy_fedfresh.storage.base import Store
+from scrapy_fedfresh.storage.dump import require_whole
+from scrapy_fedfresh.storage.stored_policy import stored_policy
 
 
 @dataclass(frozen=True)

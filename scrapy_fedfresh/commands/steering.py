@@ -5,10 +5,10 @@ from contextlib import closing, suppress
 from time import monotonic, sleep, time
 
 from scrapy_fedfresh.commands.state import State
+from scrapy_fedfresh.coordinator import orders
+from scrapy_fedfresh.coordinator.coordinator import Coordinator
+from scrapy_fedfresh.coordinator.stores import open_store
 from scrapy_fedfresh.errors import StateInUseError
-from scrapy_fedfresh.settings.stores import open_store
-from scrapy_fedfresh.store import orders
-from scrapy_fedfresh.store.keeper import Keeper
 
 PATIENCE_S = 10.0
 QUEUED = "The crawl has yet to take this in. It is stored, and will not be lost."
@@ -34,4 +34,4 @@ def _obey(state: State) -> None:
     with suppress(StateInUseError):  # a crawl has just begun
         store = open_store(state.config, state.settings, state.name, write=True, create=False)
         with closing(store):
-            Keeper(store, state.policy, time(), crawling=False).obey_orders(time())
+            Coordinator(store, state.policy, time(), crawling=False).obey_orders(time())

@@ -11,11 +11,11 @@ from scrapy.settings import Settings
 
 from scrapy_fedfresh.commands.state import add_json_option, add_spider_options, opened
 from scrapy_fedfresh.commands.status import agreed_model
+from scrapy_fedfresh.coordinator.learner import StoredModel
+from scrapy_fedfresh.coordinator.membership import Membership
 from scrapy_fedfresh.errors import FedfreshError, SettingError
 from scrapy_fedfresh.federation.member import Member
 from scrapy_fedfresh.settings import parse_duration
-from scrapy_fedfresh.settings.membership import Membership
-from scrapy_fedfresh.store.stored_model import StoredModel
 
 # A round that has begun is seen through for this long past the timeout.
 GRACE_S = 120.0

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from w3lib.url import safe_url_string
 
-from scrapy_fedfresh.change.addresses import is_web_url
 from scrapy_fedfresh.commands.url_json import json_rows
 from scrapy_fedfresh.commands.url_table import Row, table_rows
+from scrapy_fedfresh.hints.addresses import is_web_url
 from scrapy_fedfresh.lab.table import InputError, decode_lines
 
 _MOST_QUOTED = 200

@@ -1,1 +1,1 @@
-"""Scrapy's side: the scheduler, the observer extension and their middlewares."""
+"""What happens on Scrapy's event loop between a page's lease and its result."""

@@ -8,9 +8,9 @@ from scrapy.http import Response
 
 from scrapy_fedfresh.change import Comparison, Detection
 from scrapy_fedfresh.change.detection import BYTES
-from scrapy_fedfresh.crawl.intake import Intake
+from scrapy_fedfresh.crawl.redirects import Redirects
+from scrapy_fedfresh.crawl.requests import RequestClassifier
 from scrapy_fedfresh.crawl.responses import body_of, is_trouble, silence
-from scrapy_fedfresh.crawl.targets import Targets
 from scrapy_fedfresh.crawl.visits import Leg, Visits
 from scrapy_fedfresh.frontier.pages import Flag
 
@@ -21,8 +21,8 @@ class Arrivals:
         crawler: Crawler,
         detection: Detection,
         visits: Visits,
-        intake: Intake,
-        targets: Targets,
+        intake: RequestClassifier,
+        targets: Redirects,
         code_digest: int,
     ) -> None:
         self._crawler = crawler

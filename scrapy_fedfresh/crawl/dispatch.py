@@ -13,7 +13,7 @@ from scrapy.core.downloader import Downloader
 
 from scrapy_fedfresh.crawl.hosts import PATIENCE_S, Host, Hosts
 from scrapy_fedfresh.crawl.visits import Leg
-from scrapy_fedfresh.frontier.lane import Room
+from scrapy_fedfresh.frontier.queues import FreeSlots
 
 # How far ahead of its turn a request is leased, or handed to the downloader.
 LEAD_S = 0.1
@@ -108,7 +108,7 @@ class Dispatcher:
         self._rerank(host)
         return withdrawn
 
-    def room(self, now: float) -> Room:
+    def room(self, now: float) -> FreeSlots:
         """Ask for what will be used before the next exchange. A lease ties up budget."""
         self._land()
         while self._recent and self._recent[0][0] < now - LEAD_S:
@@ -130,7 +130,7 @@ class Dispatcher:
         hosts.update((host.id, 0) for host in waiting if host.ready_at > now + LEAD_S)
         closed = frozenset(host.id for host in waiting if host.rest_until > now + PATIENCE_S)
         total = 2 * concurrency + 2 * len(self._recent) - usable
-        return Room(total, default, hosts, closed)
+        return FreeSlots(total, default, hosts, closed)
 
     def _line(self, leg: Leg) -> tuple[Host, _Line]:
         host = self._hosts.of(leg.request)

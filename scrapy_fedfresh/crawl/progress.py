@@ -6,19 +6,19 @@ from time import time
 from scrapy.crawler import Crawler
 from scrapy.utils.asyncio import create_looping_call
 
+from scrapy_fedfresh.coordinator.coordinator import Coordinator
 from scrapy_fedfresh.crawl.hosts import Hosts
 from scrapy_fedfresh.frontier.pages import Outcome
-from scrapy_fedfresh.store.keeper import Keeper
-from scrapy_fedfresh.store.left_out import REASONS
-from scrapy_fedfresh.store.summary import Summary
+from scrapy_fedfresh.monitoring.left_out import REASONS
+from scrapy_fedfresh.monitoring.summary import Summary
 
 logger = logging.getLogger(__name__)
 
 
 class Progress:
-    def __init__(self, crawler: Crawler, keeper: Keeper, hosts: Hosts) -> None:
+    def __init__(self, crawler: Crawler, coordinator: Coordinator, hosts: Hosts) -> None:
         self._crawler = crawler
-        self._keeper = keeper
+        self._coordinator = coordinator
         self._hosts = hosts
         self._timer = create_looping_call(self._log)
 
@@ -29,7 +29,7 @@ class Progress:
     def finish(self) -> None:
         if self._timer.running:
             self._timer.stop()
-        if summary := self._keeper.summary:
+        if summary := self._coordinator.summary:
             sentences = [self._describe(summary)]
             if not self._fetches():
                 sentences.append(f"Nothing was due: {self._excuse(summary)}.")
@@ -42,7 +42,7 @@ class Progress:
             )
 
     def _log(self) -> None:
-        if summary := self._keeper.summary:
+        if summary := self._coordinator.summary:
             logger.info(
                 "Recrawl: %s", self._describe(summary), extra={"spider": self._crawler.spider}
             )
@@ -76,7 +76,7 @@ class Progress:
         return ", ".join(parts) + "."
 
     def _excuse(self, summary: Summary) -> str:
-        policy = self._keeper.frontier.policy
+        policy = self._coordinator.frontier.policy
         resting = [host.name for host in self._hosts.waiting(time())]
         if not summary.pages:
             return "the spider has yielded no pages"

@@ -1,4 +1,4 @@
-"""Turns a finished visit into what is stored and announced."""
+"""HostLock a finished visit into what is stored and announced."""
 
 from dataclasses import replace
 from time import time
@@ -8,18 +8,18 @@ from xxhash import xxh32_intdigest
 
 from scrapy_fedfresh import signals
 from scrapy_fedfresh.change import Detection
-from scrapy_fedfresh.change.unrest import STUDIED_AFTER, Unrest, study
+from scrapy_fedfresh.change.volatile import STUDIED_AFTER, VolatileFields, study
+from scrapy_fedfresh.coordinator.messages import Lease, Result
 from scrapy_fedfresh.crawl.hosts import Hosts
 from scrapy_fedfresh.crawl.notices import Notices
 from scrapy_fedfresh.crawl.responses import body_of, columns_of
 from scrapy_fedfresh.crawl.validators import Validators, validator
 from scrapy_fedfresh.crawl.visits import Visit
-from scrapy_fedfresh.frontier.endings import GONE_AFTER_MISSES
 from scrapy_fedfresh.frontier.importance import as_grade, as_steps
+from scrapy_fedfresh.frontier.outcomes import GONE_AFTER_MISSES
 from scrapy_fedfresh.frontier.pages import Flag, Outcome
-from scrapy_fedfresh.store.base import Change
-from scrapy_fedfresh.store.memo import Memo
-from scrapy_fedfresh.store.messages import Lease, Result
+from scrapy_fedfresh.storage.base import Change
+from scrapy_fedfresh.storage.page_record import PageRecord
 
 _SIGNALS = {"new": signals.page_new, "changed": signals.page_changed, "gone": signals.page_gone}
 # A page that fails this often gives up its redirect target, for another page to emit.
@@ -93,7 +93,7 @@ class Results:
     def _missing(self, visit: Visit, lease: Lease, result: Result, *, certain: bool) -> None:
         misses = result.columns["misses"] = min(int(lease.page["misses"]) + 1, GONE_AFTER_MISSES)
         if certain or misses == GONE_AFTER_MISSES or visit.had(Flag.GONE):
-            result.outcome, result.memo = Outcome.GONE, Memo(history=lease.memo.history)
+            result.outcome, result.memo = Outcome.GONE, PageRecord(history=lease.memo.history)
             result.columns["target"] = 0
             result.dropped = list(visit.given_before)
             result.links = () if lease.page["outlinks"] else None
@@ -107,14 +107,14 @@ class Results:
         verdict = visit.comparison.finish()
         for note in verdict.notes:
             self._notices.once(note, lease.url)
-        result.memo = memo = Memo(
+        result.memo = memo = PageRecord(
             verdict.version, xxh32_intdigest(response.body), self._code_digest, history=old.history
         )
         memo.final_url = None if response.url == lease.url else response.url
         memo.give(visit.given)
         again = verdict.changed and old.changes_in_a_row() + 1 >= STUDIED_AFTER
         if again and not (visit.alias or visit.announcement or visit.had(Flag.OWN)):
-            before = Unrest.unpack(old.unrest)
+            before = VolatileFields.unpack(old.unrest)
             memo.unrest = study(self._detection, verdict, body_of(response), before).pack()
         if not (visit.alias or visit.has_steps):
             memo.etag = validator(response, b"ETag")

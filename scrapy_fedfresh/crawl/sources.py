@@ -14,18 +14,18 @@ from scrapy.utils.asyncio import run_in_thread
 from scrapy.utils.url import url_is_from_any_domain
 from xxhash import xxh3_64_intdigest
 
-from scrapy_fedfresh.change.listing import Listing, read_listing
-from scrapy_fedfresh.crawl.codec import RequestCodec
-from scrapy_fedfresh.crawl.courier import Courier
-from scrapy_fedfresh.crawl.intake import Intake, key_of
+from scrapy_fedfresh.coordinator.messages import Link
+from scrapy_fedfresh.crawl.batcher import Batcher
 from scrapy_fedfresh.crawl.notices import Notices
-from scrapy_fedfresh.crawl.targets import Targets
+from scrapy_fedfresh.crawl.redirects import Redirects
+from scrapy_fedfresh.crawl.requests import RequestClassifier, key_of
+from scrapy_fedfresh.crawl.serialisation.requests import RequestCodec
 from scrapy_fedfresh.crawl.visits import Leg, Visit
-from scrapy_fedfresh.frontier.hints import ENTRY, Announcement
 from scrapy_fedfresh.frontier.pages import START, Flag
 from scrapy_fedfresh.frontier.table import PageTable
+from scrapy_fedfresh.hints.announcements import ENTRY, Announcement
+from scrapy_fedfresh.hints.listing import Listing, read_listing
 from scrapy_fedfresh.model.columns import Records
-from scrapy_fedfresh.store.messages import Link
 
 logger = logging.getLogger(__name__)
 
@@ -45,17 +45,17 @@ class Sources:
         crawler: Crawler,
         urls: tuple[str, ...],
         codec: RequestCodec,
-        intake: Intake,
-        courier: Courier,
+        intake: RequestClassifier,
+        batcher: Batcher,
         pages: PageTable,
-        targets: Targets,
+        targets: Redirects,
         notices: Notices,
     ) -> None:
         self._crawler = crawler
         self._urls = urls
         self._codec = codec
         self._intake = intake
-        self._courier = courier
+        self._batcher = batcher
         self._pages = pages
         self._targets = targets
         self._notices = notices
@@ -67,8 +67,8 @@ class Sources:
         spider = self._crawler.spider
         starts = {url for name in ("start_urls", "sitemap_urls") for url in _texts(spider, name)}
         keys = [self._add(url, START, 0) for url in self._urls if url not in starts]
-        self._courier.report.starts += keys
-        self._courier.report.own_sources[START] = keys
+        self._batcher.report.starts += keys
+        self._batcher.report.own_sources[START] = keys
 
     def wants(self, leg: Leg) -> bool:
         if leg.visit.had(Flag.OWN) or leg.visit.key in self._named:
@@ -128,7 +128,7 @@ class Sources:
                 entries["key"][n] = self._add(entry.url, visit.key, depth)
                 kept.append(key ^ _SALT)
         if listing.complete and kept:
-            self._courier.report.own_sources[visit.key] = kept
+            self._batcher.report.own_sources[visit.key] = kept
 
     def _add(self, url: str, parent: int, depth: int) -> int:
         limit = self._crawler.settings.getint("DOWNLOAD_MAXSIZE") or MOST_BYTES

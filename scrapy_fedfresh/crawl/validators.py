@@ -9,7 +9,7 @@ from scrapy.http import Response
 from scrapy_fedfresh.crawl.hosts import Host, Hosts, timestamp
 from scrapy_fedfresh.crawl.visits import Visit
 from scrapy_fedfresh.frontier.pages import Flag
-from scrapy_fedfresh.store.memo import Memo
+from scrapy_fedfresh.storage.page_record import PageRecord
 
 logger = logging.getLogger(__name__)
 
@@ -58,7 +58,7 @@ class Validators:
             for name in _CONDITIONS:
                 request.headers.pop(name, None)
 
-    def judge(self, old: Memo, new: Memo, host: Host, now: float) -> None:
+    def judge(self, old: PageRecord, new: PageRecord, host: Host, now: float) -> None:
         """Learn from a full response whose content has changed."""
         if not (old.etag or old.last_modified) or old.final_url != new.final_url:
             return

@@ -9,10 +9,10 @@ from scrapy.core.engine import ExecutionEngine
 from scrapy.http import Response
 
 from scrapy_fedfresh.change import Comparison
-from scrapy_fedfresh.crawl.reading import Reading
-from scrapy_fedfresh.frontier.hints import Announcement
+from scrapy_fedfresh.coordinator.messages import Lease
+from scrapy_fedfresh.discovery.topic.page_text import Reading
 from scrapy_fedfresh.frontier.pages import Flag
-from scrapy_fedfresh.store.messages import Lease
+from scrapy_fedfresh.hints.announcements import Announcement
 
 # Retries and redirects copy a request's meta, so this key follows a leg through them.
 LEG = "_fedfresh_leg"

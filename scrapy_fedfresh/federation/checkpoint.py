@@ -6,11 +6,11 @@ from functools import cached_property
 import numpy as np
 
 from scrapy_fedfresh.federation.admission import CARD_BYTES
-from scrapy_fedfresh.federation.charter import Charter
 from scrapy_fedfresh.federation.ciphers import digest_of
 from scrapy_fedfresh.federation.faults import PeerError
 from scrapy_fedfresh.federation.identity import is_signed
 from scrapy_fedfresh.federation.messages import Blobs, Record, decode, encode
+from scrapy_fedfresh.federation.parameters import Parameters
 from scrapy_fedfresh.federation.sharing import threshold
 from scrapy_fedfresh.model.columns import Floats
 from scrapy_fedfresh.model.network import SIZE, initial_weights
@@ -35,7 +35,7 @@ class Checkpoint:
         return cls(0, 0, initial_weights().astype("<f4").tobytes())
 
     @classmethod
-    def from_record(cls, charter: Charter, data: bytes) -> "Checkpoint":
+    def from_record(cls, charter: Parameters, data: bytes) -> "Checkpoint":
         record = decode(Record, data)
         if record.charter != charter.digest:
             raise PeerError("it is for another federation, secret, schema or protocol version")
@@ -57,7 +57,7 @@ class Checkpoint:
         """A short label that sorts the newer checkpoint last, and settles forks by digest."""
         return self.number.to_bytes(4) + self.digest[:8]
 
-    def record(self, charter: Charter) -> bytes:
+    def record(self, charter: Parameters) -> bytes:
         return encode(
             Record(charter.digest, self.number, self.cohort, self.packed, self.endorsements)
         )
@@ -65,11 +65,11 @@ class Checkpoint:
     def after(self, step: Floats, cohort: int) -> "Checkpoint":
         return Checkpoint(self.number + 1, cohort, (self.weights + step).astype("<f4").tobytes())
 
-    def statement(self, charter: Charter) -> bytes:
+    def statement(self, charter: Parameters) -> bytes:
         counts = self.number.to_bytes(4) + self.cohort.to_bytes(4)
         return digest_of(b"checkpoint", charter.digest, counts, self.digest)
 
-    def verify(self, charter: Charter) -> None:
+    def verify(self, charter: Parameters) -> None:
         statement, signers = self.statement(charter), set()
         for endorsement in self.endorsements:
             public = charter.admission.check(endorsement[:CARD_BYTES])

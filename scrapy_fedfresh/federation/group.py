@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from scrapy_fedfresh.federation.aggregation import Contributor, Group, unmask
-from scrapy_fedfresh.federation.charter import Introduced
 from scrapy_fedfresh.federation.ciphers import KeyPair, digest_of
 from scrapy_fedfresh.federation.faults import PeerError, RoundError
 from scrapy_fedfresh.federation.mailbox import Mailbox, Stage, inbox_of
@@ -19,6 +18,7 @@ from scrapy_fedfresh.federation.messages import (
     Shares,
     Survivors,
 )
+from scrapy_fedfresh.federation.parameters import Introduced
 from scrapy_fedfresh.federation.quantisation import MOST_TERMS, Residues, pack, unpack
 from scrapy_fedfresh.model.columns import Floats
 

@@ -7,7 +7,6 @@ from math import ceil
 import numpy as np
 
 from scrapy_fedfresh.federation.averaging import average
-from scrapy_fedfresh.federation.charter import Introduced
 from scrapy_fedfresh.federation.checkpoint import FULL_GROUP, Checkpoint, quorum
 from scrapy_fedfresh.federation.ciphers import KeyPair, new_key, seal
 from scrapy_fedfresh.federation.faults import PeerError, RoundError
@@ -24,6 +23,7 @@ from scrapy_fedfresh.federation.messages import (
     Seating,
     StepKey,
 )
+from scrapy_fedfresh.federation.parameters import Introduced
 from scrapy_fedfresh.federation.quantisation import (
     LENGTH,
     dequantise,

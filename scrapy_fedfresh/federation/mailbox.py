@@ -6,11 +6,11 @@ A stage is a generator that yields while it waits for the mailbox to fill.
 from collections.abc import Generator, Mapping
 from typing import Any, TypeVar
 
-from scrapy_fedfresh.federation.charter import Charter, address_of
 from scrapy_fedfresh.federation.ciphers import digest_of
 from scrapy_fedfresh.federation.faults import PeerError, RoundError
 from scrapy_fedfresh.federation.identity import name_of
 from scrapy_fedfresh.federation.messages import M, Message, Quit
+from scrapy_fedfresh.federation.parameters import Parameters, address_of
 
 T = TypeVar("T")
 Stage = Generator[None, None, T]
@@ -25,7 +25,7 @@ def inbox_of(public: bytes) -> str:
 
 
 class Mailbox:
-    def __init__(self, charter: Charter, context: bytes, stage_s: float, now: float) -> None:
+    def __init__(self, charter: Parameters, context: bytes, stage_s: float, now: float) -> None:
         self.charter = charter
         self.context = context
         self.stage_s = stage_s

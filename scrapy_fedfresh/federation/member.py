@@ -9,7 +9,6 @@ import numpy as np
 from scrapy_fedfresh.federation.admission import Admission
 from scrapy_fedfresh.federation.averaging import contribution
 from scrapy_fedfresh.federation.board import Board, BoardError
-from scrapy_fedfresh.federation.charter import Charter, Introduced
 from scrapy_fedfresh.federation.checkpoint import Checkpoint
 from scrapy_fedfresh.federation.ciphers import KeyPair
 from scrapy_fedfresh.federation.faults import PeerError, RoundError
@@ -17,6 +16,7 @@ from scrapy_fedfresh.federation.identity import Identity
 from scrapy_fedfresh.federation.learner import Learner
 from scrapy_fedfresh.federation.messages import Call
 from scrapy_fedfresh.federation.notices import Notices, Stats, pulse_of
+from scrapy_fedfresh.federation.parameters import Introduced, Parameters
 from scrapy_fedfresh.federation.quantisation import MOST_TERMS
 from scrapy_fedfresh.federation.round import Round
 from scrapy_fedfresh.model.columns import Floats
@@ -55,7 +55,7 @@ class Member:
             raise ValueError(f"interval_s must be positive, and min_nodes 1 to {MOST_MIN_NODES}")
         self.stats = Stats()
         self._said: set[str] = set()
-        self._charter = Charter(identity, admission, min_nodes)
+        self._charter = Parameters(identity, admission, min_nodes)
         self._notices = Notices(board, self._charter, self.stats, self._warn)
         self._learner = learner
         self._interval_s = interval_s

@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from scrapy_fedfresh.federation.board import MOST_FRAMES, Board
-from scrapy_fedfresh.federation.charter import Charter, Introduced
 from scrapy_fedfresh.federation.checkpoint import Checkpoint
 from scrapy_fedfresh.federation.ciphers import digest_of
 from scrapy_fedfresh.federation.faults import PeerError
 from scrapy_fedfresh.federation.mailbox import Mailbox
 from scrapy_fedfresh.federation.messages import Call, Hello
+from scrapy_fedfresh.federation.parameters import Introduced, Parameters
 
 # The head and the pulse are a few bytes that change when the checkpoint and the call do.
 _HEAD, _CHECKPOINT, _PULSE, _CALL = b"h", b"checkpoint", b"p", b"call"
@@ -33,7 +33,7 @@ def pulse_of(call: Introduced[Call]) -> bytes:
 
 class Notices:
     def __init__(
-        self, board: Board, charter: Charter, stats: Stats, warn: Callable[[str], None]
+        self, board: Board, charter: Parameters, stats: Stats, warn: Callable[[str], None]
     ) -> None:
         self._board = board
         self._charter = charter

@@ -4,7 +4,6 @@ from bisect import bisect_right
 from collections.abc import Callable, Set
 from dataclasses import replace
 
-from scrapy_fedfresh.federation.charter import Charter, Introduced
 from scrapy_fedfresh.federation.checkpoint import Checkpoint
 from scrapy_fedfresh.federation.ciphers import KeyPair, digest_of, unseal
 from scrapy_fedfresh.federation.faults import RoundError
@@ -23,6 +22,7 @@ from scrapy_fedfresh.federation.messages import (
     Seating,
     StepKey,
 )
+from scrapy_fedfresh.federation.parameters import Introduced, Parameters
 from scrapy_fedfresh.federation.quantisation import pack, unpack_step
 from scrapy_fedfresh.model.columns import Floats
 
@@ -35,7 +35,7 @@ class Round:
 
     def __init__(
         self,
-        charter: Charter,
+        charter: Parameters,
         call: Introduced[Call],
         base: Checkpoint,
         warn: Callable[[str], None],

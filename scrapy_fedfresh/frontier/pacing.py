@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from scrapy_fedfresh.frontier.bucket import Bucket
+from scrapy_fedfresh.frontier.budget import Bucket
 from scrapy_fedfresh.frontier.policy import Policy
 from scrapy_fedfresh.frontier.price import Market, reachable
 from scrapy_fedfresh.model.columns import Floats

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from scrapy_fedfresh.frontier.appraisal import Appraiser
 from scrapy_fedfresh.frontier.pages import START, source_id
+from scrapy_fedfresh.frontier.scoring import Scorer
 from scrapy_fedfresh.model.columns import Floats, Records
-from scrapy_fedfresh.model.groups import Groups
-from scrapy_fedfresh.model.trust import USEFUL_COVERAGE, is_left_to_index
+from scrapy_fedfresh.model.estimator.groups import Groups
+from scrapy_fedfresh.model.estimator.trust import USEFUL_COVERAGE, is_left_to_index
 
 # Reading perfect hints may take this share of what a budget has left after the changed pages.
 BUDGET_SHARE = 0.5
@@ -32,26 +32,26 @@ class Polling:
     So the best pace for a given number of reads is in proportion to the square root of Λ.
     """
 
-    def __init__(self, appraiser: Appraiser) -> None:
-        self._appraiser = appraiser
-        self._model = appraiser.model
+    def __init__(self, scorer: Scorer) -> None:
+        self._scorer = scorer
+        self._model = scorer.model
         self._paces = Groups([("interval_s", "<f8")])
         self.repace_at = -np.inf
 
     def due_at(self, sources: Records) -> Floats:
         """Return when these sources, which have been fetched, are to be read next."""
-        appraiser, ids = self._appraiser, source_id(sources["key"])
+        scorer, ids = self._scorer, source_id(sources["key"])
         coverage = self._model.trust.credit(sources["host"]).coverage
-        if appraiser.policy.continuous:
+        if scorer.policy.continuous:
             places = self._paces.index(ids)
             interval_s = self._paces["interval_s"].take(places)
             if not interval_s.all():
                 self.repace_at = -np.inf
-            shortest_s = appraiser.limits.min_interval_s[sources["rule"]]
+            shortest_s = scorer.limits.min_interval_s[sources["rule"]]
             usual_s = np.maximum(interval_s, shortest_s)
             interval_s = np.maximum(self._in_rhythm_s(sources, interval_s), shortest_s)
         else:
-            usual_s = np.full(len(sources), max(appraiser.run_gap_s, 1))
+            usual_s = np.full(len(sources), max(scorer.run_gap_s, 1))
             wanted = (coverage >= USEFUL_COVERAGE) | (sources["parent"] == START)
             interval_s = np.where(wanted, 0, SLOWEST_INTERVALS * usual_s)
         # A sitemap that its index dates can wait for that date to move.
@@ -63,12 +63,12 @@ class Polling:
 
     def repace(self, sources: Records, now: float) -> None:
         """Share out a continuous crawl's reads among all its sources."""
-        policy = self._appraiser.policy
+        policy = self._scorer.policy
         if not (policy.continuous and len(sources)):
             self.repace_at = np.inf
             return
-        pages, each = self._appraiser.sample(now)
-        told_per_s, weight = self._told_per_s(pages, now), each * self._appraiser.weight(pages)
+        pages, each = self._scorer.sample(now)
+        told_per_s, weight = self._told_per_s(pages, now), each * self._scorer.weight(pages)
         rate_per_s = _by_source(sources, pages, weight * told_per_s)
         scale_s = self._model.scale_s
         urge = np.sqrt(rate_per_s + 1e-30)
@@ -93,7 +93,7 @@ class Polling:
         interval_s[rate_per_s == 0] = slowest_s
         places = self._paces.index(source_id(sources["key"]))
         self._paces["interval_s"][places] = np.minimum(interval_s, slowest_s)
-        self.repace_at = now + max(scale_s / 4, 0.25 + len(self._appraiser.pages) / 100_000)
+        self.repace_at = now + max(scale_s / 4, 0.25 + len(self._scorer.pages) / 100_000)
 
     def _in_rhythm_s(self, sources: Records, interval_s: Floats) -> Floats:
         """Shorten intervals in a host's busy hours, and stretch them in its quiet ones."""
@@ -113,9 +113,9 @@ class Polling:
         """Return the changes a second that hints tell of, for each page."""
         if not len(pages):
             return np.zeros(0)
-        rate_per_s = self._model.whole_rate_per_s(pages, self._appraiser.score(pages, now))
+        rate_per_s = self._model.whole_rate_per_s(pages, self._scorer.score(pages, now))
         told_per_s: Floats = rate_per_s * self._model.trust.coverage(pages)
-        if self._appraiser.policy.target is not None:
+        if self._scorer.policy.target is not None:
             # Quiet pages are then seldom fetched, so their rates have yet to reflect the silence.
             silent_s = now - pages["fetched_at"] - self._model.trust.unheard_s(pages, now)
             told_per_s /= 1 + SILENCE_WEIGHT * told_per_s * np.maximum(silent_s, 0)

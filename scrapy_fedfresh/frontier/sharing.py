@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from scrapy_fedfresh.frontier import endings
+from scrapy_fedfresh.frontier import outcomes
 from scrapy_fedfresh.frontier.frontier import Frontier
+from scrapy_fedfresh.frontier.page_states import AWAY, IDLE, LEASED, QUEUED, VISITED
 from scrapy_fedfresh.frontier.pages import Flag
-from scrapy_fedfresh.frontier.standings import AWAY, IDLE, LEASED, QUEUED, VISITED
 from scrapy_fedfresh.model.columns import Records, Rows
 
 # What a new page's row holds when it is found, and decides its place in the queue.
@@ -28,24 +28,24 @@ class Sharing:
     def __init__(self, frontier: Frontier) -> None:
         self._frontier = frontier
         self._pages = frontier.pages
-        self._standings = frontier.standings
+        self._states = frontier.states
         self._away: dict[int, bool] = {}  # row: whether it was queued
 
     def merge(self, pages: Records) -> None:
         """Take in rows, each of another page, that other workers wrote, and learn from them."""
-        frontier, standings = self._frontier, self._standings
+        frontier, states = self._frontier, self._states
         rows, pages = self._rows_for(pages)
         old = self._pages.take(rows)
         fetched = (np.abs(pages["fetched_at"] - old["fetched_at"]) > 1e-3) | (
             pages["failures"] != old["failures"]
         )
-        endings.follow(old, pages, frontier.model)
+        outcomes.follow(old, pages, frontier.model)
         self._pages.put(rows, pages)
-        standings.hear(pages)
-        visited = rows[fetched & (standings[rows] != LEASED)]
-        standings.set(visited, IDLE if frontier.policy.continuous else VISITED)
-        idle = standings[rows] == IDLE
-        standings.rest(rows[idle], pages[idle])
+        states.hear(pages)
+        visited = rows[fetched & (states[rows] != LEASED)]
+        states.set(visited, IDLE if frontier.policy.continuous else VISITED)
+        idle = states[rows] == IDLE
+        states.rest(rows[idle], pages[idle])
         for row in visited.tolist():
             self._away.pop(row, None)
         logins = [row for row in visited.tolist() if frontier.awaits(row)]
@@ -61,11 +61,11 @@ class Sharing:
             if self._away.pop(row) or self._frontier.awaits(row):
                 self._frontier.release(np.array([row]))
             else:
-                self._standings.rest(np.array([row]))
+                self._states.rest(np.array([row]))
         for row in held.difference(self._away):
-            if self._standings[row] in (IDLE, QUEUED):
-                self._away[row] = bool(self._standings[row] == QUEUED)
-                self._standings.set(row, AWAY)
+            if self._states[row] in (IDLE, QUEUED):
+                self._away[row] = bool(self._states[row] == QUEUED)
+                self._states.set(row, AWAY)
 
     def _rows_for(self, pages: Records) -> tuple[Rows, Records]:
         """Drop and add pages as the others have. Return the rows of those that stay."""
@@ -74,7 +74,7 @@ class Sharing:
         dropped = pages["flags"] & Flag.DROPPED > 0
         if dropped.any():
             lost = rows[dropped & (rows >= 0)]
-            frontier.drop(lost[self._standings[lost] != LEASED])
+            frontier.drop(lost[self._states[lost] != LEASED])
             for row in lost.tolist():
                 self._away.pop(row, None)
             rows, pages = rows[~dropped], pages[~dropped]

@@ -7,11 +7,11 @@ from typing import Protocol
 import numpy as np
 
 from scrapy_fedfresh.federation.averaging import Update, average, contribution
-from scrapy_fedfresh.lab.crew import Crew
 from scrapy_fedfresh.lab.node import Node
+from scrapy_fedfresh.lab.process_pool import ProcessPool
 from scrapy_fedfresh.lab.times import DAY_S
 from scrapy_fedfresh.model.columns import Floats, Records
-from scrapy_fedfresh.model.training import Trainer
+from scrapy_fedfresh.model.network.training import Trainer
 
 
 class Pupil(Protocol):
@@ -26,7 +26,7 @@ class Pupil(Protocol):
 class Federated:
     """The arithmetic of a live round, without the masks, which cancel in the sum."""
 
-    def __init__(self, crew: Crew[Pupil]) -> None:
+    def __init__(self, crew: ProcessPool[Pupil]) -> None:
         self._crew = crew
         self._weights = shared_weights(crew)
 
@@ -39,7 +39,7 @@ class Federated:
 class Central:
     """What federation would be if nodes gave away their observations."""
 
-    def __init__(self, crew: Crew[Pupil], seed: int) -> None:
+    def __init__(self, crew: ProcessPool[Pupil], seed: int) -> None:
         self._crew = crew
         self._weights = shared_weights(crew)
         self._trainer = Trainer(np.random.default_rng(seed))
@@ -59,7 +59,7 @@ def rounds(start: float, end: float, gap_s: float = DAY_S) -> Iterator[float]:
     yield end
 
 
-def shared_weights(crew: Crew[Pupil]) -> Floats:
+def shared_weights(crew: ProcessPool[Pupil]) -> Floats:
     """Return the weights that the nodes last agreed on, or else started with."""
     return next(iter(crew.each(_shared).values()))
 

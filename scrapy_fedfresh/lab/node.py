@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from scrapy_fedfresh.frontier.endings import OBSERVATION
 from scrapy_fedfresh.frontier.frontier import Frontier
-from scrapy_fedfresh.frontier.lane import Room
+from scrapy_fedfresh.frontier.outcomes import OBSERVATION
 from scrapy_fedfresh.frontier.pages import PAGE, Flag, Outcome, place
 from scrapy_fedfresh.frontier.policy import Policy
+from scrapy_fedfresh.frontier.queues import FreeSlots
 from scrapy_fedfresh.model.change_model import ChangeModel
 from scrapy_fedfresh.model.columns import Bools, Floats, Kind, Rows
 from scrapy_fedfresh.model.parts import Parts
@@ -47,7 +47,7 @@ class Node:
             self.frontier.begin_run(now)
             self._next_run_at = now + self._run_gap_s
         most = int(min(tokens, _NO_LIMIT))
-        rows = self.frontier.take(now, Room(most, _NO_LIMIT))
+        rows = self.frontier.take(now, FreeSlots(most, _NO_LIMIT))
         self.frontier.bucket.spend(len(rows), now)
         self._running = bool(
             self._run_gap_s and len(rows) and now + 2 * SHORTEST_STEP_S < self._next_run_at
@@ -68,4 +68,4 @@ class Node:
         return max(self.frontier.wake_at(now), now + SHORTEST_STEP_S)
 
     def estimated_freshness(self, now: float) -> float | None:
-        return self.frontier.appraiser.outlook(now).freshness(now)
+        return self.frontier.scorer.outlook(now).freshness(now)

@@ -11,9 +11,9 @@ from scrapy_fedfresh.errors import FedfreshError
 from scrapy_fedfresh.frontier.policy import Budget, Policy
 from scrapy_fedfresh.lab import learning
 from scrapy_fedfresh.lab.baselines import BASELINES, Baseline
-from scrapy_fedfresh.lab.crew import Crew, assemble
 from scrapy_fedfresh.lab.metrics import Metrics, measure
 from scrapy_fedfresh.lab.node import Node
+from scrapy_fedfresh.lab.process_pool import ProcessPool, assemble
 from scrapy_fedfresh.lab.run import NodeRun, Run
 from scrapy_fedfresh.lab.sitemap import HintedRun, Hinting, Sitemap
 from scrapy_fedfresh.lab.times import DAY_S
@@ -100,7 +100,7 @@ def baseline_run(trace: Trace, setup: Setup) -> Run[Baseline]:
     return Run(trace, BASELINES[setup.policy](setup.interval_s, per_day, step_s), per_day)
 
 
-def _advancer(crew: Crew[Any], setup: Setup, sites: int) -> Callable[[float], object]:
+def _advancer(crew: ProcessPool[Any], setup: Setup, sites: int) -> Callable[[float], object]:
     if setup.policy == "central":
         return learning.Central(crew, setup.seed).advance
     if setup.policy == "federated" and sites > 1:

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
-from scrapy_fedfresh.change.unpacking import GZIP_MAGIC, unicode_encoding
 from scrapy_fedfresh.errors import FedfreshError
+from scrapy_fedfresh.hints.unpacking import GZIP_MAGIC, unicode_encoding
 
 SEPARATORS = ",;\t| "
 MOST_TITLE_LINES = 100

@@ -5,16 +5,16 @@ from typing import Any
 import numpy as np
 
 from scrapy_fedfresh.model import network
-from scrapy_fedfresh.model.activity import Activity
-from scrapy_fedfresh.model.calibration import Calibration
 from scrapy_fedfresh.model.columns import Bools, Floats, Records
-from scrapy_fedfresh.model.evidence import Evidence
-from scrapy_fedfresh.model.features import Estimate, features
-from scrapy_fedfresh.model.losses import EXAMPLE
+from scrapy_fedfresh.model.estimator.activity import Activity
+from scrapy_fedfresh.model.estimator.calibration import Calibration
+from scrapy_fedfresh.model.estimator.evidence import Evidence
+from scrapy_fedfresh.model.estimator.trust import Trust
+from scrapy_fedfresh.model.network.features import Estimate, features
+from scrapy_fedfresh.model.network.losses import EXAMPLE
+from scrapy_fedfresh.model.network.scorer import Scores, score
+from scrapy_fedfresh.model.network.training import Trainer, loss_and_gradient
 from scrapy_fedfresh.model.parts import Parts
-from scrapy_fedfresh.model.scorer import Scores, score
-from scrapy_fedfresh.model.training import Trainer, loss_and_gradient
-from scrapy_fedfresh.model.trust import Trust
 
 REGRET_EXAMPLES = 512
 SURPRISE_SIGMAS = 2.5

@@ -8,9 +8,9 @@ from urllib.parse import urlsplit
 
 from xxhash import xxh32_intdigest
 
+from scrapy_fedfresh.discovery.topic.words import Keywords
 from scrapy_fedfresh.errors import SettingError
 from scrapy_fedfresh.frontier.policy import Policy
-from scrapy_fedfresh.frontier.words import Keywords
 from scrapy_fedfresh.settings.values import parse_list, parse_path
 
 

@@ -8,14 +8,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from parsel import Selector
 
-from scrapy_fedfresh.commands.reporting import places, plots
-from scrapy_fedfresh.commands.reporting.figures import figures
-from scrapy_fedfresh.commands.reporting.page import render
+from scrapy_fedfresh.commands.report import places, plots
+from scrapy_fedfresh.commands.report.figures import figures
+from scrapy_fedfresh.commands.report.page import render
+from scrapy_fedfresh.coordinator.learner import StoredModel
 from scrapy_fedfresh.frontier.pages import place
 from scrapy_fedfresh.frontier.policy import Budget, Policy, Rule
 from scrapy_fedfresh.model import network
-from scrapy_fedfresh.store.sqlite import SqliteStore
-from scrapy_fedfresh.store.stored_model import StoredModel
+from scrapy_fedfresh.storage.sqlite import SqliteStore
 from tests.harness.shop import SHOP, catalogue
 from tests.harness.simulated import DAY_S, HOUR_S, MONDAY, Simulation, poisson, state_of
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from scrapy_fedfresh.federation import charter
+from scrapy_fedfresh.federation import parameters
 from scrapy_fedfresh.federation.admission import Admission
 from scrapy_fedfresh.federation.averaging import MOST_NORM, Update
 from scrapy_fedfresh.federation.board import BoardError
@@ -198,8 +198,8 @@ def test_a_node_outside_the_roster_changes_and_learns_nothing(caplog, listed, ca
 @pytest.mark.parametrize(
     ("module", "name", "value", "cause"),
     [
-        (charter, "PROTOCOL_VERSION", 2, "protocol version 1 and this one version 2"),
-        (charter.features, "FEATURES", ("other",), "another model schema"),
+        (parameters, "PROTOCOL_VERSION", 2, "protocol version 1 and this one version 2"),
+        (parameters.features, "FEATURES", ("other",), "another model schema"),
     ],
 )
 def test_another_release_sits_out_and_says_why(caplog, monkeypatch, module, name, value, cause):

@@ -4,7 +4,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from scrapy_fedfresh.federation.charter import Charter
 from scrapy_fedfresh.federation.faults import PeerError
 from scrapy_fedfresh.federation.identity import Identity
 from scrapy_fedfresh.federation.messages import (
@@ -16,6 +15,7 @@ from scrapy_fedfresh.federation.messages import (
     decode,
     encode,
 )
+from scrapy_fedfresh.federation.parameters import Parameters
 from tests.federation.nodes import by_secret
 
 quick = settings(derandomize=True, max_examples=200, deadline=None, database=None)
@@ -49,7 +49,7 @@ def test_any_bytes_give_a_sound_message_or_a_peer_error(kind, body):
 
 
 def test_a_signature_covers_every_byte_the_stage_scope_sender_and_federation():
-    charter = Charter(Identity.generate(), by_secret(), 3)
+    charter = Parameters(Identity.generate(), by_secret(), 3)
     frame, sender = charter.sign(Sharers((0, 1)), b"round"), charter.identity.public
     assert charter.verify(Sharers, frame, b"round", sender) == Sharers((0, 1))
     altered = [frame[:i] + bytes([frame[i] ^ 1]) + frame[i + 1 :] for i in range(len(frame))]
@@ -57,7 +57,7 @@ def test_a_signature_covers_every_byte_the_stage_scope_sender_and_federation():
         (charter, Survivors, frame, b"round", sender),
         (charter, Sharers, frame, b"another round", sender),
         (charter, Sharers, frame, b"round", Identity.generate().public),
-        (Charter(charter.identity, by_secret("other"), 3), Sharers, frame, b"round", sender),
+        (Parameters(charter.identity, by_secret("other"), 3), Sharers, frame, b"round", sender),
         *((charter, Sharers, bad, b"round", sender) for bad in altered),
     ]:
         with pytest.raises(PeerError):

@@ -3,7 +3,7 @@
 import pytest
 
 from scrapy_fedfresh.federation import messages as m
-from scrapy_fedfresh.federation.charter import address_of
+from scrapy_fedfresh.federation.parameters import address_of
 from tests.federation.nodes import Federation, holds_average
 
 MEMBER_STAGES = [m.Join, m.Shares, m.Masked, m.Confirm, m.Reveal, m.Endorsement]

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
+from scrapy_fedfresh.frontier.continuous import plan_run
 from scrapy_fedfresh.frontier.frontier import Frontier
-from scrapy_fedfresh.frontier.lane import Room
 from scrapy_fedfresh.frontier.pacing import Pacer
 from scrapy_fedfresh.frontier.pages import PAGE, Flag
 from scrapy_fedfresh.frontier.policy import Budget, Policy
-from scrapy_fedfresh.frontier.revisits import plan_run
+from scrapy_fedfresh.frontier.queues import FreeSlots
 from scrapy_fedfresh.model.change_model import ChangeModel
 from scrapy_fedfresh.model.parts import Parts
 
@@ -32,15 +32,15 @@ def large_frontier(policy):
 def test_a_large_run_opens_with_a_few_pages_from_the_top_of_its_whole_plan(policy):
     frontier = large_frontier(policy)
     tokens, pacer = frontier.bucket.balance(NOW), Pacer(policy, frontier.bucket)
-    plan = plan_run(frontier.appraiser, pacer, NOW, tokens, np.ones(COUNT, bool), 0)
+    plan = plan_run(frontier.scorer, pacer, NOW, tokens, np.ones(COUNT, bool), 0)
     plan = plan[: int(min(tokens, COUNT))]
 
-    opening = frontier.take(NOW, Room(COUNT, COUNT))
+    opening = frontier.take(NOW, FreeSlots(COUNT, COUNT))
 
     assert 0 < len(opening) < len(plan) / 16
     assert np.isin(opening, plan[: len(plan) // 2]).all()
-    assert frontier.expects_more(NOW, Room(COUNT, COUNT))
-    rest = frontier.take(NOW, Room(COUNT, COUNT), reserved=len(opening))
+    assert frontier.expects_more(NOW, FreeSlots(COUNT, COUNT))
+    rest = frontier.take(NOW, FreeSlots(COUNT, COUNT), reserved=len(opening))
     assert len(np.setxor1d(plan, np.append(opening, rest))) <= len(plan) / 100
 
 
@@ -61,7 +61,7 @@ def test_suspected_traps_get_less_of_a_budget_than_other_new_pages(flags, least,
     new["key"], new["flags"] = -np.arange(1000) - 1, flags
     frontier.discover(new)
     taken = []
-    while len(rows := frontier.take(NOW, Room(16, 16))):
+    while len(rows := frontier.take(NOW, FreeSlots(16, 16))):
         frontier.bucket.spend(len(rows), NOW)
         frontier.stop_waiting_for(rows)
         taken += rows.tolist()

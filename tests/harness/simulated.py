@@ -1,15 +1,15 @@
-"""The real keeper, crawling pages of known change times on a simulated clock."""
+"""The real coordinator, crawling pages of known change times on a simulated clock."""
 
 import numpy as np
 from scrapy import Spider
 from scrapy.settings import Settings
 
 from scrapy_fedfresh.commands.state import State
-from scrapy_fedfresh.frontier.lane import Room
+from scrapy_fedfresh.coordinator.coordinator import Coordinator
+from scrapy_fedfresh.coordinator.messages import Demand, Link, Report, Result
 from scrapy_fedfresh.frontier.pages import START, Outcome, page_key
+from scrapy_fedfresh.frontier.queues import FreeSlots
 from scrapy_fedfresh.settings import Config
-from scrapy_fedfresh.store.keeper import Keeper
-from scrapy_fedfresh.store.messages import Demand, Link, Report, Result
 
 HOUR_S, DAY_S = 3600.0, 86_400.0
 MONDAY = 1_767_571_200.0  # 2026-01-05 00:00 UTC
@@ -34,14 +34,14 @@ class Simulation:
 
     def run(self, start, until=None, step_s=1.0):
         """Make a single run, or crawl continuously *until* a time."""
-        keeper, now = Keeper(self.store, self.policy, start), start
-        keeper.model.rng.bit_generator.state = np.random.PCG64(int(start)).state
+        coordinator, now = Coordinator(self.store, self.policy, start), start
+        coordinator.model.rng.bit_generator.state = np.random.PCG64(int(start)).state
         new = (url for url, times in self.fetches.items() if not times)
         report = Report(
             [Link(page_key(url.encode()), url, b"r", 1, START, 0, 0, False) for url in new]
         )
         while until is None or now < until:
-            leases = keeper.exchange(report, Demand(Room(10**6, 10**6)), now).leases
+            leases = coordinator.exchange(report, Demand(FreeSlots(10**6, 10**6)), now).leases
             report = Report(results=[self._fetch(x, now) for x in leases], spent=len(leases))
             if leases:
                 now += 1
@@ -49,8 +49,8 @@ class Simulation:
                 break
             else:
                 now += step_s
-        keeper.finish(report, now)
-        return keeper
+        coordinator.finish(report, now)
+        return coordinator
 
     def freshness(self, start, end, fetches=None):
         """Return the true freshness over a time, under the crawl's fetches or others."""

@@ -4,8 +4,8 @@ from contextlib import closing
 
 import redis
 
-from scrapy_fedfresh.store.redis_store import RedisStore
-from scrapy_fedfresh.store.sqlite import SqliteStore
+from scrapy_fedfresh.storage.redis.store import RedisStore
+from scrapy_fedfresh.storage.sqlite import SqliteStore
 
 #: Put before a spider. No worker starts before all have joined, however slow the machine.
 TOGETHER = """
@@ -27,9 +27,10 @@ def shared(server):
 
 
 def constants(module, **values):
-    """Return source, to put before a spider, that changes constants of a module of the store."""
+    """Return source, to put before a spider, that changes constants of a module of the package."""
+    module = f"scrapy_fedfresh.{module}"
     lines = [f"{module}.{name} = {value}\n" for name, value in values.items()]
-    return f"from scrapy_fedfresh.store import {module}\n" + "".join(lines)
+    return f"import {module}\n" + "".join(lines)
 
 
 def start_workers(project, spider, settings=None, *, workers=3):

@@ -7,7 +7,7 @@ import pytest
 
 from scrapy_fedfresh.errors import FedfreshError
 from scrapy_fedfresh.lab import learning
-from scrapy_fedfresh.lab.crew import assemble, share_out
+from scrapy_fedfresh.lab.process_pool import assemble, share_out
 from scrapy_fedfresh.lab.replay import Setup, node_run, replay
 from tests.lab import sites
 from tests.lab.sites import DAY_S, HOUR_S, START

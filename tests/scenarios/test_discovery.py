@@ -7,7 +7,7 @@ from itertools import count
 import pytest
 
 from scrapy_fedfresh.frontier.pages import Flag
-from scrapy_fedfresh.store.base import Batch
+from scrapy_fedfresh.storage.base import Batch
 from tests.harness.shop import SHOP, links_html, product_html
 from tests.harness.site import Reply
 from tests.harness.web import (

@@ -7,7 +7,8 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from scrapy_fedfresh.model import network, scorer
+from scrapy_fedfresh.model import network
+from scrapy_fedfresh.model.network import scorer
 from tests.harness.shop import SHOP, catalogue
 from tests.harness.workers import constants
 
@@ -95,7 +96,7 @@ def test_following_prints_a_running_crawls_changes(state, project, site):
 
 def test_a_cursor_that_the_log_has_outrun_is_an_error(project, site):
     site.shop(catalogue(5))
-    project.crawl(constants("base", MOST_CHANGES=2) + SHOP)
+    project.crawl(constants("storage.base", MOST_CHANGES=2) + SHOP)
     run = project.command("changes", "shop", "--since", "1", fails=True)
     assert (run.stdout, run.log.partition(",")[0]) == (
         "",

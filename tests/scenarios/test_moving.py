@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from scrapy_fedfresh.store.archive import Archive
+from scrapy_fedfresh.storage.dump import Archive
 from tests.harness.shop import SHOP, catalogue, links_html, offer, product_html
 from tests.harness.workers import items_of, redis_state, shared, sqlite_state
 

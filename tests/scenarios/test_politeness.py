@@ -107,7 +107,7 @@ def test_a_failing_host_backs_off(site, other_site, project):
 
 
 def test_robots_txt_is_read_again_when_it_has_grown_old(site, project):
-    spider = "from scrapy_fedfresh.crawl import robots\nrobots.REREAD_S = 0.5\n"
+    spider = "from scrapy_fedfresh.components import robotstxt\nrobotstxt.REREAD_S = 0.5\n"
     site.shop({"/good": 1})
     robots(site, "Disallow:")
     run = project.start(spider + SHOP, BUSY | OBEY)

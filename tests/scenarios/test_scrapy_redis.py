@@ -109,7 +109,10 @@ def test_seeds_are_read_while_revisits_keep_the_spider_busy(site, project, clien
     site.shop(catalogue(40), delay_s=0.1)
     site.product("/late", 1)
     client.rpush("shop:start_urls", site.url + "/")
-    run = project.start("from scrapy_fedfresh.crawl import seeds\nseeds.INTERVAL_S = 0.5" + SPIDER)
+    run = project.start(
+        "from scrapy_fedfresh.components import redis_seeds as seeds\nseeds.INTERVAL_S = 0.5"
+        + SPIDER
+    )
     run.wait_until(lambda: len(run.hits) > 60)
     client.rpush("shop:start_urls", site.url + "/late")
     run.wait_until(lambda: run.visits("/late") or len(run.hits) > 1000).stop()
@@ -134,7 +137,10 @@ def test_seeds_that_cannot_be_read_never_give_a_finished_crawl(project, make_red
     project.settings["REDIS_URL"] = server.url.replace("open", "shut")
     refused = project.crawl(SPIDER, fails=True)
     server.stop()
-    impatient = "from scrapy_fedfresh.crawl import seeds\nseeds.PATIENCE_S = 0.5" + SPIDER
+    impatient = (
+        "from scrapy_fedfresh.components import redis_seeds as seeds\nseeds.PATIENCE_S = 0.5"
+        + SPIDER
+    )
     for run in (refused, project.crawl(impatient, fails=True)):
         assert run.stats["finish_reason"] == "fedfresh_error"
         assert run.lines("ERROR", "Cannot read seeds")

@@ -104,7 +104,7 @@ def test_a_shorter_way_in_a_later_run_reopens_it_too(site, project):
 
 def test_a_body_is_read_again_only_if_it_or_the_topic_has_changed(site, project):
     spider = f"""
-from scrapy_fedfresh.crawl.relevance import Relevance
+from scrapy_fedfresh.discovery.topic.relevance import Relevance
 
 def read(self, response, read=Relevance.read, **options):
     record("read", response.url.removeprefix(SITE))

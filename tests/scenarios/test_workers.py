@@ -44,7 +44,9 @@ def test_no_page_is_lost_when_a_worker_is_killed_and_redis_goes_away(
         children = links_html(paths[4 * number + 1 : 4 * number + 5])
         site.page(path, product_html(path, 1, children))
     redis_server.client.config_set("appendfsync", "always")
-    victim, *others = runs = start_workers(project, constants("redis_store", LEASE_S=4) + SHOP)
+    victim, *others = runs = start_workers(
+        project, constants("storage.redis.store", LEASE_S=4) + SHOP
+    )
     victim.wait_until(lambda: len(victim.items) >= 100).kill()
     others[0].wait_until(lambda: len(hits) >= 900)
     redis_server.kill()
@@ -189,17 +191,17 @@ class Shop(Base):
 def test_a_worker_learns_from_the_fetches_of_another(site, project, redis_server, hits):
     # The learner is kept from leasing, so all that it knows comes from the other worker.
     learner = """
-from scrapy_fedfresh.crawl.observer import Observer
-from scrapy_fedfresh.store.keeper import Keeper
+from scrapy_fedfresh.components.observer import Observer
+from scrapy_fedfresh.coordinator.coordinator import Coordinator
 
-Keeper._lease = lambda self, rows: self.frontier.release(rows) or []
+Coordinator._lease = lambda self, rows: self.frontier.release(rows) or []
 
 class Shop(Base):
     def closed(self, reason):
         self.crawler.signals.connect(self.report, scrapy.signals.engine_stopped)
 
     def report(self):
-        record("examples", len(Observer.of(self.crawler).keeper.model.trainer.examples))
+        record("examples", len(Observer.of(self.crawler).coordinator.model.trainer.examples))
 """
     prices = count()
     site.shop(catalogue(30))

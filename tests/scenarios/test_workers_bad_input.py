@@ -6,7 +6,7 @@ import msgpack
 import numpy as np
 import pytest
 
-from scrapy_fedfresh.store.base import Batch
+from scrapy_fedfresh.storage.base import Batch
 from tests.harness.shop import SHOP, catalogue, offer, offers, product_html
 from tests.harness.site import Reply
 from tests.harness.workers import constants, redis_state, shared
@@ -53,7 +53,9 @@ def assert_explained(run, cause):
 def test_redis_is_waited_for_at_start_but_not_for_ever(site, project, server):
     site.shop({"/a": 1})
     server.stop()
-    run = project.crawl(constants("redis_link", START_PATIENCE_S=0.5) + SHOP, fails=True)
+    run = project.crawl(
+        constants("storage.redis.connection", START_PATIENCE_S=0.5) + SHOP, fails=True
+    )
     assert_explained(run, f"{server.port} is unreachable")
     assert run.hits == []
 
@@ -90,7 +92,11 @@ def test_a_read_only_replica_is_waited_out(server, make_redis_server, interrupt)
 
 
 def test_a_redis_that_stays_away_fails_the_run_and_the_next_makes_up(project, server, interrupt):
-    spider = constants("redis_link", PATIENCE_S=1) + constants("redis_store", LEASE_S=2) + SHOP
+    spider = (
+        constants("storage.redis.connection", PATIENCE_S=1)
+        + constants("storage.redis.store", LEASE_S=2)
+        + SHOP
+    )
     run = interrupt(server.stop, spider).wait(fails=True)
     assert_explained(run, "unreachable")
     assert run.stats["finish_reason"] == "fedfresh_error"

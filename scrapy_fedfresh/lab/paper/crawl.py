@@ -4,7 +4,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from scrapy_fedfresh.frontier.bucket import Bucket
+from scrapy_fedfresh.frontier.budget import Bucket
 from scrapy_fedfresh.frontier.policy import Budget
 from scrapy_fedfresh.lab.paper.crawlers import Crawler, Haul, Sighting
 from scrapy_fedfresh.lab.paper.web import HOME, STEP_S, Site

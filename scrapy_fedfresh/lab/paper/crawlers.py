@@ -5,7 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
-from scrapy_fedfresh.frontier.endings import OBSERVATION
+from scrapy_fedfresh.frontier.outcomes import OBSERVATION
 from scrapy_fedfresh.frontier.pages import PAGE, Flag, Outcome, place
 from scrapy_fedfresh.frontier.policy import Policy
 from scrapy_fedfresh.lab.node import Node
@@ -83,7 +83,7 @@ class LinkBased(BreadthFirst):
 
 
 class LinkedNode(Node):
-    """The crawler's own frontier, told of links and fetches as its keeper would tell it."""
+    """The crawler's own frontier, told of links and fetches as its coordinator would tell it."""
 
     def __init__(self, policy: Policy, parts: Parts, start: float, seed: int) -> None:
         super().__init__(policy, parts, start, seed)

@@ -8,11 +8,11 @@ from typing import Any
 
 from scrapy_fedfresh.frontier.policy import Budget, Policy
 from scrapy_fedfresh.lab import learning
-from scrapy_fedfresh.lab.crew import Crew, assemble
 from scrapy_fedfresh.lab.paper import logs, web
 from scrapy_fedfresh.lab.paper.crawl import Crawl
 from scrapy_fedfresh.lab.paper.crawlers import BreadthFirst, LinkBased, LinkedNode
 from scrapy_fedfresh.lab.paper.tally import Tally, tally
+from scrapy_fedfresh.lab.process_pool import ProcessPool, assemble
 from scrapy_fedfresh.lab.times import DAY_S
 from scrapy_fedfresh.model.parts import Parts
 
@@ -106,7 +106,7 @@ def _trial(
         return Trial(sites, list(crew.each(_ship).values()), logs.weights_size(weights))
 
 
-def _advancer(crew: Crew[Any], method: str, seed: int) -> Callable[[float], object]:
+def _advancer(crew: ProcessPool[Any], method: str, seed: int) -> Callable[[float], object]:
     if method == "central":
         return learning.Central(crew, seed).advance
     if method == "federated":

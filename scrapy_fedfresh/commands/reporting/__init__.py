@@ -1,1 +1,0 @@
-"""The report: its figures, and the page that shows them."""

@@ -1,0 +1,147 @@
+"""``status`` for a terminal."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from scrapy_fedfresh.commands.printing import brief, counted, plain, print_table, relative
+from scrapy_fedfresh.lab.times import parse_time
+from scrapy_fedfresh.monitoring.left_out import REASONS
+from scrapy_fedfresh.monitoring.overview import MOST_RESTLESS
+
+_PERIODS = {1: "second", 60: "minute", 3600: "hour", 86_400: "day", 604_800: "week"}
+_MOST_CAUSES = 10
+_PAGES_PER_CAUSE = 3
+
+
+def print_status(status: dict[str, Any], now: float) -> None:
+    print_table([*_crawl(status, now), *_budget(status), *_federation(status, now)])
+    _section(
+        "Left out",
+        [(f"{count:,}", REASONS.get(why, why)) for why, count in status["left_out"].items()],
+    )
+    resting, hints, validators = status["backing_off"], status["hints"], status["validators"]
+    _section(
+        f"Hosts in back-off: {resting['count']:,}",
+        [(host["host"], f"until {_when(host['until'], now)}") for host in resting["hosts"]],
+    )
+    _section(
+        f"Hints: believed on {counted(hints['believed'], 'host')}, doubted on {hints['doubted']:,}",
+        [(host["host"], _hint_trust(host)) for host in hints["hosts"]],
+    )
+    _section(
+        f"Validators: honest on {counted(validators['honest'], 'host')}, "
+        f"distrusted on {validators['distrusted']:,}",
+        [(host["host"], _validator_trust(host, now)) for host in validators["hosts"]],
+    )
+    _print_restless(status["restless"])
+    _section("Advice", [(f"- {text}",) for text in status["advice"]])
+
+
+def _section(title: str, rows: Sequence[Sequence[str]]) -> None:
+    if rows:
+        print(f"\n{title}")
+        print_table(rows, indent="  ")
+
+
+def _when(time: str, now: float) -> str:
+    return f"{time} ({relative(parse_time(time), now)})"
+
+
+def _crawl(status: dict[str, Any], now: float) -> Iterator[tuple[str, str]]:
+    freshness = status["estimated_freshness"]
+    yield "State", status["state"]
+    yield "Crawl", f"{'running' if status['running'] else 'not running'}, mode {status['mode']}"
+    yield "Updated", _when(status["updated"], now) if status["updated"] else "never"
+    yield "Pages", f"{status['pages']:,}"
+    for name in ("failing", "gone", "undelivered"):
+        yield f"  {name}", f"{status[name]:,}"
+    yield "Observations", f"{status['observations']:,}"
+    yield "Estimated freshness", "unknown" if freshness is None else f"{freshness:.1%}"
+
+
+def _budget(status: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    budget, backlog = status["budget"], status["backlog"]
+    if budget["target"] is not None:
+        needed = budget["target_needs_per_day"]
+        cost = f", for about {needed:,.0f} requests a day" if needed else ""
+        if needed and budget["best_freshness"] < budget["target"]:
+            cost = f", out of reach: about {budget['best_freshness']:.0%} is the most to be had"
+        yield "Target", f"{budget['target']:.1%}{cost}"
+    if budget["requests"] is None:
+        yield "Budget", "none"
+    else:
+        period = _PERIODS.get(budget["period_s"]) or brief(budget["period_s"])
+        yield (
+            "Budget",
+            f"{budget['requests']:,.10g}/{period}, balance {budget['balance'] // 1:,.0f}",
+        )
+    yield (
+        "Requests sent",
+        f"{budget['spent_last_hour']:,} in the last hour, {budget['spent_last_day']:,} in 24 hours",
+    )
+    cost = ""
+    if backlog["budget_needs_s"]:
+        cost = f", for which the budget needs {brief(backlog['budget_needs_s'])}"
+    elif backlog["pages"] and budget["requests"]:
+        cost = ", which the balance covers"
+    yield "Backlog", counted(backlog["pages"], "page") + cost
+    yield "  not fetched yet", f"{backlog['unfetched']:,}"
+    yield "  due", f"{backlog['due']:,}"
+    yield "  overdue", f"{backlog['overdue']:,}"
+
+
+def _federation(status: dict[str, Any], now: float) -> Iterator[tuple[str, str]]:
+    if federation := status["federation"]:
+        members = "no crawl has joined it yet"
+        if federation["members"] is not None:
+            members = f"{counted(federation['members'], 'member')} seen"
+        if federation["waiting"]:
+            members += f", waiting for {federation['members_needed']}"
+        yield "Federation", f"{federation['name']}, {members}"
+        if abort := federation["last_abort"]:
+            yield "  last abort", f"{_when(abort['time'], now)}: {abort['reason']}"
+    if (model := status["model"])["round"]:
+        use = "in use" if model["in_use"] else "not in use here"
+        yield "Federated model", f"round {model['round']}, {model['digest']}, {use}"
+    elif federation:
+        yield "Federated model", "none yet"
+
+
+def _hint_trust(host: dict[str, Any]) -> str:
+    return (
+        f"{'believed' if host['believed'] else 'doubted'}: {host['precision']:.0%} mark a change, "
+        f"and they miss {host['missed']:.0%} of changes ({host['checked']:.0f} checked)"
+    )
+
+
+def _validator_trust(host: dict[str, Any], now: float) -> str:
+    if not host["honest"]:
+        return f"they hid a change, and are not sent until {_when(host['distrusted_until'], now)}"
+    return "honest, and Last-Modified dates its changes" if host["dates_agree"] else "honest"
+
+
+def _print_restless(pages: list[dict[str, Any]]) -> None:
+    """Pages with the same remedy are shown together, as one template is often behind them all."""
+    if not pages:
+        return
+    more = " or more" if len(pages) >= MOST_RESTLESS else ""
+    print(f"\nPages that change on every fetch: {len(pages)}{more}")
+    causes = defaultdict(list)
+    for page in pages:
+        causes[page["question"], page["setting"]].append(page)
+    ranked = sorted(causes.items(), key=lambda cause: -len(cause[1]))
+    for number, ((question, setting), alike) in enumerate(ranked[:_MOST_CAUSES]):
+        print("\n" * bool(number), end="")
+        for page in alike[:_PAGES_PER_CAUSE]:
+            print(f"  {plain(page['url'])}")
+            for part in page["differs"]:
+                sample = f'"{part["text"]}" in ' if part["text"] else ""
+                what = "the field " if page["compared_by"] == "items" else sample
+                key = "the key " if page["compared_by"] == "json" and part["where"] else ""
+                print(plain(f"    differs: {what}{key}{part['where'] or 'the document'}"))
+        if len(alike) > _PAGES_PER_CAUSE:
+            print(f"  and {len(alike) - _PAGES_PER_CAUSE} more like them")
+        print(f"  {question}" + (f"\n    {plain(setting)}" if setting else ""))
+    if len(ranked) > _MOST_CAUSES:
+        print("\n  --json lists the rest.")

@@ -1,0 +1,1 @@
+"""What Scrapy loads: the scheduler, the middlewares and the extensions."""

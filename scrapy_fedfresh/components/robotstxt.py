@@ -1,0 +1,106 @@
+"""A robots.txt middleware for long crawls that start with a burst of requests."""
+
+import logging
+from dataclasses import dataclass, field
+from time import time
+
+from scrapy import Request, signals
+from scrapy.crawler import Crawler
+from scrapy.downloadermiddlewares.robotstxt import RobotsTxtMiddleware
+from scrapy.exceptions import IgnoreRequest
+from scrapy.http.request import NO_CALLBACK
+from scrapy.robotstxt import RobotParser
+from scrapy.utils.defer import maybe_deferred_to_future
+from scrapy.utils.httpobj import urlparse_cached
+from scrapy.utils.misc import build_from_crawler, load_object
+from twisted.internet.defer import Deferred
+
+from scrapy_fedfresh.components.observer import Observer
+from scrapy_fedfresh.crawl.hosts import NotNow
+from scrapy_fedfresh.crawl.responses import is_trouble
+
+logger = logging.getLogger(__name__)
+
+REREAD_S = 86_400.0
+RETRY_S = 600.0
+
+
+@dataclass
+class _Rules:
+    parser: RobotParser | None = None
+    expires_at: float = 0.0
+    reading: bool = False
+    waiters: list[Deferred[None]] = field(default_factory=list)
+
+
+class RobotsMiddleware(RobotsTxtMiddleware):
+    """Unlike the stock one, it lets nothing through before the rules are read, and re-reads them.
+
+    While robots.txt cannot be read, the last rules hold, or else nothing is allowed (RFC 9309).
+    """
+
+    def __init__(self, crawler: Crawler) -> None:
+        super().__init__(crawler)
+        self._hosts = Observer.of(crawler).hosts
+        self._rules: dict[str, _Rules] = {}
+
+    async def robot_parser(self, request: Request) -> RobotParser:
+        url = urlparse_cached(request)
+        origin = f"{url.scheme}://{url.netloc}"
+        rules = self._rules.setdefault(origin, _Rules())
+        if rules.reading:
+            waiter: Deferred[None] = Deferred()
+            rules.waiters.append(waiter)
+            await maybe_deferred_to_future(waiter)
+        elif rules.expires_at <= time():
+            rules.reading = True
+            try:
+                await self._read(rules, origin, request)
+            finally:
+                waiters, rules.waiters, rules.reading = rules.waiters, [], False
+                for waiter in waiters:
+                    waiter.callback(None)
+        if rules.parser is None:
+            raise NotNow("robots.txt could not be read")
+        return rules.parser
+
+    async def _read(self, rules: _Rules, origin: str, request: Request) -> None:
+        try:
+            body = await self._download(origin)
+        except Exception as error:
+            self.crawler.stats.inc_value(f"robotstxt/exception_count/{type(error)}")
+            host = self._hosts.of(request)
+            logger.warning("Could not read robots.txt of %s: %r", host.name, error)
+            if rules.parser is None:
+                self._hosts.back_off(host, time(), "its robots.txt could not be read")
+            else:
+                rules.expires_at = time() + RETRY_S
+            return
+        parser_class = load_object(self.crawler.settings["ROBOTSTXT_PARSER"])
+        rules.parser = build_from_crawler(parser_class, self.crawler, body)
+        rules.expires_at = time() + REREAD_S
+        await self.crawler.signals.send_catch_log_async(
+            signals.robots_parsed, robotparser=rules.parser, request=request
+        )
+
+    async def _download(self, origin: str) -> bytes:
+        stats = self.crawler.stats
+        stats.inc_value("robotstxt/request_count")
+        request = Request(
+            f"{origin}/robots.txt",
+            priority=self.DOWNLOAD_PRIORITY,
+            # The rules hold even where they redirect off the allowed domains.
+            meta={"dont_obey_robotstxt": True, "allow_offsite": True},
+            callback=NO_CALLBACK,
+        )
+        try:
+            response = await self.crawler.engine.download_async(request)
+        except IgnoreRequest as error:
+            if "max redirections" not in str(error):
+                raise
+            return b""
+        stats.inc_value("robotstxt/response_count")
+        stats.inc_value(f"robotstxt/response_status_count/{response.status}")
+        if is_trouble(response.status):
+            raise IgnoreRequest(f"status {response.status}")
+        return response.body

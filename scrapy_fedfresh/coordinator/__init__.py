@@ -1,0 +1,1 @@
+"""The only writer of a state. It takes batches, teaches the model and leases pages."""

@@ -1,0 +1,94 @@
+"""Builds a federation's member from the settings."""
+
+import logging
+from contextlib import suppress
+from pathlib import Path
+
+import filelock
+from redis.exceptions import RedisClusterException, RedisError
+from scrapy.settings import BaseSettings
+
+from scrapy_fedfresh.coordinator.learner import StoredModel
+from scrapy_fedfresh.errors import SettingError, StateError
+from scrapy_fedfresh.federation.admission import Admission
+from scrapy_fedfresh.federation.identity import Identity
+from scrapy_fedfresh.federation.member import Member
+from scrapy_fedfresh.federation.redis_board import RedisBoard
+from scrapy_fedfresh.settings.config import Config
+from scrapy_fedfresh.settings.connection import connect
+from scrapy_fedfresh.storage.redis.connection import clustered
+
+logger = logging.getLogger(__name__)
+
+SHORT_SECRET = 16
+
+
+def key_path(config: Config) -> Path:
+    return config.directory / "node.key"
+
+
+class Membership:
+    """Building it checks the settings and the key. ``join`` does the slow part."""
+
+    def __init__(self, config: Config, settings: BaseSettings) -> None:
+        assert config.federation is not None
+        self._federation = federation = config.federation
+        self._roster = (
+            _read_roster(federation.name, federation.roster) if federation.roster else None
+        )
+        self._identity = Identity.load_or_create(key_path(config))
+        self._key_lock = filelock.FileLock(f"{key_path(config)}.lock", thread_local=False)
+        self._client = connect(settings)
+        if federation.secret and len(federation.secret) < SHORT_SECRET:
+            logger.warning(
+                "FEDFRESH_FEDERATION_SECRET is short enough for a reader of Redis to guess. "
+                "Use %d or more random characters.",
+                SHORT_SECRET,
+            )
+
+    def join(self, state: str, model: StoredModel, *, eager: bool = False) -> Member:
+        federation = self._federation
+        if self._roster:
+            identity, admission = self._identity, self._roster
+            try:
+                self._key_lock.acquire(blocking=False)
+            except filelock.Timeout:
+                raise StateError(
+                    "Another process is in the federation with this node's key. "
+                    "Give each its own FEDFRESH_DIR and line in the roster."
+                ) from None
+        else:
+            assert federation.secret is not None
+            identity = self._identity.derive(state)
+            admission = Admission.by_secret(federation.name, federation.secret)
+        with suppress(RedisError, RedisClusterException):  # the member says so, and keeps trying
+            self._client = clustered(self._client)
+        return Member(
+            identity,
+            admission,
+            RedisBoard(self._client),
+            model,
+            interval_s=federation.round_interval_s,
+            min_nodes=federation.min_nodes,
+            record=model.record,
+            eager=eager,
+        )
+
+    def close(self) -> None:
+        self._key_lock.release()
+        self._client.close()
+
+
+def _read_roster(federation: str, path: Path) -> Admission:
+    try:
+        data = path.read_bytes()
+        utf16 = data[:2] in (b"\xff\xfe", b"\xfe\xff")  # as PowerShell redirects it
+        return Admission.by_roster(
+            federation, data.decode("utf-16" if utf16 else "utf-8", "replace")
+        )
+    except (OSError, ValueError) as error:
+        cause = error.strerror if isinstance(error, OSError) else error
+        raise SettingError(
+            f"FEDFRESH_ROSTER = {str(path)!r} cannot be read: {cause}. "
+            "It holds one line from `scrapy fedfresh keygen` for each node."
+        ) from None

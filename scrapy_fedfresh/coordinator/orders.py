@@ -1,0 +1,104 @@
+"""Orders from an operator. They wait in the store for whoever holds the frontier."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import msgpack
+import numpy as np
+
+from scrapy_fedfresh.coordinator.links import Linker
+from scrapy_fedfresh.coordinator.messages import ADDED, Link
+from scrapy_fedfresh.coordinator.transaction import Transaction
+from scrapy_fedfresh.frontier.pages import START
+from scrapy_fedfresh.storage.base import Store
+
+logger = logging.getLogger(__name__)
+
+Verb = Literal["add", "refresh", "forget"]
+#: A page's key. To add it, also its URL, the name of its callback or "", and its importance or 0.
+Subject = tuple[int] | tuple[int, str, str, float]
+
+PAGES_PER_ORDER = 2000
+LOOK_INTERVAL_S = 0.25
+
+
+def post(store: Store, verb: Verb, subjects: Sequence[Subject]) -> None:
+    starts = range(0, len(subjects), PAGES_PER_ORDER)
+    store.post([msgpack.packb([verb, subjects[n : n + PAGES_PER_ORDER]]) for n in starts])
+
+
+class Inbox:
+    """An order is taken out only after its writes, so a crash repeats it at worst."""
+
+    def __init__(self, transaction: Transaction, linker: Linker) -> None:
+        self._transaction = transaction
+        self._pages = transaction.frontier.pages
+        self._linker = linker
+        self._name: str | None = None
+        self._verb = ""
+        self._waiting: list[Any] = []
+        self._look_at = 0.0
+
+    def __bool__(self) -> bool:
+        """Say whether an order is under way, or another may follow it."""
+        return self._name is not None or not self._look_at
+
+    def obey(self, now: float) -> None:
+        """Carry out as much of the oldest order as concerns no page that is out for a fetch."""
+        if self._name is not None and not self._waiting:
+            self._transaction.batch.orders_done.append(self._name)
+            self._name, self._look_at = None, 0.0
+            return
+        if self._name is None and now >= self._look_at:
+            self._look_at = now + LOOK_INTERVAL_S
+            self._open()
+        if self._waiting:
+            self._apply(now)
+
+    def _open(self) -> None:
+        if (order := self._transaction.store.next_order()) is None:
+            return
+        self._name, data = order
+        try:
+            self._verb, subjects = msgpack.unpackb(data)
+            self._waiting = [_checked(self._verb, subject) for subject in subjects]
+        except (ValueError, TypeError) as error:
+            logger.warning("An order in the store is malformed (%s), and is dropped.", error)
+
+    def _apply(self, now: float) -> None:
+        transaction, frontier = self._transaction, self._transaction.frontier
+        rows = {subject[0]: self._pages.find(subject[0]) for subject in self._waiting}
+        known = {key: row for key, row in rows.items() if row is not None}
+        # While they are leased, no other worker's write can overrule ours.
+        free = [key for key, row in known.items() if not frontier.is_busy(row)]
+        held = transaction.store.lease(free, paid=False) if free else {}
+        transaction.batch.released += held
+        ours = np.array([known[key] for key in held], np.int64)
+        transaction.touched.update(ours.tolist())
+        if self._verb == "add":
+            self._add([x for x in self._waiting if x[0] in held or x[0] not in known], now)
+        elif self._verb == "forget":
+            transaction.drop(ours, now)
+        else:
+            frontier.call(ours)  # ahead of pages that are merely old
+            frontier.force(ours, again=True)
+        self._waiting = [x for x in self._waiting if x[0] in known and x[0] not in held]
+
+    def _add(self, subjects: list[Any], now: float) -> None:
+        links = []
+        for key, url, callback, worth in subjects:
+            if (page := self._pages.peek(key)) is None:
+                request = ADDED + callback.encode()
+                links.append(Link(key, url, request, 0, START, 0, 0, False, worth=worth))
+            elif worth:
+                page["worth"] = worth
+        self._linker.link(links, now)
+
+
+def _checked(verb: object, subject: object) -> Any:
+    match verb, subject:
+        case ("refresh" | "forget", [int(key)]) | ("add", [int(key), str(), str(), float()]):
+            if -(2**63) <= key < 2**63:
+                return subject
+    raise ValueError("it has an unknown form")

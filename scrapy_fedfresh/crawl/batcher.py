@@ -1,0 +1,124 @@
+"""Carries batches between the event loop and the coordinator, which works in a thread."""
+
+import logging
+from collections.abc import Callable
+from time import time
+from typing import Protocol
+
+from scrapy.utils.asyncio import CallLaterResult, call_later, run_in_thread
+from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
+from twisted.internet.defer import Deferred
+
+from scrapy_fedfresh.coordinator.coordinator import Coordinator
+from scrapy_fedfresh.coordinator.messages import Demand, Reply, Report
+from scrapy_fedfresh.errors import FedfreshError
+
+logger = logging.getLogger(__name__)
+
+BUSY_INTERVAL_S = 0.05
+IDLE_INTERVAL_S = 1.0
+SHORTEST_INTERVAL_S = 0.002
+
+
+class Client(Protocol):
+    def demand(self) -> Demand:
+        """Bring the report up to date, and say what can be taken."""
+
+    def receive(self, reply: Reply) -> bool:
+        """Take a reply, and say whether the crawl is busy."""
+
+
+class Batcher:
+    """One exchange runs at a time, and the loop goes on filling the next report meanwhile."""
+
+    def __init__(self, coordinator: Coordinator, on_error: Callable[[str], None]) -> None:
+        self.report = Report()
+        self.broken = False
+        self._coordinator = coordinator
+        self._on_error = on_error
+        self._client: Client | None = None
+        self._timer: CallLaterResult | None = None
+        self._timer_at = 0.0
+        self._under_way: Deferred[None] | None = None
+        self._next_in_s = IDLE_INTERVAL_S
+        self._waiters: list[Deferred[None]] = []
+
+    def start(self, client: Client) -> None:
+        self._client = client
+        self.leave_within(BUSY_INTERVAL_S)
+
+    @property
+    def is_stalled(self) -> bool:
+        """Whether an exchange is taking so long that the store must be away."""
+        return self._under_way is not None and time() > self._timer_at + IDLE_INTERVAL_S
+
+    def hurry(self) -> None:
+        self.leave_within(SHORTEST_INTERVAL_S)
+
+    def leave_within(self, delay_s: float) -> None:
+        if self._under_way is not None:
+            self._next_in_s = min(self._next_in_s, delay_s)
+        elif self._client is not None and (
+            self._timer is None or time() + delay_s < self._timer_at
+        ):
+            if self._timer:
+                self._timer.cancel()
+            self._timer, self._timer_at = call_later(delay_s, self._leave), time() + delay_s
+
+    async def stored(self) -> None:
+        """Wait until what is in the report now has been committed."""
+        if self._client is not None:
+            waiter: Deferred[None] = Deferred()
+            self._waiters.append(waiter)
+            self.hurry()
+            await maybe_deferred_to_future(waiter)
+
+    async def stop(self) -> None:
+        """Make no more exchanges, and wait for the one under way."""
+        self._client = None
+        self._coordinator.store.grow_impatient()
+        if self._timer:
+            self._timer.cancel()
+        if self._under_way is not None:
+            await maybe_deferred_to_future(self._under_way)
+
+    async def finish(self) -> None:
+        await self.stop()
+        try:
+            if not self.broken:
+                await run_in_thread(self._coordinator.finish, self.report, time())
+        except Exception as error:
+            self._break(error)
+        finally:
+            await run_in_thread(self._coordinator.close)
+
+    def _leave(self) -> None:
+        assert self._client is not None
+        self._timer, self._under_way, self._next_in_s = None, Deferred(), IDLE_INTERVAL_S
+        deferred_from_coro(self._exchange(self._client))
+
+    async def _exchange(self, client: Client) -> None:
+        waiters: list[Deferred[None]] = []
+        try:
+            demand = client.demand()
+            report, self.report = self.report, Report()
+            waiters, self._waiters = self._waiters, []
+            reply = await run_in_thread(self._coordinator.exchange, report, demand, time())
+            busy = client.receive(reply)
+            self.leave_within(
+                BUSY_INTERVAL_S if busy else max(reply.wake_at - time(), BUSY_INTERVAL_S)
+            )
+        except Exception as error:
+            self._break(error)
+            waiters += self._waiters
+        done, self._under_way = self._under_way, None
+        self.leave_within(self._next_in_s)
+        for waiter in (*waiters, done):
+            assert waiter is not None
+            waiter.callback(None)
+
+    def _break(self, error: Exception) -> None:
+        self.broken, self._client = True, None
+        if not isinstance(error, FedfreshError):
+            logger.error("Unexpected error in scrapy-fedfresh", exc_info=error)
+        self._on_error(str(error))

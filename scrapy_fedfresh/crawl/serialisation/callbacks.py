@@ -1,0 +1,208 @@
+"""Names for a spider's callbacks and crawl rules that outlive a process and an edit."""
+
+from __future__ import annotations
+
+import inspect
+import re
+import sys
+import zlib
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any
+
+from scrapy import Spider
+from scrapy.spiders import CrawlSpider, Rule, SitemapSpider
+
+from scrapy_fedfresh.crawl.serialisation.values import Unreadable, Unserialisable, pack
+
+Callback = Callable[..., Any]
+
+_FRAMEWORKS = frozenset({"scrapy", "scrapy_redis"})
+# Of the methods that the frameworks' spider classes define, only these handle a download.
+_FRAMEWORK_CALLBACKS = frozenset(
+    {"parse", "parse_rows", "parse_start_url", "_parse", "_parse_sitemap", "_callback", "_errback"}
+)
+# Scrapy looks for these on a spider, though no base class defines them.
+_HOOKS = frozenset({"closed", "start_requests"})
+_EXTRACTOR_OPTIONS = ("allow_res", "deny_res", "allow_domains", "restrict_xpaths", "restrict_text")
+
+
+class MissingCallback(Unreadable):
+    """A stored request names a callback or a rule that the spider no longer has."""
+
+
+class Methods:
+    """The methods of a spider that a stored request may call, by name."""
+
+    def __init__(self, spider: Spider) -> None:
+        self._spider = spider
+        self._names: dict[Callback, str] = {}
+        self._methods: dict[str, Callback] = {}
+        inherited = {
+            name
+            for cls in type(spider).__mro__
+            if _package(cls) in _FRAMEWORKS
+            for name in vars(cls)
+        }
+        self._machinery = (inherited | _HOOKS) - _FRAMEWORK_CALLBACKS
+
+    def name(self, callback: Callback) -> str:
+        """Return the name of *callback*, or raise :exc:`Unserialisable`."""
+        if inspect.ismethod(callback):
+            if name := self._names.get(callback):
+                return name
+            # A decorator or an assignment may have put it under a name that is not its own.
+            for name in (getattr(callback, "__name__", ""), *dir(self._spider)):
+                if self.find(name) == callback:
+                    self._names[callback] = name
+                    return name
+        label = getattr(callback, "__qualname__", type(callback).__qualname__)
+        raise Unserialisable(f"{label} is not a callback method of the spider")
+
+    def find(self, name: str) -> Callback | None:
+        """Return the method called *name*, if it could be a callback."""
+        if name in self._methods:
+            return self._methods[name]
+        if name.startswith("__") or name in self._machinery:
+            return None
+        # A static look first, so that stored data cannot make a property run.
+        attribute = inspect.getattr_static(self._spider, name, None)
+        if not (callable(attribute) or isinstance(attribute, classmethod)):
+            return None
+        method = getattr(self._spider, name)
+        if not (inspect.ismethod(method) and _takes_a_response(method)):
+            return None
+        self._methods[name] = method
+        return method
+
+    def for_sitemap_entry(self, url: str) -> Callback | None:
+        """Return the callback that a ``SitemapSpider`` would now give to *url*."""
+        if isinstance(self._spider, SitemapSpider):
+            for pattern, callback in self._spider.sitemap_rules:
+                if re.search(pattern, url):
+                    return self.find(callback) if isinstance(callback, str) else callback
+        return None
+
+
+@dataclass(frozen=True, slots=True)
+class RuleKey:
+    """What a rule is, wherever it stands in ``CrawlSpider.rules``."""
+
+    #: The callback's name and a digest of all else that the rule does with a response.
+    action: str
+    #: A digest of which links it takes. It tells rules apart when their actions cannot.
+    extractor: int
+
+    @classmethod
+    def of(cls, rule: Rule) -> RuleKey:
+        rest = _digest([rule.cb_kwargs, rule.follow, rule.errback])
+        options = [getattr(rule.link_extractor, option, None) for option in _EXTRACTOR_OPTIONS]
+        name = getattr(rule.callback, "__name__", "")
+        return cls(f"{name}:{rest:08x}", _digest(options) & 0xFFFF)
+
+    @property
+    def callback_name(self) -> str:
+        return self.action.partition(":")[0]
+
+
+class Rules:
+    """Translates between a ``CrawlSpider``'s rule indexes and :class:`RuleKey`."""
+
+    def __init__(self, spider: CrawlSpider) -> None:
+        self._spider = spider
+        self._rules: list[Rule] = []
+        self._keys: list[RuleKey] = []
+
+    def key(self, index: object) -> RuleKey | None:
+        """Return the key of the rule that ``meta["rule"]`` points at, if it points at one."""
+        keys = self._current_keys()
+        return keys[index] if isinstance(index, int) and 0 <= index < len(keys) else None
+
+    def index(self, key: RuleKey, url: str) -> int | None:
+        """Find the rule that does with *url* what the rule *key* did."""
+        keys = self._current_keys()
+        if key in keys:
+            return keys.index(key)
+        alike = [index for index, other in enumerate(keys) if other.action == key.action]
+        for index in alike:
+            if self._matches(index, url):
+                return index
+        # If its links now lead to another action, the rules that are alike were only its twins.
+        repurposed = any(other.extractor == key.extractor for other in keys)
+        return alike[0] if alike and not repurposed else None
+
+    def stand_in(self, key: RuleKey | None, url: str) -> int | None:
+        """Find the rule that best replaces *key*, among those that would take *url*."""
+        keys = self._current_keys()
+
+        def likeness(index: int) -> tuple[bool, ...]:
+            other = keys[index]
+            return (
+                key is not None and other.extractor == key.extractor,
+                key is not None and other.callback_name == key.callback_name,
+                # A rule with no pattern picks links by their place in a page, and matches any URL.
+                bool(getattr(self._rules[index].link_extractor, "allow_res", None)),
+                bool(other.callback_name) == (key is None or bool(key.callback_name)),
+            )
+
+        matching = [index for index in range(len(keys)) if self._matches(index, url)]
+        return max(matching, key=likeness, default=None)
+
+    def _matches(self, index: int, url: str) -> bool:
+        # A custom link extractor needs only extract_links().
+        matches = getattr(self._rules[index].link_extractor, "matches", None)
+        return matches is None or bool(matches(url))
+
+    def _current_keys(self) -> list[RuleKey]:
+        # Some spiders compile their rules again while they run.
+        if self._rules != self._spider._rules:
+            self._rules = list(self._spider._rules)
+            self._keys = [RuleKey.of(rule) for rule in self._rules]
+        return self._keys
+
+
+def code_digest(spider: Spider) -> int:
+    """Return 32 bits that change with the modules of the spider's own classes."""
+    not_own = _FRAMEWORKS | sys.stdlib_module_names
+    modules = [cls.__module__ for cls in type(spider).__mro__ if _package(cls) not in not_own]
+    digest = 0
+    for name in dict.fromkeys(modules):
+        module = sys.modules.get(name)
+        with suppress(OSError, TypeError, AttributeError, ImportError):  # It may have no file.
+            # The loader also reads from the eggs that Scrapyd deploys.
+            digest = zlib.crc32(module.__loader__.get_data(module.__file__), digest)  # type: ignore[union-attr]
+    return digest
+
+
+def _package(cls: type) -> str:
+    return cls.__module__.partition(".")[0]
+
+
+def _takes_a_response(method: Callback) -> bool:
+    try:
+        inspect.signature(method).bind_partial(None)
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+def _digest(value: object) -> int:
+    return zlib.crc32(_describe(value))
+
+
+def _describe(value: object) -> bytes:
+    """Render any value alike in every process: with no address, and in no accidental order."""
+    if isinstance(value, Mapping):
+        return pack(sorted(_describe(pair) for pair in value.items()))
+    if isinstance(value, list | tuple):
+        return pack([_describe(member) for member in value])
+    if isinstance(value, re.Pattern):
+        return pack(value.pattern)
+    if isinstance(value, Enum):
+        return pack(value.name)
+    try:
+        return pack(value)
+    except Unserialisable:
+        return pack(getattr(value, "__name__", type(value).__name__))

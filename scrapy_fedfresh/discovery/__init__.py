@@ -1,0 +1,1 @@
+"""Which pages belong in the crawl, and how much each matters."""

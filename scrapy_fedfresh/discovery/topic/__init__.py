@@ -1,0 +1,1 @@
+"""Keeping a crawl on the user's topic."""

@@ -1,0 +1,171 @@
+"""How far pages and links are on the user's topic, given by keywords, example pages or both."""
+
+import math
+import zlib
+from collections.abc import Sequence
+from itertools import compress
+from urllib.parse import unquote
+
+import msgpack
+import numpy as np
+from scrapy import Request
+from scrapy.http import Response
+
+from scrapy_fedfresh.discovery.topic.boilerplate import Boilerplate
+from scrapy_fedfresh.discovery.topic.classifier import Topic
+from scrapy_fedfresh.discovery.topic.page_text import MAX_ANCHOR_CHARS, Reading, Wording, wording_of
+from scrapy_fedfresh.discovery.topic.words import Ids, Keywords, ids_of, words_of
+from scrapy_fedfresh.errors import StateError
+from scrapy_fedfresh.frontier.importance import ON_TOPIC
+from scrapy_fedfresh.frontier.pages import host_id, host_name
+
+__all__ = ["ON_TOPIC", "Reading", "Relevance", "neutral_link"]
+
+_FORMAT = 1
+_MAX_WORDS = (30, 600, 300)  # of the title, the prose and the listing
+_CHARS_PER_WORD = 10
+_MAX_URL_CHARS = 300
+
+# Keywords are counted in mentions: one in a short text is enough.
+_WORDS_PER_MENTION = 300
+_ENOUGH_MENTIONS = 0.7
+_TITLE_MENTIONS = 3.0
+_LINK_MENTIONS = 0.3
+_NO_MENTION = 0.05
+_SURE_MENTIONS = 1.0  # A page with as many teaches the classifier.
+_KEYWORD_PAGE_WEIGHT = 0.25  # against an example's 1
+
+# Words are far from independent, so the classifier's mean evidence is scaled, not summed.
+_PAGE_GAIN = 8.0
+# Without examples, it overrules the keywords only with some background and a clear lead.
+_MIN_REJECTED_PAGES = 3
+_UNVOUCHED_ODDS = 0.3
+
+_LINK_GAIN = 1.5
+_LINK_BIAS = -1.0
+_PARENT_SHARE = 0.35
+_KEYWORD_SHARE = 0.5
+
+
+class Relevance:
+    """Raises ``ValueError`` for a keyword without a letter or digit."""
+
+    def __init__(self, keywords: Sequence[str], stored: bytes | None) -> None:
+        #: The names of the example pages learned so far.
+        self.examples: set[str] = set()
+        self._keywords = Keywords(keywords)
+        self._topic = Topic()
+        self._boilerplate = Boilerplate()
+        if stored is not None:
+            self._restore(stored)
+
+    def learn_example(self, name: str, response: Response) -> None:
+        """Learn a page that is on the topic, unless it is known by that name or is not text."""
+        wording = None if name in self.examples else wording_of(response)
+        if wording is not None:
+            self._topic.teach(self._own_words(response.url, wording, learn=False)[1])
+            self.examples.add(name)
+
+    def read(self, response: Response, *, learn: bool) -> Reading | None:
+        """Score a page, or return None if it is not text. ``learn`` is for its first fetch."""
+        wording = wording_of(response)
+        if wording is None:
+            return None
+        passages, ids = self._own_words(response.url, wording, learn=learn)
+        mentions = self._mentions(response.url, *passages)
+        odds = math.log((mentions + _NO_MENTION) / (_ENOUGH_MENTIONS + _NO_MENTION))
+        if len(ids) and self._can_classify():
+            lead = self._topic.lead(ids)
+            if learn and odds < 0:
+                self._topic.calibrate(lead)
+            odds = max(odds, _PAGE_GAIN * lead - (0 if self.examples else _UNVOUCHED_ODDS))
+        if learn:
+            self._topic.observe(ids, accepted=odds >= 0)
+            if mentions >= _SURE_MENTIONS:
+                self._topic.teach(ids, _KEYWORD_PAGE_WEIGHT)
+        return Reading(_chance(odds), wording.base_url, wording.anchors)
+
+    def link(self, request: Request, parent: Reading | None) -> float:
+        """How promising a request is, from 0 to 1. ``parent`` is the page that yielded it."""
+        text = request.meta.get("link_text")
+        text = text[:MAX_ANCHOR_CHARS] if isinstance(text, str) else ""
+        anchor = parent.anchor(request.url) if parent else ""
+        words = words_of(anchor if text in anchor else f"{text} {anchor}") + _url_words(request.url)
+        own = _chance(_LINK_GAIN * self._topic.evidence(ids_of(words)) + _LINK_BIAS)
+        if self._keywords.phrases:
+            own += _KEYWORD_SHARE * (bool(self._keywords.count(words)) - own)
+        return own + _PARENT_SHARE * ((parent.score if parent else ON_TOPIC) - own)
+
+    def dump(self) -> bytes:
+        state = {
+            "format": _FORMAT,
+            "keywords": self._keywords.phrases,
+            "examples": sorted(self.examples),
+            "topic": self._topic.dump(),
+            "boilerplate": self._boilerplate.dump(),
+        }
+        return zlib.compress(msgpack.packb(state), 1)
+
+    def _restore(self, stored: bytes) -> None:
+        try:
+            state = msgpack.unpackb(zlib.decompress(stored))
+            if state["format"] != _FORMAT:
+                raise StateError(
+                    f"The stored topic has format {state['format']}, and this release reads "
+                    f"{_FORMAT}. Upgrade scrapy-fedfresh."
+                )
+            if state["keywords"] == self._keywords.phrases:
+                self._topic.restore(state["topic"])
+                self._boilerplate.restore(state["boilerplate"])
+                self.examples.update(state["examples"])
+        except (zlib.error, ValueError, TypeError, LookupError) as error:
+            raise StateError(
+                f"The stored topic is corrupt ({error!r}). Restore a backup."
+            ) from error
+
+    def _can_classify(self) -> bool:
+        has_background = self._topic.rejected_pages >= _MIN_REJECTED_PAGES
+        return self._topic.known_pages > 0 and (has_background or bool(self.examples))
+
+    def _own_words(self, url: str, wording: Wording, *, learn: bool) -> tuple[list[list[str]], Ids]:
+        """The title, prose and listing less the site's boilerplate, and the ids to classify."""
+        host = host_id(host_name(url))
+        texts = (wording.title, wording.prose, wording.listing)
+        passages = [
+            words_of(text[: limit * _CHARS_PER_WORD])[:limit]
+            for text, limit in zip(texts, _MAX_WORDS, strict=True)
+        ]
+        ids = [ids_of(words) for words in passages]
+        if learn and wording.is_html:
+            self._boilerplate.learn(host, ids)
+        for at, words in enumerate(passages):
+            own = self._boilerplate.own(host, at, ids[at])
+            passages[at], ids[at] = list(compress(words, own.tolist())), ids[at][own]
+        # Links say what a page is about only where it has little else to say.
+        if len(passages[2]) <= len(passages[1]):
+            passages[2], ids[2] = [], ids[2][:0]
+        return passages, np.concatenate(ids)
+
+    def _mentions(self, url: str, title: list[str], prose: list[str], listing: list[str]) -> float:
+        count = self._keywords.count
+        in_text = count(prose) + _LINK_MENTIONS * count(listing)
+        return (
+            in_text / max(1, (len(prose) + len(listing)) / _WORDS_PER_MENTION)
+            + _TITLE_MENTIONS * bool(count(title))
+            + _LINK_MENTIONS * bool(count(_url_words(url)))
+        )
+
+
+def neutral_link(parent: Reading | None) -> float:
+    """The score of a link whose own words speak neither for nor against it."""
+    return ON_TOPIC + _PARENT_SHARE * (parent.score - ON_TOPIC) if parent else ON_TOPIC
+
+
+def _url_words(url: str) -> list[str]:
+    """The words of the path and query. The host's would be the same for every page."""
+    rest = url.partition("#")[0].partition("://")[2].partition("/")[2]
+    return words_of(unquote(rest[:_MAX_URL_CHARS]))
+
+
+def _chance(log_odds: float) -> float:
+    return 0.5 + math.tanh(log_odds / 2) / 2

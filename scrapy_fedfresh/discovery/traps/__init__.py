@@ -1,0 +1,1 @@
+"""Crawler traps: calendars, session ids and endless parameters."""

@@ -1,0 +1,89 @@
+"""What members must have in common, and the signed frames that prove it.
+
+A frame is ``kind | sender's name | body | signature``. Sent to a node that may not know the
+sender yet, it is an introduction, and has the sender's card in place of the name.
+"""
+
+from dataclasses import dataclass
+from typing import Generic
+
+from scrapy_fedfresh.federation import averaging, quantisation
+from scrapy_fedfresh.federation.admission import CARD_BYTES, Admission
+from scrapy_fedfresh.federation.ciphers import digest_of
+from scrapy_fedfresh.federation.faults import PeerError
+from scrapy_fedfresh.federation.identity import (
+    NAME_BYTES,
+    SIGNATURE_BYTES,
+    Identity,
+    is_signed,
+    name_of,
+)
+from scrapy_fedfresh.federation.messages import KINDS, M, Message, decode, encode
+from scrapy_fedfresh.model import network
+from scrapy_fedfresh.model.network import features
+
+PROTOCOL_VERSION = 1
+
+
+def schema_digest() -> bytes:
+    layout = (features.FEATURES, network.WIDTHS, quantisation.BITS, averaging.MOST_NORM)
+    return digest_of(repr(layout).encode())[:8]
+
+
+@dataclass(frozen=True)
+class Introduced(Generic[M]):
+    public: bytes
+    message: M
+    frame: bytes
+
+    @property
+    def name(self) -> bytes:
+        return name_of(self.public)
+
+
+class Parameters:
+    """Every signature covers the version, schema, federation, scope, stage, sender and body."""
+
+    def __init__(self, identity: Identity, admission: Admission, min_nodes: int) -> None:
+        self.identity = identity
+        self.admission = admission
+        self.min_nodes = min_nodes
+        # This layout stays as it is in every release, so that any two can tell they differ.
+        self.release = PROTOCOL_VERSION.to_bytes(2) + schema_digest()
+        self.digest = digest_of(self.release, admission.federation.encode(), admission.circle)
+
+    def sign(self, message: Message, scope: bytes) -> bytes:
+        return self._frame(message, scope, self.identity.name)
+
+    def introduce(self, message: Message, scope: bytes) -> bytes:
+        return self._frame(message, scope, self.admission.card(self.identity.public))
+
+    def verify(self, kind: type[M], frame: bytes, scope: bytes, sender: bytes) -> M:
+        return self._open(kind, frame, scope, sender, NAME_BYTES)
+
+    def meet(self, kind: type[M], frame: bytes, scope: bytes) -> Introduced[M]:
+        address_of(frame)
+        sender = self.admission.check(frame[1 : 1 + CARD_BYTES])
+        return Introduced(sender, self._open(kind, frame, scope, sender, CARD_BYTES), frame)
+
+    def _frame(self, message: Message, scope: bytes, sender: bytes) -> bytes:
+        signed = bytes([KINDS.index(type(message))]) + sender + encode(message)
+        statement = digest_of(self.digest, scope, self.identity.public, signed)
+        return signed + self.identity.sign(statement)
+
+    def _open(self, kind: type[M], frame: bytes, scope: bytes, sender: bytes, skip: int) -> M:
+        signed, signature = frame[:-SIGNATURE_BYTES], frame[-SIGNATURE_BYTES:]
+        statement = digest_of(self.digest, scope, sender, signed)
+        if address_of(frame)[0] is not kind or not is_signed(sender, signature, statement):
+            raise PeerError(
+                f"the {kind.__name__} message of node {name_of(sender).hex()} has a bad signature: "
+                "it was altered or replayed, or that node was shown something else"
+            )
+        return decode(kind, signed[1 + skip :])
+
+
+def address_of(frame: bytes) -> tuple[type[Message], bytes]:
+    """Return the kind and the sender's name that a frame claims, unverified."""
+    if len(frame) <= 1 + NAME_BYTES + SIGNATURE_BYTES or frame[0] >= len(KINDS):
+        raise PeerError("a message on the board is truncated or malformed")
+    return KINDS[frame[0]], frame[1 : 1 + NAME_BYTES]

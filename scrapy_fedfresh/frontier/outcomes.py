@@ -1,0 +1,104 @@
+"""What the end of a fetch does to a page's row."""
+
+import numpy as np
+
+from scrapy_fedfresh.frontier.limits import Limits
+from scrapy_fedfresh.frontier.pages import Flag, Outcome
+from scrapy_fedfresh.model.change_model import ChangeModel
+from scrapy_fedfresh.model.columns import Bools, Floats, Hint, Records
+from scrapy_fedfresh.model.estimator.trust import USEFUL_COVERAGE
+from scrapy_fedfresh.model.network.losses import EXAMPLE
+
+# One fetch, as it is logged. The layout is part of the stored format.
+OBSERVATION = np.dtype(
+    [
+        ("key", "<i8"),
+        ("at", "<f8"),
+        ("outcome", "u1"),
+        ("taught", "?"),
+        ("modified_at", "<f8"),
+        ("example", EXAMPLE),
+    ]
+)
+
+GONE_AFTER_MISSES = 2
+_KEEP_WHEN_SEEN = ~np.uint16(Flag.GONE | Flag.FORCED | Flag.CALLED)
+_KEEP_WHEN_GONE = ~np.uint16(Flag.FETCHED | Flag.FORCED | Flag.UNDELIVERED | Flag.CALLED)
+_KEEP_WHEN_CHECKED = ~np.uint8(Hint.MOVED | Hint.LEFT)
+
+
+def apply(pages: Records, found: Records, model: ChangeModel) -> None:
+    """Update ``pages`` from their observations, whose examples are filled in."""
+    outcome, at = found["outcome"], found["at"]
+    seen = outcome <= Outcome.UNCHANGED.value
+    taught = found["taught"] = found["taught"] & seen & (pages["flags"] & Flag.FETCHED > 0)
+    if model.trust and taught.any():
+        # Polls come at a pace of their own, and would distort the model's sense of time.
+        polled = pages["hint"] & Hint.SOURCE > 0
+        polled &= model.trust.credit(pages["host"]).coverage >= USEFUL_COVERAGE
+        taught = found["taught"] = taught & ~polled
+    if taught.any():
+        revisited = pages[taught]
+        changed = found["example"]["changed"][taught]
+        modified_at = found["modified_at"][taught]
+        if model.trust:
+            modified_at = np.where(modified_at > 0, modified_at, model.trust.dated_at(revisited))
+        found["example"][taught] = model.observe(revisited, changed, at[taught], modified_at)
+        pages[taught] = revisited
+    pages["hint"][outcome <= Outcome.GONE.value] &= _KEEP_WHEN_CHECKED
+    pages["changed_at"] = np.where(outcome <= Outcome.CHANGED.value, at, pages["changed_at"])
+    pages["fetched_at"] = np.where(seen, at, pages["fetched_at"])
+    flags = np.where(seen, pages["flags"] & _KEEP_WHEN_SEEN | Flag.FETCHED, pages["flags"])
+    flags = np.where(outcome == Outcome.CACHED.value, flags & _KEEP_WHEN_SEEN, flags)
+    pages["flags"] = np.where(
+        outcome == Outcome.GONE.value, flags & _KEEP_WHEN_GONE | Flag.GONE, flags
+    )
+    failures = np.where(outcome == Outcome.CACHED.value, 0, np.minimum(pages["failures"], 30) + 1)
+    pages["failures"] = np.where(seen, 0, failures)
+    pages["retry_at"] = np.where(seen, 0, at)
+
+
+def follow(old: Records, new: Records, model: ChangeModel) -> None:
+    """Teach the model what another worker found, judging by how it left the pages' rows."""
+    taught = (new["revisits"] == old["revisits"] + 1) & (old["flags"] & Flag.FETCHED > 0)
+    if taught.any():
+        revisited, at = old[taught], new["fetched_at"][taught]
+        model.observe(revisited, new["outcomes"][taught] & 1 > 0, at, np.zeros(len(at)))
+        old[taught] = revisited
+    if new["revisits"].any():
+        model.evidence.count(old, -1)
+        model.evidence.count(new)
+
+
+def back_off(pages: Records, limits: Limits, scale_s: float, *, continuous: bool) -> Floats:
+    """Return how long to leave pages whose fetch showed nothing."""
+    shortest_s = limits.min_interval_s[pages["rule"]]
+    longest_s = limits.max_interval_s[pages["rule"]]
+    doubling = 2.0 ** np.maximum(pages["failures"].astype(int) - 1, 0)
+    wait_s = np.minimum(np.maximum(shortest_s, max(scale_s / 4, 1)) * doubling, longest_s)
+    if not continuous:
+        # Users lack these pages' items, so the next run always tries once more.
+        wait_s = np.where(is_owed(pages) & (pages["failures"] == 1), 0, wait_s)
+    probe_s = np.maximum(np.minimum(longest_s, scale_s), np.maximum(shortest_s, 1))
+    probe_s = np.minimum(4 * probe_s * doubling, np.maximum(4 * longest_s, 16 * probe_s))
+    waits_s: Floats = np.where(pages["flags"] & Flag.GONE, probe_s, wait_s)
+    return waits_s
+
+
+def is_owed(pages: Records) -> Bools:
+    """Say which pages must be fetched whatever their value."""
+    owed: Bools = pages["flags"] & (Flag.FETCHED | Flag.FORCED) != Flag.FETCHED
+    return owed
+
+
+def due_at(pages: Records, limits: Limits) -> Floats:
+    """Return when each page is due whatever the model says."""
+    rule = pages["rule"]
+    at = np.where(pages["misses"] > 0, 0, pages["fetched_at"] + limits.max_interval_s[rule])
+    called_at = np.minimum(at, pages["fetched_at"] + limits.min_interval_s[rule])
+    at = np.where(pages["flags"] & Flag.CALLED, called_at, at)
+    at = np.where(limits.revisit[rule], at, np.inf)
+    at = np.where(is_owed(pages) & (pages["flags"] & Flag.GONE == 0), 0, at)
+    at = np.where((pages["flags"] & Flag.GONE > 0) & limits.revisit[rule], 0, at)
+    due: Floats = np.where(limits.blocked[rule], np.inf, np.maximum(at, pages["retry_at"]))
+    return due

@@ -1,0 +1,129 @@
+"""What pages are worth to the user: the model's scores under the policy's rules."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from scrapy_fedfresh.frontier.importance import link_factors, product, weight_factors
+from scrapy_fedfresh.frontier.limits import Limits
+from scrapy_fedfresh.frontier.pages import Flag
+from scrapy_fedfresh.frontier.policy import Policy
+from scrapy_fedfresh.frontier.price import Market
+from scrapy_fedfresh.frontier.table import PageTable
+from scrapy_fedfresh.model.change_model import ChangeModel
+from scrapy_fedfresh.model.columns import Bools, Floats, Records, Rows
+from scrapy_fedfresh.model.network.scorer import Scores
+
+SAMPLE = 2048
+# A response of this size costs as much again as the request itself.
+REQUEST_BYTES = 100_000
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """A sample of the stored pages, from which freshness can be projected."""
+
+    at: float
+    fresh: Floats
+    rate_per_s: Floats
+    weight: Floats
+
+    def freshness(self, at: float) -> float | None:
+        if not len(self.fresh):
+            return None
+        fresh = self.fresh * np.exp(-self.rate_per_s * max(at - self.at, 0))
+        return float(np.average(fresh, weights=self.weight))
+
+
+def is_stored(flags: Records) -> Bools:
+    """Say which pages have a version that is to be kept fresh."""
+    stored: Bools = flags & (Flag.FETCHED | Flag.OWN) == Flag.FETCHED
+    return stored
+
+
+class Scorer:
+    def __init__(self, policy: Policy, pages: PageTable, model: ChangeModel) -> None:
+        self.policy = policy
+        self.pages = pages
+        self.model = model
+        self.limits = Limits(policy)
+        self.run_gap_s = 0.0  # the expected time until the next single run
+
+    def stored(self) -> Rows:
+        return np.arange(len(self.pages), dtype=np.uint32)[is_stored(self.pages["flags"])]
+
+    def weight(self, pages: Records) -> Floats:
+        """Return each page's share in the crawl's freshness."""
+        return product(weight_factors(pages, self.limits))
+
+    def importance(self, pages: Records) -> Floats:
+        return product(weight_factors(pages, self.limits) | link_factors(pages))
+
+    def sample(self, now: float) -> tuple[Records, float]:
+        """Set the model's time scale. Return some stored pages, and how many each stands for."""
+        pages, stored = self._sample()
+        if len(pages):
+            self._rescale(pages, stored, now)
+        return pages, stored / max(len(pages), 1)
+
+    def score(self, pages: Records, now: float) -> Scores:
+        return self.model.score(pages, self.importance(pages), now, self.run_gap_s)
+
+    def worth_s(self, pages: Records, value_s: Floats) -> Floats:
+        """Return the reward α·ΔF − β·B, scaled to seconds of fresh time."""
+        cost = 1 + pages["size_bytes"] / REQUEST_BYTES
+        price_s = self.policy.beta / self.policy.alpha * self.model.scale_s
+        worth_s: Floats = np.maximum(value_s, 1e-30) - price_s * cost
+        return worth_s
+
+    def eligible(self, pages: Records, now: float) -> Bools:
+        rule = pages["rule"]
+        rested_at = pages["fetched_at"] + self.limits.min_interval_s[rule]
+        eligible: Bools = is_stored(pages["flags"]) & self.limits.revisit[rule]
+        eligible &= np.maximum(rested_at, pages["retry_at"]) <= now
+        return eligible
+
+    def outlook(self, now: float) -> Outlook:
+        pages, stored = self._sample()
+        if not len(pages):
+            return Outlook(now, np.empty(0), np.empty(0), np.empty(0))
+        revisited = bool(pages["revisits"].any())
+        if not revisited:
+            self._rescale(pages, stored, now)
+        scores = self.score(pages, now)
+        # Before the first revisit there is no pace to project from.
+        rate_per_s = revisited * self.model.whole_rate_per_s(pages, scores)
+        return Outlook(now, self.model.fresh(pages, scores, now), rate_per_s, self.weight(pages))
+
+    def market(self, now: float) -> Market | None:
+        """Set the model's time scale, and describe the pages that may be revisited."""
+        pages, each = self.sample(now)
+        pages = pages[self.limits.revisit[pages["rule"]]]
+        if not len(pages):
+            return None
+        scores, weight = self.score(pages, now), self.weight(pages)
+        return Market(
+            scores.rate_per_s,
+            self.importance(pages),
+            np.maximum(self.limits.min_interval_s[pages["rule"]], self.run_gap_s),
+            np.maximum(self.limits.max_interval_s[pages["rule"]], self.run_gap_s),
+            pages=each * len(pages),
+            fresh_now=float(np.average(self.model.fresh(pages, scores, now), weights=weight)),
+            known_for_s=now - float(pages["born_at"].min()),
+            changes_found=float(self.model.calibration.tally[0].sum()),
+            weight=weight,
+        )
+
+    def _rescale(self, sample: Records, stored: int, now: float) -> None:
+        if self.policy.budget and self.policy.target is None:
+            interval_s = stored / self.policy.budget.rate_per_s
+        else:
+            interval_s = float(np.mean(now - sample["fetched_at"]))
+            # Age alone must not stretch the scale, or not looking would make pages seem quiet.
+            if len(gaps_s := self.model.trainer.newest(256)["gap_s"]):
+                interval_s = min(interval_s, float(np.median(gaps_s)))
+        self.model.scale_s = max(interval_s, self.policy.min_interval_s, self.run_gap_s, 0.1)
+
+    def _sample(self) -> tuple[Records, int]:
+        rows = self.stored()
+        return self.pages.take(rows[:: len(rows) // SAMPLE + 1]), len(rows)

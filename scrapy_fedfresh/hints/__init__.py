@@ -1,0 +1,1 @@
+"""What sitemaps, feeds and listing pages say about other pages."""

@@ -1,0 +1,133 @@
+"""Fitting the network to what revisits found."""
+
+import numpy as np
+
+from scrapy_fedfresh.model import network
+from scrapy_fedfresh.model.columns import Floats, Records, Rows
+from scrapy_fedfresh.model.network import losses
+from scrapy_fedfresh.model.network.losses import EXAMPLE
+
+MEMORY = 20_000
+BATCH = 256
+EXAMPLES_PER_STEP = 64
+MOST_STEPS_AT_ONCE = 16
+LEARNING_RATE = 1e-3
+# Pulls the outputs towards zero, as this many revisits that agreed with the evidence would.
+CAUTION_EXAMPLES = 200.0
+TRIAL_EXAMPLES = 4096
+_PAGE_SLOTS = 2**16
+
+
+def loss_and_gradient(
+    weights: Floats,
+    examples: Records,
+    caution: float = 0.0,
+    targets: tuple[Floats, Floats] | None = None,
+) -> tuple[float, Floats]:
+    """Return the mean loss and its gradient. ``targets`` are from ``losses.temporal_targets``."""
+    values = network.forward(weights, examples["features"].astype(weights.dtype))
+    outputs = values[-1]
+    loss, slope = caution / 2 * outputs**2, caution * outputs
+    parts = [losses.censored_loss(outputs[:, 0], examples)]
+    if targets:
+        parts.append(losses.advantage_loss(outputs[:, 1], *targets))
+    for head, (head_loss, head_slope) in enumerate(parts):
+        loss[:, head] += head_loss
+        slope[:, head] += head_slope
+    return float(loss.sum()) / len(examples), network.backward(
+        weights, values, slope / len(examples)
+    )
+
+
+class Trainer:
+    """Adam over a ring of recent examples, at a fixed cost for each new one."""
+
+    def __init__(self, rng: np.random.Generator, *, reinforces: bool = False) -> None:
+        self._rng = rng
+        self._reinforces = reinforces
+        self._ring = np.zeros(MEMORY, EXAMPLE)
+        self._successors = np.full(MEMORY, -1, np.int32)
+        self._latest = np.zeros(_PAGE_SLOTS, np.int32)  # where each page's last example may be
+        self.seen = 0
+        self._untrained = 0
+        self._steps = 0
+        self._mean: Floats = np.zeros(network.SIZE, np.float32)
+        self._square: Floats = np.zeros(network.SIZE, np.float32)
+
+    @property
+    def examples(self) -> Records:
+        return self._ring[: self.seen]
+
+    @property
+    def behind(self) -> bool:
+        """Whether new examples have earned a step that has not been taken."""
+        return self._untrained >= EXAMPLES_PER_STEP
+
+    def newest(self, count: int) -> Records:
+        count = min(count, self.seen, MEMORY)
+        return self._ring.take(np.arange(self.seen - count, self.seen) % MEMORY)
+
+    def remember(self, examples: Records, *, trained: bool = False) -> None:
+        examples = examples[-MEMORY:]
+        places = (self.seen + np.arange(len(examples))) % MEMORY
+        if self._reinforces:
+            self._chain(examples["page"], places)
+        self._ring.put(places, examples)
+        self.seen += len(examples)
+        if not trained:
+            self._untrained += len(examples)
+
+    def rehearse(self) -> None:
+        """Earn a step on the examples that are there already."""
+        self._untrained = max(self._untrained, EXAMPLES_PER_STEP)
+
+    def loss(self, weights: Floats, judge: Floats) -> float:
+        """Return the total loss on the newest examples. ``judge`` sets the temporal targets."""
+        places = np.arange(max(self.seen - TRIAL_EXAMPLES, 0), self.seen) % MEMORY
+        if not len(places):
+            return 0.0
+        batch = self._ring.take(places)
+        targets = self._targets(judge, batch, places) if self._reinforces else None
+        return len(places) * loss_and_gradient(weights, batch, targets=targets)[0]
+
+    def train(self, weights: Floats, *, finish: bool = False) -> Floats:
+        """Take the steps that new examples have earned. ``weights`` is left as it was."""
+        earned = (self._untrained + finish * (EXAMPLES_PER_STEP - 1)) // EXAMPLES_PER_STEP
+        steps = min(earned, MOST_STEPS_AT_ONCE)
+        self._untrained = max(0, self._untrained - steps * EXAMPLES_PER_STEP)
+        known = len(self.examples)
+        for _ in range(steps):
+            places = self._rng.integers(known, size=BATCH)
+            batch = self._ring.take(places)
+            targets = self._targets(weights, batch, places) if self._reinforces else None
+            _, gradient = loss_and_gradient(weights, batch, CAUTION_EXAMPLES / known, targets)
+            weights = weights - self._step(gradient)
+        return weights
+
+    def _chain(self, pages: Rows, places: Rows) -> None:
+        """Link each page's previous example to its new one."""
+        order = np.argsort(pages, kind="stable")
+        pages, places = pages[order], places[order]
+        previous = self._latest[pages % _PAGE_SLOTS]
+        known = self._ring["page"][previous] == pages
+        self._successors[previous[known][::-1]] = places[known][::-1]
+        self._successors[places] = np.append(np.where(pages[1:] == pages[:-1], places[1:], -1), -1)[
+            : len(places)
+        ]
+        self._latest[pages % _PAGE_SLOTS] = places
+
+    def _targets(self, weights: Floats, batch: Records, places: Rows) -> tuple[Floats, Floats]:
+        successors = self._ring.take(self._successors[places])
+        inputs = np.concatenate([batch["features"], successors["features"]], dtype=np.float32)
+        outputs, next_outputs = np.split(network.forward(weights, inputs)[-1], 2)
+        expected, target = losses.temporal_targets(outputs, batch, next_outputs, successors)
+        followed = self._successors[places] >= 0
+        return followed * expected, followed * target
+
+    def _step(self, gradient: Floats) -> Floats:
+        self._steps += 1
+        self._mean = 0.9 * self._mean + 0.1 * gradient
+        self._square = 0.999 * self._square + 0.001 * gradient**2
+        size = LEARNING_RATE * (1 - 0.999**self._steps) ** 0.5 / (1 - 0.9**self._steps)
+        step: Floats = size * self._mean / (np.sqrt(self._square) + 1e-6)
+        return step

@@ -1,0 +1,1 @@
+"""What a crawl stores about itself for ``status``, ``explain`` and the report."""

@@ -1,0 +1,69 @@
+"""When one page will be fetched next, and why then."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from scrapy_fedfresh.frontier import outcomes
+from scrapy_fedfresh.frontier.pages import START, Flag
+from scrapy_fedfresh.frontier.price import Market
+from scrapy_fedfresh.frontier.scoring import Scorer
+from scrapy_fedfresh.model.columns import Hint, Records
+
+
+@dataclass(frozen=True)
+class NextVisit:
+    at: float  # perhaps in the past, and infinite for never
+    reason: str
+
+
+def next_visit(scorer: Scorer, pages: Records, price_s: float, now: float) -> NextVisit:
+    """Foretell the next visit to the one page in ``pages``, if the price of a fetch holds."""
+    (page,), limits = pages, scorer.limits
+    due_at = float(outcomes.due_at(pages, limits)[0])
+    if reason := _fixed_reason(scorer, page, due_at):
+        return NextVisit(due_at, reason)
+    rule, fetched_at = pages["rule"], float(page["fetched_at"])
+    rested_at = fetched_at + float(limits.min_interval_s[rule][0])
+    if page["parent"] == START and page["outlinks"] and not scorer.policy.continuous:
+        return NextVisit(now, "it is a start page with links, which every run fetches")
+    if page["hint"] & Hint.SOURCE:
+        return NextVisit(rested_at, "it gives hints, and is read at the pace of the pages it names")
+    if page["flags"] & Flag.STEPS and page["parent"] == START:
+        return NextVisit(now, "it is a start page with steps, such as a login, which runs first")
+    if due_at <= now:
+        return NextVisit(due_at, "it has reached its maximum interval")
+    scores = scorer.score(pages, now)
+    market = Market(
+        scores.rate_per_s, scorer.importance(pages), np.zeros(1), np.full(1, math.inf), 1
+    )
+    worth_at = fetched_at + float(market.intervals_s(price_s)[0])
+    if worth_at >= due_at:
+        too_fast = scores.rate_per_s[0] * scorer.model.scale_s > 1
+        why = "changes too often to be kept fresh" if too_fast else "is unlikely to change"
+        return NextVisit(due_at, f"it {why}, so it waits for its maximum interval")
+    if worth_at <= rested_at:
+        return NextVisit(rested_at, "it is worth a fetch as soon as its minimum interval allows")
+    if page["hint"] & Hint.VOUCHED and scorer.model.trust.weigh(pages)[0][0] < 0.5:
+        return NextVisit(
+            worth_at, "its sitemap or listing shows no change; a hint would bring it forward"
+        )
+    return NextVisit(worth_at, "a fetch then buys as much freshness as one of any other page")
+
+
+def _fixed_reason(scorer: Scorer, page: Records, due_at: float) -> str | None:
+    """Return what settles the time of the next visit, whatever the model says."""
+    flags = int(page["flags"])
+    reasons = (
+        (scorer.limits.blocked[page["rule"]], "a rule in FEDFRESH_RULES blocks it"),
+        (due_at == math.inf, "a rule in FEDFRESH_RULES turns its revisits off"),
+        (flags & Flag.GONE and not flags & Flag.FORCED, "it is gone, and is probed only rarely"),
+        (page["misses"] and page["failures"], "it answered 404, and is to be checked once more"),
+        (page["failures"], f"its last {page['failures']} fetches failed, so it is backing off"),
+        (not flags & (Flag.FETCHED | Flag.GONE), "it is new, and waits for its first fetch"),
+        (flags & Flag.FORCED, "it was refreshed, was given new data, or was not delivered"),
+        (page["hint"] & Hint.LEFT and flags & Flag.CALLED, "it has left its sitemap"),
+        (flags & Flag.CALLED, "a hint or a duplicate of it tells of a change"),
+    )
+    return next((reason for holds, reason in reasons if holds), None)

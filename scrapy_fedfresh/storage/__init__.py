@@ -1,0 +1,1 @@
+"""The stored formats, their migrations, and the stores that hold them."""

@@ -1,0 +1,304 @@
+"""A whole state as one file, which any store can write and any store can take in.
+
+The file is a line that gives the format, then a gzip stream of MessagePack records. Each record is
+a list whose first element names its kind. gzip's length and CRC-32 cover them all.
+"""
+
+import gzip
+import hashlib
+import os
+import re
+import tempfile
+import zlib
+from array import array
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import msgpack
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from scrapy_fedfresh.errors import FedfreshError, StateError
+from scrapy_fedfresh.frontier.outcomes import OBSERVATION
+from scrapy_fedfresh.frontier.pages import PAGE, Flag
+from scrapy_fedfresh.frontier.table import PageTable
+from scrapy_fedfresh.model.columns import Records
+from scrapy_fedfresh.storage.base import MOST_OBSERVATIONS, Batch, Change, Store
+
+FORMAT_VERSION = 1
+BATCH_LENGTH = 1000
+BATCH_BYTES = 4_000_000
+
+_FIRST_LINE = re.compile(rb"scrapy-fedfresh dump (\d+)\n")
+# While a load is under way, the document of this name holds its archive's digest.
+_LOADING = "loading"
+
+
+@dataclass
+class Contents:
+    pages: int = 0
+    due: int = 0  # fetched pages that the next crawl must fetch again
+    observations: int = 0
+    changes: int = 0
+    hosts: int = 0
+
+    def __str__(self) -> str:
+        return (
+            f"{self.pages:,} pages, {self.observations:,} observations and {self.changes:,} changes"
+        )
+
+    def add_pages(self, flags: Records) -> None:
+        both = Flag.FETCHED | Flag.FORCED
+        self.pages += len(flags)
+        self.due += int(np.count_nonzero(flags & both == both))
+
+
+def require_whole(store: Store) -> None:
+    if store.document(_LOADING):
+        raise StateError(
+            "The state is incomplete, because `scrapy fedfresh load` was interrupted or is still "
+            "running. If it has stopped, run it again with the same file."
+        )
+
+
+def dump(store: Store, path: Path) -> Contents:
+    """Write the state to ``path``. Crawls may be writing to the store meanwhile."""
+    require_whole(store)
+    contents = Contents()
+    packer = msgpack.Packer()
+    with _replacing(path) as file:
+        file.write(b"scrapy-fedfresh dump %d\n" % FORMAT_VERSION)
+        with gzip.GzipFile("", "wb", compresslevel=3, fileobj=file, mtime=0) as stream:
+            for records in (_page_records(store, contents), _other_records(store, contents)):
+                stream.writelines(map(packer.pack, records))
+            stream.write(packer.pack(["end"]))
+    return contents
+
+
+def _page_records(store: Store, contents: Contents) -> Iterator[list[Any]]:
+    """Read the rows before and after the details, since no store promises a snapshot.
+
+    A page whose row is the same both times was last written before the details were read, so the
+    pages it links to are among them. Any other page may have links that the dump lacks, and a memo
+    that says they are stored. Only fetching it again without validators brings them back.
+    """
+    before = _sorted_set([_digests(rows) for rows in store.pages()])
+    keys = array("q")
+    for key, detail in store.details():
+        keys.append(key)
+        yield ["detail", key, detail.url, detail.request, detail.memo]
+    detailed = _sorted_set([np.frombuffer(keys, np.int64)])
+    for chunk in store.pages():
+        rows = chunk[_among(detailed, chunk["key"])]
+        in_doubt = ~_among(before, _digests(rows)) & (rows["flags"] & Flag.FETCHED > 0)
+        rows["flags"][in_doubt] |= Flag.FORCED
+        contents.add_pages(rows["flags"])
+        yield ["rows", rows.tobytes()]
+
+
+def _other_records(store: Store, contents: Contents) -> Iterator[list[Any]]:
+    """These follow the pages, so that the logs and the budget cover every fetch in the dump."""
+    for number, change in store.changes():
+        contents.changes += 1
+        yield ["change", number, *change.values()]
+    observations = store.observations(MOST_OBSERVATIONS)
+    contents.observations = len(observations)
+    yield ["observations", observations.tobytes()]
+    for name, value in store.hosts().items():
+        contents.hosts += 1
+        yield ["host", name, value]
+    for name, value in store.documents().items():
+        if name != _LOADING:
+            yield ["document", name, value]
+
+
+def _digests(rows: Records) -> Records:
+    data = rows.view(f"V{PAGE.itemsize}").tolist()
+    return np.fromiter(map(xxh3_64_intdigest, data), np.uint64).view(np.int64)
+
+
+def _sorted_set(parts: list[Records]) -> Records:
+    return np.sort(np.concatenate([np.empty(0, np.int64), *parts]))
+
+
+def _among(ordered: Records, values: Records) -> Records:
+    return ordered.searchsorted(values, "right") > ordered.searchsorted(values)
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[IO[bytes]]:
+    """Give a file that takes the place of ``path`` once it is whole and on disk."""
+    try:
+        if path.exists() and not _is_replaceable(path):
+            raise FedfreshError(f"{path} exists and is not a dump. Choose another file.")
+        with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as folder:
+            draft = Path(folder, path.name)
+            draft.touch(0o600)  # Stored requests may hold the spider's own credentials.
+            with draft.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(path)
+    except OSError as error:
+        raise FedfreshError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+def _is_replaceable(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        line = file.readline(64)
+    return not line or bool(_FIRST_LINE.fullmatch(line))
+
+
+class Archive:
+    """A dump that has been checked from end to end. Its rows are held in memory, as in a crawl."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._pages = PageTable()
+        self._rest = Batch()
+        self.contents = Contents()
+        self._digest = self._checked_digest()
+        with self._explained():
+            self._survey()
+
+    def load(self, store: Store) -> None:
+        """Fill an empty store, or one where a load of this same archive was interrupted."""
+        if store.document(_LOADING) != self._digest:
+            _require_empty(store)
+            store.commit(Batch(documents={_LOADING: self._digest}))
+        logged = max((number for number, _ in store.changes()), default=0)
+        for batches in (self._page_batches(), self._change_batches(logged)):
+            for batch in batches:
+                store.commit(batch)
+        if self._checked_digest() != self._digest:
+            raise FedfreshError(f"{self._path} was replaced during the load, which is incomplete.")
+        self._rest.documents[_LOADING] = None
+        store.commit(self._rest)
+
+    def _checked_digest(self) -> str:
+        with self._explained(), self._opened() as stream:
+            return hashlib.file_digest(stream, "sha256").hexdigest()
+
+    def _survey(self) -> None:
+        keys, numbers, ended = array("q"), array("q"), False
+        for record in self._records():
+            match record:
+                case ["detail", int(key), str(), bytes(), bytes() | None]:
+                    keys.append(key)
+                case ["rows", bytes(data)]:
+                    self._pages.append(np.frombuffer(data, PAGE))
+                case ["change", int(n), int() | float(), str(), str(), int(), int(), list()]:
+                    numbers.append(n)
+                case ["observations", bytes(data)]:
+                    self._rest.observations = np.frombuffer(data, OBSERVATION)
+                case ["host", str(name), value]:
+                    self._rest.hosts[name] = value
+                case ["document", str(name), value]:
+                    self._rest.documents[name] = value
+                case ["end"]:
+                    ended = True
+                case _:
+                    raise ValueError("a record is malformed")
+        if not ended:
+            raise ValueError("its end is missing")
+        if not np.isin(self._pages["key"], np.frombuffer(keys, np.int64)).all():
+            raise ValueError("a page has no request")
+        if (np.diff(numbers, prepend=0) <= 0).any():
+            raise ValueError("the change log is out of order")
+        self.contents.changes = len(numbers)
+        self.contents.observations = len(self._rest.observations)
+        self.contents.hosts = len(self._rest.hosts)
+        self.contents.add_pages(self._pages["flags"])
+
+    def _page_batches(self) -> Iterator[Batch]:
+        batch, rows, size = Batch(), {}, 0
+        for key, url, request, memo in self._of_kind("detail"):
+            if (row := self._pages.find(key)) is None:
+                continue  # It was dropped from the state during the dump.
+            rows[key], batch.requests[key] = row, (url, request)
+            if memo is not None:
+                batch.memos[key] = memo
+            size += len(request) + len(memo or b"")
+            if len(rows) == BATCH_LENGTH or size >= BATCH_BYTES:
+                yield self._with_rows(batch, rows)
+                batch, rows, size = Batch(), {}, 0
+        if rows:
+            yield self._with_rows(batch, rows)
+
+    def _with_rows(self, batch: Batch, rows: dict[int, int]) -> Batch:
+        batch.pages = self._pages.take(np.fromiter(rows.values(), np.int64))
+        return batch
+
+    def _change_batches(self, last: int) -> Iterator[Batch]:
+        batch = Batch()
+        for number, *values in self._of_kind("change"):
+            if number <= last:
+                continue
+            if number > last + 1 or len(batch.changes) == BATCH_LENGTH:
+                if batch:
+                    yield batch
+                batch = Batch(changes_skipped=number - last - 1)
+            batch.changes.append(Change(*values))
+            last = number
+        if batch:
+            yield batch
+
+    def _of_kind(self, kind: str) -> Iterator[list[Any]]:
+        return (record[1:] for record in self._records() if record[0] == kind)
+
+    def _records(self) -> Iterator[Any]:
+        with self._explained(), self._opened() as stream:
+            yield from msgpack.Unpacker(stream, max_buffer_size=2**30)
+
+    @contextmanager
+    def _opened(self) -> Iterator[gzip.GzipFile]:
+        with self._path.open("rb") as file:
+            line = _FIRST_LINE.fullmatch(file.readline(64))
+            if not line:
+                raise FedfreshError(f"{self._path} was not written by `scrapy fedfresh dump`.")
+            if int(line[1]) > FORMAT_VERSION:
+                raise FedfreshError(
+                    f"The dump {self._path} has format {int(line[1])}, which is newer than this "
+                    f"release's {FORMAT_VERSION}. Upgrade scrapy-fedfresh."
+                )
+            with gzip.GzipFile(fileobj=file) as stream:
+                yield stream
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except _DAMAGE as error:
+            raise FedfreshError(
+                f"The dump {self._path} is damaged ({error}). Copy or make it again."
+            ) from error
+        except OSError as error:
+            raise FedfreshError(f"Cannot read {self._path}: {error.strerror or error}.") from error
+
+
+_DAMAGE = (
+    gzip.BadGzipFile,
+    zlib.error,
+    EOFError,
+    msgpack.UnpackException,
+    ValueError,
+    OverflowError,
+)
+
+
+def _require_empty(store: Store) -> None:
+    if store.document(_LOADING):
+        problem = "holds part of another dump, whose load did not finish"
+    elif any(map(len, store.pages())) or any(store.documents().values()) or store.hosts():
+        problem = "is not empty"
+    else:
+        return
+    raise StateError(
+        f"The state {problem}, and was left as it is. Remove it first, "
+        "or load under another name with -s FEDFRESH_STATE=NAME."
+    )

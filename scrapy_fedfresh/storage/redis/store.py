@@ -1,0 +1,401 @@
+"""The shared store: one frontier in Redis, for any number of workers.
+
+Each worker keeps a copy of every page's row, and so dedupes links and ranks pages without asking.
+Redis decides who may fetch a page, and its journal tells each worker what the others wrote.
+"""
+
+import os
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from importlib.resources import files
+from time import monotonic, time
+from typing import Any
+
+import msgpack
+import numpy as np
+from redis import Redis
+
+from scrapy_fedfresh.errors import StateError
+from scrapy_fedfresh.frontier.outcomes import OBSERVATION
+from scrapy_fedfresh.frontier.pages import HEAD, TAIL, Flag
+from scrapy_fedfresh.model.columns import Records
+from scrapy_fedfresh.storage import base
+from scrapy_fedfresh.storage.base import Batch, Change, Detail, News
+from scrapy_fedfresh.storage.redis import connection, records
+from scrapy_fedfresh.storage.redis.records import KEY
+
+FORMAT_VERSION = 1
+# A worker that has been silent for this long loses its leases.
+LEASE_S = 20.0
+POLL_S = 0.25
+JOURNAL_LENGTH = 10_000
+# Part of the format. A string of rows just fits one of the allocator's sizes.
+ROWS_PER_KEY = 262_000 // HEAD.itemsize
+KEYS_PER_READ = 16
+# Clocks that are closer than this are taken for the same.
+SAME_CLOCK_S = 0.05
+
+_LAYOUT = {"rows_per_key": ROWS_PER_KEY, "rows": HEAD.itemsize, "tails": TAIL.itemsize}
+_FAULTS = {
+    "vanished": "has vanished: it was deleted or evicted, or Redis restarted without its data",
+    "rolled back": "has lost recent writes, as after a failover or a restart from an old snapshot",
+    "lost pages": "has lost some of its keys, perhaps by eviction",
+}
+
+
+class RedisStore:
+    """See ``base.Store``. Opening it to write joins the workers, and makes the state if need be."""
+
+    def __init__(self, client: Redis, state: str, *, write: bool) -> None:
+        self._link = link = connection.RedisLink(client)
+        self._client = link.client
+        self._state = state
+        self._scripts = {
+            name: self._script(name) for name in ("commit", "lease", "turn", "find", "post")
+        }
+        self._worker = os.urandom(6)
+        self._batches = 0
+        self._budget: dict[str, float] | None = None
+        self._presence: object = None
+        self._poll_at = 0.0
+        self._news: News | None = None
+        self._joined = False
+        self._has_order = False
+        meta = self._meta(create=write)
+        self.exists = bool(meta)
+        self._epoch = meta.get(b"epoch", b"")
+        with self._readable():
+            self._cursor, self._deaths = int(meta.get(b"journal", 0)), int(meta.get(b"deaths", 0))
+        self._ahead_s = self._measure_clock()
+        if write:
+            link.review()
+            self._send(Batch())
+            self._joined = True
+        link.patience_s = connection.PATIENCE_S if write else link.patience_s
+
+    def pages(self) -> Iterator[Records]:
+        for rows in self._rows():
+            kept = rows["flags"] & Flag.DROPPED == 0
+            yield rows if kept.all() else rows.compress(kept)
+
+    def _rows(self) -> Iterator[Records]:
+        """Yield every row. A dropped page keeps one, from which other workers learn of it."""
+        with self._readable():
+            count = self._count("pages")
+            strings = range(-(-count // ROWS_PER_KEY))
+            for first in strings[::KEYS_PER_READ]:
+                numbers = strings[first : first + KEYS_PER_READ]
+                heads, tails = (
+                    self._do("mget", [self._key(f"{part}:{n}") for n in numbers])
+                    for part in ("rows", "tails")
+                )
+                if None in heads:
+                    raise self._fault("lost pages")
+                left = (count - n * ROWS_PER_KEY for n in numbers)
+                data = b"".join(map(records.join_rows, heads, tails, left))
+                yield records.unpack_rows(data, self._ahead_s)
+
+    def details(self) -> Iterator[tuple[int, Detail]]:
+        cursor = None
+        seen: set[bytes] = set()
+        while cursor != 0:
+            cursor, found = self._do("hscan", self._key("details"), cursor or 0, None, 2000)
+            for key in found.keys() - seen:  # a scan may repeat itself
+                if not records.is_blank(found[key]):
+                    detail = records.unpack_detail(found[key])
+                    yield int.from_bytes(key, "little", signed=True), detail
+            seen.update(found)
+
+    def find(self, keys: Sequence[int]) -> dict[int, tuple[Records, Detail]]:
+        pages = [KEY.pack(key) for key in keys]
+        answer = self._run("find", pages=pages, **_LAYOUT)
+        with self._readable():
+            return {
+                KEY.unpack(key)[0]: (
+                    records.unpack_rows(row, self._ahead_s),
+                    records.unpack_detail(record),
+                )
+                for key, row, record in answer[b"found"]
+                if not records.is_blank(record)
+            }
+
+    def lease(self, keys: Sequence[int], *, paid: bool = True) -> dict[int, Detail]:
+        granted = self._run("lease", pages=[KEY.pack(key) for key in keys], paid=paid)[b"granted"]
+        if len(granted) < len(keys):
+            self._poll_at = 0  # others have been quicker
+        self._presence = None
+        return {KEY.unpack(key)[0]: records.unpack_detail(record) for key, record in granted}
+
+    def commit(self, batch: Batch) -> None:
+        presence = batch.presence
+        eventful = presence is not None and (presence.spent > 0 or presence.gist != self._presence)
+        if batch or eventful or monotonic() >= self._poll_at:
+            self._send(batch)
+
+    def news(self) -> News | None:
+        news, self._news = self._news, None
+        return news
+
+    def take_turn(self, host: str, hold_s: float, *, holding: bool = False) -> float:
+        answer = self._run("turn", host=host, hold_s=hold_s, holding=holding)
+        return float(answer[b"wait_s"])
+
+    def document(self, name: str) -> Any:
+        with self._readable():
+            value = self._do("hget", self._key("documents"), name)
+            return None if value is None else msgpack.unpackb(value)
+
+    def documents(self) -> dict[str, Any]:
+        with self._readable():
+            values = self._do("hgetall", self._key("documents"))
+            return {name.decode(): msgpack.unpackb(value) for name, value in values.items()}
+
+    def hosts(self) -> dict[str, Any]:
+        with self._readable():
+            return self._unpack_hosts(self._do("hgetall", self._key("hosts")).items())
+
+    def host(self, name: str) -> Any:
+        with self._readable():
+            value = self._do("hget", self._key("hosts"), name)
+            return value and self._unpack_hosts([(name.encode(), value)])[name]
+
+    def observations(self, most: int) -> Records:
+        with self._readable():
+            batches, needed, before = [], most * OBSERVATION.itemsize, b"+"
+            while needed > 0 and (
+                entries := self._do("xrevrange", self._key("observations"), before, "-", 500)
+            ):
+                found = [records.inflate(fields[b""]) for _, fields in entries]
+                batches += found
+                needed, before = needed - sum(map(len, found)), b"(" + entries[-1][0]
+            return np.frombuffer(b"".join(reversed(batches)), OBSERVATION)[-most:]
+
+    def observation_count(self) -> int:
+        with self._readable():
+            oldest = self._do("xrange", self._key("observations"), "-", "+", 1)
+            return self._count("observations") - _number(oldest[0][0]) + 1 if oldest else 0
+
+    def changes(self, after: int = 0) -> Iterator[tuple[int, Change]]:
+        with self._readable():
+            after = max(after, self.last_change() - base.MOST_CHANGES)
+            while entries := self._do("xrange", self._key("changes"), after + 1, "+", 200):
+                for last, fields in entries:
+                    batch = msgpack.unpackb(records.inflate(fields[b""]), use_list=False)
+                    for number, values in enumerate(batch, _number(last) - len(batch) + 1):
+                        if number > after:
+                            yield number, Change(*values)
+                after = _number(entries[-1][0])
+
+    def last_change(self) -> int:
+        with self._readable():
+            return self._count("changes")
+
+    def post(self, orders: Sequence[bytes]) -> None:
+        self._run("post", orders=list(orders))
+
+    def next_order(self) -> tuple[str, bytes] | None:
+        if not self._has_order:  # the last commit said so, which saves a round trip
+            return None
+        with self._readable():
+            entries = self._do("xrange", self._key("orders"), "-", "+", 1)
+            return (entries[0][0].decode(), entries[0][1][b""]) if entries else None
+
+    def has_orders(self) -> bool:
+        return bool(self._do("xlen", self._key("orders")))
+
+    def has_workers(self) -> bool:
+        with self._readable():
+            workers = self._do("hgetall", self._key("workers"))
+            workers.pop(self._worker, None)
+            ends = (msgpack.unpackb(worker, raw=True)[b"expires"] for worker in workers.values())
+            return any(end > time() + self._ahead_s for end in ends)
+
+    def grow_impatient(self) -> None:
+        self._link.grow_impatient()
+
+    def close(self) -> None:
+        self._link.patience_s = 0
+        if self._joined:
+            self._joined = False
+            with suppress(StateError):  # then the leases lapse by themselves
+                self._send(Batch(), leaving=True)
+        self._client.close()
+
+    def _send(self, batch: Batch, *, leaving: bool = False) -> None:
+        call = self._writes(batch)
+        if presence := batch.presence:
+            call["presence"] = {
+                "reserved": presence.reserved,
+                "busy": presence.busy,
+                "spent": presence.spent,
+            }
+            self._presence = presence.gist
+            self._budget = asdict(presence.budget) if presence.budget else None
+        answer = self._run(
+            "commit",
+            batch=self._batches + 1,
+            leaving=leaving,
+            lease_s=LEASE_S,
+            journal_length=JOURNAL_LENGTH,
+            **_LAYOUT,
+            **call,
+        )
+        self._batches += 1
+        self._poll_at = monotonic() + POLL_S
+        with self._readable():
+            self._hear(answer)
+
+    def _writes(self, batch: Batch) -> dict[str, Any]:
+        rows = dict(
+            zip(
+                batch.pages["key"].tolist(),
+                records.pack_rows(batch.pages, self._ahead_s),
+                strict=True,
+            )
+        )
+        requests = {key: records.pack_request(*request) for key, request in batch.requests.items()}
+        dropped = batch.pages["key"][batch.pages["flags"] & Flag.DROPPED > 0].tolist()
+        blanks = dict.fromkeys(dropped, b"")
+        requests, memos = requests | blanks, batch.memos | blanks
+        hosts = {
+            name: records.shift_host(state, self._ahead_s) for name, state in batch.hosts.items()
+        }
+        writes: dict[str, Any] = {
+            "pages": [
+                (
+                    KEY.pack(key),
+                    rows.get(key, False),
+                    requests.get(key, False),
+                    memos.get(key, False),
+                )
+                for key in rows | requests | memos
+            ],
+            "released": [KEY.pack(key) for key in batch.released],
+            "orders_done": batch.orders_done,
+            "hosts": [
+                (name, msgpack.packb(x), x.get("rest_until", 0)) for name, x in hosts.items()
+            ],
+            "documents": {name: msgpack.packb(value) for name, value in batch.documents.items()},
+        }
+        if len(found := batch.observations[-base.MOST_OBSERVATIONS :]):
+            writes["observations"] = _entry(found.tobytes(), len(found), base.MOST_OBSERVATIONS)
+        if batch.changes:
+            data = msgpack.packb([change.values() for change in batch.changes])
+            writes["changes"] = _entry(
+                data, len(batch.changes), base.MOST_CHANGES, batch.changes_skipped
+            )
+        return writes
+
+    def _hear(self, answer: dict[bytes, Any]) -> None:
+        """Add an answer to the news that has yet to be collected."""
+        earlier = self._news
+        pages = [earlier.pages] if earlier else []
+        pages += (
+            self._rows()
+            if answer[b"behind"]
+            else [records.unpack_rows(answer[b"rows"], self._ahead_s)]
+        )
+        hosts = self.hosts() if answer[b"behind"] else self._unpack_hosts(answer[b"hosts"])
+        self._news = News(
+            pages=np.concatenate(pages),
+            hosts=(earlier.hosts if earlier else {}) | hosts,
+            rejected=(earlier.rejected if earlier else [])
+            + [KEY.unpack(key)[0] for key in answer[b"rejected"]],
+            leased=np.frombuffer(answer[b"leased"], "<i8").tolist(),
+            tokens=answer.get(b"tokens"),
+            others=answer[b"others"],
+            others_busy=answer[b"busy"],
+            death=bool(earlier and earlier.death) or answer[b"deaths"] > self._deaths,
+        )
+        self._has_order = answer[b"order"]
+        self._cursor, self._deaths = answer[b"cursor"], answer[b"deaths"]
+
+    def _run(self, script: str, **call: Any) -> dict[bytes, Any]:
+        call |= {"worker": self._worker, "epoch": self._epoch, "cursor": self._cursor}
+        if self._budget:
+            call["budget"] = self._budget
+        # Redis's MessagePack is of the age before bytes and text were told apart.
+        keys, arguments = [self._key("meta")], [msgpack.packb(call, use_bin_type=False)]
+        packed = self._link.call(lambda: self._scripts[script](keys, arguments))
+        answer: dict[bytes, Any] = msgpack.unpackb(packed, raw=True)
+        if fault := answer.get(b"fault"):
+            raise self._fault(fault.decode())
+        return answer
+
+    def _meta(self, *, create: bool) -> dict[bytes, bytes]:
+        meta: dict[bytes, bytes] = self._do("hgetall", self._key("meta"))
+        if create and b"epoch" not in meta:
+            if (
+                not meta
+                and self._do("exists", self._key("details"))
+                and not self._do("exists", self._key("meta"))
+            ):
+                raise self._fault("lost pages")
+            self._do("hsetnx", self._key("meta"), "format", FORMAT_VERSION)
+            self._do("hsetnx", self._key("meta"), "epoch", os.urandom(8))
+            meta = self._do("hgetall", self._key("meta"))
+        with self._readable():
+            if meta and (version := int(meta[b"format"])) > FORMAT_VERSION:
+                raise StateError(
+                    f"{self._name} has format {version}, which is newer than this release's "
+                    f"{FORMAT_VERSION}. It was left as it is. Upgrade scrapy-fedfresh."
+                )
+        return meta
+
+    def _measure_clock(self) -> float:
+        before = time()
+        seconds, microseconds = self._do("time")
+        theirs, after = seconds + microseconds / 1e6, time()
+        same = before - SAME_CLOCK_S <= theirs <= after + SAME_CLOCK_S
+        return 0.0 if same else float(theirs - (before + after) / 2)
+
+    def _unpack_hosts(self, pairs: Any) -> dict[str, Any]:
+        return {
+            name.decode(): records.shift_host(msgpack.unpackb(value), -self._ahead_s)
+            for name, value in pairs
+        }
+
+    def _count(self, field: str) -> int:
+        return int(self._do("hget", self._key("meta"), field) or 0)
+
+    def _do(self, command: str, *arguments: Any) -> Any:
+        return self._link.call(lambda: getattr(self._client, command)(*arguments))
+
+    def _script(self, name: str) -> Any:
+        parts = (
+            files(__package__).joinpath(f"lua/{part}.lua").read_text() for part in ("common", name)
+        )
+        return self._client.register_script("".join(parts))
+
+    def _key(self, name: str) -> str:
+        return f"fedfresh:{{{self._state}}}:{name}"
+
+    @property
+    def _name(self) -> str:
+        return f"The frontier {self._state!r} in Redis at {self._link.address}"
+
+    def _fault(self, fault: str) -> StateError:
+        return StateError(
+            f"{self._name} {_FAULTS[fault]}. The crawl is not complete. Start it again to go on "
+            f"from what is there, or delete {self._key('*')} and `scrapy fedfresh load` a dump."
+        )
+
+    @contextmanager
+    def _readable(self) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, TypeError, LookupError, AttributeError, zlib.error) as error:
+            raise StateError(
+                f"{self._name} is corrupt ({error!r}), and was left as it is. "
+                f"Delete {self._key('*')}, and `scrapy fedfresh load` a dump or start afresh."
+            ) from error
+
+
+def _entry(data: bytes, count: int, most: int, skipped: int = 0) -> dict[str, Any]:
+    return {"data": records.deflate(data), "count": count, "most": most, "skipped": skipped}
+
+
+def _number(stream_id: bytes) -> int:
+    return int(stream_id.partition(b"-")[0])

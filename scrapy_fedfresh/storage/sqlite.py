@@ -1,0 +1,310 @@
+"""The local store: one SQLite file, written by one process at a time."""
+
+import sqlite3
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import filelock
+import msgpack
+import numpy as np
+
+from scrapy_fedfresh.errors import StateError, StateInUseError
+from scrapy_fedfresh.frontier.outcomes import OBSERVATION
+from scrapy_fedfresh.frontier.pages import PAGE, Flag
+from scrapy_fedfresh.model.columns import Records
+from scrapy_fedfresh.storage import base
+from scrapy_fedfresh.storage.base import Batch, Change, Detail
+
+FORMAT_VERSION = 1
+APPLICATION_ID = int.from_bytes(b"FedF")
+CHUNK = 8192
+ROWS_AT_ONCE = 256  # an old SQLite takes at most 999 values in a statement
+# A command may be holding the lock for a moment.
+LOCK_PATIENCE_S = 1.5
+
+_SCHEMA = f"""
+BEGIN;
+CREATE TABLE pages (key INTEGER PRIMARY KEY, row BLOB NOT NULL);
+CREATE TABLE details (key INTEGER PRIMARY KEY, url TEXT NOT NULL, request BLOB NOT NULL, memo BLOB);
+-- A row is one batch. `last` is the number of observations ever logged, up to its end.
+CREATE TABLE observations (last INTEGER PRIMARY KEY, batch BLOB NOT NULL);
+CREATE TABLE changes (number INTEGER PRIMARY KEY, entry BLOB NOT NULL);
+CREATE TABLE hosts (name TEXT PRIMARY KEY, value BLOB NOT NULL) WITHOUT ROWID;
+CREATE TABLE documents (name TEXT PRIMARY KEY, value BLOB NOT NULL);
+CREATE TABLE orders (number INTEGER PRIMARY KEY AUTOINCREMENT, value BLOB NOT NULL);
+PRAGMA application_id = {APPLICATION_ID};
+PRAGMA user_version = {FORMAT_VERSION};
+COMMIT;
+"""
+_ROWS = "SELECT key, row FROM pages WHERE key >= ? ORDER BY key LIMIT ?"
+# SQLite joins rows several times faster than Python can fetch them one by one.
+_JOINED_ROWS = f"SELECT count(*), max(key), CAST(group_concat(row, '') AS BLOB) FROM ({_ROWS})"  # noqa: S608
+
+
+def state_path(directory: Path, state: str) -> Path:
+    return directory / f"{state}.sqlite3"
+
+
+class SqliteStore:
+    """See ``base.Store``. The lock on the file stands for a lease on every page."""
+
+    def __init__(self, path: Path, *, write: bool) -> None:
+        self._path = path
+        self._lock = filelock.FileLock(f"{path}.lock", thread_local=False)
+        with self._explained():
+            if write:
+                self._claim()
+            try:
+                self._db = self._connect(write=write)
+            except BaseException:
+                self._lock.release()
+                raise
+
+    def pages(self) -> Iterator[Records]:
+        with self._explained():
+            first = -(2**63)
+            while first < 2**63:
+                count, last, data = self._db.execute(_JOINED_ROWS, (first, CHUNK)).fetchone()
+                if not count:
+                    break
+                if len(data or b"") != count * PAGE.itemsize:
+                    # An old SQLite ends the joined rows at the first zero byte.
+                    data = b"".join(row for _, row in self._db.execute(_ROWS, (first, CHUNK)))
+                yield np.frombuffer(bytearray(data), PAGE)
+                first = last + 1
+
+    def details(self) -> Iterator[tuple[int, Detail]]:
+        with self._explained():
+            for key, *detail in self._db.execute("SELECT key, url, request, memo FROM details"):
+                yield key, Detail(*detail)
+
+    def find(self, keys: Sequence[int]) -> dict[int, tuple[Records, Detail]]:
+        query = "SELECT row, url, request, memo FROM pages JOIN details USING (key) WHERE key = ?"
+        with self._explained():
+            return {
+                key: (np.frombuffer(bytearray(row), PAGE), Detail(*detail))
+                for key in keys
+                for row, *detail in self._db.execute(query, (key,))
+            }
+
+    def documents(self) -> dict[str, Any]:
+        with self._explained():
+            rows = self._db.execute("SELECT name, value FROM documents")
+            return {name: msgpack.unpackb(value) for name, value in rows}
+
+    def lease(self, keys: Sequence[int], *, paid: bool = True) -> dict[int, Detail]:
+        query = "SELECT key, url, request, memo FROM ({}) CROSS JOIN details ON key = column1"
+        with self._explained():
+            details = {key: Detail(*detail) for key, *detail in self._in_bulk(query, zip(keys))}
+            if len(details) < len(set(keys)):
+                raise ValueError("a page has no request")
+            return details
+
+    def news(self) -> None:
+        """There are no other workers."""
+
+    def take_turn(self, host: str, hold_s: float, *, holding: bool = False) -> float:
+        return 0.0
+
+    def grow_impatient(self) -> None:
+        """A file is never waited for."""
+
+    def commit(self, batch: Batch) -> None:
+        if not batch:
+            return
+        rows = batch.pages.view(f"V{PAGE.itemsize}").tolist()
+        with self._explained(), self._db as db:
+            self._in_bulk(
+                "REPLACE INTO pages {}", zip(batch.pages["key"].tolist(), rows, strict=True)
+            )
+            self._in_bulk(
+                "INSERT INTO details (key, url, request) {}"
+                " ON CONFLICT (key) DO UPDATE SET url = excluded.url, request = excluded.request",
+                ((key, *request) for key, request in batch.requests.items()),
+            )
+            self._in_bulk(
+                "REPLACE INTO details"
+                " SELECT key, url, request, column2 FROM ({}) CROSS JOIN details ON key = column1",
+                batch.memos.items(),
+            )
+            dropped = batch.pages["key"][batch.pages["flags"] & Flag.DROPPED > 0, None].tolist()
+            db.executemany("DELETE FROM pages WHERE key = ?", dropped)
+            db.executemany("DELETE FROM details WHERE key = ?", dropped)
+            self._in_bulk("REPLACE INTO hosts {}", _packed(batch.hosts))
+            db.executemany("REPLACE INTO documents VALUES (?, ?)", _packed(batch.documents))
+            db.executemany("DELETE FROM orders WHERE number = ?", zip(batch.orders_done))
+            if len(batch.observations):
+                self._log_observations(batch.observations[-base.MOST_OBSERVATIONS :])
+            if batch.changes:
+                self._log_changes(batch.changes, batch.changes_skipped)
+
+    def document(self, name: str) -> Any:
+        with self._explained():
+            row = self._db.execute("SELECT value FROM documents WHERE name = ?", (name,)).fetchone()
+            return msgpack.unpackb(row[0]) if row else None
+
+    def hosts(self) -> dict[str, Any]:
+        with self._explained():
+            rows = self._db.execute("SELECT name, value FROM hosts")
+            return {name: msgpack.unpackb(value) for name, value in rows}
+
+    def host(self, name: str) -> Any:
+        with self._explained():
+            row = self._db.execute("SELECT value FROM hosts WHERE name = ?", (name,)).fetchone()
+            return msgpack.unpackb(row[0]) if row else None
+
+    def observations(self, most: int) -> Records:
+        query = (
+            "SELECT batch FROM observations"
+            " WHERE last > (SELECT max(last) FROM observations) - ? ORDER BY last"
+        )
+        with self._explained():
+            data = b"".join(batch for (batch,) in self._db.execute(query, (most,)))
+            return np.frombuffer(data, OBSERVATION)[-most:]
+
+    def observation_count(self) -> int:
+        query = (
+            "SELECT (SELECT max(last) FROM observations) - last + length(batch) / ?"
+            " FROM observations ORDER BY last LIMIT 1"
+        )
+        with self._explained():
+            row = self._db.execute(query, (OBSERVATION.itemsize,)).fetchone()
+            return int(row[0]) if row else 0
+
+    def changes(self, after: int = 0) -> Iterator[tuple[int, Change]]:
+        query = "SELECT number, entry FROM changes WHERE number > ? ORDER BY number"
+        with self._explained():
+            for number, entry in self._db.execute(query, (after,)):
+                yield number, Change(*msgpack.unpackb(entry, use_list=False))
+
+    def last_change(self) -> int:
+        with self._explained():
+            return int(self._db.execute("SELECT max(number) FROM changes").fetchone()[0] or 0)
+
+    def post(self, orders: Sequence[bytes]) -> None:
+        with self._explained(), self._db as db:
+            db.executemany("INSERT INTO orders (value) VALUES (?)", zip(orders))
+
+    def next_order(self) -> tuple[str, bytes] | None:
+        with self._explained():
+            row = self._db.execute("SELECT * FROM orders ORDER BY number LIMIT 1").fetchone()
+            return (str(row[0]), row[1]) if row else None
+
+    def has_orders(self) -> bool:
+        return self.next_order() is not None
+
+    def has_workers(self) -> bool:
+        with self._explained():
+            try:
+                with self._lock.acquire(blocking=False):
+                    return False
+            except filelock.Timeout:
+                return True
+
+    def close(self) -> None:
+        self._db.close()
+        self._lock.release()
+
+    def _log_observations(self, observations: Records) -> None:
+        (last,) = self._db.execute("SELECT coalesce(max(last), 0) FROM observations").fetchone()
+        last += len(observations)
+        self._db.execute("INSERT INTO observations VALUES (?, ?)", (last, observations.tobytes()))
+        # The batch that straddles the bound goes too.
+        self._db.execute(
+            "DELETE FROM observations WHERE ?1 > 0"
+            " AND last <= (SELECT min(last) FROM observations WHERE last >= ?1)"
+            " AND last - length(batch) / ?2 < ?1",
+            (last - base.MOST_OBSERVATIONS, OBSERVATION.itemsize),
+        )
+
+    def _log_changes(self, changes: list[Change], skipped: int) -> None:
+        entries = (msgpack.packb(change.values()) for change in changes)
+        numbered = enumerate(entries, self.last_change() + skipped + 1)
+        self._in_bulk("INSERT INTO changes {}", numbered)
+        self._db.execute(
+            "DELETE FROM changes WHERE number <= (SELECT max(number) FROM changes) - ?",
+            (base.MOST_CHANGES,),
+        )
+
+    def _in_bulk(self, statement: str, rows: Iterable[Sequence[object]]) -> list[Any]:
+        """Run a statement with many rows at a time in place of its ``{}``.
+
+        ``executemany`` gives up the GIL for each row, and then waits for a busy event loop.
+        """
+        left, start = list(rows), 0
+        results: list[Any] = []
+        while start < len(left):
+            # Powers of two keep the prepared statements few.
+            count = min(1 << (len(left) - start).bit_length() - 1, ROWS_AT_ONCE)
+            marks = ",".join([f"({','.join('?' * len(left[0]))})"] * count)
+            values = list(chain.from_iterable(left[start : start + count]))
+            results += self._db.execute(statement.format(f"VALUES {marks}"), values)
+            start += count
+        return results
+
+    def _claim(self) -> None:
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            self._lock.acquire(timeout=LOCK_PATIENCE_S)
+        except filelock.Timeout:
+            raise StateInUseError(
+                f"The state {self._path} is in use: another process is already running on it. "
+                "Nothing was changed. Wait for that process, or set another FEDFRESH_STATE."
+            ) from None
+
+    def _connect(self, *, write: bool) -> sqlite3.Connection:
+        uri = f"{self._path.absolute().as_uri()}?mode={'rwc' if write else 'rw'}"
+        db = sqlite3.connect(uri, uri=True, timeout=30, check_same_thread=False)
+        try:
+            # Nothing is written before the file is known to be ours, or empty.
+            if db.execute("SELECT count(*) FROM sqlite_master").fetchone()[0] or not write:
+                self._check_format(db)
+            else:
+                db.execute("PRAGMA journal_mode = WAL")
+                db.executescript(_SCHEMA)
+            db.execute("PRAGMA synchronous = NORMAL")
+        except BaseException:
+            db.close()
+            raise
+        return db
+
+    def _check_format(self, db: sqlite3.Connection) -> None:
+        (version,) = db.execute("PRAGMA user_version").fetchone()
+        if db.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
+            raise StateError(
+                f"{self._path} is not a scrapy-fedfresh state file, and was left as it is. "
+                "Move it away, or set another FEDFRESH_DIR."
+            )
+        if version > FORMAT_VERSION:
+            raise StateError(
+                f"The state {self._path} has format {version}, which is newer than this release's "
+                f"{FORMAT_VERSION}. It was left as it is. Upgrade scrapy-fedfresh."
+            )
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, OSError, ValueError, TypeError) as error:
+            name = getattr(error, "sqlite_errorname", "")
+            if isinstance(error, OSError) or name.startswith(_ENVIRONMENT_ERRORS):
+                raise StateError(
+                    f"Cannot use the state {self._path}: {error}. Check that the disk is not "
+                    "full and that FEDFRESH_DIR is writable. The next run resumes from there."
+                ) from error
+            raise StateError(
+                f"The state {self._path} is corrupt ({error}), and was left as it is. "
+                "Restore a backup, or move the file away to start afresh."
+            ) from error
+
+
+_ENVIRONMENT_ERRORS = tuple(
+    f"SQLITE_{name}" for name in ("FULL", "IOERR", "CANTOPEN", "READONLY", "BUSY", "PERM")
+)
+
+
+def _packed(values: dict[str, Any]) -> Iterator[tuple[str, bytes]]:
+    return ((name, msgpack.packb(value)) for name, value in values.items())

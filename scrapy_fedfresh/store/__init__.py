@@ -1,1 +1,0 @@
-"""Durable state, and the keeper that ties it to the frontier."""

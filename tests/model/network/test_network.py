@@ -1,0 +1,87 @@
+import numpy as np
+import pytest
+
+from scrapy_fedfresh.model import network
+from scrapy_fedfresh.model.network import graph
+from scrapy_fedfresh.model.network.features import FEATURES
+from scrapy_fedfresh.model.network.losses import EXAMPLE
+from scrapy_fedfresh.model.network.scorer import GRAPH_PATH, score
+from scrapy_fedfresh.model.network.training import Trainer, loss_and_gradient
+
+
+def random_examples(rng, count):
+    examples = np.zeros(count, EXAMPLE)
+    examples["features"] = rng.normal(size=(count, len(FEATURES)))
+    examples["hazard"] = np.exp(rng.uniform(-4, 1, count))
+    examples["changed"] = rng.random(count) < 0.4
+    return examples
+
+
+def test_the_gradient_matches_finite_differences():
+    rng = np.random.default_rng(1)
+    weights, examples = rng.normal(0, 0.3, network.SIZE), random_examples(rng, 40)
+    targets = tuple(rng.random((2, 40)))
+    _, gradient = loss_and_gradient(weights, examples, 0.1, targets)
+    slopes = [
+        loss_and_gradient(weights + nudge, examples, 0.1, targets)[0]
+        - loss_and_gradient(weights - nudge, examples, 0.1, targets)[0]
+        for nudge in np.eye(network.SIZE) * 1e-6
+    ]
+    assert np.count_nonzero(gradient) > network.SIZE / 2
+    np.testing.assert_allclose(gradient, np.array(slopes) / 2e-6, atol=1e-6)
+
+
+def test_onnx_runtime_agrees_with_numpy_for_each_set_of_weights():
+    rng = np.random.default_rng(2)
+    inputs = rng.normal(size=(300, len(FEATURES))).astype(np.float32)
+    rate_per_s, hazard, importance = np.exp(rng.uniform(-6, 1, (3, 300)))
+    for reinforced in (False, True):
+        weights = rng.normal(0, 0.3, network.SIZE).astype(np.float32)
+        scores = score(weights, inputs, rate_per_s, hazard, importance, reinforced=reinforced)
+        factor, advantage = np.exp(network.forward(weights, inputs)[-1].T.astype(float))
+        total = hazard * factor
+        value_s = importance / (rate_per_s * factor) * (1 - np.exp(-total) * (1 + total))
+        np.testing.assert_allclose(scores.rate_per_s, rate_per_s * factor, rtol=1e-4)
+        np.testing.assert_allclose(scores.hazard, total, rtol=1e-4)
+        np.testing.assert_allclose(scores.value_s, value_s * advantage**reinforced, rtol=1e-3)
+
+
+def test_the_shipped_graph_is_the_one_that_the_source_builds():
+    assert GRAPH_PATH.read_bytes() == graph.build().SerializeToString()
+
+
+def test_an_untrained_network_corrects_nothing():
+    inputs = np.random.default_rng(3).normal(size=(9, len(FEATURES)))
+    assert not network.forward(network.initial_weights(), inputs)[-1].any()
+
+
+def test_training_recovers_a_hazard_from_censored_outcomes():
+    rng = np.random.default_rng(4)
+    trainer, weights = Trainer(rng), network.initial_weights()
+    for _ in range(120):
+        examples = random_examples(rng, 500)
+        examples["features"][:, 1:] = 0
+        factor = np.where(examples["features"][:, 0] > 0, 4, 0.5)
+        examples["changed"] = rng.random(500) < -np.expm1(-factor * examples["hazard"])
+        trainer.remember(examples)
+        weights = trainer.train(weights)
+    probes = np.zeros((2, len(FEATURES)))
+    probes[:, 0] = 1, -1
+    learned = np.exp(network.forward(weights, probes)[-1][:, 0])
+    assert learned == pytest.approx([4, 0.5], rel=0.25)
+
+
+def test_the_advantage_is_higher_where_fetches_stay_fresh_for_longer():
+    """Pages of one kind change again right after a change, and the others never do."""
+    rng = np.random.default_rng(5)
+    trainer, weights = Trainer(rng, reinforces=True), network.initial_weights()
+    examples = np.zeros(400, EXAMPLE)
+    examples["page"], examples["hazard"], examples["gap_s"] = np.arange(400) + 1, 0.7, 1
+    examples["features"][:, 0] = kinds = np.tile([1, -1], 200)
+    for visit in range(100):
+        streaks = (visit + np.arange(400) // 2 % 10 * 2) // 10 % 2
+        examples["changed"] = np.where(kinds > 0, visit % 2, streaks)
+        trainer.remember(examples)
+        weights = trainer.train(weights)
+    lasting, fleeting = network.forward(weights, examples["features"][:2].astype(float))[-1][:, 1]
+    assert lasting > 0.1 > -0.1 > fleeting

@@ -1,0 +1,83 @@
+from contextlib import closing
+
+import msgpack
+import pytest
+
+from scrapy_fedfresh.coordinator.coordinator import Coordinator
+from scrapy_fedfresh.coordinator.messages import Report, Result
+from scrapy_fedfresh.frontier.pages import Outcome
+from scrapy_fedfresh.frontier.policy import Policy
+from scrapy_fedfresh.monitoring.overview import MOST_RESTLESS, Overview, StatusWriter
+from scrapy_fedfresh.storage.base import Batch
+from scrapy_fedfresh.storage.page_record import PageRecord
+from scrapy_fedfresh.storage.sqlite import SqliteStore
+
+NOW = 1_800_000_000
+
+
+@pytest.fixture
+def coordinator(tmp_path):
+    with closing(
+        Coordinator(SqliteStore(tmp_path / "state", write=True), Policy(), NOW)
+    ) as coordinator:
+        yield coordinator
+
+
+def tell(coordinator, writer, report, now=NOW, *, alone=False):
+    writer.note(report.spent, {x.key: x.memo for x in report.results}, now)
+    coordinator.store.commit(Batch(documents={"overview": writer.update(now, alone=alone).dump()}))
+    return Overview.read(coordinator.store)
+
+
+def memo_of(*outcomes, unrest=b""):
+    memo = PageRecord(unrest=unrest)
+    for outcome in outcomes:
+        memo.add_visit(NOW, outcome)
+    return memo
+
+
+def test_a_quiet_pages_memo_spends_no_byte_on_unrest():
+    assert msgpack.unpackb(PageRecord(history=b"12345").pack())[-1] == b"12345"
+    assert PageRecord.unpack(PageRecord(unrest=b"x").pack()).unrest == b"x"
+
+
+def test_a_failure_does_not_end_a_row_of_changes():
+    changed, failed = Outcome.CHANGED, Outcome.FAILED
+    assert memo_of(changed, Outcome.UNCHANGED, changed, failed, changed).changes_in_a_row() == 2
+    assert memo_of(changed, Outcome.UNCHANGED).changes_in_a_row() == 0
+
+
+def test_workers_requests_add_up_and_are_forgotten_after_a_day(coordinator):
+    one, other = (StatusWriter(coordinator.store, coordinator.frontier) for _ in range(2))
+    tell(coordinator, one, Report(spent=3))
+    tell(coordinator, other, Report(spent=4))
+    overview = tell(coordinator, one, Report(spent=5), NOW + 7200)
+    assert (overview.spent(NOW + 7200, 3600), overview.spent(NOW + 7200, 86_400)) == (5, 12)
+    assert not tell(coordinator, one, Report(), NOW + 100_000).spending
+
+
+def test_many_runs_leave_one_entry(coordinator):
+    for _ in range(20):
+        writer = StatusWriter(coordinator.store, coordinator.frontier)
+        tell(coordinator, writer, Report(spent=1), alone=True)
+        overview = tell(coordinator, writer, Report(spent=1), alone=True)
+    assert (len(overview.spending), overview.spent(NOW, 3600)) == (2, 40)
+
+
+def test_the_latest_restless_pages_are_listed_until_they_are_quiet(coordinator):
+    writer, restless = (
+        StatusWriter(coordinator.store, coordinator.frontier),
+        memo_of(*[Outcome.CHANGED] * 3, unrest=b"x"),
+    )
+    results = [Result(key, NOW, Outcome.CHANGED, restless) for key in range(MOST_RESTLESS + 5)]
+    tell(coordinator, writer, Report(results=results))
+    overview = tell(
+        coordinator, writer, Report(results=[Result(5, NOW, Outcome.UNCHANGED, PageRecord())])
+    )
+    assert overview.restless == list(range(6, MOST_RESTLESS + 5))
+
+
+@pytest.mark.parametrize("stored", [7, "text", [1, 2, 3, 4, 5, 6], [2, {}, [9], [], 0, 0]])
+def test_a_malformed_or_newer_overview_counts_as_none(coordinator, stored):
+    coordinator.store.commit(Batch(documents={"overview": stored}))
+    assert Overview.read(coordinator.store) == Overview()

@@ -1,0 +1,164 @@
+"""What a store must do when several workers share it."""
+
+import time
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from scrapy_fedfresh.errors import StateError
+from scrapy_fedfresh.frontier.pages import PAGE
+from scrapy_fedfresh.storage.base import Allowance, Batch, Change, Presence
+from scrapy_fedfresh.storage.page_record import PageRecord
+from scrapy_fedfresh.storage.redis import records
+from scrapy_fedfresh.storage.redis import store as redis_store
+
+
+def rows(keys, **columns):
+    pages = np.zeros(len(keys), PAGE)
+    pages["key"] = keys
+    for name, value in columns.items():
+        pages[name] = value
+    return pages
+
+
+def found(keys, **columns):
+    requests = {key: (f"http://shop.example/{key}", b"request") for key in keys}
+    return Batch(pages=rows(keys, **columns), requests=requests)
+
+
+def exchange(store, batch=None):
+    store.commit(Batch() if batch is None else batch)
+    return store.news()
+
+
+@pytest.fixture
+def workers(open_redis_store, monkeypatch):
+    """Two workers that both know pages 1 to 5."""
+    monkeypatch.setattr(redis_store, "POLL_S", 0)
+    with open_redis_store() as one, open_redis_store() as two:
+        exchange(one, found([1, 2, 3, 4, 5]))
+        assert sorted(exchange(two).pages["key"]) == [1, 2, 3, 4, 5]
+        yield one, two
+
+
+def test_a_page_is_leased_to_one_worker_until_it_is_released(workers):
+    one, two = workers
+    assert list(one.lease([1, 2])) == [1, 2]
+    assert list(two.lease([2, 3])) == [3]
+    assert sorted(exchange(two).leased) == [1, 2]
+    exchange(one, Batch(released=[2]))
+    assert list(two.lease([1, 2])) == [2]
+
+
+def test_a_page_cannot_be_leased_on_an_outdated_row(workers):
+    one, two = workers
+    one.lease([1])
+    exchange(one, Batch(pages=rows([1], revisits=7), released=[1]))
+    assert two.lease([1]) == {}
+    assert exchange(two).pages["revisits"].tolist() == [7]
+    assert list(two.lease([1])) == [1]
+
+
+def test_the_first_to_find_a_page_or_the_one_that_holds_it_writes_it(workers):
+    one, two = workers
+    one.lease([1])
+    exchange(one, found([9], depth=1))
+    news = exchange(two, found([1, 2, 9], depth=2))
+    assert sorted(news.rejected) == [1, 9]
+    pages = np.concatenate(list(two.pages()))
+    assert sorted(pages[["key", "depth"]].tolist())[::5] == [(1, 0), (9, 1)]
+
+
+def test_a_silent_workers_leases_lapse(workers, monkeypatch):
+    one, two = workers
+    one.lease([1])
+    with monkeypatch.context() as patch:
+        patch.setattr(redis_store, "LEASE_S", 0.01)
+        exchange(one)
+    time.sleep(0.05)
+    news = exchange(two)
+    assert (news.death, news.leased, news.others) == (True, [], 0)
+    assert list(two.lease([1])) == [1]
+
+
+def test_workers_draw_on_one_budget(workers):
+    one, two = workers
+    budget = Allowance(rate=1e-9, capacity=3, balance=3)
+    for worker in workers:
+        exchange(worker, Batch(presence=Presence(0, 0, True, budget)))
+    assert (len(one.lease([1, 2])), len(two.lease([3, 4, 5]))) == (2, 1)
+    exchange(one, Batch(released=[1, 2], presence=Presence(1, 0, False, budget)))
+    assert len(two.lease([4, 5])) == 1
+
+
+def test_a_hosts_turn_and_its_rest_hold_for_every_worker(workers):
+    one, two = workers
+    assert one.take_turn("a.example", 100) == 0
+    assert 90 < two.take_turn("a.example", 100) <= 100
+    one.take_turn("a.example", 0, holding=True)
+    assert two.take_turn("a.example", 0) == 0
+    exchange(one, Batch(hosts={"b.example": {"rest_until": time.time() + 600}}))
+    assert two.take_turn("b.example", 1) > 590
+    assert list(exchange(two).hosts) == ["b.example"]
+
+
+def test_a_batch_that_is_sent_twice_counts_once(workers):
+    one, _ = workers
+    call = one._link.call
+    one._link.call = lambda command: (call(command), call(command))[1]
+    exchange(one, Batch(changes=[Change(1, "http://shop.example/1", "new")]))
+    assert len(list(one.changes())) == 1
+
+
+def test_a_worker_that_fell_behind_the_journal_reads_everything_again(workers, redis_server):
+    one, two = workers
+    for key in (6, 7):
+        exchange(one, found([key]))
+    redis_server.client.xtrim("fedfresh:{shop}:journal", maxlen=1, approximate=False)
+    assert sorted(exchange(two).pages["key"]) == list(range(1, 8))
+
+
+def test_times_are_stored_on_redis_s_clock(open_redis_store, monkeypatch):
+    now = time.time()
+    with open_redis_store() as exact, monkeypatch.context() as patch:
+        patch.setattr(redis_store, "time", lambda: time.time() + 500)
+        with open_redis_store() as fast:
+            batch = found([1], fetched_at=now + 500)
+            batch.hosts = {"a.example": {"rest_until": now + 560}}
+            fast.commit(batch)
+        assert next(exact.pages())["fetched_at"][0] == pytest.approx(now, abs=2)
+        assert exact.hosts()["a.example"]["rest_until"] == pytest.approx(now + 60, abs=2)
+
+
+def test_rows_fill_more_than_one_string(open_redis_store):
+    keys = list(range(2 * redis_store.ROWS_PER_KEY + 3))
+    with open_redis_store() as store:
+        store.commit(found(keys))
+        assert np.concatenate(list(store.pages()))["key"].tolist() == keys
+
+
+def test_a_newer_format_is_refused_and_left_alone(open_redis_store, redis_server):
+    redis_server.client.hset("fedfresh:{shop}:meta", mapping={"format": 99, "epoch": "x"})
+    with pytest.raises(StateError, match="format 99"):
+        open_redis_store()
+    assert redis_server.client.keys() == [b"fedfresh:{shop}:meta"]
+
+
+@settings(derandomize=True)
+@given(st.text(), st.binary(), st.binary(), st.booleans(), st.binary(min_size=1))
+def test_a_detail_comes_back_whole(url, before, after, holds_url, memo):
+    request = before + url.encode() * holds_url + after
+    packed = records.pack_request(url, request)
+    detail = records.unpack_detail(bytes(4) + len(packed).to_bytes(4, "little") + packed + memo)
+    assert (detail.url, detail.request, detail.memo) == (url, request, memo)
+
+
+@settings(derandomize=True)
+@given(st.binary())
+def test_any_bytes_give_a_detail_and_a_memo_that_can_be_used(data):
+    assert isinstance(records.unpack_detail(data).request, bytes)
+    memo = PageRecord.unpack(data)
+    assert PageRecord.unpack(memo.pack()) == memo
+    assert isinstance(memo.given(), dict)
