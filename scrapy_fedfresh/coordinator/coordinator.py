@@ -1,11 +1,12 @@
 """The coordinator holds a crawl's frontier and store, and keeps the two in step."""
 
+import threading
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from scrapy_fedfresh.coordinator.learner import StoredModel
 from scrapy_fedfresh.coordinator.links import Linker
 from scrapy_fedfresh.coordinator.messages import Demand, Lease, LeftOut, Reply, Report
 from scrapy_fedfresh.coordinator.orders import Inbox
@@ -21,11 +22,14 @@ from scrapy_fedfresh.frontier.pages import Flag
 from scrapy_fedfresh.frontier.policy import Policy
 from scrapy_fedfresh.frontier.queues import FreeSlots
 from scrapy_fedfresh.hints.announcements import Hints
+from scrapy_fedfresh.model.change_model import ChangeModel
 from scrapy_fedfresh.model.columns import Records, Rows
+from scrapy_fedfresh.model.network.training import MEMORY
+from scrapy_fedfresh.model.parts import Parts
 from scrapy_fedfresh.monitoring.history import HistoryWriter
 from scrapy_fedfresh.monitoring.overview import StatusWriter
 from scrapy_fedfresh.monitoring.summary import Summary
-from scrapy_fedfresh.storage.base import Store
+from scrapy_fedfresh.storage.base import Batch, Store
 from scrapy_fedfresh.storage.page_record import PageRecord
 from scrapy_fedfresh.storage.stored_policy import dump_policy, stored_policy
 
@@ -34,7 +38,7 @@ MODEL_INTERVAL_S = 15.0
 
 
 class Coordinator:
-    """Its methods block. They take the model's lock, since a federation's thread shares it."""
+    """The only writer of a state. Its methods block. Other threads use ``model`` under ``lock``."""
 
     def __init__(
         self,
@@ -46,11 +50,12 @@ class Coordinator:
         crawling: bool = True,
     ) -> None:
         self.store = store
-        self.stored = StoredModel(store, reinforce=policy.reinforce, federation=federation)
-        self.model = self.stored.model
+        self.policy = policy
+        self.lock = threading.RLock()
+        self.model = _stored_model(store, policy)
+        self._federation = federation
         self.frontier = frontier = Frontier(policy, self.model, now)
         self.pages = frontier.pages
-        self._policy = policy
         self._transaction = transaction = Transaction(store, frontier)
         self._load()
         hints, twins = (
@@ -76,13 +81,32 @@ class Coordinator:
     def is_full(self) -> bool:
         return self._linker.is_full
 
+    @property
+    def stored(self) -> Any:
+        from scrapy_fedfresh.coordinator.learner import StoredModel
+
+        stored = StoredModel(self.store, reinforce=False, federation=self._federation)
+        stored.lock, stored.model = self.lock, self.model
+        return stored
+
+    def document(self, name: str) -> Any:
+        """Return a stored document, or None. Any thread may call this."""
+        with self.lock:
+            return self.store.document(name)
+
+    def commit_documents(self, documents: dict[str, Any], *, with_model: bool = False) -> None:
+        """Store documents at once, perhaps together with the model. Any thread may call this."""
+        with self.lock:
+            model = {"model": self.model.dump()} if with_model else {}
+            self.store.commit(Batch(documents=documents | model))
+
     def exchange(self, report: Report, demand: Demand, now: float) -> Reply:
         """Store what happened, and lease what to fetch next."""
-        with self.stored.lock:
+        with self.lock:
             return self._exchange(report, demand, now)
 
     def finish(self, report: Report, now: float) -> None:
-        with self.stored.lock:
+        with self.lock:
             self._peers.listen(now)
             self._absorb(report, now)
             self._ranking.update(now, shared=self._peers.has_met_others, last=True)
@@ -106,7 +130,7 @@ class Coordinator:
         return self._linker.drain_left_out()
 
     def close(self) -> None:
-        with self.stored.lock:
+        with self.lock:
             self.store.close()
 
     def _exchange(self, report: Report, demand: Demand, now: float) -> Reply:
@@ -139,13 +163,13 @@ class Coordinator:
                 f"The stored budget is corrupt ({error!r}). Restore a backup."
             ) from error
         before = stored_policy(self.store)
-        patterns = [rule.match for rule in self._policy.rules]
+        patterns = [rule.match for rule in self.policy.rules]
         rules_changed = patterns != [rule.match for rule in (before.rules if before else ())]
         self.frontier.load(self._stored_pages(0 if rules_changed else len(patterns)))
         if rules_changed:
             self._match_rules()
-        if before != self._policy:
-            self._transaction.batch.documents["policy"] = dump_policy(self._policy)
+        if before != self.policy:
+            self._transaction.batch.documents["policy"] = dump_policy(self.policy)
 
     def _stored_pages(self, valid_rules: int) -> Iterator[Records]:
         for pages in self.store.pages():
@@ -155,7 +179,7 @@ class Coordinator:
     def _match_rules(self) -> None:
         for key, detail in self.store.details():
             if (page := self.pages.peek(key)) is not None and not page["flags"] & Flag.OWN:
-                page["rule"] = self._policy.rule_number(detail.url)
+                page["rule"] = self.policy.rule_number(detail.url)
         self.frontier.states.rest(np.flatnonzero(self.frontier.states.among(IDLE)))
         self._transaction.touched.update(range(len(self.pages)))
 
@@ -235,3 +259,15 @@ class Coordinator:
             for key, page in zip(keys, pages, strict=True)
             if (detail := details.get(key))
         ]
+
+
+def _stored_model(store: Store, policy: Policy) -> ChangeModel:
+    model = ChangeModel(np.random.default_rng(), Parts(reinforcement=policy.reinforce))
+    try:
+        if state := store.document("model"):
+            model.restore(state)
+    except (ValueError, TypeError, LookupError) as error:
+        raise StateError(f"The stored model is corrupt ({error!r}). Restore a backup.") from error
+    observations = store.observations(MEMORY)
+    model.trainer.remember(observations["example"][observations["taught"]], trained=True)
+    return model
