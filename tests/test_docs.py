@@ -17,7 +17,7 @@ from scrapy.settings import Settings
 
 import scrapy_fedfresh
 from scrapy_fedfresh.commands import VERBS, Command
-from scrapy_fedfresh.federation.notices import Stats
+from scrapy_fedfresh.federation.events import Stats
 from scrapy_fedfresh.frontier.pages import Outcome
 from scrapy_fedfresh.settings.table import SETTINGS
 from tests.harness.project import SETTINGS as PROJECT_SETTINGS

@@ -15,8 +15,8 @@ from scrapy_fedfresh.components.observer import Observer
 from scrapy_fedfresh.coordinator.membership import Membership
 from scrapy_fedfresh.crawl.invocation import Invocation
 from scrapy_fedfresh.errors import FedfreshError
+from scrapy_fedfresh.federation.events import FederationStatus, Problem
 from scrapy_fedfresh.federation.member import Member
-from scrapy_fedfresh.federation.status import Standing
 from scrapy_fedfresh.settings import Config
 
 logger = logging.getLogger(__name__)
@@ -34,7 +34,9 @@ class FederationSync:
         self._membership = Membership(config, crawler.settings)
         self._member: Member | None = None
         assert config.federation is not None
-        self._standing = Standing(config.federation.name, config.federation.min_nodes)
+        self._status = FederationStatus(config.federation.name, config.federation.min_nodes)
+        # The thread replaces this after each step, so an abort that leaving causes is no problem.
+        self._document = self._status.document()
         self._stored: object = None
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="fedfresh-sync", daemon=True)
@@ -62,28 +64,29 @@ class FederationSync:
         # Workers on one frontier share its name, but each is a member in its own right.
         node = f"{observer.state} {uuid4()}" if observer.config.shared else observer.state
         try:
-            member = self._member = self._membership.join(node, observer.coordinator.stored)
-            with self._standing.listening():
-                while not self._stopping.wait(self._step(member)):
-                    pass
+            member = self._membership.join(node, observer.coordinator.stored, listener=self._status)
+            self._member = member
+            while not self._stopping.wait(self._step(member)):
+                pass
             member.leave()
         except Exception as error:  # whatever happens here, the crawl goes on
             if not self._stopping.is_set():
                 unexpected = not isinstance(error, FedfreshError)
                 logger.error("Federation: this node sits out. %s", error, exc_info=unexpected)
-                self._standing.problem = f"This node sits out. {error}"
+                self._status(Problem(f"This node sits out. {error}"))
+                self._document = self._status.document()
         finally:
             self._membership.close()
 
     def _step(self, member: Member) -> float:
         next_at = member.step(time())
-        self._standing.follow(member.stats, time())
+        self._document = self._status.document()
         return next_at - time()
 
     def _publish_stats(self) -> None:
-        if (standing := self._standing.dump()) != self._stored:
-            self._stored = standing
-            Observer.of(self._crawler).batcher.report.documents["standing"] = standing
+        if (document := self._document) != self._stored:
+            self._stored = document
+            Observer.of(self._crawler).batcher.report.documents["standing"] = document
         if self._member:
             for name, value in asdict(self._member.stats).items():
                 self._crawler.stats.set_value(f"fedfresh/federation/{name}", value)

@@ -23,7 +23,7 @@ MOST_ROUNDS = 100
 
 
 class StoredModel:
-    """A ``federation.learner.Learner``. Whoever uses the model or the store holds ``lock``."""
+    """A ``federation.averaging.Learner``. Whoever uses the model or the store holds ``lock``."""
 
     def __init__(self, store: Store, *, reinforce: bool, federation: str | None = None) -> None:
         self.lock = threading.RLock()

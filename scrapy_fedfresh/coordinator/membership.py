@@ -11,9 +11,10 @@ from scrapy.settings import BaseSettings
 from scrapy_fedfresh.coordinator.learner import StoredModel
 from scrapy_fedfresh.errors import SettingError, StateError
 from scrapy_fedfresh.federation.admission import Admission
+from scrapy_fedfresh.federation.board import RedisBoard
+from scrapy_fedfresh.federation.events import Listener
 from scrapy_fedfresh.federation.identity import Identity
 from scrapy_fedfresh.federation.member import Member
-from scrapy_fedfresh.federation.redis_board import RedisBoard
 from scrapy_fedfresh.settings.config import Config
 from scrapy_fedfresh.settings.connection import connect
 from scrapy_fedfresh.storage.redis.connection import clustered
@@ -46,7 +47,14 @@ class Membership:
                 SHORT_SECRET,
             )
 
-    def join(self, state: str, model: StoredModel, *, eager: bool = False) -> Member:
+    def join(
+        self,
+        state: str,
+        model: StoredModel,
+        *,
+        eager: bool = False,
+        listener: Listener | None = None,
+    ) -> Member:
         federation = self._federation
         if self._roster:
             identity, admission = self._identity, self._roster
@@ -72,6 +80,7 @@ class Membership:
             min_nodes=federation.min_nodes,
             record=model.record,
             eager=eager,
+            listener=listener,
         )
 
     def close(self) -> None:

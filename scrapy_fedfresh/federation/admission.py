@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 
 from cryptography.hazmat.primitives.kdf.scrypt import Scrypt
 
-from scrapy_fedfresh.federation.ciphers import (
+from scrapy_fedfresh.federation.crypto import (
     KEY_BYTES,
     KeyPair,
     derive_key,
@@ -14,8 +14,8 @@ from scrapy_fedfresh.federation.ciphers import (
     seal,
     unseal,
 )
-from scrapy_fedfresh.federation.faults import PeerError
 from scrapy_fedfresh.federation.identity import NAME_BYTES, Identity, name_of, parse_roster_key
+from scrapy_fedfresh.federation.messages import PeerError
 
 _PROOF_BYTES = 16
 # A card is how a node introduces itself: its public key, and proof that it knows the secret.
@@ -24,10 +24,10 @@ _SLOT_BYTES = NAME_BYTES + KEY_BYTES + 16
 
 
 class Admission(ABC):
-    def __init__(self, federation: str, circle: bytes, refusal: str) -> None:
+    def __init__(self, federation: str, fingerprint: bytes, refusal: str) -> None:
         self.federation = federation
         # Equal among nodes that can admit each other, and safe to show.
-        self.circle = circle
+        self.fingerprint = fingerprint
         self._refusal = refusal
 
     @staticmethod
@@ -86,7 +86,7 @@ class _Secret(Admission):
 
 class _Roster(Admission):
     def __init__(self, federation: str, text: str) -> None:
-        # The circle leaves the keys out, so that a new roster can reach the nodes one by one.
+        # The fingerprint leaves the keys out, so that a new roster can reach the nodes one by one.
         super().__init__(federation, b"roster", "its key is not in the roster")
         self._boxes: dict[bytes, bytes] = {}
         for number, line in enumerate(text.removeprefix("\ufeff").splitlines(), 1):

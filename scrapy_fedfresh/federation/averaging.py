@@ -1,6 +1,7 @@
 """Federated averaging (McMahan et al. 2017), as a sum that can be taken under masks."""
 
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
@@ -41,3 +42,16 @@ def average(weights: Floats, total: Floats) -> Floats:
 
 def _clipped(delta: Floats) -> Floats:
     return delta * min(1.0, MOST_NORM / max(float(np.linalg.norm(delta)), 1e-12))
+
+
+class Learner(Protocol):
+    """What a member needs from its node."""
+
+    def update(self, agreed: Floats) -> Update:
+        """Return what the node has learned, as a change to the agreed weights."""
+
+    def spend(self) -> None:
+        """Never offer the last update again, even after a crash. It may be about to be summed."""
+
+    def agree(self, weights: Floats, number: int, digest: str, record: bytes) -> None:
+        """Take a verified checkpoint. ``record`` is for ``Member`` to start from next time."""

@@ -1,8 +1,24 @@
-"""The notice board through which members talk. Nothing read from it is trusted."""
+"""The shared storage through which members talk, in Redis or in memory, and a member's client.
+
+Nothing read from a board is trusted.
+"""
 
 import threading
-from collections.abc import Mapping, Sequence
-from typing import Protocol
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import chain
+from math import ceil
+from typing import Any, Protocol
+
+import redis
+from redis.exceptions import RedisClusterException
+
+from scrapy_fedfresh.federation.checkpoint import Checkpoint
+from scrapy_fedfresh.federation.crypto import digest_of
+from scrapy_fedfresh.federation.events import Listener, Problem, Traffic
+from scrapy_fedfresh.federation.mailbox import Mailbox
+from scrapy_fedfresh.federation.messages import Call, Hello, PeerError
+from scrapy_fedfresh.federation.parameters import Introduced, Parameters
 
 # A board gives empty bytes in place of a larger value, and no more items at once than these.
 MOST_BYTES = 128 * 1024
@@ -73,3 +89,220 @@ class MemoryBoard:
 
 def _capped(value: bytes) -> bytes:
     return value if len(value) <= MOST_BYTES else b""
+
+
+PREFIX = "fedfresh:federation:"
+
+# Scripts, so that no key is ever left without a lifetime and nothing oversized is ever sent.
+_WRITE = """
+redis.call(ARGV[1], KEYS[1], unpack(ARGV, 3))
+redis.call('EXPIRE', KEYS[1], ARGV[2])
+"""
+_GET = f"""
+local values = {{}}
+for i, name in ipairs(ARGV) do
+  local fits = redis.call('HSTRLEN', KEYS[1], name) <= {MOST_BYTES}
+  values[i] = fits and redis.call('HGET', KEYS[1], name) or ''
+end
+return values
+"""
+_NAMES = f"""
+if redis.call('HLEN', KEYS[1]) > {MOST_FIELDS} then
+  return redis.error_reply('ERR ' .. KEYS[1] .. ' has more than {MOST_FIELDS} fields')
+end
+local names = {{}}
+for _, name in ipairs(redis.call('HKEYS', KEYS[1])) do
+  if #name <= 64 then names[#names + 1] = name end
+end
+return names
+"""
+_READ = f"""
+local frames = redis.call('LRANGE', KEYS[1], ARGV[1], ARGV[1] + {MOST_FRAMES - 1})
+for i, frame in ipairs(frames) do
+  if #frame > {MOST_BYTES} then frames[i] = '' end
+end
+return frames
+"""
+
+
+class RedisBoard:
+    """Each operation touches one key, so that it also runs on Redis Cluster."""
+
+    def __init__(self, client: redis.Redis) -> None:
+        self._client = client
+        self._scripts = {
+            source: client.register_script(source) for source in (_WRITE, _GET, _NAMES, _READ)
+        }
+
+    def put(self, table: str, fields: Mapping[bytes, bytes], ttl_s: float) -> None:
+        self._run(_WRITE, table, "HSET", ceil(ttl_s), *chain.from_iterable(fields.items()))
+
+    def get(self, table: str, names: Sequence[bytes]) -> list[bytes]:
+        return self._fetch(_GET, table, *names, count=len(names))
+
+    def names(self, table: str) -> list[bytes]:
+        return self._fetch(_NAMES, table)
+
+    def remove(self, table: str, names: Sequence[bytes]) -> None:
+        with _as_board_error():
+            self._client.hdel(PREFIX + table, *names)
+
+    def append(self, feed: str, frame: bytes, ttl_s: float) -> None:
+        self._run(_WRITE, feed, "RPUSH", ceil(ttl_s), frame)
+
+    def read(self, feed: str, start: int) -> list[bytes]:
+        return self._fetch(_READ, feed, start)
+
+    def _run(self, source: str, key: str, *args: bytes | str | int) -> Any:
+        with _as_board_error():
+            return self._scripts[source](keys=[PREFIX + key], args=args)
+
+    def _fetch(
+        self, source: str, key: str, *args: bytes | int, count: int | None = None
+    ) -> list[bytes]:
+        reply = self._run(source, key, *args)
+        is_list = isinstance(reply, list) and all(isinstance(item, bytes) for item in reply)
+        if not is_list or count not in (None, len(reply)):
+            raise BoardError("Redis gave a reply of the wrong shape")
+        return list(reply)
+
+
+@contextmanager
+def _as_board_error() -> Iterator[None]:
+    try:
+        yield
+    except (redis.RedisError, RedisClusterException, OSError) as error:
+        raise BoardError(f"{type(error).__name__}: {error}") from error
+
+
+# The head and the call's id are a few bytes that change when the checkpoint and the call do.
+_HEAD, _CHECKPOINT, _CALL_ID, _CALL = b"h", b"checkpoint", b"p", b"call"
+# Long enough for nodes that run monthly from cron to find the last checkpoint.
+_TABLE_TTL_S = 90 * 86400
+_FEED_TTL_STAGES = 30
+
+
+def call_id_of(call: Introduced[Call]) -> bytes:
+    return digest_of(call.frame)[:6]
+
+
+class BoardClient:
+    """Knows where a federation's entries are on the board, and reports the bytes that pass."""
+
+    def __init__(self, board: Board, parameters: Parameters, emit: Listener) -> None:
+        self._board = board
+        self._parameters = parameters
+        self._emit = emit
+        federation = digest_of(parameters.admission.federation.encode()).hex()[:12]
+        # All who name the federation share this table, so that they can tell why they differ.
+        self._members_table = f"{federation}:members"
+        self._state_table = f"{federation}:{parameters.digest.hex()[:12]}"
+        self._hello = parameters.release + parameters.introduce(Hello(), b"")
+        self._admitted: set[bytes] = set()
+        self._refused: dict[bytes, str] = {}
+
+    def register(self) -> None:
+        self._put(self._members_table, {self._parameters.identity.name: self._hello})
+
+    def unregister(self, names: Sequence[bytes]) -> None:
+        self._admitted -= set(names)
+        self._remove(self._members_table, names)
+
+    def present(self) -> set[bytes]:
+        """Return the names of the registered members, and say why others do not count."""
+        listed = self._board.names(self._members_table)
+        self._emit(Traffic(received=sum(map(len, listed))))
+        own = self._parameters.identity.name
+        if own not in listed:
+            self.register()
+        self._admitted &= set(listed)
+        reported, self._refused = self._refused, {}
+        unknown = [name for name in listed if name != own and name not in self._admitted]
+        for start in range(0, len(unknown), MOST_FRAMES):
+            names = unknown[start : start + MOST_FRAMES]
+            for name, hello in zip(names, self._get(self._members_table, names), strict=True):
+                try:
+                    if hello and self._check_hello(name, hello) == name:
+                        self._admitted.add(name)
+                except PeerError as error:
+                    self._refused[name] = str(error)
+        for name, reason in self._refused.items():
+            if reported.get(name) != reason:
+                self._emit(Problem(f"Sitting out rounds with another node: {reason}"))
+        return self._admitted | {own}
+
+    def latest(self) -> tuple[bytes, bytes]:
+        """Return the head of the posted checkpoint and the id of the open call."""
+        head, call_id = self._get(self._state_table, [_HEAD, _CALL_ID])
+        return head, call_id
+
+    def checkpoint(self) -> Checkpoint:
+        (sealed,) = self._get(self._state_table, [_CHECKPOINT])
+        record = self._parameters.admission.unseal(self._parameters.identity, sealed)
+        checkpoint = Checkpoint.from_record(self._parameters, record)
+        checkpoint.verify(self._parameters)
+        return checkpoint
+
+    def post_checkpoint(self, checkpoint: Checkpoint) -> None:
+        sealed = self._parameters.admission.seal(checkpoint.record(self._parameters))
+        self._put(self._state_table, {_HEAD: checkpoint.head, _CHECKPOINT: sealed})
+
+    def ask_for_checkpoint(self) -> None:
+        """Remove the head, which makes members post their checkpoint again."""
+        self._remove(self._state_table, [_HEAD])
+
+    def call(self) -> Introduced[Call]:
+        (frame,) = self._get(self._state_table, [_CALL])
+        return self._parameters.verify_introduction(Call, frame, b"")
+
+    def post_call(self, call: Introduced[Call]) -> None:
+        self._put(self._state_table, {_CALL_ID: call_id_of(call), _CALL: call.frame})
+
+    def close_call(self, call: Introduced[Call]) -> None:
+        if self.latest()[1] == call_id_of(call):
+            self._remove(self._state_table, [_CALL_ID])
+
+    def collect(self, mail: Mailbox) -> None:
+        for topic, start in mail.cursors.items():
+            frames = self._board.read(self._feed(mail, topic), start)
+            mail.cursors[topic] += len(frames)
+            self._emit(Traffic(received=sum(map(len, frames))))
+            for frame in frames:
+                mail.deliver(frame)
+
+    def dispatch(self, mail: Mailbox) -> None:
+        outbox, mail.outbox = mail.outbox, []
+        for topic, frame in outbox:
+            self._board.append(self._feed(mail, topic), frame, _FEED_TTL_STAGES * mail.stage_s)
+            self._emit(Traffic(sent=len(frame)))
+
+    def _check_hello(self, name: bytes, hello: bytes) -> bytes:
+        ours = self._parameters.release
+        theirs, frame = hello[: len(ours)], hello[len(ours) :]
+        if theirs[:2] != ours[:2]:
+            raise PeerError(
+                f"node {name.hex()} speaks protocol version {int.from_bytes(theirs[:2])} and this "
+                f"one version {int.from_bytes(ours[:2])}; install the same release on both"
+            )
+        if theirs != ours:
+            raise PeerError(
+                f"node {name.hex()} has another model schema; install the same release on both"
+            )
+        return self._parameters.verify_introduction(Hello, frame, b"").name
+
+    def _feed(self, mail: Mailbox, topic: str) -> str:
+        return f"{self._state_table}:round:{mail.context.hex()[:16]}:{topic}"
+
+    def _put(self, table: str, fields: Mapping[bytes, bytes]) -> None:
+        self._board.put(table, fields, _TABLE_TTL_S)
+        self._emit(Traffic(sent=sum(map(len, chain(fields, fields.values())))))
+
+    def _get(self, table: str, names: Sequence[bytes]) -> list[bytes]:
+        values = self._board.get(table, names)
+        self._emit(Traffic(sent=sum(map(len, names)), received=sum(map(len, values))))
+        return values
+
+    def _remove(self, table: str, names: Sequence[bytes]) -> None:
+        if names:
+            self._board.remove(table, names)
+            self._emit(Traffic(sent=sum(map(len, names))))

@@ -6,12 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from scrapy_fedfresh.federation.admission import CARD_BYTES
-from scrapy_fedfresh.federation.ciphers import digest_of
-from scrapy_fedfresh.federation.faults import PeerError
+from scrapy_fedfresh.federation.crypto import digest_of, threshold
 from scrapy_fedfresh.federation.identity import is_signed
-from scrapy_fedfresh.federation.messages import Blobs, Record, decode, encode
+from scrapy_fedfresh.federation.messages import Blobs, PeerError, Record, decode, encode
 from scrapy_fedfresh.federation.parameters import Parameters
-from scrapy_fedfresh.federation.sharing import threshold
 from scrapy_fedfresh.model.columns import Floats
 from scrapy_fedfresh.model.network import SIZE, initial_weights
 
@@ -35,9 +33,9 @@ class Checkpoint:
         return cls(0, 0, initial_weights().astype("<f4").tobytes())
 
     @classmethod
-    def from_record(cls, charter: Parameters, data: bytes) -> "Checkpoint":
+    def from_record(cls, parameters: Parameters, data: bytes) -> "Checkpoint":
         record = decode(Record, data)
-        if record.charter != charter.digest:
+        if record.parameters != parameters.digest:
             raise PeerError("it is for another federation, secret, schema or protocol version")
         checkpoint = cls(record.number, record.cohort, record.weights, record.endorsements)
         if len(record.weights) != 4 * SIZE or not np.isfinite(checkpoint.weights).all():
@@ -57,25 +55,25 @@ class Checkpoint:
         """A short label that sorts the newer checkpoint last, and settles forks by digest."""
         return self.number.to_bytes(4) + self.digest[:8]
 
-    def record(self, charter: Parameters) -> bytes:
+    def record(self, parameters: Parameters) -> bytes:
         return encode(
-            Record(charter.digest, self.number, self.cohort, self.packed, self.endorsements)
+            Record(parameters.digest, self.number, self.cohort, self.packed, self.endorsements)
         )
 
     def after(self, step: Floats, cohort: int) -> "Checkpoint":
         return Checkpoint(self.number + 1, cohort, (self.weights + step).astype("<f4").tobytes())
 
-    def statement(self, charter: Parameters) -> bytes:
+    def statement(self, parameters: Parameters) -> bytes:
         counts = self.number.to_bytes(4) + self.cohort.to_bytes(4)
-        return digest_of(b"checkpoint", charter.digest, counts, self.digest)
+        return digest_of(b"checkpoint", parameters.digest, counts, self.digest)
 
-    def verify(self, charter: Parameters) -> None:
-        statement, signers = self.statement(charter), set()
+    def verify(self, parameters: Parameters) -> None:
+        statement, signers = self.statement(parameters), set()
         for endorsement in self.endorsements:
-            public = charter.admission.check(endorsement[:CARD_BYTES])
+            public = parameters.admission.check(endorsement[:CARD_BYTES])
             if public in signers or not is_signed(public, endorsement[CARD_BYTES:], statement):
                 raise PeerError("the checkpoint has a bad signature")
             signers.add(public)
-        needed = quorum(self.cohort, charter.min_nodes)
+        needed = quorum(self.cohort, parameters.min_nodes)
         if len(signers) < needed:
             raise PeerError(f"the checkpoint has {len(signers)} signatures, and needs {needed}")

@@ -10,7 +10,7 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 from scrapy_fedfresh.errors import StateError
-from scrapy_fedfresh.federation.ciphers import KEY_BYTES, KeyPair, derive_key, digest_of, new_key
+from scrapy_fedfresh.federation.crypto import KEY_BYTES, KeyPair, derive_key, digest_of, new_key
 
 NAME_BYTES = 8
 SIGNATURE_BYTES = 64
@@ -88,12 +88,12 @@ def _checked(key: bytes) -> bytes:
 def _create(path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     # The file is born with mode 0600. A link, unlike a rename, never replaces a rival's key.
-    with tempfile.NamedTemporaryFile("w", dir=path.parent, prefix=f".{path.name}.") as draft:
-        draft.write(f"fedfresh-identity {_FILE_VERSION}\n{_checked(new_key()).hex()}\n")
-        draft.flush()
-        os.fsync(draft.fileno())
+    with tempfile.NamedTemporaryFile("w", dir=path.parent, prefix=f".{path.name}.") as temporary:
+        temporary.write(f"fedfresh-identity {_FILE_VERSION}\n{_checked(new_key()).hex()}\n")
+        temporary.flush()
+        os.fsync(temporary.fileno())
         try:
-            os.link(draft.name, path)
+            os.link(temporary.name, path)
         except FileExistsError:
             return
 

@@ -6,10 +6,9 @@ A stage is a generator that yields while it waits for the mailbox to fill.
 from collections.abc import Generator, Mapping
 from typing import Any, TypeVar
 
-from scrapy_fedfresh.federation.ciphers import digest_of
-from scrapy_fedfresh.federation.faults import PeerError, RoundError
+from scrapy_fedfresh.federation.crypto import digest_of
 from scrapy_fedfresh.federation.identity import name_of
-from scrapy_fedfresh.federation.messages import M, Message, Quit
+from scrapy_fedfresh.federation.messages import M, Message, PeerError, Quit, RoundError
 from scrapy_fedfresh.federation.parameters import Parameters, address_of
 
 T = TypeVar("T")
@@ -25,12 +24,12 @@ def inbox_of(public: bytes) -> str:
 
 
 class Mailbox:
-    def __init__(self, charter: Parameters, context: bytes, stage_s: float, now: float) -> None:
-        self.charter = charter
+    def __init__(self, parameters: Parameters, context: bytes, stage_s: float, now: float) -> None:
+        self.parameters = parameters
         self.context = context
         self.stage_s = stage_s
         self.now = now
-        self.inbox = inbox_of(charter.identity.public)
+        self.inbox = inbox_of(parameters.identity.public)
         # How many frames have been read from each topic that this node follows.
         self.cursors = {EVERYONE: 0, self.inbox: 0}
         self.outbox: list[tuple[str, bytes]] = []
@@ -57,7 +56,7 @@ class Mailbox:
 
     def send(self, topic: str, message: Message, scope: bytes = b"") -> None:
         """``scope`` is what the reader must have seen too, for the signature to hold."""
-        self.post(topic, self.charter.sign(message, digest_of(self.context, scope)))
+        self.post(topic, self.parameters.sign(message, digest_of(self.context, scope)))
 
     def frames(self, kind: type[Message]) -> Mapping[bytes, bytes]:
         return self._frames.get(kind, {})
@@ -67,7 +66,7 @@ class Mailbox:
         if frame is None:
             return None
         if (frame, scope) not in self._verified:
-            self._verified[frame, scope] = self.charter.verify(
+            self._verified[frame, scope] = self.parameters.verify(
                 kind, frame, digest_of(self.context, scope), sender
             )
         message: M = self._verified[frame, scope]

@@ -1,135 +1,127 @@
-"""Everything that members say to each other, in the order of a round, and its encoding."""
+"""What members say to each other, in the order of a round, its encoding, and a round's errors."""
 
-from dataclasses import astuple, dataclass, fields
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
-import msgpack
+import msgspec
 
-from scrapy_fedfresh.federation.faults import PeerError
 
-Seats = tuple[int, ...]
+class LocalError(Exception):
+    """This node asked for something that the protocol forbids. It is a bug here."""
+
+
+class RoundError(Exception):
+    """The round cannot go on. The message says why."""
+
+
+class PeerError(RoundError):
+    """Bytes from the board are malformed, forged or against the protocol."""
+
+
+Count = Annotated[int, msgspec.Meta(ge=0, lt=2**32)]
+Seats = tuple[Count, ...]
 Blobs = tuple[bytes, ...]
 
 
-@dataclass(frozen=True)
-class Message:
-    pass
+class Message(msgspec.Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
+    """On the wire, a MessagePack array of the fields."""
 
 
-@dataclass(frozen=True)
-class Hello(Message):
+class Hello(Message, frozen=True):
     """A node is present."""
 
 
-@dataclass(frozen=True)
-class Call(Message):
+class Call(Message, frozen=True):
     """A leader opens a round on the checkpoint ``base``. Its fresh key makes the round unique."""
 
     base: bytes
     channel_key: bytes
 
 
-@dataclass(frozen=True)
-class Join(Message):
+class Join(Message, frozen=True):
     """A member's fresh keys. One with nothing to contribute has no mask key, and gets no seat."""
 
     channel_key: bytes
     mask_key: bytes
 
 
-@dataclass(frozen=True)
-class Seating(Message):
+class Seating(Message, frozen=True):
     """How many answered the call, and the lowest name in each group."""
 
-    members: int
+    members: Count
     first_names: Blobs
 
 
-@dataclass(frozen=True)
-class Plan(Message):
+class Plan(Message, frozen=True):
     """A group's joins as their senders signed them, by seat. Seat 0 is the captain's."""
 
     joins: Blobs
 
 
-@dataclass(frozen=True)
-class Shares(Message):
+class Shares(Message, frozen=True):
     """One peer's shares of the sender's self-mask seed and mask key."""
 
     sealed: bytes
 
 
-@dataclass(frozen=True)
-class Sharers(Message):
+class Sharers(Message, frozen=True):
     seats: Seats
 
 
-@dataclass(frozen=True)
-class Masked(Message):
+class Masked(Message, frozen=True):
     vector: bytes
 
 
-@dataclass(frozen=True)
-class Survivors(Message):
+class Survivors(Message, frozen=True):
     seats: Seats
 
 
-@dataclass(frozen=True)
-class Confirm(Message):
+class Confirm(Message, frozen=True):
     """The sender's signature covers the sharers and survivors that it was shown."""
 
 
-@dataclass(frozen=True)
-class Reveal(Message):
+class Reveal(Message, frozen=True):
     """For each sharer, a share of its seed if it survived and of its mask key if not."""
 
     sealed: bytes
 
 
-@dataclass(frozen=True)
-class GroupSum(Message):
+class GroupSum(Message, frozen=True):
     sealed: bytes
 
 
-@dataclass(frozen=True)
-class StepKey(Message):
+class StepKey(Message, frozen=True):
     sealed: bytes
 
 
-@dataclass(frozen=True)
-class Proposal(Message):
+class Proposal(Message, frozen=True):
     """The step to the next checkpoint, and the number of seats in the groups that made it."""
 
-    cohort: int
+    cohort: Count
     sealed: bytes
 
 
-@dataclass(frozen=True)
-class Endorsement(Message):
+class Endorsement(Message, frozen=True):
     signature: bytes
 
 
-@dataclass(frozen=True)
-class Certificate(Message):
+class Certificate(Message, frozen=True):
     """Enough endorsements, each after its signer's card."""
 
     endorsements: Blobs
 
 
-@dataclass(frozen=True)
-class Quit(Message):
+class Quit(Message, frozen=True):
     """Do not wait for the sender any longer."""
 
     reason: str
 
 
-@dataclass(frozen=True)
-class Record(Message):
+class Record(Message, frozen=True):
     """A checkpoint, as the board and a node's store keep it."""
 
-    charter: bytes
-    number: int
-    cohort: int
+    parameters: bytes
+    number: Count
+    cohort: Count
     weights: bytes
     endorsements: Blobs
 
@@ -141,24 +133,11 @@ M = TypeVar("M", bound=Message)
 
 
 def encode(message: Message) -> bytes:
-    return bytes(msgpack.packb(astuple(message)))
+    return msgspec.msgpack.encode(message)
 
 
 def decode(kind: type[M], body: bytes) -> M:
-    malformed = PeerError(f"a {kind.__name__} message is malformed")
     try:
-        values = msgpack.unpackb(body, use_list=False)
-    except (ValueError, TypeError, msgpack.UnpackException):
-        raise malformed from None
-    types = [field.type for field in fields(kind)]
-    if type(values) is not tuple or len(values) != len(types) or not all(map(_fits, values, types)):
-        raise malformed
-    return kind(*values)
-
-
-def _fits(value: object, expected: object) -> bool:
-    if type(value) is tuple and expected in (Seats, Blobs):
-        return all(_fits(item, int if expected == Seats else bytes) for item in value)
-    if type(value) is int and not 0 <= value < 2**32:
-        return False
-    return type(value) is expected
+        return msgspec.msgpack.decode(body, type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        raise PeerError(f"a {kind.__name__} message is malformed") from None

@@ -9,8 +9,7 @@ from typing import Generic
 
 from scrapy_fedfresh.federation import averaging, quantisation
 from scrapy_fedfresh.federation.admission import CARD_BYTES, Admission
-from scrapy_fedfresh.federation.ciphers import digest_of
-from scrapy_fedfresh.federation.faults import PeerError
+from scrapy_fedfresh.federation.crypto import digest_of
 from scrapy_fedfresh.federation.identity import (
     NAME_BYTES,
     SIGNATURE_BYTES,
@@ -18,7 +17,7 @@ from scrapy_fedfresh.federation.identity import (
     is_signed,
     name_of,
 )
-from scrapy_fedfresh.federation.messages import KINDS, M, Message, decode, encode
+from scrapy_fedfresh.federation.messages import KINDS, M, Message, PeerError, decode, encode
 from scrapy_fedfresh.model import network
 from scrapy_fedfresh.model.network import features
 
@@ -50,7 +49,7 @@ class Parameters:
         self.min_nodes = min_nodes
         # This layout stays as it is in every release, so that any two can tell they differ.
         self.release = PROTOCOL_VERSION.to_bytes(2) + schema_digest()
-        self.digest = digest_of(self.release, admission.federation.encode(), admission.circle)
+        self.digest = digest_of(self.release, admission.federation.encode(), admission.fingerprint)
 
     def sign(self, message: Message, scope: bytes) -> bytes:
         return self._frame(message, scope, self.identity.name)
@@ -61,7 +60,7 @@ class Parameters:
     def verify(self, kind: type[M], frame: bytes, scope: bytes, sender: bytes) -> M:
         return self._open(kind, frame, scope, sender, NAME_BYTES)
 
-    def meet(self, kind: type[M], frame: bytes, scope: bytes) -> Introduced[M]:
+    def verify_introduction(self, kind: type[M], frame: bytes, scope: bytes) -> Introduced[M]:
         address_of(frame)
         sender = self.admission.check(frame[1 : 1 + CARD_BYTES])
         return Introduced(sender, self._open(kind, frame, scope, sender, CARD_BYTES), frame)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scrapy_fedfresh.federation.averaging import MOST_NORM
-from scrapy_fedfresh.federation.faults import LocalError, PeerError
+from scrapy_fedfresh.federation.messages import LocalError, PeerError
 from scrapy_fedfresh.model.columns import Floats
 from scrapy_fedfresh.model.network import SIZE
 

@@ -8,10 +8,9 @@ from hypothesis import strategies as st
 from scrapy_fedfresh.federation import quantisation as q
 from scrapy_fedfresh.federation.aggregation import Contributor, Group, unmask
 from scrapy_fedfresh.federation.averaging import MOST_NORM
-from scrapy_fedfresh.federation.ciphers import KeyPair
-from scrapy_fedfresh.federation.faults import LocalError, PeerError, RoundError
-from scrapy_fedfresh.federation.leader import group_sizes
-from scrapy_fedfresh.federation.sharing import SHARE_BYTES, combine, split, threshold
+from scrapy_fedfresh.federation.crypto import SHARE_BYTES, KeyPair, combine, split, threshold
+from scrapy_fedfresh.federation.messages import LocalError, PeerError, RoundError
+from scrapy_fedfresh.federation.round import group_sizes
 from scrapy_fedfresh.model.network import SIZE
 
 quick = settings(derandomize=True, max_examples=50, deadline=None, database=None)

@@ -2,8 +2,8 @@ import pytest
 
 from scrapy_fedfresh.errors import StateError
 from scrapy_fedfresh.federation.admission import Admission
-from scrapy_fedfresh.federation.faults import PeerError
 from scrapy_fedfresh.federation.identity import Identity
+from scrapy_fedfresh.federation.messages import PeerError
 
 
 def test_a_key_file_is_private_and_gives_the_same_identities_again(tmp_path):

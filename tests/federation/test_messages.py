@@ -1,14 +1,15 @@
-from dataclasses import fields
-
+import msgpack
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import astuple, fields
 
-from scrapy_fedfresh.federation.faults import PeerError
 from scrapy_fedfresh.federation.identity import Identity
 from scrapy_fedfresh.federation.messages import (
     KINDS,
     Blobs,
+    Count,
+    PeerError,
     Seats,
     Sharers,
     Survivors,
@@ -21,7 +22,7 @@ from tests.federation.nodes import by_secret
 quick = settings(derandomize=True, max_examples=200, deadline=None, database=None)
 COUNTS = st.integers(0, 2**32 - 1)
 VALUES = {
-    int: COUNTS,
+    Count: COUNTS,
     bytes: st.binary(),
     str: st.text(),
     Seats: st.lists(COUNTS).map(tuple),
@@ -33,6 +34,7 @@ MESSAGES = st.one_of(st.builds(kind, *(VALUES[f.type] for f in fields(kind))) fo
 @quick
 @given(MESSAGES)
 def test_a_message_survives_encoding_and_not_truncation(message):
+    assert encode(message) == msgpack.packb(astuple(message))
     assert decode(type(message), encode(message)) == message
     with pytest.raises(PeerError):
         decode(type(message), encode(message)[:-1])
@@ -48,17 +50,23 @@ def test_any_bytes_give_a_sound_message_or_a_peer_error(kind, body):
     assert decode(kind, encode(message)) == message
 
 
+@pytest.mark.parametrize("body", [[], [[1], 2], [[-1]], [[2**32]], [[True]], [[1.0]], [b"1"], {}])
+def test_a_body_of_the_wrong_shape_is_malformed(body):
+    with pytest.raises(PeerError, match="a Sharers message is malformed"):
+        decode(Sharers, msgpack.packb(body))
+
+
 def test_a_signature_covers_every_byte_the_stage_scope_sender_and_federation():
-    charter = Parameters(Identity.generate(), by_secret(), 3)
-    frame, sender = charter.sign(Sharers((0, 1)), b"round"), charter.identity.public
-    assert charter.verify(Sharers, frame, b"round", sender) == Sharers((0, 1))
+    parameters = Parameters(Identity.generate(), by_secret(), 3)
+    frame, sender = parameters.sign(Sharers((0, 1)), b"round"), parameters.identity.public
+    assert parameters.verify(Sharers, frame, b"round", sender) == Sharers((0, 1))
     altered = [frame[:i] + bytes([frame[i] ^ 1]) + frame[i + 1 :] for i in range(len(frame))]
     for reader, *arguments in [
-        (charter, Survivors, frame, b"round", sender),
-        (charter, Sharers, frame, b"another round", sender),
-        (charter, Sharers, frame, b"round", Identity.generate().public),
-        (Parameters(charter.identity, by_secret("other"), 3), Sharers, frame, b"round", sender),
-        *((charter, Sharers, bad, b"round", sender) for bad in altered),
+        (parameters, Survivors, frame, b"round", sender),
+        (parameters, Sharers, frame, b"another round", sender),
+        (parameters, Sharers, frame, b"round", Identity.generate().public),
+        (Parameters(parameters.identity, by_secret("other"), 3), Sharers, frame, b"round", sender),
+        *((parameters, Sharers, bad, b"round", sender) for bad in altered),
     ]:
         with pytest.raises(PeerError):
             reader.verify(*arguments)

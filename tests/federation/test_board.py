@@ -6,10 +6,11 @@ from scrapy_fedfresh.federation.board import (
     MOST_BYTES,
     MOST_FIELDS,
     MOST_FRAMES,
+    PREFIX,
     BoardError,
     MemoryBoard,
+    RedisBoard,
 )
-from scrapy_fedfresh.federation.redis_board import PREFIX, RedisBoard
 
 EVERY_BYTE = bytes(range(256))
 OPERATIONS = [
