@@ -17,7 +17,7 @@ from scrapy.utils.misc import build_from_crawler, load_object
 from scrapy.utils.request import RequestFingerprinterProtocol
 
 from scrapy_fedfresh.coordinator.stores import open_store
-from scrapy_fedfresh.errors import FedfreshError, NoStateError, StateError, StateInUseError
+from scrapy_fedfresh.errors import FedfreshError, NoStateError, StateInUseError
 from scrapy_fedfresh.frontier.policy import Policy
 from scrapy_fedfresh.model.change_model import ChangeModel
 from scrapy_fedfresh.model.parts import Parts
@@ -26,7 +26,7 @@ from scrapy_fedfresh.monitoring.summary import Summary
 from scrapy_fedfresh.settings import Config
 from scrapy_fedfresh.storage.base import Store
 from scrapy_fedfresh.storage.dump import require_whole
-from scrapy_fedfresh.storage.stored_policy import stored_policy
+from scrapy_fedfresh.storage.schema import LEFT_OUT, MODEL, POLICY
 
 
 @dataclass(frozen=True)
@@ -43,21 +43,18 @@ class State:
     @cached_property
     def policy(self) -> Policy:
         """The last crawl's policy, or the settings' if there has been no crawl."""
-        return stored_policy(self.store) or self.config.policy
+        return POLICY.read(self.store) or self.config.policy
 
     @cached_property
     def summary(self) -> Summary | None:
-        with _readable("summary"):
-            stored = self.store.document("summary")
-            return Summary.restore(stored) if stored else None
+        return Summary.read(self.store)
 
     @cached_property
     def model(self) -> ChangeModel:
         model = ChangeModel(np.random.default_rng(), Parts(reinforcement=self.policy.reinforce))
-        with _readable("model"):
-            if stored := self.store.document("model"):
-                model.restore(stored)
-                model.evidence.restore(stored["evidence"], recount=False)
+        with MODEL.reading(self.store) as stored:
+            if stored:
+                model.restore(stored, recount=False)
         return model
 
     @cached_property
@@ -70,7 +67,7 @@ class State:
     def why_left_out(self, url: str) -> str | None:
         if self.policy.blocking(url):
             return REASONS["blocked"]
-        return REASONS.get(LeftOutLog(self.store.document("left_out")).reason(url) or "")
+        return REASONS.get(LeftOutLog(LEFT_OUT.read(self.store)).reason(url) or "")
 
 
 def add_spider_options(parser: argparse.ArgumentParser) -> None:
@@ -128,14 +125,6 @@ def opened(
         if not (create and write):
             require_whole(store)
         yield State(name, opts.spider, spider_class, settings, config, store)
-
-
-@contextmanager
-def _readable(what: str) -> Iterator[None]:
-    try:
-        yield
-    except (ValueError, TypeError, LookupError) as error:
-        raise StateError(f"The stored {what} is corrupt ({error!r}). Restore a backup.") from error
 
 
 def _argument(text: str) -> tuple[str, str]:

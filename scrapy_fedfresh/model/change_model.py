@@ -1,7 +1,6 @@
 """The change model: local evidence and activity, corrected by the network."""
 
-from typing import Any
-
+import msgspec
 import numpy as np
 
 from scrapy_fedfresh.model import network
@@ -20,6 +19,19 @@ REGRET_EXAMPLES = 512
 SURPRISE_SIGMAS = 2.5
 TRIAL_MARGIN_NATS = 1.0
 TRIAL_MARGIN_SHARE = 0.01
+
+
+class ModelState(msgspec.Struct):
+    """The model as it is stored."""
+
+    weights: bytes
+    shared: bytes
+    unshared: int
+    scale_s: float
+    calibration: tuple[float, list[list[float]]]
+    evidence: dict[str, bytes]
+    activity: list[tuple[int, float, list[bytes], list[bytes]]]
+    trust: list[bytes]
 
 
 class ChangeModel:
@@ -128,29 +140,30 @@ class ChangeModel:
         self.weights, self.shared = self.weights + (shared - self.shared), shared
         return accepted
 
-    def dump(self) -> dict[str, Any]:
-        return {
-            "weights": self.weights.astype("<f4").tobytes(),
-            "shared": self.shared.astype("<f4").tobytes(),
-            "unshared": self._unshared,
-            "scale_s": self.scale_s,
-            "calibration": [self.calibration.at, self.calibration.tally.tolist()],
-            "evidence": self.evidence.dump(),
-            "activity": self.activity.dump(),
-            "trust": self.trust.dump(),
-        }
-
-    def restore(self, state: dict[str, Any]) -> None:
-        self.weights, self.shared = (
-            np.frombuffer(state[name], "<f4").reshape(network.SIZE).copy()
-            for name in ("weights", "shared")
+    def dump(self) -> ModelState:
+        return ModelState(
+            weights=self.weights.astype("<f4").tobytes(),
+            shared=self.shared.astype("<f4").tobytes(),
+            unshared=self._unshared,
+            scale_s=self.scale_s,
+            calibration=(self.calibration.at, self.calibration.tally.tolist()),
+            evidence=self.evidence.dump(),
+            activity=self.activity.dump(),
+            trust=self.trust.dump(),
         )
-        self._unshared = state["unshared"]
-        self.scale_s = state["scale_s"]
-        self.calibration.at, self.calibration.tally[:] = state["calibration"]
-        self.evidence.restore(state["evidence"])
-        self.activity.restore(state["activity"])
-        self.trust.restore(state["trust"])
+
+    def restore(self, state: ModelState, *, recount: bool = True) -> None:
+        """Take over a stored model. To ``recount`` is to leave its sums to be added from pages."""
+        state = msgspec.convert(state, ModelState)  # STOPGAP
+        self.weights, self.shared = (
+            np.frombuffer(data, "<f4").reshape(network.SIZE).copy()
+            for data in (state.weights, state.shared)
+        )
+        self._unshared, self.scale_s = state.unshared, state.scale_s
+        self.calibration.at, self.calibration.tally[:] = state.calibration
+        self.evidence.restore(state.evidence, recount=recount)
+        self.activity.restore(state.activity)
+        self.trust.restore(state.trust)
 
     def _score(self, inputs: Floats, estimate: Estimate, importance: Floats) -> Scores:
         base = (estimate.rate_per_s * estimate.blind, estimate.hazard)

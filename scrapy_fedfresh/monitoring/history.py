@@ -7,20 +7,19 @@ always takes the page that has waited longest.
 
 import logging
 import os
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
-from scrapy_fedfresh.errors import StateError
 from scrapy_fedfresh.frontier.scoring import Outlook
 from scrapy_fedfresh.model.columns import Floats, Records
 from scrapy_fedfresh.model.network.losses import mean_freshness
 from scrapy_fedfresh.monitoring.summary import Summary
 from scrapy_fedfresh.storage.base import Store
+from scrapy_fedfresh.storage.schema import HISTORY, CorruptError, StoredHistory
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
 MOST_BINS = 384
 FIRST_BIN_S = 0.25
 COHORTS = 32
@@ -38,10 +37,6 @@ BIN = np.dtype(
 )
 
 
-class CorruptHistoryError(StateError):
-    """The stored history cannot be read."""
-
-
 class History:
     def __init__(self, now: float) -> None:
         self.began_at = self.at = now
@@ -55,37 +50,27 @@ class History:
 
     @classmethod
     def read(cls, store: Store) -> Self | None:
-        if (state := store.document("history")) is None:
-            return None
-        try:
-            if state["format"] > FORMAT_VERSION:
-                raise StateError(
-                    f"The stored history has format {state['format']}, which is newer than this "
-                    f"release's {FORMAT_VERSION}. Upgrade scrapy-fedfresh."
-                )
-            history = cls(float(state["began_at"]))
-            history.at, history.bin_s = float(state["at"]), max(state["bin_s"], FIRST_BIN_S)
-            history.bins = np.frombuffer(state["bins"], BIN).copy()
-            history.counted = dict(state["counted"])
-            history._queue = np.frombuffer(state["queue"], "<f8").reshape(-1, 2).tolist()
-            history._groups = np.frombuffer(state["groups"], "<f8").reshape(3, -1)
-        except (ValueError, TypeError, LookupError) as error:
-            raise CorruptHistoryError(
-                f"The stored history is corrupt ({error!r}). A crawl starts a new one."
-            ) from error
-        return history
+        with HISTORY.reading(store) as stored:
+            if stored is None:
+                return None
+            history = cls(stored.began_at)
+            history.at, history.bin_s = stored.at, max(stored.bin_s, FIRST_BIN_S)
+            history.bins = np.frombuffer(stored.bins, BIN).copy()
+            history.counted = dict(stored.counted)
+            history._queue = np.frombuffer(stored.queue, "<f8").reshape(-1, 2).tolist()
+            history._groups = np.frombuffer(stored.groups, "<f8").reshape(3, -1)
+            return history
 
-    def dump(self) -> dict[str, Any]:
-        return {
-            "format": FORMAT_VERSION,
-            "began_at": self.began_at,
-            "at": self.at,
-            "bin_s": self.bin_s,
-            "bins": self.bins.tobytes(),
-            "counted": list(self.counted.items()),
-            "queue": np.array(self._queue, "<f8").tobytes(),
-            "groups": self._groups.astype("<f8").tobytes(),
-        }
+    def dump(self) -> StoredHistory:
+        return StoredHistory(
+            began_at=self.began_at,
+            at=self.at,
+            bin_s=self.bin_s,
+            bins=self.bins.tobytes(),
+            counted=list(self.counted.items()),
+            queue=np.array(self._queue, "<f8").tobytes(),
+            groups=self._groups.astype("<f8").tobytes(),
+        )
 
     @property
     def edges(self) -> Floats:
@@ -191,11 +176,13 @@ class HistoryWriter:
         self._worker = os.urandom(6)
         self._began_at = now
 
-    def updated(self, summary: Summary) -> dict[str, Any]:
+    def updated(self, summary: Summary) -> StoredHistory:
         try:
             history = History.read(self._store) or History(self._began_at)
-        except CorruptHistoryError as error:
-            logger.warning("%s", error)
+        except CorruptError as error:
+            logger.warning(
+                "The stored history is corrupt (%s). Starting a new one.", error.__cause__
+            )
             history = History(self._began_at)
         fetches = self.fetches - history.counted.pop(self._worker, 0)
         others = list(history.counted.items())[1 - MOST_WORKERS :]

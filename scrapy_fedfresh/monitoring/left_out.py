@@ -1,9 +1,10 @@
 """The record of pages that were left out."""
 
-from collections import Counter
-from typing import Any
+from collections import Counter, defaultdict
 
-from scrapy_fedfresh.errors import StateError
+from cachetools import FIFOCache
+
+from scrapy_fedfresh.storage.schema import LEFT_OUT, LeftOutPages
 
 RECENT_PER_REASON = 200
 LONGEST_URL = 500
@@ -25,29 +26,25 @@ REASONS = {
 class LeftOutLog:
     """Counts by reason over all runs, and the latest URLs for each."""
 
-    def __init__(self, stored: Any) -> None:
+    def __init__(self, stored: LeftOutPages | None) -> None:
+        stored = LEFT_OUT.decode(stored or {})  # STOPGAP
         self.changed = False
-        try:
-            self.counts: Counter[str] = Counter(dict(stored["counts"]) if stored else {})
-            recent = stored["recent"] if stored else {}
-            self._recent = {reason: dict.fromkeys(urls) for reason, urls in recent.items()}
-        except (ValueError, TypeError, LookupError, AttributeError) as error:
-            raise StateError(
-                f"The record of pages left out is corrupt ({error!r}). Restore a backup."
-            ) from error
+        self.counts = Counter(stored.counts)
+        self._recent: defaultdict[str, FIFOCache[str, None]] = defaultdict(
+            lambda: FIFOCache(RECENT_PER_REASON)
+        )
+        for reason, urls in stored.recent.items():
+            self._recent[reason].update(dict.fromkeys(urls))
 
     def add(self, url: str, reason: str) -> None:
-        urls = self._recent.setdefault(reason, {})
-        if url[:LONGEST_URL] not in urls:
+        if url[:LONGEST_URL] not in self._recent[reason]:
             self.changed = True
             self.counts[reason] += 1
-            urls[url[:LONGEST_URL]] = None
-            if len(urls) > RECENT_PER_REASON:
-                del urls[next(iter(urls))]
+            self._recent[reason][url[:LONGEST_URL]] = None
 
     def reason(self, url: str) -> str | None:
         return next((why for why, urls in self._recent.items() if url[:LONGEST_URL] in urls), None)
 
-    def dump(self) -> dict[str, Any]:
+    def dump(self) -> LeftOutPages:
         recent = {reason: list(urls) for reason, urls in self._recent.items()}
-        return {"counts": dict(self.counts), "recent": recent}
+        return LeftOutPages(dict(self.counts), recent)

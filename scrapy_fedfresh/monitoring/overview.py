@@ -1,8 +1,8 @@
-"""What ``status`` shows beyond the summary: spending, restless pages and trust in hints."""
+"""What ``status`` shows beyond the summary: spending, volatile pages and trust in hints."""
 
 from collections import Counter
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Self
+from contextlib import suppress
+from itertools import chain
 from uuid import uuid4
 
 import numpy as np
@@ -13,58 +13,26 @@ from scrapy_fedfresh.frontier.pages import Flag, host_name
 from scrapy_fedfresh.model.columns import Rows
 from scrapy_fedfresh.storage.base import Store
 from scrapy_fedfresh.storage.page_record import PageRecord
+from scrapy_fedfresh.storage.schema import OVERVIEW, CorruptError, HostHints, Overview
 
-FORMAT = 1
 SLOT_S = 300
 REMEMBERED_S = 86_400
-MOST_RESTLESS = 100
+MOST_VOLATILE = 100
 MOST_HOSTS = 10
 
 
-class HostHints(NamedTuple):
-    host: str
-    believed: bool
-    precision: float
-    missed: float
-    checked: float
+def read_overview(store: Store) -> Overview:
+    """No crawl depends on it, so one that is malformed or of another format counts as none."""
+    with suppress(CorruptError):
+        if (overview := OVERVIEW.read(store)) and overview.format == OVERVIEW.version:
+            return overview
+    return Overview()
 
 
-@dataclass
-class Overview:
-    #: The requests that each worker has sent, by slot of time.
-    spending: dict[str, Counter[int]] = field(default_factory=dict)
-    #: The keys of the pages that were last seen to be restless. Their memos say if they still are.
-    restless: list[int] = field(default_factory=list)
-    #: The hosts whose hints are least believed, of all that have had some checked.
-    hints: list[HostHints] = field(default_factory=list)
-    hint_hosts: int = 0
-    believed_hosts: int = 0
-
-    def spent(self, now: float, within_s: float) -> int:
-        first = (now - within_s) // SLOT_S
-        slots = (pair for worker in self.spending.values() for pair in worker.items())
-        return sum(requests for slot, requests in slots if slot >= first)
-
-    def dump(self) -> list[Any]:
-        spending = {worker: list(slots.items()) for worker, slots in self.spending.items()}
-        return [FORMAT, spending, self.restless, self.hints, self.hint_hosts, self.believed_hosts]
-
-    @classmethod
-    def read(cls, store: Store) -> Self:
-        """No crawl depends on it, so one that is malformed or of another format counts as none."""
-        try:
-            number, spending, restless, hints, hosts, believed = store.document("overview")
-            if number != FORMAT:
-                return cls()
-            return cls(
-                {name: Counter({int(s): int(n) for s, n in x}) for name, x in spending.items()},
-                [int(key) for key in restless],
-                [HostHints(str(host), bool(yes), *map(float, x)) for host, yes, *x in hints],
-                int(hosts),
-                int(believed),
-            )
-        except (ValueError, TypeError, AttributeError):
-            return cls()
+def requests_sent(overview: Overview, now: float, within_s: float) -> int:
+    first = (now - within_s) // SLOT_S
+    slots = chain.from_iterable(overview.spending.values())
+    return sum(requests for slot, requests in slots if slot >= first)
 
 
 class StatusWriter:
@@ -75,9 +43,9 @@ class StatusWriter:
         self._frontier = frontier
         self._worker = uuid4().hex[:12]
         self._spent: Counter[int] = Counter()
-        self._restless: dict[int, None] = {}
+        self._volatile: dict[int, None] = {}
         self._listed: set[int] = set()
-        self._calmed: set[int] = set()
+        self._settled: set[int] = set()
         self._names: dict[int, str] = {}
 
     def note(self, spent: int, records: dict[int, PageRecord], now: float) -> None:
@@ -86,30 +54,35 @@ class StatusWriter:
             self._spent[int(now // SLOT_S)] += spent
         for key, record in records.items():
             if record.unrest and record.changes_in_a_row() >= RESTLESS_AFTER:
-                self._restless[key] = None
-            elif key in self._listed or key in self._restless:
-                self._restless.pop(key, None)
-                self._calmed.add(key)
+                self._volatile[key] = None
+            elif key in self._listed or key in self._volatile:
+                self._volatile.pop(key, None)
+                self._settled.add(key)
 
     def update(self, now: float, *, alone: bool) -> Overview:
-        stored = Overview.read(self._store)
-        outdated = self._calmed.union(self._restless)
-        restless = [key for key in stored.restless if key not in outdated] + list(self._restless)
-        overview = Overview(self._spending(stored, now, alone=alone), restless[-MOST_RESTLESS:])
-        self._restless, self._calmed, self._listed = {}, set(), set(overview.restless)
+        stored = read_overview(self._store)
+        outdated = self._settled.union(self._volatile)
+        volatile = [key for key in stored.volatile if key not in outdated] + list(self._volatile)
+        overview = Overview(
+            spending=self._spending(stored, now, alone=alone), volatile=volatile[-MOST_VOLATILE:]
+        )
+        self._volatile, self._settled, self._listed = {}, set(), set(overview.volatile)
         self._add_hints(overview)
         return overview
 
-    def _spending(self, stored: Overview, now: float, *, alone: bool) -> dict[str, Counter[int]]:
+    def _spending(
+        self, stored: Overview, now: float, *, alone: bool
+    ) -> dict[str, list[tuple[int, int]]]:
         # Each worker writes its whole count every time, which mends what a race has lost.
-        spending = stored.spending | {self._worker: self._spent}
+        spending = {worker: Counter(dict(slots)) for worker, slots in stored.spending.items()}
+        spending[self._worker] = self._spent
         if alone:  # or frequent runs would each leave an entry
             earlier = (slots for worker, slots in spending.items() if worker != self._worker)
             spending = {"earlier": sum(earlier, Counter()), self._worker: self._spent}
         for slots in spending.values():
             for slot in [slot for slot in slots if (slot + 1) * SLOT_S < now - REMEMBERED_S]:
                 del slots[slot]
-        return {worker: slots for worker, slots in spending.items() if slots}
+        return {worker: list(slots.items()) for worker, slots in spending.items() if slots}
 
     def _add_hints(self, overview: Overview) -> None:
         trust = self._frontier.model.trust

@@ -1,35 +1,26 @@
 """A small digest of the state, so that reporting never has to read every page."""
 
 import math
-from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+from msgspec.structs import astuple, replace
 
 from scrapy_fedfresh.frontier.frontier import Frontier
 from scrapy_fedfresh.frontier.pages import Flag
 from scrapy_fedfresh.frontier.scoring import SAMPLE, Outlook
 from scrapy_fedfresh.model.columns import Rows
+from scrapy_fedfresh.storage.base import Store
+from scrapy_fedfresh.storage.schema import SUMMARY, StoredSummary
 
 _CALLED = Flag.FORCED | Flag.CALLED
 
 
-@dataclass(frozen=True)
-class Summary:
-    at: float
-    pages: int
-    unfetched: int
-    gone: int
-    failing: int
-    undelivered: int
-    too_soon: int  # pages within their minimum interval
-    balance: float | None
-    price_s: float  # the fresh time that a revisit must buy
-    run_gap_s: float
-    outlook: Outlook
-    due: int = 0  # stored pages that were refreshed, or of which there is word of a change
-    resting: int = 0  # the other stored pages that may be revisited
-    deadlines: bytes = b""  # when a sample of those reach their maximum interval
+class Summary(StoredSummary, frozen=True):
+    @classmethod
+    def read(cls, store: Store) -> Self | None:
+        stored = SUMMARY.read(store)
+        return cls(*astuple(stored)) if stored else None
 
     @classmethod
     def of(cls, frontier: Frontier, now: float) -> Self:
@@ -45,6 +36,7 @@ class Summary:
         resting = np.arange(len(pages), dtype=np.uint32)[counted]
         resting = resting[stored & ~due & frontier.limits.revisit[rules]]
         balance = frontier.bucket.balance(now)
+        outlook = frontier.scorer.outlook(now)
         return cls(
             at=now,
             pages=len(flags),
@@ -56,11 +48,15 @@ class Summary:
             balance=balance if math.isfinite(balance) else None,
             price_s=frontier.pacer.price_s,
             run_gap_s=frontier.scorer.run_gap_s,
-            outlook=frontier.scorer.outlook(now),
+            sample=np.array([outlook.fresh, outlook.rate_per_s, outlook.weight], "<f4").tobytes(),
             due=int(due.sum()),
             resting=len(resting),
             deadlines=_deadlines(frontier, resting[:: len(resting) // SAMPLE + 1]),
         )
+
+    @property
+    def outlook(self) -> Outlook:
+        return Outlook(self.at, *np.frombuffer(self.sample, "<f4").reshape(3, -1).astype(float))
 
     def overdue(self, now: float) -> int:
         """Count the pages that are past their maximum interval, if none has been fetched since."""
@@ -72,15 +68,12 @@ class Summary:
         backlog = ("due", "resting", "deadlines")
         return replace(self, **{name: getattr(later, name) for name in names + backlog})
 
-    def dump(self) -> dict[str, Any]:
-        outlook = self.outlook
-        sample = np.array([outlook.fresh, outlook.rate_per_s, outlook.weight], "<f4")
-        return {**asdict(self), "outlook": sample.tobytes()}
+    def dump(self) -> Any:  # STOPGAP
+        return SUMMARY.encode(self)
 
     @classmethod
-    def restore(cls, state: dict[str, Any]) -> Self:
-        sample = np.frombuffer(state["outlook"], "<f4").reshape(3, -1).astype(float)
-        return cls(**{**state, "outlook": Outlook(state["at"], *sample)})
+    def restore(cls, state: Any) -> Self:  # STOPGAP
+        return cls(*astuple(SUMMARY.decode(state)))
 
 
 def _deadlines(frontier: Frontier, rows: Rows) -> bytes:

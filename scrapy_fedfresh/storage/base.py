@@ -20,7 +20,11 @@ class Detail:
 
     url: str
     request: bytes
-    memo: bytes | None
+    record: bytes | None  # a packed ``PageRecord``
+
+    @property
+    def memo(self) -> bytes | None:  # STOPGAP
+        return self.record
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,6 +93,14 @@ class Batch:
     # For a copy of another state: how many earlier changes its log no longer holds.
     changes_skipped: int = 0
     presence: Presence | None = None
+
+    @property
+    def records(self) -> dict[int, bytes]:  # STOPGAP
+        return self.memos
+
+    @records.setter
+    def records(self, value: dict[int, bytes]) -> None:
+        self.memos = value
 
     def __bool__(self) -> bool:
         return any(len(part) for part in vars(self).values() if isinstance(part, Sized))

@@ -2,7 +2,7 @@
 
 import struct
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import get_type_hints
 
 import msgpack
@@ -50,6 +50,20 @@ class PageRecord:
 
     def give(self, gifts: dict[int, int]) -> None:
         self.gifts = b"".join(_GIFT.pack(*gift) for gift in gifts.items())
+
+    child_arguments, set_child_arguments = given, give  # STOPGAP
+
+    @property
+    def volatile(self) -> bytes:  # STOPGAP
+        return self.unrest
+
+    @volatile.setter
+    def volatile(self, value: bytes) -> None:
+        self.unrest = value
+
+    def revalidated(self) -> "PageRecord":
+        """Return the record after a 304."""
+        return replace(self, unchecked=self.unchecked + 1, unrest=b"")
 
     def visits(self) -> list[tuple[int, Outcome]]:
         return [(at, Outcome(outcome)) for at, outcome in _VISIT.iter_unpack(self.history)]

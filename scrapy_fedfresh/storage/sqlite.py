@@ -17,6 +17,7 @@ from scrapy_fedfresh.frontier.pages import PAGE, Flag
 from scrapy_fedfresh.model.columns import Records
 from scrapy_fedfresh.storage import base
 from scrapy_fedfresh.storage.base import Batch, Change, Detail
+from scrapy_fedfresh.storage.schema import to_plain
 
 FORMAT_VERSION = 1
 APPLICATION_ID = int.from_bytes(b"FedF")
@@ -307,4 +308,4 @@ _ENVIRONMENT_ERRORS = tuple(
 
 
 def _packed(values: dict[str, Any]) -> Iterator[tuple[str, bytes]]:
-    return ((name, msgpack.packb(value)) for name, value in values.items())
+    return ((name, msgpack.packb(value, default=to_plain)) for name, value in values.items())

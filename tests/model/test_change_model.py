@@ -4,6 +4,7 @@ import numpy as np
 from scrapy_fedfresh.frontier.pages import PAGE
 from scrapy_fedfresh.model.change_model import ChangeModel
 from scrapy_fedfresh.model.parts import Parts
+from scrapy_fedfresh.storage.schema import MODEL
 
 DAY_S = 86_400.0
 
@@ -96,8 +97,8 @@ def test_last_modified_shows_the_hour_that_daily_fetches_cannot():
 def test_a_restored_model_gives_the_same_scores():
     site = Site()
     site.live(20, np.linspace(0, 0.6, 200))
-    before, state = site.scores(), msgpack.packb(site.model.dump())
+    before, state = site.scores(), msgpack.packb(MODEL.encode(site.model.dump()))
     site.model = ChangeModel(site.rng, Parts())
-    site.model.restore(msgpack.unpackb(state))
+    site.model.restore(MODEL.decode(msgpack.unpackb(state)))
     site.model.evidence.count(site.pages)
     np.testing.assert_allclose(site.scores().value_s, before.value_s, rtol=1e-4)

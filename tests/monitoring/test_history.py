@@ -9,6 +9,7 @@ from scrapy_fedfresh.frontier.scoring import Outlook
 from scrapy_fedfresh.monitoring.history import MOST_BINS, MOST_WORKERS, History, HistoryWriter
 from scrapy_fedfresh.monitoring.summary import Summary
 from scrapy_fedfresh.storage.base import Batch
+from scrapy_fedfresh.storage.schema import HISTORY
 
 
 def outlook(at, fresh=1.0, rate_per_s=0.01):
@@ -16,7 +17,9 @@ def outlook(at, fresh=1.0, rate_per_s=0.01):
 
 
 def summary(at):
-    return Summary(at, 100, 0, 0, 0, 0, 0, None, 0, 0, outlook(at))
+    x = outlook(at)
+    sample = np.array([x.fresh, x.rate_per_s, x.weight], "<f4").tobytes()
+    return Summary(at, 100, 0, 0, 0, 0, 0, None, 0, 0, sample)
 
 
 def write(store, document):
@@ -40,7 +43,7 @@ def test_thinning_keeps_every_fetch_and_second_in_a_bounded_document(steps):
         history.advance(outlook(history.at + step_s, 0.75), pages, fetches)
     bins = history.bins
     assert len(bins) <= MOST_BINS
-    assert len(msgpack.packb(history.dump())) < 20_000
+    assert len(msgpack.packb(HISTORY.encode(history.dump()))) < 20_000
     assert bins["fetches"].sum() == pytest.approx(sum(step[3] for step in steps))
     assert bins["known_s"].sum() == pytest.approx(history.at - 1.7e9)
     assert (bins["fresh_s"] >= 0).all()
@@ -71,7 +74,7 @@ def test_a_write_that_another_worker_overwrote_is_made_good(open_store):
         for document in (one.updated(summary(1)), other.updated(summary(1))):
             write(store, document)
         for worker in (one, other):
-            write(store, worker.updated(summary(2)))
+            write(store, HISTORY.encode(worker.updated(summary(2))))
         bins = History.read(store).bins
     assert (bins["fetches"].sum(), bins["known_s"].sum()) == pytest.approx((42, 2))
 
@@ -81,7 +84,7 @@ def test_past_runs_are_forgotten_but_not_their_fetches(open_store):
         for at in range(MOST_WORKERS + 5):
             run = HistoryWriter(store, at)
             run.fetches = 2
-            write(store, run.updated(summary(at)))
+            write(store, HISTORY.encode(run.updated(summary(at))))
         history = History.read(store)
     assert len(history.counted) == MOST_WORKERS
     assert history.bins["fetches"].sum() == pytest.approx(2 * (MOST_WORKERS + 5))
@@ -89,9 +92,9 @@ def test_past_runs_are_forgotten_but_not_their_fetches(open_store):
 
 def test_a_newer_history_is_refused_and_a_corrupt_one_starts_again(open_store, caplog):
     with open_store() as store:
-        write(store, History(0).dump() | {"format": 2})
+        write(store, HISTORY.encode(History(0).dump()) | {"format": 2})
         with pytest.raises(StateError, match="Upgrade"):
             HistoryWriter(store, 5).updated(summary(6))
-        write(store, History(0).dump() | {"bins": b"torn"})
-        assert HistoryWriter(store, 5).updated(summary(6))["began_at"] == 5
+        write(store, HISTORY.encode(History(0).dump()) | {"bins": b"torn"})
+        assert HistoryWriter(store, 5).updated(summary(6)).began_at == 5
     assert "history is corrupt" in caplog.text

@@ -7,9 +7,15 @@ from scrapy_fedfresh.coordinator.coordinator import Coordinator
 from scrapy_fedfresh.coordinator.messages import Report, Result
 from scrapy_fedfresh.frontier.pages import Outcome
 from scrapy_fedfresh.frontier.policy import Policy
-from scrapy_fedfresh.monitoring.overview import MOST_RESTLESS, Overview, StatusWriter
+from scrapy_fedfresh.monitoring.overview import (
+    MOST_VOLATILE,
+    StatusWriter,
+    read_overview,
+    requests_sent,
+)
 from scrapy_fedfresh.storage.base import Batch
 from scrapy_fedfresh.storage.page_record import PageRecord
+from scrapy_fedfresh.storage.schema import OVERVIEW, Overview
 from scrapy_fedfresh.storage.sqlite import SqliteStore
 
 NOW = 1_800_000_000
@@ -25,8 +31,10 @@ def coordinator(tmp_path):
 
 def tell(coordinator, writer, report, now=NOW, *, alone=False):
     writer.note(report.spent, {x.key: x.memo for x in report.results}, now)
-    coordinator.store.commit(Batch(documents={"overview": writer.update(now, alone=alone).dump()}))
-    return Overview.read(coordinator.store)
+    coordinator.store.commit(
+        Batch(documents={"overview": OVERVIEW.encode(writer.update(now, alone=alone))})
+    )
+    return read_overview(coordinator.store)
 
 
 def memo_of(*outcomes, unrest=b""):
@@ -52,7 +60,10 @@ def test_workers_requests_add_up_and_are_forgotten_after_a_day(coordinator):
     tell(coordinator, one, Report(spent=3))
     tell(coordinator, other, Report(spent=4))
     overview = tell(coordinator, one, Report(spent=5), NOW + 7200)
-    assert (overview.spent(NOW + 7200, 3600), overview.spent(NOW + 7200, 86_400)) == (5, 12)
+    assert (
+        requests_sent(overview, NOW + 7200, 3600),
+        requests_sent(overview, NOW + 7200, 86_400),
+    ) == (5, 12)
     assert not tell(coordinator, one, Report(), NOW + 100_000).spending
 
 
@@ -61,23 +72,23 @@ def test_many_runs_leave_one_entry(coordinator):
         writer = StatusWriter(coordinator.store, coordinator.frontier)
         tell(coordinator, writer, Report(spent=1), alone=True)
         overview = tell(coordinator, writer, Report(spent=1), alone=True)
-    assert (len(overview.spending), overview.spent(NOW, 3600)) == (2, 40)
+    assert (len(overview.spending), requests_sent(overview, NOW, 3600)) == (2, 40)
 
 
-def test_the_latest_restless_pages_are_listed_until_they_are_quiet(coordinator):
-    writer, restless = (
+def test_the_latest_volatile_pages_are_listed_until_they_are_quiet(coordinator):
+    writer, volatile = (
         StatusWriter(coordinator.store, coordinator.frontier),
         memo_of(*[Outcome.CHANGED] * 3, unrest=b"x"),
     )
-    results = [Result(key, NOW, Outcome.CHANGED, restless) for key in range(MOST_RESTLESS + 5)]
+    results = [Result(key, NOW, Outcome.CHANGED, volatile) for key in range(MOST_VOLATILE + 5)]
     tell(coordinator, writer, Report(results=results))
     overview = tell(
         coordinator, writer, Report(results=[Result(5, NOW, Outcome.UNCHANGED, PageRecord())])
     )
-    assert overview.restless == list(range(6, MOST_RESTLESS + 5))
+    assert overview.volatile == list(range(6, MOST_VOLATILE + 5))
 
 
 @pytest.mark.parametrize("stored", [7, "text", [1, 2, 3, 4, 5, 6], [2, {}, [9], [], 0, 0]])
 def test_a_malformed_or_newer_overview_counts_as_none(coordinator, stored):
     coordinator.store.commit(Batch(documents={"overview": stored}))
-    assert Overview.read(coordinator.store) == Overview()
+    assert read_overview(coordinator.store) == Overview()

@@ -15,7 +15,8 @@ from scrapy_fedfresh.commands.status.table import print_status
 from scrapy_fedfresh.commands.status.volatile import restless_pages
 from scrapy_fedfresh.errors import StateError
 from scrapy_fedfresh.monitoring.left_out import LeftOutLog
-from scrapy_fedfresh.monitoring.overview import Overview
+from scrapy_fedfresh.monitoring.overview import read_overview
+from scrapy_fedfresh.storage.schema import LEFT_OUT
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -38,7 +39,7 @@ def run(opts: argparse.Namespace, settings: Settings) -> None:
 
 def _status(state: State, now: float) -> dict[str, Any]:
     store, summary = state.store, state.summary
-    overview, hosts = Overview.read(store), store.hosts()
+    overview, hosts = read_overview(store), store.hosts()
     counts = ("pages", "unfetched", "failing", "gone", "undelivered")
     spending, model = budget(state, overview, now), agreed_model(state)
     status = {
@@ -51,13 +52,13 @@ def _status(state: State, now: float) -> dict[str, Any]:
         "estimated_freshness": summary and summary.outlook.freshness(now),
         "budget": spending,
         "backlog": backlog(state, spending["balance"], now),
-        "left_out": dict(LeftOutLog(store.document("left_out")).counts.most_common()),
+        "left_out": dict(LeftOutLog(LEFT_OUT.read(store)).counts.most_common()),
         "backing_off": backing_off(hosts, now),
         "hints": hints(overview),
         "validators": validators(hosts, now),
         "model": model,
         "federation": _federation(state, model),
-        "restless": restless_pages(state, overview.restless),
+        "restless": restless_pages(state, overview.volatile),
     }
     return status | {"advice": advice(status, state, now)}
 

@@ -8,7 +8,8 @@ from scrapy_fedfresh.commands.state import State
 from scrapy_fedfresh.frontier.budget import Bucket
 from scrapy_fedfresh.frontier.price import Market, reachable
 from scrapy_fedfresh.lab.times import DAY_S
-from scrapy_fedfresh.monitoring.overview import Overview
+from scrapy_fedfresh.monitoring.overview import requests_sent
+from scrapy_fedfresh.storage.schema import Overview
 
 
 def budget(state: State, overview: Overview, now: float) -> dict[str, Any]:
@@ -23,8 +24,8 @@ def budget(state: State, overview: Overview, now: float) -> dict[str, Any]:
         "requests": allowance and allowance.requests,
         "period_s": allowance and allowance.period_s,
         "balance": allowance and round(bucket.balance(now), 2),
-        "spent_last_hour": overview.spent(now, 3600),
-        "spent_last_day": overview.spent(now, DAY_S),
+        "spent_last_hour": requests_sent(overview, now, 3600),
+        "spent_last_day": requests_sent(overview, now, DAY_S),
         "target": target,
         "target_needs_per_day": needed and round(needed, 2),
         "best_freshness": best,

@@ -4,7 +4,8 @@ from heapq import nlargest
 from typing import Any
 
 from scrapy_fedfresh.commands.printing import iso
-from scrapy_fedfresh.monitoring.overview import MOST_HOSTS, Overview
+from scrapy_fedfresh.monitoring.overview import MOST_HOSTS
+from scrapy_fedfresh.storage.schema import Overview
 
 
 def backing_off(hosts: dict[str, Any], now: float) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import Any
 from scrapy_fedfresh.commands.printing import brief, counted, plain, print_table, relative
 from scrapy_fedfresh.lab.times import parse_time
 from scrapy_fedfresh.monitoring.left_out import REASONS
-from scrapy_fedfresh.monitoring.overview import MOST_RESTLESS
+from scrapy_fedfresh.monitoring.overview import MOST_VOLATILE
 
 _PERIODS = {1: "second", 60: "minute", 3600: "hour", 86_400: "day", 604_800: "week"}
 _MOST_CAUSES = 10
@@ -125,7 +125,7 @@ def _print_restless(pages: list[dict[str, Any]]) -> None:
     """Pages with the same remedy are shown together, as one template is often behind them all."""
     if not pages:
         return
-    more = " or more" if len(pages) >= MOST_RESTLESS else ""
+    more = " or more" if len(pages) >= MOST_VOLATILE else ""
     print(f"\nPages that change on every fetch: {len(pages)}{more}")
     causes = defaultdict(list)
     for page in pages:

@@ -107,7 +107,7 @@ class Activity:
 
     def dump(self) -> list[Any]:
         return [
-            [host_id, host.changes, host.rhythm.dump(), host.bursts.dump()]
+            (host_id, host.changes, host.rhythm.dump(), host.bursts.dump())
             for host_id, host in self._hosts.items()
         ]
 

@@ -25,6 +25,7 @@ from scrapy_fedfresh.storage import base
 from scrapy_fedfresh.storage.base import Batch, Change, Detail, News
 from scrapy_fedfresh.storage.redis import connection, records
 from scrapy_fedfresh.storage.redis.records import KEY
+from scrapy_fedfresh.storage.schema import to_plain
 
 FORMAT_VERSION = 1
 # A worker that has been silent for this long loses its leases.
@@ -260,7 +261,8 @@ class RedisStore:
         blanks = dict.fromkeys(dropped, b"")
         requests, memos = requests | blanks, batch.memos | blanks
         hosts = {
-            name: records.shift_host(state, self._ahead_s) for name, state in batch.hosts.items()
+            name: records.shift_host(to_plain(state), self._ahead_s)
+            for name, state in batch.hosts.items()
         }
         writes: dict[str, Any] = {
             "pages": [
@@ -277,7 +279,10 @@ class RedisStore:
             "hosts": [
                 (name, msgpack.packb(x), x.get("rest_until", 0)) for name, x in hosts.items()
             ],
-            "documents": {name: msgpack.packb(value) for name, value in batch.documents.items()},
+            "documents": {
+                name: msgpack.packb(value, default=to_plain)
+                for name, value in batch.documents.items()
+            },
         }
         if len(found := batch.observations[-base.MOST_OBSERVATIONS :]):
             writes["observations"] = _entry(found.tobytes(), len(found), base.MOST_OBSERVATIONS)

@@ -1,0 +1,236 @@
+"""Every stored format: the layouts of rows, the named documents and the record of a host.
+
+Stored field names outlive any rename. A new field with a default needs no migration, and nor does
+a new column that starts at zero. ``migrations.py`` holds every other change.
+"""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+
+import msgspec
+import numpy as np
+from msgspec import Struct, field
+
+from scrapy_fedfresh.errors import StateError
+from scrapy_fedfresh.frontier.policy import Policy
+from scrapy_fedfresh.model.change_model import ModelState
+
+T = TypeVar("T")
+
+
+class CorruptError(StateError):
+    """Something stored cannot be read."""
+
+
+class _Source(Protocol):
+    def document(self, name: str) -> Any: ...
+
+
+@dataclass(frozen=True)
+class Document(Generic[T]):
+    """A named value of one type. Stores hold it as plain MessagePack."""
+
+    name: str
+    type: type[T]
+    title: str  # what messages call it
+    version: int = 1  # stored in its field "format"
+
+    def read(self, store: _Source) -> T | None:
+        stored = store.document(self.name)
+        return None if stored is None else self.decode(stored)
+
+    @contextmanager
+    def reading(self, store: _Source) -> Iterator[T | None]:
+        """Read it for a block that may find its contents malformed."""
+        with reading(self.title):
+            yield self.read(store)
+
+    def put(self, documents: dict[str, Any], value: T) -> None:
+        """Add it to the documents of a batch."""
+        documents[self.name] = self.encode(value)
+
+    def encode(self, value: T) -> Any:
+        stored = to_plain(value)
+        return stored | {"format": self.version} if isinstance(stored, dict) else stored
+
+    def decode(self, stored: Any) -> T:
+        with reading(self.title):
+            if isinstance(stored, dict):
+                require_format(f"The stored {self.title}", stored.get("format", 1), self.version)
+            return msgspec.convert(stored, self.type, builtin_types=[bytes], dec_hook=_from_plain)
+
+
+@contextmanager
+def reading(title: str) -> Iterator[None]:
+    try:
+        yield
+    except (msgspec.DecodeError, ValueError, TypeError, LookupError, re.error) as error:
+        raise CorruptError(f"The stored {title} is corrupt ({error}). Restore a backup.") from error
+
+
+def require_format(subject: str, found: int, known: int) -> None:
+    if found > known:
+        raise StateError(
+            f"{subject} has format {found}, which is newer than this release's {known}. "
+            "It was left as it is. Upgrade scrapy-fedfresh."
+        )
+
+
+def to_plain(value: Any) -> Any:
+    return msgspec.to_builtins(value, builtin_types=[bytes], enc_hook=_to_plain)
+
+
+def _to_plain(value: np.generic | re.Pattern[str]) -> Any:
+    return [value.pattern, value.flags] if isinstance(value, re.Pattern) else value.item()
+
+
+def _from_plain(_: type, value: Any) -> re.Pattern[str]:
+    return re.compile(*value)
+
+
+class HostRecord(Struct):
+    """What outlives a run of a host. Redis shifts fields that end in ``_at`` or ``_until``."""
+
+    rest_until: float = 0.0  # by Retry-After or back-off
+    next_at: float = 0.0  # by Crawl-delay
+    back_offs: int = 0
+    honest: bool = False  # its validators were seen to change with a page
+    distrusted_until: float = 0.0
+    dating: int = 0  # rises when Last-Modified agrees with what was found, and falls when not
+    block_pages: list[int] = field(default_factory=list, name="walls")
+
+
+def host_records(stored: dict[str, Any]) -> dict[str, HostRecord]:
+    with reading("record of a host"):
+        return msgspec.convert(stored, dict[str, HostRecord])
+
+
+class StoredFrontier(Struct):
+    bucket: tuple[float, float]  # the balance, and its time
+    pacer: tuple[float, float, float, float, float]
+    run_times: list[float]
+    new_goes_first: bool
+
+
+class Round(NamedTuple):
+    at: float
+    number: int
+    digest: str
+    used: bool
+
+
+class Agreement(Struct):
+    """The last model that a federation agreed on."""
+
+    name: str | None
+    round: int
+    digest: str
+    used: bool
+    record: bytes
+    rounds: list[Round] = []
+
+
+class FederationStatus(Struct):
+    """A federation as the last crawl that joined it saw it."""
+
+    name: str
+    needed: int
+    members: int = 0
+    rounds_done: int = 0
+    rounds_aborted: int = 0
+    last_abort: tuple[float, str | None] | None = None  # its time and cause
+    problem: str | None = None
+
+
+class StoredSummary(Struct, frozen=True):
+    at: float
+    pages: int
+    unfetched: int
+    gone: int
+    failing: int
+    undelivered: int
+    too_soon: int  # pages within their minimum interval
+    balance: float | None
+    price_s: float  # the fresh time that a revisit must buy
+    run_gap_s: float
+    sample: bytes = field(name="outlook")  # some pages' freshness, rate and weight
+    due: int = 0  # stored pages that were refreshed, or of which there is word of a change
+    resting: int = 0  # the other stored pages that may be revisited
+    deadlines: bytes = b""  # when a sample of those reach their maximum interval
+
+    def __post_init__(self) -> None:
+        if len(self.sample) % 12 or len(self.deadlines) % 8:
+            raise ValueError("its sample is cut short")
+
+
+class StoredHistory(Struct):
+    began_at: float
+    at: float
+    bin_s: float
+    bins: bytes
+    counted: list[tuple[bytes, int]]
+    queue: bytes
+    groups: bytes
+
+
+class HostHints(NamedTuple):
+    host: str
+    believed: bool
+    precision: float
+    missed: float
+    checked: float
+
+
+class Overview(Struct, array_like=True):
+    format: int = 1
+    #: The requests that each worker has sent, by slot of time.
+    spending: dict[str, list[tuple[int, int]]] = {}
+    #: The keys of pages last seen to change on every fetch. Their records say if they still do.
+    volatile: list[int] = []
+    #: The hosts whose hints are least believed, of all that have had some checked.
+    hints: list[HostHints] = []
+    hint_hosts: int = 0
+    believed_hosts: int = 0
+
+    def dump(self) -> Any:  # STOPGAP
+        return to_plain(self)
+
+
+class LeftOutPages(Struct):
+    """Counts over all runs, and the latest URLs, by reason."""
+
+    counts: dict[str, int] = {}
+    recent: dict[str, list[str]] = {}
+
+
+REPLACED_PAGE = np.dtype([("key", "<i8"), ("factor", "<f4")])
+
+
+class ReplacedPages(Struct):
+    pages: bytes  # rows of REPLACED_PAGE
+
+    def __post_init__(self) -> None:
+        np.frombuffer(self.pages, REPLACED_PAGE)
+
+
+FRONTIER = Document("frontier", StoredFrontier, "budget")
+POLICY = Document("policy", Policy, "record of the settings")
+MODEL = Document("model", ModelState, "model")
+FEDERATION = Document("federation", Agreement, "federated model")
+FEDERATION_STATUS = Document("standing", FederationStatus, "federation status")
+SUMMARY = Document("summary", StoredSummary, "summary")
+HISTORY = Document("history", StoredHistory, "history")
+OVERVIEW = Document("overview", Overview, "overview")
+LEFT_OUT = Document("left_out", LeftOutPages, "record of pages left out")
+REPLACED = Document("replaced", ReplacedPages, "record of replaced pages")
+# Digests of the remote feeds that have been written.
+FEEDS = Document("feeds", list[str], "record of feeds")
+# The digest of a dump, while it is being loaded.
+LOADING = Document("loading", str, "record of a load")
+# These are large, so their modules in ``discovery`` encode them, each with a format number.
+LINKS = Document("links", bytes, "link graph")
+TRAPS = Document("traps", bytes, "record of crawler traps")
+TOPIC = Document("topic", bytes, "topic")
