@@ -11,7 +11,7 @@ from scrapy.settings import Settings
 
 from scrapy_fedfresh.commands.state import add_json_option, add_spider_options, opened
 from scrapy_fedfresh.commands.status import agreed_model
-from scrapy_fedfresh.coordinator.learner import StoredModel
+from scrapy_fedfresh.coordinator.coordinator import Coordinator
 from scrapy_fedfresh.coordinator.membership import Membership
 from scrapy_fedfresh.errors import FedfreshError, SettingError
 from scrapy_fedfresh.federation.member import Member
@@ -39,11 +39,9 @@ def run(opts: argparse.Namespace, settings: Settings) -> None:
         if federation is None:
             raise SettingError("FEDFRESH_FEDERATION is not set. Name the federation to join.")
         timeout_s = federation.round_interval_s + 60 if opts.timeout is None else opts.timeout
-        model = StoredModel(
-            state.store, reinforce=config.policy.reinforce, federation=federation.name
-        )
+        coordinator = Coordinator(state.store, config.policy, time(), crawling=False)
         with closing(Membership(config, state.settings)) as membership:
-            member = membership.join(state.name, model, eager=True)
+            member = membership.join(state.name, coordinator, eager=True)
             try:
                 _await_round(member, time() + timeout_s)
             finally:

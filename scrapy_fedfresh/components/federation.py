@@ -64,7 +64,7 @@ class FederationSync:
         # Workers on one frontier share its name, but each is a member in its own right.
         node = f"{observer.state} {uuid4()}" if observer.config.shared else observer.state
         try:
-            member = self._membership.join(node, observer.coordinator.stored, listener=self._status)
+            member = self._membership.join(node, observer.coordinator, listener=self._status)
             self._member = member
             while not self._stopping.wait(self._step(member)):
                 pass

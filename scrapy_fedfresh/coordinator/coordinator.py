@@ -81,14 +81,6 @@ class Coordinator:
     def is_full(self) -> bool:
         return self._linker.is_full
 
-    @property
-    def stored(self) -> Any:
-        from scrapy_fedfresh.coordinator.learner import StoredModel
-
-        stored = StoredModel(self.store, reinforce=False, federation=self._federation)
-        stored.lock, stored.model = self.lock, self.model
-        return stored
-
     def document(self, name: str) -> Any:
         """Return a stored document, or None. Any thread may call this."""
         with self.lock:

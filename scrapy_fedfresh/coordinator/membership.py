@@ -1,20 +1,23 @@
-"""Builds a federation's member from the settings."""
+"""Joins a federation as the settings say, with a coordinator's model."""
 
 import logging
 from contextlib import suppress
 from pathlib import Path
+from time import time
 
 import filelock
 from redis.exceptions import RedisClusterException, RedisError
 from scrapy.settings import BaseSettings
 
-from scrapy_fedfresh.coordinator.learner import StoredModel
+from scrapy_fedfresh.coordinator.coordinator import Coordinator
 from scrapy_fedfresh.errors import SettingError, StateError
 from scrapy_fedfresh.federation.admission import Admission
+from scrapy_fedfresh.federation.averaging import Update
 from scrapy_fedfresh.federation.board import RedisBoard
 from scrapy_fedfresh.federation.events import Listener
 from scrapy_fedfresh.federation.identity import Identity
 from scrapy_fedfresh.federation.member import Member
+from scrapy_fedfresh.model.columns import Floats
 from scrapy_fedfresh.settings.config import Config
 from scrapy_fedfresh.settings.connection import connect
 from scrapy_fedfresh.storage.redis.connection import clustered
@@ -22,10 +25,62 @@ from scrapy_fedfresh.storage.redis.connection import clustered
 logger = logging.getLogger(__name__)
 
 SHORT_SECRET = 16
+# A node that has seen little since the last round still has its log to offer, with this weight.
+REHEARSED_EXAMPLES = 16
+MOST_ROUNDS = 100
 
 
 def key_path(config: Config) -> Path:
     return config.directory / "node.key"
+
+
+class ModelLearner:
+    """The coordinator's model as a member's ``Learner``, for use from the member's thread."""
+
+    def __init__(self, coordinator: Coordinator, federation: str) -> None:
+        self._coordinator = coordinator
+        self._federation = federation
+        try:
+            agreed = coordinator.document("federation")
+            ours = agreed and agreed["name"] == federation
+            self.record: bytes | None = agreed["record"] if ours else None
+            self.rounds = list(agreed.get("rounds", ())) if ours else []
+        except (ValueError, TypeError, LookupError) as error:
+            raise StateError(
+                f"The stored model is corrupt ({error!r}). Restore a backup."
+            ) from error
+
+    def update(self, agreed: Floats) -> Update:
+        with self._coordinator.lock:
+            model = self._coordinator.model
+            rehearsed = min(len(model.trainer.examples), REHEARSED_EXAMPLES)
+            if rehearsed:
+                model.trainer.rehearse()
+                model.train(finish=True)
+            _, examples, regret = model.update()
+            return Update(model.weights - agreed, max(examples, rehearsed), regret)
+
+    def spend(self) -> None:
+        coordinator = self._coordinator
+        with coordinator.lock:
+            coordinator.model.adopt(coordinator.model.shared)
+            coordinator.commit_documents({}, with_model=True)
+
+    def agree(self, weights: Floats, number: int, digest: str, record: bytes) -> None:
+        coordinator = self._coordinator
+        with coordinator.lock:
+            used = coordinator.model.consider(weights)
+            self.record = record
+            self.rounds = [*self.rounds, [time(), number, digest, used]][-MOST_ROUNDS:]
+            agreed = {"name": self._federation, "round": number, "digest": digest, "used": used}
+            agreed |= {"record": record, "rounds": self.rounds}
+            coordinator.commit_documents({"federation": agreed}, with_model=True)
+        verdict = (
+            "It is in use" if used else "It fits this node's observations worse, and is not used"
+        )
+        logger.info(
+            "Federation: agreed on the model of round %d (%s). %s.", number, digest, verdict
+        )
 
 
 class Membership:
@@ -50,12 +105,13 @@ class Membership:
     def join(
         self,
         state: str,
-        model: StoredModel,
+        coordinator: Coordinator,
         *,
         eager: bool = False,
         listener: Listener | None = None,
     ) -> Member:
         federation = self._federation
+        learner = ModelLearner(coordinator, federation.name)
         if self._roster:
             identity, admission = self._identity, self._roster
             try:
@@ -75,10 +131,10 @@ class Membership:
             identity,
             admission,
             RedisBoard(self._client),
-            model,
+            learner,
             interval_s=federation.round_interval_s,
             min_nodes=federation.min_nodes,
-            record=model.record,
+            record=learner.record,
             eager=eager,
             listener=listener,
         )

@@ -11,7 +11,8 @@ from parsel import Selector
 from scrapy_fedfresh.commands.report import places, plots
 from scrapy_fedfresh.commands.report.figures import figures
 from scrapy_fedfresh.commands.report.page import render
-from scrapy_fedfresh.coordinator.learner import StoredModel
+from scrapy_fedfresh.coordinator.coordinator import Coordinator
+from scrapy_fedfresh.coordinator.membership import ModelLearner
 from scrapy_fedfresh.frontier.pages import place
 from scrapy_fedfresh.frontier.policy import Budget, Policy, Rule
 from scrapy_fedfresh.model import network
@@ -135,7 +136,7 @@ def test_names_from_sites_and_peers_stay_text(store):
     changes = shop(host=f"user:secret@{host}", pages=5)
     changes = {url.replace("offers", section): times for url, times in changes.items()}
     from_cron(store, daily(40), changes, gap_s=DAY_S)
-    federation = StoredModel(store, reinforce=False, federation="</b><iframe>")
+    federation = ModelLearner(Coordinator(store, Policy(), MONDAY, crawling=False), "</b><iframe>")
     for number in range(1, 11):
         federation.agree(network.initial_weights(), number, "<a href>", b"")
     found, page = reported(store)
