@@ -28,3 +28,24 @@ find_python() {
     echo "Python 3.11 or later is needed, with its venv module. Set PYTHON to its path." >&2
     return 1
 }
+
+# find_newest_python MAIN_PYTHON
+# Print the newest Python on PATH or among pyenv's versions. Each is asked, since a shim may not run.
+find_newest_python() {
+    local ask='import sys; assert sys.version_info[3] == "final"; print("%d%03d" % sys.version_info[:2])'
+    local newest=$PWD/$1 best python version
+    best=$("$newest" -c "$ask") || best=0
+    while read -r python; do
+        version=$("$python" -c "import ensurepip; $ask" 2>/dev/null </dev/null) || continue
+        if ((version > best)); then
+            newest=$python best=$version
+        fi
+    done < <(
+        compgen -c python3 | grep -xE 'python3(\.[0-9]+)?' | sort -u
+        printf '%s\n' "${PYENV_ROOT:-$HOME/.pyenv}"/versions/3.*[0-9]/bin/python
+    )
+    if [[ $newest == "$PWD/$1" ]]; then
+        echo "No Python newer than $("$newest" -V) was found, so no test runs on a newer one." >&2
+    fi
+    "$newest" -c 'import sys; print(sys.executable)'
+}
