@@ -15,9 +15,10 @@ from scrapy_fedfresh.components.observer import Observer
 from scrapy_fedfresh.coordinator.membership import Membership
 from scrapy_fedfresh.crawl.invocation import Invocation
 from scrapy_fedfresh.errors import FedfreshError
-from scrapy_fedfresh.federation.events import FederationStatus, Problem
+from scrapy_fedfresh.federation.events import Problem, StatusListener
 from scrapy_fedfresh.federation.member import Member
 from scrapy_fedfresh.settings import Config
+from scrapy_fedfresh.storage.schema import FEDERATION_STATUS
 
 logger = logging.getLogger(__name__)
 
@@ -34,9 +35,9 @@ class FederationSync:
         self._membership = Membership(config, crawler.settings)
         self._member: Member | None = None
         assert config.federation is not None
-        self._status = FederationStatus(config.federation.name, config.federation.min_nodes)
+        self._listener = StatusListener(config.federation.name, config.federation.min_nodes)
         # The thread replaces this after each step, so an abort that leaving causes is no problem.
-        self._document = self._status.document()
+        self._status = self._listener.status()
         self._stored: object = None
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="fedfresh-sync", daemon=True)
@@ -64,7 +65,7 @@ class FederationSync:
         # Workers on one frontier share its name, but each is a member in its own right.
         node = f"{observer.state} {uuid4()}" if observer.config.shared else observer.state
         try:
-            member = self._membership.join(node, observer.coordinator, listener=self._status)
+            member = self._membership.join(node, observer.coordinator, listener=self._listener)
             self._member = member
             while not self._stopping.wait(self._step(member)):
                 pass
@@ -73,20 +74,20 @@ class FederationSync:
             if not self._stopping.is_set():
                 unexpected = not isinstance(error, FedfreshError)
                 logger.error("Federation: this node sits out. %s", error, exc_info=unexpected)
-                self._status(Problem(f"This node sits out. {error}"))
-                self._document = self._status.document()
+                self._listener(Problem(f"This node sits out. {error}"))
+                self._status = self._listener.status()
         finally:
             self._membership.close()
 
     def _step(self, member: Member) -> float:
         next_at = member.step(time())
-        self._document = self._status.document()
+        self._status = self._listener.status()
         return next_at - time()
 
     def _publish_stats(self) -> None:
-        if (document := self._document) != self._stored:
-            self._stored = document
-            Observer.of(self._crawler).batcher.report.documents["standing"] = document
+        if (status := self._status) != self._stored:
+            self._stored = status
+            FEDERATION_STATUS.put(Observer.of(self._crawler).batcher.report.documents, status)
         if self._member:
             for name, value in asdict(self._member.stats).items():
                 self._crawler.stats.set_value(f"fedfresh/federation/{name}", value)

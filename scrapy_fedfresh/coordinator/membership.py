@@ -21,6 +21,7 @@ from scrapy_fedfresh.model.columns import Floats
 from scrapy_fedfresh.settings.config import Config
 from scrapy_fedfresh.settings.connection import connect
 from scrapy_fedfresh.storage.redis.connection import clustered
+from scrapy_fedfresh.storage.schema import FEDERATION, Agreement, Round
 
 logger = logging.getLogger(__name__)
 
@@ -40,15 +41,10 @@ class ModelLearner:
     def __init__(self, coordinator: Coordinator, federation: str) -> None:
         self._coordinator = coordinator
         self._federation = federation
-        try:
-            agreed = coordinator.document("federation")
-            ours = agreed and agreed["name"] == federation
-            self.record: bytes | None = agreed["record"] if ours else None
-            self.rounds = list(agreed.get("rounds", ())) if ours else []
-        except (ValueError, TypeError, LookupError) as error:
-            raise StateError(
-                f"The stored model is corrupt ({error!r}). Restore a backup."
-            ) from error
+        agreed = FEDERATION.read(coordinator)
+        ours = agreed if agreed and agreed.name == federation else None
+        self.record = ours.record if ours else None
+        self.rounds = ours.rounds if ours else []
 
     def update(self, agreed: Floats) -> Update:
         with self._coordinator.lock:
@@ -71,10 +67,11 @@ class ModelLearner:
         with coordinator.lock:
             used = coordinator.model.consider(weights)
             self.record = record
-            self.rounds = [*self.rounds, [time(), number, digest, used]][-MOST_ROUNDS:]
-            agreed = {"name": self._federation, "round": number, "digest": digest, "used": used}
-            agreed |= {"record": record, "rounds": self.rounds}
-            coordinator.commit_documents({"federation": agreed}, with_model=True)
+            self.rounds = [*self.rounds, Round(time(), number, digest, used)][-MOST_ROUNDS:]
+            agreed = Agreement(self._federation, number, digest, used, record, self.rounds)
+            coordinator.commit_documents(
+                {FEDERATION.name: FEDERATION.encode(agreed)}, with_model=True
+            )
         verdict = (
             "It is in use" if used else "It fits this node's observations worse, and is not used"
         )

@@ -4,9 +4,11 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from time import time
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from msgspec import Struct, structs
+
+from scrapy_fedfresh.storage.schema import FederationStatus
 
 _LONGEST_PROBLEM = 500
 
@@ -86,8 +88,8 @@ class Stats:
                 self.rounds_aborted += 1
 
 
-class FederationStatus:
-    """A listener that keeps what ``status`` shows of this node's part in its federation."""
+class StatusListener:
+    """Keeps what ``status`` shows of this node's part in its federation."""
 
     def __init__(self, name: str, needed: int) -> None:
         self._name = name
@@ -105,16 +107,16 @@ class FederationStatus:
         elif event.level >= logging.WARNING:
             self._problem = _storable(str(event))
 
-    def document(self) -> dict[str, Any]:
-        return {
-            "name": self._name,
-            "needed": self._needed,
-            "members": self._stats.members,
-            "rounds_done": self._stats.rounds_done,
-            "rounds_aborted": self._stats.rounds_aborted,
-            "last_abort": self._last_abort,
-            "problem": self._problem,
-        }
+    def status(self) -> FederationStatus:
+        return FederationStatus(
+            name=self._name,
+            needed=self._needed,
+            members=self._stats.members,
+            rounds_done=self._stats.rounds_done,
+            rounds_aborted=self._stats.rounds_aborted,
+            last_abort=self._last_abort,
+            problem=self._problem,
+        )
 
 
 def _storable(text: str) -> str:

@@ -72,5 +72,5 @@ def test_the_latest_rounds_of_the_present_federation_are_listed(start, monkeypat
     monkeypatch.setattr("scrapy_fedfresh.coordinator.membership.MOST_ROUNDS", 2)
     for number, log_factor in enumerate((0.6, 0.7, -3), 1):
         start()[0].agree(biased(log_factor), number, f"d{number}", b"")
-    assert [entry[1:] for entry in start()[0].rounds] == [[2, "d2", True], [3, "d3", False]]
+    assert [entry[1:] for entry in start()[0].rounds] == [(2, "d2", True), (3, "d3", False)]
     assert start("another")[0].rounds == []

@@ -5,14 +5,15 @@ import numpy as np
 
 from scrapy_fedfresh.federation.averaging import Update
 from scrapy_fedfresh.federation.events import (
-    FederationStatus,
     Problem,
     RoundAborted,
     RoundDone,
+    StatusListener,
     Traffic,
     Waiting,
 )
 from scrapy_fedfresh.model.network import SIZE
+from scrapy_fedfresh.storage.schema import FederationStatus
 from tests.federation.nodes import Federation
 
 
@@ -29,34 +30,28 @@ def test_a_member_reports_waiting_its_rounds_and_its_traffic():
 
 def test_an_abort_is_a_problem_until_a_round_succeeds_even_with_logging_off(caplog):
     caplog.set_level(logging.CRITICAL, "scrapy_fedfresh")
-    federation, status, started_at = Federation(), FederationStatus("shops", 3), time()
-    first = federation.add(listener=status)
+    federation, listener, started_at = Federation(), StatusListener("shops", 3), time()
+    first = federation.add(listener=listener)
     others = [federation.add(), federation.add()]
     for node in others:
         node.offer = Update(np.zeros(SIZE), 0)
     federation.run()
-    at, cause = status.document()["last_abort"]
+    at, cause = listener.status().last_abort
     assert started_at <= at <= time()
     assert cause.startswith("only 1 of 3 members have anything to contribute")
-    assert status.document()["problem"] == f"Round 1 aborted: {cause}"
+    assert listener.status().problem == f"Round 1 aborted: {cause}"
 
     for node in others:
         node.offer = first.offer
     federation.run(1)
-    assert status.document() == {
-        "name": "shops",
-        "needed": 3,
-        "members": 3,
-        "rounds_done": 1,
-        "rounds_aborted": 1,
-        "last_abort": (at, cause),
-        "problem": None,
-    }
+    assert listener.status() == FederationStatus(
+        "shops", needed=3, members=3, rounds_done=1, rounds_aborted=1, last_abort=(at, cause)
+    )
 
 
 def test_text_from_a_peer_is_cut_and_made_storable():
-    status = FederationStatus("shops", 3)
-    status(RoundAborted(1, "\ud800{cause}"))
-    status(Problem("x" * 10_000))
-    assert status.document()["last_abort"][1] == "?{cause}"
-    assert status.document()["problem"] == "x" * 500
+    listener = StatusListener("shops", 3)
+    listener(RoundAborted(1, "\ud800{cause}"))
+    listener(Problem("x" * 10_000))
+    assert listener.status().last_abort[1] == "?{cause}"
+    assert listener.status().problem == "x" * 500
