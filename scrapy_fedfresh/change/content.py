@@ -1,21 +1,36 @@
-"""The ``text`` comparison: a digest of what a body says, whatever its form."""
+"""The ``text`` comparison: what kind of document a body is, and a digest of what it says."""
 
 from __future__ import annotations
 
+import codecs
 import copy
 import decimal
 import json
 import re
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Literal
 
 from lxml import etree
+from w3lib.encoding import html_to_unicode
 from xxhash import xxh3_64_intdigest
 
-from scrapy_fedfresh.change.body import Body
-from scrapy_fedfresh.change.detection import Detection
-from scrapy_fedfresh.change.selectors import compile_selector
-from scrapy_fedfresh.change.visible import element_text, page_text
+from scrapy_fedfresh.change.detection import Detection, compile_selector
+
+Kind = Literal["html", "json", "xml", "other"]
+
+_SNIFFED_BYTES = 1024
+_WIDE_BOMS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+_BINARY = re.compile(rb"%PDF-|\x89PNG|GIF8[79]a|\xff\xd8\xff|PK\x03\x04|\x1f\x8b|RIFF")
+_CONTROL_BYTES = re.compile(rb"[\x00-\x08\x0e-\x1a]")
+_MAX_CONTROL_SHARE = 0.03  # Random bytes have 9%; a page may hold a stray NUL.
+_HTML = re.compile(
+    rb"(?:<\?xml[^>]*>\s*)?(?:<!--(?:(?!-->).)*-->\s*)*<(?:!doctype\s+html|html)[\s>]",
+    re.IGNORECASE | re.DOTALL,
+)
+_HTML_FRAGMENT = re.compile(rb"<(?:head|body|div|p|h[1-6]|table|ul|span|a)[\s>]", re.IGNORECASE)
+_XML = re.compile(rb"(?:<\?xml[^>]*>\s*)?<(?:rss|feed|urlset|sitemapindex)[\s>]")
+_JSON = re.compile(rb'\{\s*["}]|\[\s*(?:[\[\]{"]|(?:-?\d[\d.]*|true|false|null)\s*(?:,|\]\s*$))')
 
 MAX_PARSED_MB = 8  # Parsing more would hold up the event loop.
 
@@ -23,6 +38,67 @@ MAX_PARSED_MB = 8  # Parsing more would hold up the event loop.
 _TOO_DEEP = etree.XPath(f"boolean({'/*' * 250})")
 _NON_ASCII = re.compile(rb"[\x80-\xff]+.?")
 _EXACT = decimal.Context(prec=decimal.MAX_PREC, Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMIN)
+
+_UNSEEN = "script|style|template[not(@shadowrootmode)]"
+_INLINE = "a|abbr|b|bdi|cite|code|em|font|i|mark|small|span|strong|time|u|wbr"
+
+_OUTSIDE_CONTENT = "not(ancestor::main or ancestor::article or ancestor::*[@role='main'])"
+# A broken page may leave a menu unclosed, with all its content inside.
+_HOLDS_NO_CONTENT = "not(.//main or .//article or .//h1)"
+
+
+@dataclass(frozen=True)
+class Body:
+    """``text`` and ``tree`` spare a second decoding and parse. The tree is never altered."""
+
+    data: bytes
+    content_type: str
+    text: Callable[[], str] | None = None
+    tree: Callable[[], etree._Element] | None = None
+
+    @property
+    def kind(self) -> Kind:
+        """What the first bytes clearly are, and else what the content type says."""
+        declared = self._declared_kind()
+        head = self.data[:_SNIFFED_BYTES]
+        if head.startswith(_WIDE_BOMS):
+            head = head.decode("utf-16", "replace").encode()
+        head = head.removeprefix(codecs.BOM_UTF8).lstrip()
+        if _is_binary(head):
+            return "other"
+        if _HTML.match(head):
+            return "html"
+        if _JSON.match(head):
+            return "json"
+        if _XML.match(head) or (head.startswith(b"<?xml") and not _HTML_FRAGMENT.search(head)):
+            return "xml"
+        if declared in ("json", "other") and _HTML_FRAGMENT.match(head):
+            return "html"
+        return declared
+
+    def decoded(self) -> str:
+        """The text, with U+FFFD for bytes that the encoding does not allow."""
+        return self.text() if self.text else html_to_unicode(self.content_type, self.data)[1]
+
+    def html_root(self) -> etree._Element:
+        root = self.tree() if self.tree else None
+        if etree.iselement(root) and root.tag == "html":
+            return root
+        parser = etree.HTMLParser(encoding="utf-8", huge_tree=True)
+        return etree.fromstring(self.decoded().replace("\0", "").encode(), parser)
+
+    def _declared_kind(self) -> Kind:
+        media_type = self.content_type.partition(";")[0].strip().lower()
+        if "html" in media_type:
+            return "html"
+        if media_type.endswith("json"):
+            return "json"
+        return "xml" if media_type.endswith("xml") else "other"
+
+
+def _is_binary(head: bytes) -> bool:
+    controls = len(_CONTROL_BYTES.findall(head))
+    return bool(_BINARY.match(head)) or controls > max(2, _MAX_CONTROL_SHARE * len(head))
 
 
 class _UnreadableError(Exception):
@@ -58,10 +134,7 @@ def _canonical(detection: Detection, body: Body, notes: set[str]) -> bytes:
 
 
 def _html(detection: Detection, body: Body, notes: set[str]) -> bytes:
-    root = body.tree() if body.tree else None
-    if not etree.iselement(root) or root.tag != "html":
-        parser = etree.HTMLParser(encoding="utf-8", huge_tree=True)
-        root = etree.fromstring(body.decoded().replace("\0", "").encode(), parser)
+    root = body.html_root()
     if _TOO_DEEP(root):
         raise _UnreadableError("it is nested too deeply")
     if detection.ignore:
@@ -164,3 +237,58 @@ def _drop(element: etree._Element, parent: etree._Element) -> None:
     else:
         before.tail = (before.tail or "") + tail
     parent.remove(element)
+
+
+def _named(word: str) -> str:
+    """A test for ``word`` in the id or class; its first letter is left off to allow camelCase."""
+    return f"(contains(@id, '{word[1:]}') or contains(@class, '{word[1:]}'))"
+
+
+_COOKIE, _CONSENT, _BANNER = map(_named, ("cookie", "consent", "banner"))
+_BOILERPLATE = "|".join(
+    f"{pattern}[{_OUTSIDE_CONTENT}][{_HOLDS_NO_CONTENT}]"
+    for pattern in (
+        "nav",
+        "*[@role='navigation']",
+        f"*[self::dialog or @role='dialog' or @role='alertdialog'][{_COOKIE} or {_CONSENT}]",
+        # "cookie" alone may name a bakery's product, or the table in a cookie policy.
+        f"div[({_COOKIE} and ({_CONSENT} or {_BANNER})) or ({_CONSENT} and {_BANNER})]",
+    )
+)
+
+# A copyright year follows the calendar, and a trace id is new on every response.
+_COPYRIGHT_YEARS = re.compile(r"© ?(?:19|20)\d\d(?: ?[-\u2013] ?20\d\d)?\b")
+_TRACE_ID = re.compile(r"(?:Trace|Correlation|Ray) I[Dd]: [0-9a-f-]{16,}")
+
+
+def _stylesheet(dropped: str) -> etree.XSLT:
+    """XSLT finds the visible text without a Python call for each node."""
+    # Spaces around blocks keep the cells "1" and "23" apart from "12" and "3".
+    return etree.XSLT(
+        etree.XML(f"""
+        <stylesheet version="1.0" xmlns="http://www.w3.org/1999/XSL/Transform">
+          <output method="text" encoding="utf-8"/>
+          <template match="/"><apply-templates select="*/node()"/></template>
+          <template match="*"><text> </text><apply-templates/><text> </text></template>
+          <template match="{_INLINE}"><apply-templates/></template>
+          <template match="{dropped}" priority="1"/>
+        </stylesheet>""")
+    )
+
+
+_ALL_TEXT = _stylesheet(_UNSEEN)
+_CONTENT_TEXT = _stylesheet(f"{_UNSEEN}|{_BOILERPLATE}")
+
+
+def element_text(element: etree._Element) -> str:
+    """All visible text within ``element``, with white space collapsed."""
+    return " ".join(str(_ALL_TEXT(element)).split())
+
+
+def page_text(root: etree._Element) -> str:
+    """The visible text less menus and cookie banners, unless that is all there is."""
+    text = " ".join(str(_CONTENT_TEXT(root)).split())
+    title = " ".join(root.findtext("head/title", "").split())
+    if text == title:
+        return element_text(root)
+    return _TRACE_ID.sub("", _COPYRIGHT_YEARS.sub("©", text))

@@ -1,15 +1,19 @@
-"""The user's say in what counts as a change."""
+"""The user's say in what counts as a change: the mode, selectors and ignored fields."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
+from cssselect import SelectorError
+from lxml import etree
+from parsel.csstranslator import GenericTranslator, HTMLTranslator
 from xxhash import xxh32_intdigest
 
-from scrapy_fedfresh.change.selectors import compile_selector
-
 MODES = ("auto", "items", "text", "body")
+
+# The prefixes that parsel registers, so that a spider's own XPath works here too.
+_NAMESPACES = {"re": "http://exslt.org/regular-expressions", "set": "http://exslt.org/sets"}
 
 
 @dataclass(frozen=True)
@@ -47,3 +51,24 @@ class Detection:
 
 #: Compares everything, as it is.
 BYTES = Detection(mode="body", select=(), ignore=(), ignore_fields=())
+
+
+@lru_cache(maxsize=256)
+def compile_selector(selector: str, *, html: bool) -> etree.XPath:
+    """Compile ``selector`` as CSS if it is CSS, and else as XPath.
+
+    Bare names such as ``main`` are valid in both, and only as CSS do they search the whole page.
+    """
+    try:
+        path = (HTMLTranslator() if html else GenericTranslator()).css_to_xpath(selector)
+    except SelectorError as error:
+        # XPath would take broken CSS such as "p > 1" for arithmetic.
+        if not any(sign in selector for sign in ("/", "@", "(", "::")):
+            raise ValueError(f"{selector!r} is not a valid CSS selector: {error}") from None
+        path = selector
+    try:
+        compiled = etree.XPath(path, namespaces=_NAMESPACES)
+        compiled(etree.Element("html"))  # Unknown functions and prefixes show only when run.
+    except (etree.XPathError, ValueError) as error:
+        raise ValueError(f"{selector!r} is neither valid CSS nor valid XPath: {error}") from None
+    return compiled

@@ -1,26 +1,44 @@
-"""What keeps differing in a page that changes on every fetch."""
+"""Finding the fields or blocks of text that differ in a page that changes on every fetch."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import NamedTuple
+import json
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from functools import lru_cache
+from itertools import islice
+from typing import Any, NamedTuple
 
 import msgpack
+import msgspec
+from lxml import etree
+from xxhash import xxh32_digest
 
-from scrapy_fedfresh.change.blocks import Blocks
-from scrapy_fedfresh.change.body import Body
-from scrapy_fedfresh.change.comparison import Verdict
-from scrapy_fedfresh.change.detection import Detection
-from scrapy_fedfresh.change.version import Version
+from scrapy_fedfresh.change.comparison import Verdict, Version, split
+from scrapy_fedfresh.change.content import MAX_PARSED_MB, Body, content_digest
+from scrapy_fedfresh.change.detection import Detection, compile_selector
+from scrapy_fedfresh.change.values import flatten
 
 FORMAT = 1
 # In changes in a row. Study begins one sooner, to have something to compare with.
-RESTLESS_AFTER = 3
-STUDIED_AFTER = RESTLESS_AFTER - 1
+VOLATILE_AFTER = 3
+STUDIED_AFTER = VOLATILE_AFTER - 1
+RESTLESS_AFTER = VOLATILE_AFTER
 KINDS = ("items", "links", "html", "xml", "json", "bytes")
+_STORED = msgspec.msgpack.Decoder(tuple[int, str, dict[str, str], list[str], list[str], bytes])
 _MOST_FIELDS = 50
 _LONGEST_SAMPLE = 80
 _LONGEST_PLACE = 500
+
+MOST_BLOCKS = 4096
+MOST_PLACES = 12
+_MOST_SINGLED_OUT = 3  # of elements that look alike
+_DIGEST_BYTES = 4
+_UNSEEN = ("script", "style", "template")
+# Names that need no escaping, and have too few digits to have been made for one response.
+_STEADY_NAME = re.compile(r"[A-Za-z_][A-Za-z_-]{0,40}(?:\d{1,2}[A-Za-z_-]{0,40})?")
 
 
 class VolatileFields(NamedTuple):
@@ -47,15 +65,12 @@ class VolatileFields(NamedTuple):
     def unpack(cls, data: bytes) -> VolatileFields | None:
         """Return None for anything but a whole record in this format. The next fetch makes one."""
         try:
-            values = msgpack.unpackb(data)
-        except (ValueError, TypeError):
+            number, *fields = _STORED.decode(data)
+        except (msgspec.DecodeError, UnicodeDecodeError):
             return None
-        match values:
-            case [int(number), kind, dict(differing), list(again), list(ignored), bytes(blocks)]:
-                texts = _all_text([*differing, *differing.values(), *again, *ignored])
-                if number == FORMAT and kind in KINDS and texts and set(again) <= set(differing):
-                    return cls(kind, differing, again, ignored, blocks)
-        return None
+        found = cls._make(fields)
+        is_sound = found.kind in KINDS and set(found.again) <= set(found.differing)
+        return found if number == FORMAT and is_sound else None
 
 
 def study(
@@ -96,5 +111,140 @@ def _shortened(text: str) -> str:
     return text if len(text) <= _LONGEST_SAMPLE else text[: _LONGEST_SAMPLE - 3] + "..."
 
 
-def _all_text(values: Iterable[object]) -> bool:
-    return all(isinstance(value, str) for value in values)
+class Block(NamedTuple):
+    #: A selector or a JSON path, which blocks that look alike have in common.
+    place: str
+    text: str
+    element: Any = None
+
+
+class Blocks:
+    """A body as the text of each element or JSON value, or else as the ``links`` of its HTML."""
+
+    def __init__(self, body: Body, *, links: bool = False) -> None:
+        self._body = body
+        self._html = body.kind == "html"
+        self._root: Any = None
+        self._groups: dict[str, list[Block]] = defaultdict(list)
+        try:
+            blocks = list(islice(self._read(links=links), MOST_BLOCKS + 1))
+        except Exception:  # Parsers and the body's own callables fail in many ways.
+            blocks = []
+        for block in blocks if len(blocks) <= MOST_BLOCKS else ():
+            self._groups[block.place].append(block)
+
+    def digests(self) -> bytes:
+        """What ``differing`` needs to know of these blocks. A group's digest shows their order."""
+        groups = self._groups.values()
+        digests = {_digest([block]) for group in groups for block in group}
+        return b"".join(sorted(digests.union(map(_digest, groups))))
+
+    def differing(self, before: bytes) -> dict[str, str]:
+        """A sample of the text at each place that is not as it was ``before``."""
+        return {new[0].place: new[0].text for new in islice(self._new(before), MOST_PLACES)}
+
+    def to_ignore(
+        self, before: bytes, detection: Detection, compared: Collection[str]
+    ) -> dict[str, str]:
+        """Selectors for the compared text that is not as it was ``before``, each with a sample.
+
+        Those already known to select ``compared`` text are spared the costly check.
+        """
+        found: dict[str, str] = {}
+        for new in islice(self._new(before), MOST_PLACES):
+            found |= self._selectors(new)
+        if all(selector in compared for selector in found):
+            return found
+        whole = content_digest(detection, self._body)
+
+        def is_compared(selector: str) -> bool:
+            without = replace(detection, ignore=(*detection.ignore, selector))
+            return selector in compared or content_digest(without, self._body) != whole
+
+        return {selector: text for selector, text in found.items() if is_compared(selector)}
+
+    def _new(self, before: bytes) -> Iterator[list[Block]]:
+        known = set(split(before, _DIGEST_BYTES))
+        for group in self._groups.values() if known else ():
+            if _digest(group) not in known:
+                yield [block for block in group if _digest([block]) not in known] or group
+
+    def _selectors(self, new: list[Block]) -> dict[str, str]:
+        """Select the blocks, and as little else as can be."""
+        place, elements = new[0].place, {block.element for block in new}
+        spares_rest = all(each in elements or not _own_text(each) for each in self._find(place))
+        if spares_rest or len(new) > _MOST_SINGLED_OUT:
+            found = {place: new[0].text}
+        else:
+            found = {self._exact(block.element): block.text for block in new}
+        return {selector + self._suffix(selector): text for selector, text in found.items()}
+
+    def _suffix(self, selector: str) -> str:
+        """Keep the children of an element whose own text is what differs."""
+        elements = self._find(selector)
+        has_children = any(len(each) or each is self._root for each in elements)
+        return "::text" if has_children else ""
+
+    def _exact(self, element: Any) -> str:
+        parent = element.getparent()
+        if parent is None or len(self._find(_place(element))) == 1:
+            return _place(element)
+        number = 1 + sum(1 for _ in element.itersiblings(etree.Element, preceding=True))
+        return f"{self._exact(parent)} > {_tag(element.tag)}:nth-child({number})"
+
+    def _find(self, selector: str) -> Any:
+        return compile_selector(selector, html=self._html)(self._root)
+
+    def _read(self, *, links: bool) -> Iterator[Block]:
+        body = self._body
+        if body.kind == "other" or len(body.data) > MAX_PARSED_MB * 2**20:
+            return
+        if body.kind == "json":
+            for path, values in flatten(json.loads(body.data), Detection()).items():
+                yield from (Block(".".join(path), str(value)) for _, value in values)
+            return
+        self._root = body.html_root() if self._html else _parse_xml(body.data)
+        for element in self._root.iter("a" if links else etree.Element):
+            text = element.get("href") if links else _own_text(element)
+            if text and not (self._html and element.tag in _UNSEEN):
+                yield Block(_place(element), text, element)
+
+
+def _parse_xml(data: bytes) -> Any:
+    root = etree.fromstring(data.lstrip(), etree.XMLParser(resolve_entities=False, no_network=True))
+    for element in root.iter(etree.Element):
+        element.tag = etree.QName(element).localname
+    return root
+
+
+def _own_text(element: Any) -> str:
+    if not len(element):
+        return " ".join((element.text or "").split())
+    pieces = [element.text, *(child.tail for child in element)]
+    return " ".join(" ".join(filter(None, pieces)).split())
+
+
+def _tag(tag: str) -> str:
+    return tag if _STEADY_NAME.fullmatch(tag) else "*"
+
+
+def _place(element: Any, ancestors: int = 3) -> str:
+    """A selector by id or class, or failing those by the nearest ancestors."""
+    name, is_telling = _name(element.tag, element.get("id", ""), element.get("class", ""))
+    if is_telling or not ancestors or (parent := element.getparent()) is None:
+        return name
+    return f"{_place(parent, ancestors - 1)} > {name}"
+
+
+@lru_cache(maxsize=1024)
+def _name(tag: str, identifier: str, classes: str) -> tuple[str, bool]:
+    """An element's own selector, and whether it says enough without the ancestors."""
+    if _STEADY_NAME.fullmatch(identifier):
+        return f"#{identifier}", True
+    steady = list(filter(_STEADY_NAME.fullmatch, classes.split()))
+    return ".".join([_tag(tag), *steady[:2]]), bool(steady) or tag == "body"
+
+
+def _digest(blocks: list[Block]) -> bytes:
+    text = "\0".join([blocks[0].place, *(block.text for block in blocks)])
+    return xxh32_digest(text.encode(errors="replace"))

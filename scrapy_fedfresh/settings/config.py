@@ -1,25 +1,28 @@
 """The settings taken together: what follows from one for another, and their conflicts."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
 from scrapy.settings import BaseSettings
 from scrapy.utils.conf import closest_scrapy_cfg
+from xxhash import xxh32_intdigest
 
 from scrapy_fedfresh.change import Detection
 from scrapy_fedfresh.errors import SettingError
-from scrapy_fedfresh.frontier.policy import Policy
-from scrapy_fedfresh.settings.connection import check_url
-from scrapy_fedfresh.settings.federation import Federation
-from scrapy_fedfresh.settings.focus import Focus
+from scrapy_fedfresh.frontier.policy import Policy, Rule
 from scrapy_fedfresh.settings.naming import as_file_name, with_arguments
-from scrapy_fedfresh.settings.rules import fit_rule
 from scrapy_fedfresh.settings.table import defaults, read_given
+from scrapy_fedfresh.settings.values import is_url, parse_path
 
 _TARGET_WITHOUT_BUDGET = 0.95
+_REDIS_SCHEMES = ("redis://", "rediss://", "unix://")
 _MIN, _MAX = "FEDFRESH_MIN_INTERVAL", "FEDFRESH_MAX_INTERVAL"
+
+_NAME, _SECRET, _ROSTER = "FEDFRESH_FEDERATION", "FEDFRESH_FEDERATION_SECRET", "FEDFRESH_ROSTER"
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,7 @@ class Config:
         federation = Federation.from_values(values, _project_root())
         shared = values["FEDFRESH_STORE"] == "redis"
         if federation or shared:
-            check_url(settings)
+            _check_redis_url(settings)
         focus = Focus.from_values(values, _project_root())
         return cls(
             directory=_project_root() / values["FEDFRESH_DIR"],
@@ -99,7 +102,7 @@ def _policy(values: Mapping[str, Any], focus: Focus) -> Policy:
         min_interval_s=values[_MIN],
         max_interval_s=values[_MAX],
         rules=tuple(
-            fit_rule(rule, values[_MIN], values[_MAX]) for rule in values["FEDFRESH_RULES"]
+            _fit_rule(rule, values[_MIN], values[_MAX]) for rule in values["FEDFRESH_RULES"]
         ),
         full=values["FEDFRESH_FULL"],
         discovery=values["FEDFRESH_DISCOVERY"]
@@ -108,3 +111,105 @@ def _policy(values: Mapping[str, Any], focus: Focus) -> Policy:
         patience=values["FEDFRESH_TOPIC_PATIENCE"],
         max_pages=values["FEDFRESH_MAX_PAGES"],
     )
+
+
+def _check_redis_url(settings: BaseSettings) -> None:
+    url = settings.get("REDIS_URL")
+    if url and not str(url).startswith(_REDIS_SCHEMES):
+        # What comes before an @ may be a password.
+        shown = str(url).rpartition("@")[2]
+        raise SettingError(
+            f"REDIS_URL = {shown!r} is not valid. Start it with {', '.join(_REDIS_SCHEMES)}."
+        )
+
+
+def _fit_rule(rule: Rule, min_interval_s: float, max_interval_s: float) -> Rule:
+    """Make a global limit yield where it contradicts the one limit that a rule gives."""
+    low_s, high_s = rule.min_interval_s, rule.max_interval_s
+    if high_s is None and low_s is not None and low_s > max_interval_s:
+        return replace(rule, max_interval_s=low_s)
+    if low_s is None and high_s is not None and high_s < min_interval_s:
+        return replace(rule, min_interval_s=high_s)
+    return rule
+
+
+@dataclass(frozen=True)
+class Focus:
+    """Where hints come from, and which pages belong in the crawl."""
+
+    hint_urls: tuple[str, ...]
+    keywords: tuple[str, ...]
+    example_urls: tuple[str, ...]
+    example_files: tuple[Path, ...]
+    traps: bool
+
+    @classmethod
+    def from_values(cls, values: Mapping[str, Any], root: Path) -> Self:
+        examples = values["FEDFRESH_TOPIC_EXAMPLES"]
+        files = tuple(root / parse_path(name) for name in examples if not is_url(name))
+        if missing := next((path for path in files if not _is_file(path)), None):
+            raise SettingError(
+                f"FEDFRESH_TOPIC_EXAMPLES names {str(missing)!r}, which is no file. "
+                "Use http(s) URLs, or paths from the project's root."
+            )
+        focus = cls(
+            hint_urls=values["FEDFRESH_HINT_URLS"],
+            keywords=values["FEDFRESH_TOPIC"],
+            example_urls=tuple(filter(is_url, examples)),
+            example_files=files,
+            traps=values["FEDFRESH_TRAPS"],
+        )
+        if values["FEDFRESH_DISCOVERY"] == "topic" and not focus.has_topic:
+            raise SettingError(
+                "FEDFRESH_DISCOVERY = 'topic' needs a topic. "
+                "Set FEDFRESH_TOPIC to keywords, or FEDFRESH_TOPIC_EXAMPLES to pages."
+            )
+        return focus
+
+    @property
+    def has_topic(self) -> bool:
+        return bool(self.keywords or self.example_urls or self.example_files)
+
+    def digest(self, policy: Policy) -> int:
+        """Digest the settings that decide which links are followed. The defaults give 0."""
+        blocks = [(rule.match.pattern, rule.block, rule.linker_importance) for rule in policy.rules]
+        files = [path.name for path in self.example_files]
+        choices = (
+            any(rule.block for rule in policy.rules) and blocks,
+            self.has_topic and (self.keywords, self.example_urls, files, policy.patience),
+            policy.max_pages,
+            not self.traps,
+        )
+        return xxh32_intdigest(ascii(choices).encode()) if any(choices) else 0
+
+
+def _is_file(path: Path) -> bool:
+    try:
+        return path.is_file()
+    except OSError:  # such as a name that is too long
+        return False
+
+
+@dataclass(frozen=True)
+class Federation:
+    name: str
+    secret: str | None = field(repr=False)
+    roster: Path | None
+    round_interval_s: float
+    min_nodes: int
+
+    @classmethod
+    def from_values(cls, values: Mapping[str, Any], root: Path) -> Self | None:
+        name, secret, roster = values[_NAME], values[_SECRET], values[_ROSTER]
+        if name is None:
+            return None
+        if secret is None and roster is None:
+            raise SettingError(
+                f"{_NAME} = {name!r} does not say who may join. Set {_SECRET} or {_ROSTER}."
+            )
+        if secret is not None and roster is not None:
+            raise SettingError(
+                f"{_ROSTER} = {str(roster)!r} conflicts with {_SECRET}. Keep one of them."
+            )
+        interval_s, min_nodes = values["FEDFRESH_ROUND_INTERVAL"], values["FEDFRESH_MIN_NODES"]
+        return cls(name, secret, roster and root / roster, interval_s, min_nodes)

@@ -9,18 +9,6 @@ from scrapy_fedfresh.errors import SettingError
 if TYPE_CHECKING:
     from redis import Redis
 
-_SCHEMES = ("redis://", "rediss://", "unix://")
-
-
-def check_url(settings: BaseSettings) -> None:
-    url = settings.get("REDIS_URL")
-    if url and not str(url).startswith(_SCHEMES):
-        # What comes before an @ may be a password.
-        shown = str(url).rpartition("@")[2]
-        raise SettingError(
-            f"REDIS_URL = {shown!r} is not valid. Start it with {', '.join(_SCHEMES)}."
-        )
-
 
 def connect(settings: BaseSettings) -> "Redis":
     """Return a client that gives bytes, whatever REDIS_DECODE_RESPONSES says."""

@@ -1,6 +1,8 @@
-"""Every setting, with its default and its parser."""
+"""Every setting, and every key of a rule, with its default and its parser."""
 
-from collections.abc import Callable
+import json
+import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from functools import cache
@@ -9,14 +11,81 @@ from typing import Any, get_args
 from scrapy.settings import BaseSettings
 
 from scrapy_fedfresh.errors import SettingError
-from scrapy_fedfresh.frontier.policy import Discovery
-from scrapy_fedfresh.settings import focus, quantities, values
-from scrapy_fedfresh.settings.federation import parse_min_nodes, parse_round_interval
-from scrapy_fedfresh.settings.rules import parse_rules
+from scrapy_fedfresh.frontier.policy import Discovery, Rule
+from scrapy_fedfresh.settings import values
+
+_RULES_FIX = 'Use a list of dicts, such as [{"match": "/news/", "max_interval": "1h"}].'
 
 _PREFIX = "FEDFRESH_"
 # Enough for one slip of the fingers, and too much for a project's own REFRESH_MODE.
 _PREFIX_LIKENESS = 0.85
+
+
+def _parse_pattern(value: object) -> re.Pattern[str]:
+    if isinstance(value, re.Pattern) and isinstance(value.pattern, str):
+        return value
+    if not isinstance(value, str):
+        raise ValueError("Use a regular expression, as text.")
+    try:
+        return re.compile(value)
+    except (re.error, OverflowError) as error:
+        raise ValueError(f"Correct the regular expression: {error}.") from None
+
+
+# Each key's field in Rule, and its parser.
+KEYS: dict[str, tuple[str, Callable[[object], Any]]] = {
+    "match": ("match", _parse_pattern),
+    "importance": ("importance", values.parse_positive),
+    "min_interval": ("min_interval_s", values.parse_duration),
+    "max_interval": ("max_interval_s", values.parse_duration),
+    "revisit": ("revisit", values.parse_flag),
+    "block": ("block", values.parse_flag),
+    "linker_importance": ("linker_importance", values.parse_positive),
+}
+
+
+def parse_rules(value: object) -> tuple[Rule, ...]:
+    if isinstance(value, str):
+        try:
+            value = json.loads(value)
+        except ValueError as error:
+            raise ValueError(f"It is not valid JSON ({error}). {_RULES_FIX}") from None
+    if not isinstance(value, list | tuple):
+        raise ValueError(_RULES_FIX)
+    return tuple(_parse_rule(number, entry) for number, entry in enumerate(value, 1))
+
+
+def _parse_rule(number: int, entry: object) -> Rule:
+    if not isinstance(entry, Mapping):
+        raise ValueError(f"Rule {number} is not a dict. {_RULES_FIX}")
+    fields = {}
+    for key, value in entry.items():
+        if key not in KEYS:
+            raise ValueError(
+                f"Rule {number} has the unknown key {key!r}. {values.suggest(str(key), KEYS)}"
+            )
+        # As a pattern, "" matches every URL and "none" is a word like any other.
+        if key != "match" and values.is_unset(value):
+            continue
+        field, parse = KEYS[key]
+        try:
+            fields[field] = parse(value)
+        except ValueError as error:
+            raise ValueError(f"Rule {number} has {key} = {value!r}. {error}") from None
+    if "match" not in fields:
+        raise ValueError(f"Rule {number} has no 'match'. Add a regular expression for its URLs.")
+    rule = Rule(**fields)
+    if "linker_importance" in fields and not (rule.block and rule.linker_importance <= 1):
+        raise ValueError(
+            f"Rule {number} has a linker_importance, which lowers the importance of pages that "
+            "link to blocked ones. Give it a value up to 1, beside 'block': True."
+        )
+    if rule.max_interval_s is not None and (rule.min_interval_s or 0) > rule.max_interval_s:
+        raise ValueError(
+            f"Rule {number} has a min_interval above its max_interval. "
+            "Lower the first or raise the second."
+        )
+    return rule
 
 
 @dataclass(frozen=True)
@@ -31,18 +100,18 @@ SETTINGS = {
     "FEDFRESH_STATE": Setting(values.parse_name),
     "FEDFRESH_STORE": Setting(values.one_of("sqlite", "redis"), "sqlite"),
     "FEDFRESH_MODE": Setting(values.one_of("once", "continuous"), "once"),
-    "FEDFRESH_BUDGET": Setting(quantities.parse_budget),
-    "FEDFRESH_TARGET": Setting(quantities.parse_share),
-    "FEDFRESH_ALPHA": Setting(quantities.parse_positive, "1"),
-    "FEDFRESH_BETA": Setting(quantities.parse_non_negative, "0"),
+    "FEDFRESH_BUDGET": Setting(values.parse_budget),
+    "FEDFRESH_TARGET": Setting(values.parse_share),
+    "FEDFRESH_ALPHA": Setting(values.parse_positive, "1"),
+    "FEDFRESH_BETA": Setting(values.parse_non_negative, "0"),
     "FEDFRESH_REINFORCE": Setting(values.parse_flag, "False"),
-    "FEDFRESH_MIN_INTERVAL": Setting(quantities.parse_duration, "1m"),
-    "FEDFRESH_MAX_INTERVAL": Setting(quantities.parse_duration, "90d"),
+    "FEDFRESH_MIN_INTERVAL": Setting(values.parse_duration, "1m"),
+    "FEDFRESH_MAX_INTERVAL": Setting(values.parse_duration, "90d"),
     "FEDFRESH_RULES": Setting(parse_rules, "[]"),
-    "FEDFRESH_HINT_URLS": Setting(focus.parse_urls, "[]"),
+    "FEDFRESH_HINT_URLS": Setting(values.parse_urls, "[]"),
     "FEDFRESH_DISCOVERY": Setting(values.one_of(*get_args(Discovery))),
-    "FEDFRESH_TOPIC": Setting(focus.parse_keywords, "[]"),
-    "FEDFRESH_TOPIC_EXAMPLES": Setting(focus.parse_examples, "[]"),
+    "FEDFRESH_TOPIC": Setting(values.parse_keywords, "[]"),
+    "FEDFRESH_TOPIC_EXAMPLES": Setting(values.parse_examples, "[]"),
     "FEDFRESH_TOPIC_PATIENCE": Setting(values.parse_count, "3"),
     "FEDFRESH_MAX_PAGES": Setting(values.parse_count),
     "FEDFRESH_TRAPS": Setting(values.parse_flag, "True"),
@@ -55,8 +124,8 @@ SETTINGS = {
     "FEDFRESH_FEDERATION": Setting(values.parse_name),
     "FEDFRESH_FEDERATION_SECRET": Setting(values.parse_name),
     "FEDFRESH_ROSTER": Setting(values.parse_path),
-    "FEDFRESH_ROUND_INTERVAL": Setting(parse_round_interval, "10m"),
-    "FEDFRESH_MIN_NODES": Setting(parse_min_nodes, "3"),
+    "FEDFRESH_ROUND_INTERVAL": Setting(values.parse_round_interval, "10m"),
+    "FEDFRESH_MIN_NODES": Setting(values.parse_min_nodes, "3"),
 }
 
 

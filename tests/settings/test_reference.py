@@ -11,8 +11,7 @@ from scrapy.settings import Settings
 from scrapy_fedfresh.errors import SettingError
 from scrapy_fedfresh.frontier.policy import Budget
 from scrapy_fedfresh.settings import Config, parse_budget, parse_duration
-from scrapy_fedfresh.settings.rules import KEYS
-from scrapy_fedfresh.settings.table import SETTINGS
+from scrapy_fedfresh.settings.table import KEYS, SETTINGS
 
 PAGE = (Path(__file__).parents[2] / "docs/settings.md").read_text(encoding="utf-8")
 
