@@ -15,8 +15,7 @@ from scrapy_fedfresh.commands.steering import QUEUED, carry_out
 from scrapy_fedfresh.commands.url_list import Listed, UrlList, read_url_list
 from scrapy_fedfresh.coordinator.orders import PAGES_PER_ORDER, Subject
 from scrapy_fedfresh.errors import FedfreshError
-from scrapy_fedfresh.settings.focus import is_url
-from scrapy_fedfresh.settings.quantities import parse_positive
+from scrapy_fedfresh.settings.values import is_url, parse_positive
 
 MOST_SHOWN = 50
 _KNOWN = "it is known already"
@@ -37,13 +36,19 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         help="the spider's method for these pages (default: a rule that matches, or else parse)",
     )
     parser.add_argument(
+        "--column",
+        default="",
+        metavar="NAME",
+        help="the column or key with the URLs, where several have some",
+    )
+    parser.add_argument(
         "--importance", type=parse_positive, metavar="N", help="for pages that are given none"
     )
     add_json_option(parser)
 
 
 def run(opts: argparse.Namespace, settings: Settings) -> int:
-    lists = [_read(source) for source in opts.sources]  # all, before anything is added
+    lists = [_read(source, opts.column) for source in opts.sources]  # all, before anything is added
     skipped = [
         {"source": name, **skip._asdict()} for name, found in lists for skip in found.skipped
     ]
@@ -73,7 +78,7 @@ def run(opts: argparse.Namespace, settings: Settings) -> int:
     return 0 if wanted else 1
 
 
-def _read(source: str) -> tuple[str, UrlList]:
+def _read(source: str, column: str) -> tuple[str, UrlList]:
     if is_url(source):
         return "argument", read_url_list(source.encode(errors="replace"), "argument")
     try:
@@ -82,7 +87,7 @@ def _read(source: str) -> tuple[str, UrlList]:
         raise FedfreshError(
             f"{source} cannot be read ({error.strerror}). Give a file, or a URL with its https://."
         ) from None
-    found = read_url_list(data, source)
+    found = read_url_list(data, source, column)
     if not (found.urls or found.skipped):
         raise FedfreshError(f"{source} lists no URLs. Put one on each line.")
     return source, found

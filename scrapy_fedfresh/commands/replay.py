@@ -16,17 +16,17 @@ from scrapy.settings import SETTINGS_PRIORITIES, Settings
 from scrapy_fedfresh.commands.printing import brief
 from scrapy_fedfresh.commands.progress import progress_bar
 from scrapy_fedfresh.commands.state import add_json_option
+from scrapy_fedfresh.dates import DAY_S, format_time, parse_time
 from scrapy_fedfresh.errors import FedfreshError, SettingError
 from scrapy_fedfresh.frontier.policy import Policy
 from scrapy_fedfresh.lab.metrics import Metrics, mean_ratio
 from scrapy_fedfresh.lab.replay import OURS, POLICIES, Setup, replay
 from scrapy_fedfresh.lab.sitemap import Hinting, Manner
-from scrapy_fedfresh.lab.times import DAY_S, format_time, parse_time
 from scrapy_fedfresh.lab.trace import find_traces, load_traces
 from scrapy_fedfresh.model.parts import Parts
 from scrapy_fedfresh.settings import Config, parse_duration
-from scrapy_fedfresh.settings.quantities import parse_non_negative, parse_share
 from scrapy_fedfresh.settings.table import read_given
+from scrapy_fedfresh.settings.values import parse_non_negative, parse_share
 
 T = TypeVar("T")
 

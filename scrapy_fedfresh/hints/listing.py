@@ -1,16 +1,21 @@
-"""What a sitemap, a feed or a robots.txt announces."""
+"""What a sitemap, a feed or a robots.txt announces, even if it is gzipped, cut off or enormous."""
 
+import gzip
+import io
 import re
+import zlib
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
 from typing import Literal, NamedTuple
 
+from w3lib.encoding import resolve_encoding
+
+from scrapy_fedfresh.dates import Span, date_span
 from scrapy_fedfresh.hints.addresses import resolve
-from scrapy_fedfresh.hints.dates import Span, date_span
-from scrapy_fedfresh.hints.unpacking import unpack
-from scrapy_fedfresh.hints.xml_entries import Document, Record, decode
+from scrapy_fedfresh.hints.xml_entries import Document, Record
+from scrapy_fedfresh.text import detect_encoding
 
 Kind = Literal["sitemap", "index", "feed", "unreadable"]
 
@@ -29,6 +34,12 @@ _ROBOTS_RULE = re.compile(
     r"(user-agent|(?:dis)?allow|crawl-delay|sitemap)\s*:\s*(\S*)", re.IGNORECASE
 )
 _URL_START = re.compile(r"https?://", re.IGNORECASE)
+
+MOST_BYTES = 50 * 2**20  # The sitemap protocol's limit.
+
+_MOST_LAYERS = 3
+_CHUNK_BYTES = 2**16
+_DECLARED_ENCODING = re.compile(rb"""<\?xml[^<>]*encoding\s*=\s*["']([\w-]{1,40})""")
 
 
 class Entry(NamedTuple):
@@ -51,7 +62,7 @@ class Listing:
 
 def read_listing(data: bytes, base_url: str, now: float) -> Listing:
     """Return what can be read of ``data``, and count the rest. Never raises."""
-    content, cut = unpack(data)
+    content, cut = _unpack(data)
     most = MOST_ENTRIES_IF_TOO_LARGE if cut == "too_large" else MOST_ENTRIES
     tally = _Tally(now)
     if document := Document.find(content, base_url):
@@ -111,7 +122,7 @@ class _Tally:
 
 def _texts(lines: Iterable[re.Match[bytes]]) -> Iterable[str]:
     """The lines that are neither blank nor comments."""
-    texts = (decode(line[0]).strip("\ufeff\x1a").strip() for line in lines)
+    texts = (line[0].decode(errors="replace").strip("\ufeff\x1a").strip() for line in lines)
     return (text for text in texts if text and not text.startswith("#"))
 
 
@@ -132,3 +143,39 @@ def _text_records(texts: Iterable[str], kind: Kind, base_url: str) -> Iterable[R
             yield Record("", address=text)
         elif (rule := _ROBOTS_RULE.match(text)) and rule[1].lower() == "sitemap":
             yield Record(base_url, address=rule[2].partition("#")[0])
+
+
+def _unpack(data: bytes) -> tuple[bytes, str | None]:
+    """Return the content, in UTF-8, and why it ends early.
+
+    The cause is ``too_large``, ``truncated`` or None.
+    """
+    cause = None
+    for _ in range(_MOST_LAYERS):
+        if data.startswith(b"\x1f\x8b"):
+            data, stopped = _gunzip(data)
+            cause = cause or stopped
+    if len(data) > MOST_BYTES:
+        data, cause = data[:MOST_BYTES], "too_large"
+    declared = _DECLARED_ENCODING.search(data, 0, _SNIFFED_BYTES)
+    encoding = detect_encoding(data, declared and resolve_encoding(declared[1].decode()))
+    if encoding != "utf_8":
+        data = data.decode(encoding, "replace").encode(errors="replace")
+    return data, cause
+
+
+def _gunzip(data: bytes) -> tuple[bytes, str | None]:
+    content = io.BytesIO()
+    cause = None
+    try:
+        with gzip.GzipFile(fileobj=io.BytesIO(data)) as packed:
+            while not cause and (chunk := packed.read1(_CHUNK_BYTES)):
+                free_bytes = MOST_BYTES - content.tell()
+                content.write(chunk[:free_bytes])
+                cause = "too_large" if len(chunk) > free_bytes else None
+    except gzip.BadGzipFile as error:
+        # Page caches append a comment to what is already packed, which does no harm.
+        cause = None if str(error).startswith("Not a gzipped file") else "truncated"
+    except (EOFError, zlib.error):
+        cause = "truncated"
+    return content.getvalue(), cause

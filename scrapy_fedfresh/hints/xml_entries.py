@@ -1,4 +1,4 @@
-"""The entries of an XML sitemap or feed, as they are written.
+"""The entries of an XML sitemap or feed in UTF-8, as they are written.
 
 An XML parser either stops at a site's first mistake or, when recovering, drops an unescaped
 ampersand and so gives a wrong URL. This scanner heeds only the tags that matter. It has no
@@ -7,11 +7,8 @@ notion of a DTD, so it can neither load one nor resolve an entity.
 
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
-
-from w3lib.encoding import resolve_encoding
 
 from scrapy_fedfresh.hints.addresses import resolve
 
@@ -57,7 +54,6 @@ _TAG = re.compile(
     _FLAGS,
 )
 _ATTRIBUTE = re.compile(rb"""(?<!\S)([\w:.-]+)\s*=\s*(?:"([^"]*)"|'([^']*)'|(\S+))""")
-_DECLARED_ENCODING = re.compile(rb"""<\?xml[^<>]*encoding\s*=\s*["']([\w-]{1,40})""")
 _ESCAPE = re.compile(
     r"<!\[CDATA\[(.*?)\]\]>|<!--.*?-->|&(#[0-9]{1,7}|#[xX][0-9a-fA-F]{1,6}|[A-Za-z_][\w.-]*);",
     _FLAGS,
@@ -82,8 +78,6 @@ class Document:
     """``problem`` says, once ``records`` is exhausted, why some may be missing."""
 
     def __init__(self, data: bytes, root: re.Match[bytes], base_url: str) -> None:
-        declared = _DECLARED_ENCODING.search(data, 0, root.start())
-        self._encoding = resolve_encoding(declared[1].decode()) if declared else None
         self._data = data
         self._start = root.start()
         self._base_url = base_url
@@ -198,19 +192,8 @@ class Document:
     def _text(self, raw: bytes) -> str:
         if len(raw) > _MOST_VALUE_BYTES:
             return _UNREADABLE
-        text = decode(raw, self._encoding)
+        text = raw.decode(errors="replace")
         return (_ESCAPE.sub(_unescape, text) if "&" in text or "<" in text else text).strip()
-
-
-def decode(raw: bytes, declared: str | None = None) -> str:
-    """Try UTF-8 first: other text is seldom valid UTF-8, and declarations are often wrong."""
-    try:
-        return raw.decode()
-    except UnicodeDecodeError:
-        if declared and not declared.startswith("utf"):
-            with suppress(ValueError, LookupError):
-                return raw.decode(declared)
-        return raw.decode("cp1252", "replace")
 
 
 def _unescape(found: re.Match[str]) -> str:

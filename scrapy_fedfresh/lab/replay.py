@@ -7,6 +7,7 @@ from operator import methodcaller
 from pathlib import Path
 from typing import Any
 
+from scrapy_fedfresh.dates import DAY_S
 from scrapy_fedfresh.errors import FedfreshError
 from scrapy_fedfresh.frontier.policy import Budget, Policy
 from scrapy_fedfresh.lab import learning
@@ -16,7 +17,6 @@ from scrapy_fedfresh.lab.node import Node
 from scrapy_fedfresh.lab.process_pool import ProcessPool, assemble
 from scrapy_fedfresh.lab.run import NodeRun, Run
 from scrapy_fedfresh.lab.sitemap import HintedRun, Hinting, Sitemap
-from scrapy_fedfresh.lab.times import DAY_S
 from scrapy_fedfresh.lab.trace import Trace
 from scrapy_fedfresh.model.columns import Floats
 from scrapy_fedfresh.model.parts import Parts

@@ -3,19 +3,32 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
+from scrapy_fedfresh.dates import TIME_FIX, format_time, parse_time
 from scrapy_fedfresh.errors import FedfreshError
-from scrapy_fedfresh.lab.table import InputError, read_table
-from scrapy_fedfresh.lab.times import format_time, parse_time
 from scrapy_fedfresh.model.columns import Floats, Rows
+from scrapy_fedfresh.tables import (
+    SEPARATORS,
+    InputError,
+    column_name,
+    read_lines,
+    split_line,
+    split_rows,
+)
 
 EVENTS = ("create", "change", "delete")
+_COLUMNS = ("url", "time", "event")
+_MOST_TITLE_LINES = 100
+# Spreadsheets count days from 1900. These are 1970 and 2100.
+_FIRST_SERIAL, _LAST_SERIAL = 25_569, 73_051
+_EARLIEST_DATE_S = 1e8  # Smaller times count from the start of the trace.
 _SUFFIX = re.compile(r"(?:\.(?:csv|tsv|txt))?(?:\.gz)?$", re.IGNORECASE)
 _TABLE_NAME = re.compile(r"[^.].*\.[ct]sv(?:\.gz)?", re.IGNORECASE)
 
@@ -114,18 +127,60 @@ def read_lives(path: Path) -> list[Life]:
     """Read a table of ``url``, ``time`` and ``event``, in any order. Repeated rows count once."""
     parse = cache(parse_time)  # pages tend to change together
     pages: defaultdict[str, list[tuple[float, str, int]]] = defaultdict(list)
-    for line, (url, time, event) in read_table(path, ("url", "time", "event")):
+    for line, (url, time, event) in _rows(path):
         if event.lower() not in EVENTS:
             raise InputError(path, line, f"the event {event!r} is not create, change or delete.")
         if "\n" in url:
             raise InputError(path, line, "the url holds a line break. Check this row's quotes.")
+        if "\ufffd" in url:
+            raise InputError(path, line, "the text is not UTF-8. Save the file as UTF-8.")
         try:
             pages[url].append((parse(time), event.lower(), line))
         except ValueError as error:
             raise InputError(path, line, str(error)) from None
     if not pages:
         raise InputError(path, None, "there are no events below the header.")
+    small = [(line, at) for rows in pages.values() for at, _, line in rows if at < _EARLIEST_DATE_S]
+    if small and all(_FIRST_SERIAL <= at <= _LAST_SERIAL for _, at in small):
+        line, at = min(small)
+        cause = f"{at:.10g} looks like a spreadsheet's serial date, which counts days. {TIME_FIX}"
+        raise InputError(path, line, cause)
     return [life for url, events in pages.items() for life in _lives(path, url, events)]
+
+
+def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
+    """Yield the line number and the url, time and event of each row that is no comment."""
+    try:
+        lines = read_lines(path.read_bytes(), path)
+    except OSError as error:
+        raise InputError(path, None, f"cannot be read ({error.strerror}).") from None
+    header_line, separator, names = _header(path, lines)
+    places = [names.index(column) for column in _COLUMNS]
+    for line, cells in split_rows(path, lines, separator, header_line, names):
+        wanted = [cells[place] for place in places]
+        if all(wanted):
+            yield line, wanted
+        elif not cells[0].startswith("#") or any(cells[1:]):
+            raise InputError(path, line, f"the {_COLUMNS[wanted.index('')]} is missing.")
+
+
+def _header(path: Path, lines: list[str]) -> tuple[int, str, list[str]]:
+    """Return the line number, separator and names of the first row that has all the columns."""
+    nearest_line, missing = 1, list(_COLUMNS)
+    filled = ((line, text) for line, text in enumerate(lines, 1) if text.strip())
+    for line, text in islice(filled, _MOST_TITLE_LINES):
+        for separator in SEPARATORS:
+            names = list(map(column_name, split_line(text, separator)))
+            if absent := [column for column in _COLUMNS if column not in names]:
+                if len(absent) < len(missing):
+                    nearest_line, missing = line, absent
+            # A title such as "url time event log" is no header.
+            elif separator != " " or sum(map(bool, split_line(text, " "))) == len(_COLUMNS):
+                if twice := [column for column in _COLUMNS if names.count(column) > 1]:
+                    raise InputError(path, line, f"two columns are called {twice[0]!r}.")
+                return line, separator, names
+    cause = f"there is no column called {missing[0]!r}. The header needs {', '.join(_COLUMNS)}."
+    raise InputError(path, nearest_line, cause if lines else "the file is empty.")
 
 
 def _lives(path: Path, url: str, events: list[tuple[float, str, int]]) -> list[Life]:
@@ -139,7 +194,7 @@ def _lives(path: Path, url: str, events: list[tuple[float, str, int]]) -> list[L
         order = ("change", "delete", "create") if alive else EVENTS
         for event in filter(lines.__contains__, order):
             if alive == (event == "create"):
-                cause = f"{url} has a {event} at {format_time(at)}, but {_standing(lives)}."
+                cause = f"{url} has a {event} at {format_time(at)}, but {_state(lives)}."
                 raise InputError(path, lines[event], cause)
             if event == "create":
                 lives.append(Life(url, at))
@@ -151,7 +206,7 @@ def _lives(path: Path, url: str, events: list[tuple[float, str, int]]) -> list[L
     return lives
 
 
-def _standing(lives: list[Life]) -> str:
+def _state(lives: list[Life]) -> str:
     if not lives:
         return "no create before that"
     if lives[-1].died_at < math.inf:

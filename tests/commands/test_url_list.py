@@ -26,12 +26,12 @@ ODD = [
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 
 
-def read(text):
-    return read_url_list(text if isinstance(text, bytes) else text.encode(), "seeds.txt")
+def read(text, column=""):
+    return read_url_list(text if isinstance(text, bytes) else text.encode(), "seeds.txt", column)
 
 
-def pairs(text):
-    return [(url, importance) for _, url, importance in read(text).urls]
+def pairs(text, column=""):
+    return [(url, importance) for _, url, importance in read(text, column).urls]
 
 
 @settings(derandomize=True, deadline=None, max_examples=200)
@@ -98,7 +98,7 @@ def test_a_list_keeps_what_is_within_its_urls(odd, spell, encoding):
         f"url importance\n{A} 0.5\n{B}",
         f"# url,importance\n{A},0.5\n{B}",
         f"Seite;Importance\n{A};5e-1\n;\n{B}",
-        f"Page,Address,Priority\nHome,{A},0.5\nAbout,{B},",
+        f"Page,Address,Importance\nHome,{A},0.5\nAbout,{B},",
         f'url,note,importance\n{A},"two\nlines",0.5\nurl,note,importance\n{B}',
         f'{{"url": "{A}", "importance": 0.5}}\n\n"{B}"',
         f'Title\n{{"link": ["{A}"], "importance": "0,5"}},\n{{"url": "{B}", "importance": null}}',
@@ -111,10 +111,51 @@ def test_the_importance_is_optional_in_every_layout(text):
 
 
 @pytest.mark.parametrize(
-    "text", [f"Home,{A}\nAbout,{B}", f"{A};;\n{B};;", f"URL\n{A}\n{B}", f"url,visits\n{A},7\n{B},9"]
+    "text",
+    [
+        f"Home,{A}\nAbout,{B}",
+        f"{A};;\n{B};;",
+        f"URL\n{A}\n{B}",
+        f"url,visits\n{A},7\n{B},9",
+        f"Seite;Besuche\n{A};70\n{B};3",
+        f"url,weight,priority\n{A},45,2\n{B},350 g,high",
+        json.dumps([{"url": A, "weight": 45}, {"url": B, "priority": "high"}]),
+        f"Top pages,Clicks,Impressions,CTR,Position\n{A},120,3400,3.5%,4.2\n{B},9,80,11%,7",
+        f"id\timage_link\tlink\tprice\n1\t{A}.jpg\t{A}\t5 EUR\n2\t{B}.jpg\t{B}\t7 EUR",
+        json.dumps([{"image_link": f"{url}.jpg", "link": url} for url in (A, B)]),
+    ],
 )
 def test_other_columns_are_passed_over(text):
     assert pairs(text) == [(A, None), (B, None)]
+
+
+@pytest.mark.parametrize(
+    ("text", "column"),
+    [
+        (f"From,To\n{A},{B}", "to"),
+        (f"url,Canonical URL\n{A},{B}", "Canonical URL"),
+        (f"{A},{B}", "2"),
+        (json.dumps({"from": A, "to": B}), "to"),
+    ],
+)
+def test_the_column_can_be_named_or_numbered(text, column):
+    assert pairs(text, column) == [(B, None)]
+
+
+def test_an_unknown_column_is_refused_with_those_that_exist():
+    with pytest.raises(FedfreshError, match=r"no column 'too'.*one of: from, to"):
+        read(f"From,To\n{A},{B}", "too")
+
+
+@pytest.mark.parametrize("others", [0, 2, 5_000])
+@pytest.mark.parametrize(
+    ("path", "encoding"),
+    [("новости", "cp1251"), ("café", "cp1252"), ("smørrebrød", "cp1252"), ("新闻", "utf-8")],
+)
+def test_one_url_beyond_ascii_is_read_in_a_list_of_any_length(path, encoding, others):
+    urls = [f"{A}/{number}" for number in range(others)]
+    urls.insert(others // 3, f"https://shop.test/{path}")
+    assert pairs("\r\n".join(urls).encode(encoding)) == [(url, None) for url in urls]
 
 
 @pytest.mark.parametrize(("other", "meant"), [("0,5", 1.25), ("0.5", 1250), ("1.000,5", 1.25)])
@@ -156,17 +197,16 @@ def test_values_in_a_json_array_have_their_own_lines():
 @pytest.mark.parametrize(
     ("text", "line", "cause"),
     [
-        (f"\n{A},{B}", 2, "two columns hold URLs"),
-        (f"{A} {B}", 1, "two columns hold URLs"),
-        (f"from;link\n{A};{B}", 2, "two columns hold URLs"),
+        (f"\n{A},{B}", 2, "several columns hold URLs.*--column"),
+        (f"{A} {B}", 1, "several columns hold URLs.*--column"),
+        (f"from;link\n{A};{B}", 2, "several columns hold URLs.*--column"),
         (f"url,URL\n{A},{B}", 1, "two columns are called 'url'"),
-        (f'{{"from": "{A}", "to": "{B}"}}', 1, "two keys hold URLs"),
+        (f'{{"from": "{A}", "to": "{B}"}}', 1, "several columns hold URLs .from, to."),
         (f"url;importance\n{A};2\n{B};1,000", 3, "may mean 1 or 1000"),
         (f"url,importance\n{A},1.500", 2, "may mean 1.5 or 1500"),
         (f"url,importance\n{A},0,5", 2, "more cells than the header"),
         (f"{A},0,5\n{B},1,5", 1, "may or may not be the importance"),
         (f"1,{A}\n2,{B}", 1, "may or may not be the importance"),
-        (f"Seite;Besuche\n{A};70", 2, "may or may not be the importance"),
         (f"{A}\n{B},2", 2, "may be part of the URL"),
         (f"url\n{A},1\n{B},2", 2, "may be part of the URL"),
         (f"https://shop.test,\n{A},b", 2, "may be part of the URL"),

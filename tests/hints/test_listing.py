@@ -8,8 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from scrapy_fedfresh.hints import listing as module
-from scrapy_fedfresh.hints.listing import Entry, Listing, read_listing
-from scrapy_fedfresh.hints.unpacking import MOST_BYTES
+from scrapy_fedfresh.hints.listing import MOST_BYTES, Entry, Listing, read_listing
 
 SITE = "https://shop.test"
 DATE, OLDER, NEWER = "2026-03-04T10:00:00Z", "2026-03-01T10:00:00Z", "2026-03-05T10:00:00Z"

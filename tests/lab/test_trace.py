@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from scrapy_fedfresh.dates import parse_time
 from scrapy_fedfresh.errors import FedfreshError
-from scrapy_fedfresh.lab.table import InputError
-from scrapy_fedfresh.lab.times import parse_time
 from scrapy_fedfresh.lab.trace import Life, cut, find_traces, load_traces, read_lives, span
+from scrapy_fedfresh.tables import InputError
 
 quick = settings(derandomize=True, deadline=None, max_examples=100, database=None)
 
@@ -89,13 +89,30 @@ def test_rows_that_hold_no_event_are_refused_without_a_crash(path, junk):
         (b"b,9,change", "no create before"),
         (b"a,9,create", "has existed since"),
         (b"a,9,change\na,8,delete", "was deleted at"),
-        (b"caf\xe9,9,create", "not UTF-8"),
+        (b"caf\x81\x98,9,create", "not UTF-8"),
     ],
 )
 def test_a_doubtful_row_is_refused_with_file_line_and_cause(path, rows, cause):
     path.write_bytes(b"Title\nurl,time,event\n\na,5,create\n" + rows)
     with pytest.raises(InputError, match=rf"site\.csv, line 5: .*{cause}"):
         read_lives(path)
+
+
+@pytest.mark.parametrize("later", ["45871", "45870.5", "2025-08-09"])
+def test_serial_dates_are_refused(path, later):
+    path.write_text(f"url,time,event\na,45870,create\na,{later},change\n")
+    with pytest.raises(InputError, match="line 2: 45870 looks like a spreadsheet's serial date"):
+        read_lives(path)
+
+
+def test_seconds_from_the_start_are_not_taken_for_serial_dates(path):
+    path.write_text("url,time,event\na,0,create\na,45870,change\n")
+    assert read_lives(path) == [Life("a", 0, changes_at=[45870])]
+
+
+def test_a_trace_may_be_in_a_windows_code_page(path):
+    path.write_text("url,time,event\n/café,9,create\n", "cp1252")
+    assert read_lives(path) == [Life("/café", 9)]
 
 
 @pytest.mark.parametrize(

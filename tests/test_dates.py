@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from scrapy_fedfresh.hints.dates import date_span
+from scrapy_fedfresh.dates import date_span, http_date
 
 HOUR, DAY = 3_600, 86_400
 MIDNIGHT = datetime(2026, 3, 4, tzinfo=UTC).timestamp()
@@ -85,7 +85,31 @@ def test_a_span_is_as_wide_as_the_text_leaves_open(text, at, length):
         "2026-03-04T10:61Z",
         "2026-03-04T10:00+30:00",
         "4 Foo 2026",
+        "14/03/26",
+        "Wed Mar 04",
+        "Wed Mar 2026",
     ],
 )
 def test_what_is_invalid_a_placeholder_or_ambiguous_has_no_span(text):
     assert date_span(text) is None
+
+
+@pytest.mark.parametrize(
+    ("text", "at"),
+    [
+        ("Wed, 04 Mar 2026 10:00:00 GMT", TEN),
+        ("Wednesday, 04-Mar-26 10:00:00 GMT", TEN),
+        ("Wed Mar  4 10:00:00 2026", TEN),
+        ("Wed, 04 Mar 99999999999 10:00:00 GMT", 0),
+        ("soon", 0),
+    ],
+)
+def test_an_http_date_has_three_forms(text, at):
+    assert http_date(text) == at
+
+
+@settings(derandomize=True, deadline=None, max_examples=300)
+@given(st.lists(st.sampled_from(["2026", "4", "14", "99999", "mar", "inf", "h", "²", *"-/.:, tz"])))
+def test_any_text_has_a_sound_span_or_none(pieces):
+    span = date_span("".join(pieces))
+    assert span is None or 0 < span[0] < span[1]
