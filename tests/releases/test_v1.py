@@ -1,0 +1,209 @@
+"""States of stored format 1, seen only through crawls and commands.
+
+Stored times recede, so nothing here depends on how old a state is.
+"""
+
+import json
+from contextlib import ExitStack
+from itertools import count
+
+import pytest
+
+from tests.harness.shop import offer
+from tests.harness.site import Site
+from tests.releases.frozen import Frozen
+from tests.releases.project import Upgraded
+
+pytestmark = pytest.mark.crawl
+
+SHOP = "http://shop.test"
+# The fields that the passing of time leaves alone.
+STATUS = [
+    *("state", "updated", "mode", "pages", "unfetched", "failing", "gone", "undelivered"),
+    *("observations", "left_out", "hints", "model", "federation", "restless"),
+]
+EXPLAIN = [
+    *("url", "state", "found", "found_on", "redirects_to", "duplicate_of", "last_fetched"),
+    *("last_changed", "revisits", "history", "importance_factors", "rule"),
+]
+
+
+@pytest.fixture
+def upgrade(tmp_path, make_redis_server):
+    """Restore an archive into a project, and into a Redis of its own if it was kept in one."""
+    numbers = count()
+    with ExitStack() as stack:
+
+        def restore(name):
+            frozen = Frozen(f"v1/{name}")
+            site = stack.enter_context(Site("127.0.0.1", hits=[]))
+            path = tmp_path / f"project-{next(numbers)}"
+            project = stack.enter_context(Upgraded(path, site, frozen))
+            if frozen.settings.get("FEDFRESH_STORE") == "redis":
+                server = make_redis_server()
+                frozen.restore_redis(server.client)
+                project.settings |= server.settings
+            return project
+
+        yield restore
+
+
+def like(value, old):
+    """Return a value without the fields that *old* lacks, since later releases may add some."""
+    if isinstance(value, dict) and isinstance(old, dict) and old:
+        return {name: like(value[name], old[name]) for name in old if name in value}
+    if isinstance(value, list) and isinstance(old, list) and len(value) == len(old):
+        return list(map(like, value, old))
+    return value
+
+
+def assert_kept(value, old, fields):
+    old = {name: old[name] for name in fields}
+    assert like(value, old) == old
+
+
+def assert_same_status(project):
+    status, old = project.printed("status"), project.frozen.printed["status"]
+    assert_kept(status, old, STATUS)
+    assert_kept(status["budget"], old["budget"], ["requests", "period_s"])
+    assert_kept(status["validators"], old["validators"], ["honest"])
+
+
+def assert_same_pages(project, urls):
+    for url in urls:
+        assert_kept(
+            project.printed("explain", url), project.frozen.printed["explain"][url], EXPLAIN
+        )
+
+
+def assert_same_model(project):
+    outputs = project.model_outputs()
+    for name, old in project.frozen.printed["export-model"].items():
+        assert outputs[name] == pytest.approx(old, rel=1e-4)
+
+
+def new_events(project):
+    """Check that the change log goes on from the release's, and return what has been added."""
+    old, changes = project.frozen.printed["changes"], project.changes()
+    assert like(changes[: len(old)], old) == old
+    first = old[0]["cursor"]
+    assert [change["cursor"] for change in changes] == list(range(first, first + len(changes)))
+    return {(change["url"].removeprefix(SHOP), change["event"]) for change in changes[len(old) :]}
+
+
+def by_name(items):
+    return sorted(items, key=lambda item: item["name"])
+
+
+def crawl_shop(project, *, ordered):
+    """Change a page of each kind, and check that only those and what was owed are emitted."""
+    changed = ["/product/weekly0", "/offer", "/search", "/more-reviews", "/new-home", "/card"]
+    for path in changed:
+        project.change_price(SHOP + path, 777)
+    run = project.crawl_on()
+
+    items = {path: offer(path.rpartition("/")[2], 777) for path in changed}
+    terms = "{'discount': Decimal('0.15'), 'until': datetime.date(2031, 5, 1), 'sizes': (38, 40)}"
+    items["/offer"] |= {"terms": terms, "aisle": "Küche"}
+    owed = [offer("undelivered", 99), *[offer("added", 19)] * ordered]
+    assert by_name(run.items) == by_name([*items.values(), *owed])
+
+    assert run.visit(f"{SHOP}/offer").headers["Accept-Language"] == "de"
+    assert run.visit(f"{SHOP}/search").body == b"q=lamp"
+    unchanged = [hit for hit in run.hits if hit.status == 304]
+    assert any("If-None-Match" in hit.headers for hit in unchanged)
+    assert any("If-Modified-Since" in hit.headers for hit in unchanged)
+    assert not {f"{SHOP}/archive/old", f"{SHOP}/ads/banner"} & set(run.paths)
+
+    pages = ["/product/weekly0", "/offer", "/search", "/reviews", "/moved", "/card", "/undelivered"]
+    orders = {("/added", "new"), ("/forgotten", "dropped")} if ordered else set()
+    # A trap is probed once a day.
+    events = {event for event in new_events(project) if not event[0].startswith("/calendar")}
+    assert events == {(path, "changed") for path in pages} | orders
+    return run
+
+
+@pytest.mark.parametrize("store", [pytest.param("sqlite", marks=pytest.mark.core), "redis"])
+def test_a_killed_crawl_carries_on_and_obeys_the_orders_that_waited(upgrade, store):
+    project = upgrade(f"shop-{store}")
+    assert_same_status(project)
+    assert_same_pages(project, [f"{SHOP}/{name}" for name in ("moved", "twin-copy", "news/story1")])
+    assert_same_model(project)
+    run = crawl_shop(project, ordered=True)
+    assert not run.visits(f"{SHOP}/refreshed")[-1].conditional
+
+
+@pytest.mark.parametrize("store", ["sqlite", "redis"])
+def test_a_dump_loads_and_carries_on(upgrade, make_redis_server, store):
+    project = upgrade("shop-dump")
+    if store == "redis":
+        project.settings |= make_redis_server().settings | {"FEDFRESH_STORE": store}
+    loaded = project.printed("load", "shop.dump")
+    counts = ["state", "pages", "observations", "changes", "hosts"]
+    assert_kept(loaded, project.frozen.printed["dump"], counts)
+    assert_same_status(project)
+    crawl_shop(project, ordered=False)
+
+
+def test_a_remote_feed_of_an_earlier_run_is_not_overwritten(upgrade):
+    feeds = {"remote://bucket/items.jsonl": {"format": "jl", "overwrite": True}}
+    run = upgrade("shop-sqlite").crawl_on({"FEEDS": feeds}, fails=True)
+    assert "would overwrite remote://" in run.log
+    assert run.hits == []
+
+
+def test_a_topic_is_kept_with_its_examples_and_its_dropped_branch(upgrade):
+    project = upgrade("topic")
+    assert_same_pages(project, [f"{SHOP}/c1"])
+    project.change_price(f"{SHOP}/s0", 777)
+    run = project.crawl_on()
+    assert run.items == [offer("s0", 777)]
+    assert not {"http://examples.test/panels", f"{SHOP}/c2"} & set(run.paths)
+
+
+def test_replaced_pages_stay_out_of_a_full_collection(upgrade):
+    project = upgrade("bounded")
+    project.change_price(f"{SHOP}/major0", 777)
+    assert project.crawl_on().items == [offer("major0", 777)]
+    assert new_events(project) == {("/major0", "changed")}
+
+
+def test_members_keep_their_keys_and_model_and_agree_on_the_next_round(upgrade, redis_server):
+    members = [upgrade(f"member-{number}") for number in range(3)]
+    first = members[0]
+    assert first.command("keygen").stdout == first.frozen.printed["keygen"]
+    assert_same_status(first)
+    assert_same_model(first)
+
+    # The server is empty, so the last round can come only from the states.
+    for member in members:
+        member.settings |= redis_server.settings
+    syncs = [member.start_command("sync", "--timeout", "40s", "--json") for member in members]
+    models = [json.loads(sync.wait().stdout)["model"] for sync in syncs]
+    last_round = max(member.frozen.printed["status"]["model"]["round"] for member in members)
+    assert {(model["round"], model["digest"]) for model in models} == {
+        (last_round + 1, models[0]["digest"])
+    }
+
+    first.change_price(f"{SHOP}/product/p0", 777)
+    assert first.crawl_on().items == [offer("p0", 777)]
+
+
+@pytest.mark.parametrize(
+    ("spider", "url", "fields"),
+    [
+        ("shop", "http://127.0.0.1:8765/product/4", {"name": "4", "price": "777", "sold": 0}),
+        ("worker", "http://127.0.0.1:8765/product/4", {"name": "4", "price": "777", "sold": 0}),
+        (
+            "news",
+            "http://127.0.0.1:8766/article/2",
+            {"headline": "Report 2", "paragraphs": ["777"]},
+        ),
+    ],
+    ids=["shop", "worker", "news"],
+)
+def test_the_examples_spiders_carry_on(upgrade, spider, url, fields):
+    project = upgrade(f"example-{spider}")
+    project.change_price(url, 777)
+    assert project.crawl_on().items == [{"url": url, **fields}]
+    assert new_events(project) == {(url, "changed")}
