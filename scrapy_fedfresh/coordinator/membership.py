@@ -22,6 +22,7 @@ from scrapy_fedfresh.settings.config import Config
 from scrapy_fedfresh.settings.connection import connect
 from scrapy_fedfresh.storage.redis.connection import clustered
 from scrapy_fedfresh.storage.schema import FEDERATION, Agreement, Round
+from scrapy_fedfresh.text import decode
 
 logger = logging.getLogger(__name__)
 
@@ -143,11 +144,7 @@ class Membership:
 
 def _read_roster(federation: str, path: Path) -> Admission:
     try:
-        data = path.read_bytes()
-        utf16 = data[:2] in (b"\xff\xfe", b"\xfe\xff")  # as PowerShell redirects it
-        return Admission.by_roster(
-            federation, data.decode("utf-16" if utf16 else "utf-8", "replace")
-        )
+        return Admission.by_roster(federation, decode(path.read_bytes()))
     except (OSError, ValueError) as error:
         cause = error.strerror if isinstance(error, OSError) else error
         raise SettingError(

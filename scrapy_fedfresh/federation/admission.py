@@ -89,7 +89,7 @@ class _Roster(Admission):
         # The fingerprint leaves the keys out, so that a new roster can reach the nodes one by one.
         super().__init__(federation, b"roster", "its key is not in the roster")
         self._boxes: dict[bytes, bytes] = {}
-        for number, line in enumerate(text.removeprefix("\ufeff").splitlines(), 1):
+        for number, line in enumerate(text.splitlines(), 1):
             if words := line.partition("#")[0].split():
                 try:
                     public, box = parse_roster_key(words[0])

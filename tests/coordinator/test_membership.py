@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 from scrapy_fedfresh.coordinator.coordinator import Coordinator
-from scrapy_fedfresh.coordinator.membership import ModelLearner
+from scrapy_fedfresh.coordinator.membership import ModelLearner, _read_roster
 from scrapy_fedfresh.federation.averaging import average
+from scrapy_fedfresh.federation.identity import Identity
 from scrapy_fedfresh.frontier.outcomes import OBSERVATION
 from scrapy_fedfresh.frontier.policy import Policy
 from scrapy_fedfresh.model import network
@@ -74,3 +75,13 @@ def test_the_latest_rounds_of_the_present_federation_are_listed(start, monkeypat
         start()[0].agree(biased(log_factor), number, f"d{number}", b"")
     assert [entry[1:] for entry in start()[0].rounds] == [(2, "d2", True), (3, "d3", False)]
     assert start("another")[0].rounds == []
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("comment", ["", "  # café"])
+def test_a_roster_is_read_as_editors_and_shells_save_it(tmp_path, encoding, comment):
+    identities = [Identity(bytes([seed]) * 32) for seed in range(4)]
+    lines = "".join(f"{each.roster_line()}{comment}\r\n" for each in identities[:3])
+    (tmp_path / "roster.txt").write_bytes(lines.encode(encoding))
+    roster = _read_roster("prices", tmp_path / "roster.txt")
+    assert list(map(roster.admits, identities)) == [True, True, True, False]

@@ -38,7 +38,7 @@ def test_a_bad_key_file_is_an_error_and_is_left_alone(tmp_path, change, mode, ca
 
 def test_a_roster_admits_and_encrypts_to_its_members_only():
     a, b, outsider = (Identity.generate() for _ in range(3))
-    text = f"\ufeff# ours\r\n\r\n  {a.roster_line()} first shop\r\n{b.roster_line()}# second\r\n"
+    text = f"# ours\r\n\r\n  {a.roster_line()} first shop\r\n{b.roster_line()}# second\r\n"
     roster = Admission.by_roster("shops", text)
     assert [roster.admits(node) for node in (a, b, outsider)] == [True, True, False]
     assert roster.unseal(b, roster.seal(b"model")) == b"model"
