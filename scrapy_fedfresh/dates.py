@@ -39,7 +39,8 @@ _ZONE_HOURS = {
 
 # The parts are taken apart here, since the libraries do not say which of them were given.
 _MOMENT = re.compile(
-    r"(?:[^\W\d]+\.?(?:, ?| ))?(?P<day>\d{8}|(?:\w+(?:[-/.]|\.?,? )){2}\d{1,4}(?!\d))"
+    r"(?:[^\W\d]+\.?(?:, ?| ))?"
+    r"(?P<day>\d{4}-\d\d-\d\d|\d{8}|(?:\w+(?:[-/.]|\.?,? )){2}\d{1,4}(?!\d))"
     r"(?:(?:t|,? (?:at |- )?)(?P<hour>\d\d?):?(?P<minute>\d\d)"
     r"(?::?(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?(?: ?(?P<half>[ap])m)?)?"
     r" ?(?P<zone>[a-z]{1,5})? ?(?:(?P<sign>[+-])(?P<hours>\d\d?)(?::?(?P<minutes>\d\d))?)?"
@@ -116,6 +117,10 @@ def date_span(text: str) -> Span | None:
 
 
 class _Calendar(parser.parserinfo):
+    def month(self, name: str) -> int | None:
+        """Go by the first letters, which other languages often share."""
+        return super().month(name[:3])
+
     def convertyear(self, year: int, century_specified: bool = False) -> int:
         """Follow RFC 2822, section 4.3, where dateutil would go by the clock."""
         return year if century_specified or year > 99 else year + (2000 if year < 50 else 1900)

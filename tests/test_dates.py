@@ -51,6 +51,7 @@ def test_a_moment_lies_in_the_span_of_each_spelling(moment, quarter_hours, spell
         ("2026-03-04 10:00:00 UTC", TEN, 1),
         ("2026-03-03T24:00:00Z", MIDNIGHT, 1),
         ("2026-03-03T23:59:60Z", MIDNIGHT, 1),
+        ("mer. 4 mars 2026 11:00 +0100", TEN, 60),
         ("2026-03-04Z", MIDNIGHT, DAY),
         ("Wed, 04 Mar 2026 05:00:00 EST", TEN, 1),
         ("Wednesday,4 March 26 11:00 +0100 (CET)", TEN, 60),

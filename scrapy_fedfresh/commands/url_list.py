@@ -136,10 +136,8 @@ class _Reader(NamedTuple):
     def _header(
         self, above: list[str], below: list[str], separators: str
     ) -> tuple[int, str, list[str]]:
-        """Find the last line that names a known column, or else one as wide as the row below."""
+        """Find the last line that names a known column, or else one that fits the rows below."""
         known = {*_URL_NAMES, "importance", self.column} - {""}
-        found: tuple[int, str, list[str]] = 0, "", []
-        last = max((line for line, text in enumerate(above, 1) if _is_filled(text)), default=0)
         for line, text in reversed(list(enumerate(above, 1))):
             for separator in separators:
                 names = list(map(column_name, split_line(text, separator)))
@@ -147,12 +145,17 @@ class _Reader(NamedTuple):
                 needed = len(names) if separator == " " or not _is_filled(text) else 1
                 if len(names) > 1 and sum(name in known for name in names) >= needed:
                     return line, separator, names
-                is_wide = line == last and separator != " " and sum(map(bool, names)) > 1
-                if is_wide and below and len(split_line(below[0], separator)) == len(names):
-                    found = found if found[0] else (line, separator, names)
             if (name := column_name(text.strip().strip('"'))) in known:
                 return line, "", [name]
-        return found
+        line = max((line for line, text in enumerate(above, 1) if _is_filled(text)), default=0)
+        for separator in separators if line and below else "":
+            if _fits(above[line - 1], list(filter(_has_url, below)), separator):
+                return (
+                    line,
+                    separator,
+                    list(map(column_name, split_line(above[line - 1], separator))),
+                )
+        return 0, "", []
 
     def _url_place(
         self, names: Sequence[str], rows: Iterable[tuple[int, Sequence[object]]]
@@ -218,12 +221,14 @@ class _Reader(NamedTuple):
             at for row in listed.values() for at in range(width) if _NUMBER.fullmatch(row[at])
         }
         end = min(numeric, default=None)
+        first = min(listed, default=0)
+        has_header = any(sum(map(bool, cells)) > 1 for line, cells in rows if line < first)
         # A number before the URL is as likely to count the rows.
-        if end is not None and (len(numeric) > 1 or end < url_at):
+        if end is not None and (len(numeric) > 1 or end < url_at or has_header):
             cause = "a column of numbers may or may not be the importance. "
             raise InputError(
                 self.name,
-                min(listed),
+                first,
                 cause + "Name the columns in a header, such as url,importance.",
             )
         # A separator within a URL shows as a cell that other rows lack.
@@ -278,7 +283,7 @@ class _Reader(NamedTuple):
 
 def _is_filled(text: str) -> bool:
     """Whether a line is neither blank, nor a row of empty cells, nor a comment."""
-    return bool(text.strip().strip('\t;,|" ')) and not text.lstrip().startswith(("#", '"#'))
+    return bool(text.strip().strip('\t;,|" ')) and not text.lstrip().startswith(("#", '"#', "```"))
 
 
 def _has_url(text: str) -> bool:
@@ -286,7 +291,7 @@ def _has_url(text: str) -> bool:
 
 
 def _is_json_data(text: str) -> bool:
-    return _is_filled(text) and not text.lstrip().startswith(("//", "```"))
+    return _is_filled(text) and not text.lstrip().startswith("//")
 
 
 def _is_json(lines: list[str]) -> bool:
@@ -295,6 +300,14 @@ def _is_json(lines: list[str]) -> bool:
     is_tabular = "," in head[0] and not head[0].lstrip().startswith(("{", '"'))
     objects = sum(bool(_JSON_OBJECT.match(text)) for text in head)
     return bool(_JSON_DOCUMENT.match(head[0])) or objects > is_tabular
+
+
+def _fits(header: str, rows: list[str], separator: str) -> bool:
+    """Whether a line has a name for each cell of the rows, and is no title that holds a comma."""
+    names = split_line(header, separator)
+    is_prose = separator == " " or (f"{separator} " in header and f"{separator} " not in rows[0])
+    is_even = all(len(split_line(text, separator)) == len(names) for text in rows)
+    return is_even and not is_prose and sum(map(bool, names)) > 1
 
 
 def _is_split(text: str, cells: list[str], separator: str) -> bool:

@@ -74,9 +74,9 @@ def assemble(
             pipe.close()
 
 
-def share_out(costs: Mapping[str, float], hands: int) -> list[list[str]]:
+def share_out(costs: Mapping[str, float], processes: int) -> list[list[str]]:
     """Give each name, the costliest first, to the hand that has least so far."""
-    shares: list[list[str]] = [[] for _ in range(hands)]
+    shares: list[list[str]] = [[] for _ in range(processes)]
     for name in sorted(costs, key=costs.__getitem__, reverse=True):
         min(shares, key=lambda share: sum(map(costs.__getitem__, share))).append(name)
     return shares

@@ -69,15 +69,15 @@ def replay(
     build: Callable[[Trace, Setup], Any] = node_run if setup.policy in OURS else baseline_run
     builders = {name: partial(build, trace, setup) for name, trace in traces.items()}
     costs = {name: _OVERHEAD_PAGES + trace.mean_pages for name, trace in traces.items()}
-    with assemble(builders, costs, jobs) as crew:
-        advance = _advancer(crew, setup, len(traces))
+    with assemble(builders, costs, jobs) as pool:
+        advance = _advancer(pool, setup, len(traces))
         for until in learning.rounds(start, end):
             advance(until)
             on_progress((until - start) / (end - start))
         if logs:
-            crew.each_with(_write_log, logs)
-        weights = learning.shared_weights(crew) if setup.policy in OURS else None
-        return Result(crew.each(_measure), weights)
+            pool.each_with(_write_log, logs)
+        weights = learning.shared_weights(pool) if setup.policy in OURS else None
+        return Result(pool.each(_measure), weights)
 
 
 def node_run(trace: Trace, setup: Setup) -> NodeRun:
@@ -100,12 +100,12 @@ def baseline_run(trace: Trace, setup: Setup) -> Run[Baseline]:
     return Run(trace, BASELINES[setup.policy](setup.interval_s, per_day, step_s), per_day)
 
 
-def _advancer(crew: ProcessPool[Any], setup: Setup, sites: int) -> Callable[[float], object]:
+def _advancer(pool: ProcessPool[Any], setup: Setup, sites: int) -> Callable[[float], object]:
     if setup.policy == "central":
-        return learning.Central(crew, setup.seed).advance
+        return learning.Central(pool, setup.seed).advance
     if setup.policy == "federated" and sites > 1:
-        return learning.Federated(crew).advance
-    return lambda until: crew.each(methodcaller("advance", until))
+        return learning.Federated(pool).advance
+    return lambda until: pool.each(methodcaller("advance", until))
 
 
 def _write_log(run: Run[Any], path: Path) -> None:

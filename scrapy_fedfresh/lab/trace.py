@@ -160,7 +160,7 @@ def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
         wanted = [cells[place] for place in places]
         if all(wanted):
             yield line, wanted
-        elif not cells[0].startswith("#") or any(cells[1:]):
+        elif not cells[0].startswith(("#", "```")) or any(cells[1:]):
             raise InputError(path, line, f"the {_COLUMNS[wanted.index('')]} is missing.")
 
 

@@ -17,7 +17,7 @@ def html(inner):
 
 
 def studied(bodies, detection=AUTO, items=None, links=False):
-    version = unrest = None
+    version = volatile = None
     for number, body in enumerate(bodies):
         comparison = Comparison(detection, version)
         comparison.add_body(body)
@@ -27,8 +27,8 @@ def studied(bodies, detection=AUTO, items=None, links=False):
             comparison.add_request(number, 0)
         verdict = comparison.finish()
         version = verdict.version
-        unrest = VolatileFields.unpack(study(detection, verdict, body, unrest).pack())
-    return unrest
+        volatile = VolatileFields.unpack(study(detection, verdict, body, volatile).pack())
+    return volatile
 
 
 @pytest.mark.parametrize(
@@ -50,9 +50,9 @@ def test_the_selector_drops_the_noise_and_keeps_the_rest(template, selector):
     def page(noise, real="Oak"):
         return html(template.format(noise=noise, real=real))
 
-    unrest = studied([page(1), page(2)])
-    assert list(unrest.culprits) == [selector]
-    assert "2" in unrest.culprits[selector]
+    volatile = studied([page(1), page(2)])
+    assert list(volatile.culprits) == [selector]
+    assert "2" in volatile.culprits[selector]
     quiet = Detection(ignore=(selector,))
     assert content_digest(quiet, page(3)) == content_digest(quiet, page(4))
     assert content_digest(quiet, page(3)) != content_digest(quiet, page(3, "Elm"))
@@ -99,8 +99,8 @@ def test_a_real_change_that_comes_along_once_is_not_blamed():
 
 def test_text_that_is_not_compared_is_not_blamed():
     pages = [html(f"<main><b>{n}</b><i>{n}</i>Oak</main><u>{n}</u>") for n in range(2)]
-    unrest = studied(pages, Detection(select=("main",), ignore=("i",)))
-    assert (list(unrest.culprits), unrest.ignored) == (["body > main > b"], ["i"])
+    volatile = studied(pages, Detection(select=("main",), ignore=("i",)))
+    assert (list(volatile.culprits), volatile.ignored) == (["body > main > b"], ["i"])
 
 
 def test_xml_gets_a_selector_too():
@@ -113,12 +113,12 @@ def test_xml_gets_a_selector_too():
 
 def test_json_links_and_bytes_say_what_differs():
     documents = [json.dumps({"meta": {"took": n}, "rows": [1]}).encode() for n in range(2)]
-    unrest = studied([Body(data, "application/json") for data in documents])
-    assert (unrest.kind, unrest.culprits) == ("json", {"meta.took": "1"})
-    unrest = studied([html(f'<a href="/a"></a><a href="/?t={n}"></a>') for n in "01"], links=True)
-    assert (unrest.kind, unrest.culprits) == ("links", {"body > a": "/?t=1"})
-    unrest = studied([Body(b"%PDF-" + bytes([n]), "application/pdf") for n in range(2)])
-    assert (unrest.kind, unrest.culprits) == ("bytes", {})
+    volatile = studied([Body(data, "application/json") for data in documents])
+    assert (volatile.kind, volatile.culprits) == ("json", {"meta.took": "1"})
+    volatile = studied([html(f'<a href="/a"></a><a href="/?t={n}"></a>') for n in "01"], links=True)
+    assert (volatile.kind, volatile.culprits) == ("links", {"body > a": "/?t=1"})
+    volatile = studied([Body(b"%PDF-" + bytes([n]), "application/pdf") for n in range(2)])
+    assert (volatile.kind, volatile.culprits) == ("bytes", {})
 
 
 @seeded

@@ -92,6 +92,7 @@ def test_a_list_keeps_what_is_within_its_urls(odd, spell, encoding):
         f'{A},"0,5"\n{B}',
         f'"{A}" , 0.5\n{B}',
         f"My pages\n{A}, .5\n{B},",
+        f"```csv\nurl,importance\n{A},0.5\n{B}\n```",
         f"sep=;\n{A};0,5\n{B}",
         f"url;importance\n{A};０．５\n{B}",
         f'```json\n// ours\n[{{"url": "{A}", "importance": 0.5}},\n"{B}",]\n```',
@@ -140,6 +141,11 @@ def test_other_columns_are_passed_over(text):
 )
 def test_the_column_can_be_named_or_numbered(text, column):
     assert pairs(text, column) == [(B, None)]
+
+
+def test_a_title_with_a_comma_does_not_split_the_urls():
+    assert pairs(f"My pages, by age\n{ODD[4]}") == [(ODD[4], None)]
+    assert pairs(f"Pages,sorted\n{ODD[0]}\n{B}") == [(ODD[0], None), (B, None)]
 
 
 def test_an_unknown_column_is_refused_with_those_that_exist():
@@ -207,6 +213,7 @@ def test_values_in_a_json_array_have_their_own_lines():
         (f"url,importance\n{A},0,5", 2, "more cells than the header"),
         (f"{A},0,5\n{B},1,5", 1, "may or may not be the importance"),
         (f"1,{A}\n2,{B}", 1, "may or may not be the importance"),
+        (f"Seite;Besuche;Titel\n{A};70\n{B};", 2, "may or may not be the importance"),
         (f"{A}\n{B},2", 2, "may be part of the URL"),
         (f"url\n{A},1\n{B},2", 2, "may be part of the URL"),
         (f"https://shop.test,\n{A},b", 2, "may be part of the URL"),

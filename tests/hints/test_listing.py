@@ -99,6 +99,11 @@ def test_a_declared_encoding_is_used():
     assert read(text.encode("cp1251")).entries[1].url == f"{SITE}/цена"
 
 
+def test_a_stray_byte_in_utf_8_spoils_no_url():
+    text = '<?xml version="1.0" encoding="UTF-8"?>' + SITEMAP.replace("/b", "/цена")
+    assert read(text.encode() + b"<!-- \xd0 -->").entries[1].url == f"{SITE}/цена"
+
+
 def test_character_references_are_decoded_once():
     assert read(SITEMAP.replace("/b", "/&#233;&#xE9;&amp;lt;")).entries[1].url == f"{SITE}/éé&lt;"
 

@@ -80,10 +80,10 @@ def test_results_depend_neither_on_the_workers_nor_on_the_order_of_sites(policy,
 @pytest.mark.parametrize("way", [learning.Federated, partial(learning.Central, seed=1)])
 def test_after_a_round_all_nodes_hold_the_same_new_weights(way):
     builders = {str(n): partial(node_run, sites.trace(sites.lives(n, 40)), SETUP) for n in (1, 2)}
-    with assemble(builders, dict.fromkeys(builders, 1), jobs=1) as crew:
-        initial = learning.shared_weights(crew)
-        way(crew).advance(START + 2 * DAY_S)
-        first, second = crew.each(lambda run: run.schedule.model.weights).values()
+    with assemble(builders, dict.fromkeys(builders, 1), jobs=1) as pool:
+        initial = learning.shared_weights(pool)
+        way(pool).advance(START + 2 * DAY_S)
+        first, second = pool.each(lambda run: run.schedule.model.weights).values()
     assert (first == second).all()
     assert (first != initial).any()
 
@@ -103,7 +103,7 @@ def test_work_is_shared_out_by_cost():
 )
 def test_a_failure_in_a_worker_reaches_the_caller(build, error, cause):
     with (
-        assemble({"here": int, "there": build}, {"here": 2, "there": 1}, jobs=2) as crew,
+        assemble({"here": int, "there": build}, {"here": 2, "there": 1}, jobs=2) as pool,
         pytest.raises(error, match=cause),
     ):
-        crew.each(str)
+        pool.each(str)
