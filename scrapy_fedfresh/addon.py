@@ -1,33 +1,51 @@
 """The one line of settings."""
 
-from typing import Self
+import sys
+from functools import partial
+from types import ModuleType
+from typing import Any, Self
 
 from scrapy.crawler import Crawler
 from scrapy.exceptions import NotConfigured
 from scrapy.settings import BaseSettings
+from scrapy.utils.misc import load_object
+from scrapy.utils.python import global_object_name
 
 from scrapy_fedfresh.errors import SettingError
 
-_SCHEDULER = "scrapy_fedfresh.components.scheduler.Scheduler"
-_SYNC = "scrapy_fedfresh.components.federation.FederationSync"
+_HERE = "scrapy_fedfresh.components"
+_SCHEDULER = f"{_HERE}.scheduler.Scheduler"
+_OBSERVER = f"{_HERE}.observer.Observer"
+_FEDERATION = f"{_HERE}.federation.FederationSync"
+_SEEDS = f"{_HERE}.redis_seeds.SeedReader"
+_POLITENESS = f"{_HERE}.politeness.PolitenessMiddleware"
+_ROBOTS = f"{_HERE}.robotstxt.RobotsMiddleware"
+_OUTPUT = f"{_HERE}.spidermiddlewares.OutputMiddleware"
+_EXCEPTIONS = f"{_HERE}.spidermiddlewares.ExceptionMiddleware"
 _STOCK_ROBOTS = "scrapy.downloadermiddlewares.robotstxt.RobotsTxtMiddleware"
-_ROBOTS = "scrapy_fedfresh.components.robotstxt.RobotsMiddleware"
+
 _COMPONENTS: dict[str, dict[str, int]] = {
-    "EXTENSIONS": {
-        "scrapy_fedfresh.components.observer.Observer": 100,
-        "scrapy_fedfresh.components.redis_seeds.SeedReader": 120,
-    },
+    "EXTENSIONS": {_OBSERVER: 100, _SEEDS: 120},
     # Past the HTTP cache, so that it sees only what goes to the site.
-    "DOWNLOADER_MIDDLEWARES": {"scrapy_fedfresh.components.politeness.PolitenessMiddleware": 990},
-    "SPIDER_MIDDLEWARES": {
-        "scrapy_fedfresh.components.spidermiddlewares.OutputMiddleware": 10,
-        "scrapy_fedfresh.components.spidermiddlewares.ExceptionMiddleware": 1010,
-    },
+    "DOWNLOADER_MIDDLEWARES": {_POLITENESS: 990},
+    "SPIDER_MIDDLEWARES": {_OUTPUT: 10, _EXCEPTIONS: 1010},
+}
+
+#: Other paths by which a project's settings may name the components.
+_ALIASES = {
+    "scrapy_fedfresh.crawl.scheduler.Scheduler": _SCHEDULER,
+    "scrapy_fedfresh.crawl.observer.Observer": _OBSERVER,
+    "scrapy_fedfresh.crawl.sync.Sync": _FEDERATION,
+    "scrapy_fedfresh.crawl.seeds.SeedReader": _SEEDS,
+    "scrapy_fedfresh.crawl.wire.WireMiddleware": _POLITENESS,
+    "scrapy_fedfresh.crawl.robots.RobotsMiddleware": _ROBOTS,
+    "scrapy_fedfresh.crawl.output.OutputMiddleware": _OUTPUT,
+    "scrapy_fedfresh.crawl.output.ExceptionMiddleware": _EXCEPTIONS,
 }
 
 
 class Addon:
-    """HostLock a project into a recrawler: ``ADDONS = {"scrapy_fedfresh.Addon": 300}``."""
+    """Turns a project into a recrawler: ``ADDONS = {"scrapy_fedfresh.Addon": 300}``."""
 
     def __init__(self, crawler: Crawler) -> None:
         self._crawler = crawler
@@ -38,7 +56,7 @@ class Addon:
 
     def update_settings(self, settings: BaseSettings) -> None:
         # Every scrapy command imports this module, and these imports are slow.
-        from scrapy_fedfresh.crawl.invocation import Invocation
+        from scrapy_fedfresh.crawl.scrapy_internals import Invocation
         from scrapy_fedfresh.settings import Config
 
         invocation = Invocation.of(self._crawler)
@@ -50,16 +68,19 @@ class Addon:
         for name, components in _COMPONENTS.items():
             _add(settings, name, components)
         if config.federation:
-            _add(settings, "EXTENSIONS", {_SYNC: 110})
+            _add(settings, "EXTENSIONS", {_FEDERATION: 110})
         _replace_robots(settings)
 
 
 def _add(settings: BaseSettings, name: str, components: dict[str, int]) -> None:
-    settings.set(name, {**components, **settings.getdict(name)}, _priority(settings, name))
+    """Add the components that the project has neither placed nor turned off."""
+    named = {_path(component) for component in settings.getdict(name)}
+    ours = {path: position for path, position in components.items() if path not in named}
+    _set(settings, name, ours | settings.getdict(name))
 
 
 def _install_scheduler(settings: BaseSettings) -> None:
-    if settings.getpriority("SCHEDULER") and settings["SCHEDULER"] != _SCHEDULER:
+    if settings.getpriority("SCHEDULER") and _path(settings["SCHEDULER"]) != _SCHEDULER:
         raise SettingError(
             f"SCHEDULER = {settings['SCHEDULER']!r} conflicts with scrapy-fedfresh, "
             "which brings its own scheduler. Remove the SCHEDULER setting."
@@ -69,13 +90,28 @@ def _install_scheduler(settings: BaseSettings) -> None:
 
 def _replace_robots(settings: BaseSettings) -> None:
     name = "DOWNLOADER_MIDDLEWARES"
-    middlewares = settings.get_component_priority_dict_with_base(name)
-    for stock, position in middlewares.items():
-        path = stock if isinstance(stock, str) else f"{stock.__module__}.{stock.__qualname__}"
-        if path == _STOCK_ROBOTS and position is not None:
-            changes = {stock: None, _ROBOTS: position}
-            settings.set(name, {**settings.getdict(name), **changes}, _priority(settings, name))
+    for stock, position in settings.get_component_priority_dict_with_base(name).items():
+        if _path(stock) == _STOCK_ROBOTS:
+            _set(settings, name, settings.getdict(name) | {stock: None, _ROBOTS: position})
 
 
-def _priority(settings: BaseSettings, name: str) -> int:
-    return settings.getpriority(name) or 0
+def _set(settings: BaseSettings, name: str, value: dict[Any, Any]) -> None:
+    settings.set(name, value, settings.getpriority(name) or 0)
+
+
+def _path(component: Any) -> str:
+    path = component if isinstance(component, str) else global_object_name(component)
+    return _ALIASES.get(path, path)
+
+
+def _load_alias(module: str, name: str) -> Any:
+    if f"{module}.{name}" not in _ALIASES:
+        raise AttributeError(f"module {module!r} has no attribute {name!r}")
+    return load_object(_ALIASES[f"{module}.{name}"])
+
+
+# Scrapy imports every path in the settings, even one that is turned off.
+for _name in {alias.rpartition(".")[0] for alias in _ALIASES}:
+    vars(sys.modules.setdefault(_name, ModuleType(_name)))["__getattr__"] = partial(
+        _load_alias, _name
+    )

@@ -11,9 +11,9 @@ from scrapy import signals
 from scrapy.crawler import Crawler
 from scrapy.utils.asyncio import create_looping_call, run_in_thread
 
-from scrapy_fedfresh.components.observer import Observer
+from scrapy_fedfresh.components.observer import crawl_of
 from scrapy_fedfresh.coordinator.membership import Membership
-from scrapy_fedfresh.crawl.invocation import Invocation
+from scrapy_fedfresh.crawl.scrapy_internals import Invocation
 from scrapy_fedfresh.errors import FedfreshError
 from scrapy_fedfresh.federation.events import Problem, StatusListener
 from scrapy_fedfresh.federation.member import Member
@@ -50,7 +50,7 @@ class FederationSync:
             return cls(crawler)
 
     def _spider_opened(self) -> None:
-        Observer.of(self._crawler).before_closing.append(self._leave)
+        crawl_of(self._crawler).lifecycle.before_closing.append(self._leave)
         self._thread.start()
         self._timer.start(1.0, now=False)
 
@@ -61,11 +61,11 @@ class FederationSync:
         self._publish_stats()
 
     def _run(self) -> None:
-        observer = Observer.of(self._crawler)
+        crawl = crawl_of(self._crawler)
         # Workers on one frontier share its name, but each is a member in its own right.
-        node = f"{observer.state} {uuid4()}" if observer.config.shared else observer.state
+        node = f"{crawl.state} {uuid4()}" if crawl.config.shared else crawl.state
         try:
-            member = self._membership.join(node, observer.coordinator, listener=self._listener)
+            member = self._membership.join(node, crawl.coordinator, listener=self._listener)
             self._member = member
             while not self._stopping.wait(self._step(member)):
                 pass
@@ -87,7 +87,7 @@ class FederationSync:
     def _publish_stats(self) -> None:
         if (status := self._status) != self._stored:
             self._stored = status
-            FEDERATION_STATUS.put(Observer.of(self._crawler).batcher.report.documents, status)
+            FEDERATION_STATUS.put(crawl_of(self._crawler).batcher.report.documents, status)
         if self._member:
             for name, value in asdict(self._member.stats).items():
                 self._crawler.stats.set_value(f"fedfresh/federation/{name}", value)

@@ -15,7 +15,7 @@ from scrapy.signalmanager import SignalManager
 from scrapy.utils.asyncio import create_looping_call
 from twisted.python.failure import Failure
 
-from scrapy_fedfresh.components.observer import Observer
+from scrapy_fedfresh.components.observer import crawl_of
 
 logger = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ class SeedReader:
         return cls(crawler, spider)
 
     def _spider_opened(self) -> None:
-        if Observer.of(self._crawler).config.policy.continuous:
+        if crawl_of(self._crawler).config.policy.continuous:
             self._loop.start(INTERVAL_S, now=False)
 
     def _spider_idle(self) -> None:
@@ -87,7 +87,9 @@ class SeedReader:
         trouble = f"Cannot read seeds from Redis ({str(error).rstrip('.')})."
         since = monotonic() if self._failing_since is None else self._failing_since
         if isinstance(error, self._refusals) or monotonic() - since > PATIENCE_S:
-            Observer.of(self._crawler).fail(f"{trouble} Check the server and the REDIS_* settings.")
+            crawl_of(self._crawler).lifecycle.fail(
+                f"{trouble} Check the server and the REDIS_* settings."
+            )
         elif self._failing_since is None:
             logger.warning("%s Waiting for it.", trouble)
         self._failing_since = since

@@ -15,9 +15,8 @@ from scrapy.utils.httpobj import urlparse_cached
 from scrapy.utils.misc import build_from_crawler, load_object
 from twisted.internet.defer import Deferred
 
-from scrapy_fedfresh.components.observer import Observer
-from scrapy_fedfresh.crawl.hosts import NotNow
-from scrapy_fedfresh.crawl.responses import is_trouble
+from scrapy_fedfresh.components.observer import crawl_of
+from scrapy_fedfresh.crawl.hosts import NotNow, is_trouble
 
 logger = logging.getLogger(__name__)
 
@@ -41,7 +40,7 @@ class RobotsMiddleware(RobotsTxtMiddleware):
 
     def __init__(self, crawler: Crawler) -> None:
         super().__init__(crawler)
-        self._hosts = Observer.of(crawler).hosts
+        self._hosts = crawl_of(crawler).hosts
         self._rules: dict[str, _Rules] = {}
 
     async def robot_parser(self, request: Request) -> RobotParser:

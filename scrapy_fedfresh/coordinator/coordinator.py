@@ -189,7 +189,7 @@ class Coordinator:
         if report.results:
             self._recorder.record(report.results)
             self._history.fetches += len(report.results)
-        self._status.note(report.spent, {x.key: x.memo for x in report.results}, now)
+        self._status.note(report.spent, {x.key: x.record for x in report.results}, now)
         for key in report.delivered:
             if (page := self.pages.peek(key)) is not None and not page["flags"] & Flag.FORCED:
                 transaction.set_flags(key, clear=Flag.UNDELIVERED)

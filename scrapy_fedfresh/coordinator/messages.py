@@ -56,8 +56,12 @@ class Lease:
     key: int
     url: str
     request: bytes
-    memo: PageRecord
+    record: PageRecord
     page: Any
+    flags: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.flags = int(self.page["flags"])
 
 
 @dataclass(slots=True)
@@ -67,7 +71,7 @@ class Result:
     key: int
     at: float
     outcome: Outcome
-    memo: PageRecord
+    record: PageRecord
     columns: dict[str, Any] = field(default_factory=dict)
     set_flags: int = 0
     clear_flags: int = 0

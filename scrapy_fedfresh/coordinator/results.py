@@ -53,8 +53,8 @@ class Recorder:
         for column, value in result.columns.items():
             page[column] = value
         self._transaction.set_flags(result.key, result.set_flags, result.clear_flags)
-        result.memo.add_visit(result.at, result.outcome)
-        batch.memos[result.key] = result.memo.pack()
+        result.record.add_visit(result.at, result.outcome)
+        batch.memos[result.key] = result.record.pack()
         batch.released.append(result.key)
         if result.change:
             batch.changes.append(result.change)

@@ -18,6 +18,7 @@ logger = logging.getLogger(__name__)
 BUSY_INTERVAL_S = 0.05
 IDLE_INTERVAL_S = 1.0
 SHORTEST_INTERVAL_S = 0.002
+SAVE_INTERVAL_S = 30.0
 
 
 class Client(Protocol):
@@ -34,6 +35,10 @@ class Batcher:
     def __init__(self, coordinator: Coordinator, on_error: Callable[[str], None]) -> None:
         self.report = Report()
         self.broken = False
+        #: Each adds to the report before it leaves, and is told whether to save its documents.
+        self.reporters: list[Callable[[Report, bool], None]] = []
+        self.listeners: list[Callable[[Reply], None]] = []
+        self._save_at = time() + SAVE_INTERVAL_S
         self._coordinator = coordinator
         self._on_error = on_error
         self._client: Client | None = None
@@ -65,13 +70,15 @@ class Batcher:
                 self._timer.cancel()
             self._timer, self._timer_at = call_later(delay_s, self._leave), time() + delay_s
 
-    async def stored(self) -> None:
-        """Wait until what is in the report now has been committed."""
-        if self._client is not None:
-            waiter: Deferred[None] = Deferred()
-            self._waiters.append(waiter)
-            self.hurry()
-            await maybe_deferred_to_future(waiter)
+    async def committed(self) -> bool:
+        """Wait for the commit of what is in the report, and say whether it succeeded."""
+        if self._client is None:
+            return False
+        waiter: Deferred[None] = Deferred()
+        self._waiters.append(waiter)
+        self.hurry()
+        await maybe_deferred_to_future(waiter)
+        return not self.broken
 
     async def stop(self) -> None:
         """Make no more exchanges, and wait for the one under way."""
@@ -86,7 +93,10 @@ class Batcher:
         await self.stop()
         try:
             if not self.broken:
+                self._complete_report(save=True)
                 await run_in_thread(self._coordinator.finish, self.report, time())
+                left_out = self._coordinator.drain_left_out()
+                self._tell(Reply([], more=False, held=False, wake_at=0, left_out=left_out))
         except Exception as error:
             self._break(error)
         finally:
@@ -100,10 +110,12 @@ class Batcher:
     async def _exchange(self, client: Client) -> None:
         waiters: list[Deferred[None]] = []
         try:
+            self._complete_report(save=time() >= self._save_at)
             demand = client.demand()
             report, self.report = self.report, Report()
             waiters, self._waiters = self._waiters, []
             reply = await run_in_thread(self._coordinator.exchange, report, demand, time())
+            self._tell(reply)
             busy = client.receive(reply)
             self.leave_within(
                 BUSY_INTERVAL_S if busy else max(reply.wake_at - time(), BUSY_INTERVAL_S)
@@ -116,6 +128,16 @@ class Batcher:
         for waiter in (*waiters, done):
             assert waiter is not None
             waiter.callback(None)
+
+    def _complete_report(self, *, save: bool) -> None:
+        if save:
+            self._save_at = time() + SAVE_INTERVAL_S
+        for reporter in self.reporters:
+            reporter(self.report, save)
+
+    def _tell(self, reply: Reply) -> None:
+        for listener in self.listeners:
+            listener(reply)
 
     def _break(self, error: Exception) -> None:
         self.broken, self._client = True, None

@@ -3,13 +3,16 @@
 import logging
 from time import time
 
-from scrapy.core.downloader import Downloader
+from cachetools import FIFOCache
+from scrapy import Request
 from scrapy.utils.asyncio import sleep
 from xxhash import xxh32_intdigest
 
 from scrapy_fedfresh.change import Body, Detection, content_digest
 from scrapy_fedfresh.crawl.hosts import Host, Hosts
-from scrapy_fedfresh.crawl.visits import Visit
+from scrapy_fedfresh.crawl.responses import body_of
+from scrapy_fedfresh.crawl.scrapy_internals import Engine
+from scrapy_fedfresh.crawl.visit import State, Visit
 
 logger = logging.getLogger(__name__)
 
@@ -21,25 +24,34 @@ _PLAIN_TEXT = Detection(mode="text")
 
 
 class BlockPages:
-    def __init__(self, hosts: Hosts) -> None:
+    def __init__(self, hosts: Hosts, engine: Engine) -> None:
         self._hosts = hosts
-        self._former_bodies: dict[tuple[int, int], set[int]] = {}
+        self._engine = engine
+        self._former_bodies: FIFOCache[tuple[int, int], set[int]] = FIFOCache(MOST_SUSPECTS)
 
-    async def blocks(self, visit: Visit, body: Body, downloader: Downloader) -> bool:
-        """Say whether a response that differs is a wall, waiting for other pages if in doubt."""
-        lease, response, comparison = visit.lease, visit.response, visit.comparison
+    def seen_on(self, request: Request) -> bool:
+        return bool(self._hosts.of(request).block_pages)
+
+    async def is_one(self, visit: Visit) -> bool:
+        """Say whether a page's body is a block page, waiting for other pages if in doubt."""
+        lease, fetch, comparison = visit.lease, visit.fetch, visit.comparison
         assert lease
-        assert response
+        assert fetch
         assert comparison
+        if visit.links.has_steps or visit.state is State.CACHED:
+            return False
+        if visit.is_revisit and not comparison.differs():
+            return False
+        response, body = fetch.response, body_of(fetch.response)
         host = self._hosts.of_url(lease.url)
-        moved = response.url != (lease.memo.final_url or lease.url)
+        moved = response.url != (lease.record.final_url or lease.url)
         if not visit.is_revisit:
             looks = {
                 xxh32_intdigest(response.url.encode()),
                 xxh32_intdigest(body.data),
                 _text(body),
             }
-            return not looks.isdisjoint(host.walls)
+            return not looks.isdisjoint(host.block_pages)
         thinner = comparison.thinner()
         if body.kind == "json" and not (moved or thinner):
             return False  # small records, such as a stock level, often coincide
@@ -51,17 +63,17 @@ class BlockPages:
         else:
             # Pages that are filled in by a script all have one text, so that proves nothing.
             look = xxh32_intdigest(body.data)
-        sightings = self._sight(host, look, lease.memo.body)
-        slot = downloader.slots.get(response.meta.get("download_slot", ""))
-        pace_s = max(host.crawl_delay_s, 1.5 * slot.delay if slot else 0)
+        sightings = self._sight(host, look, lease.record.body)
+        delay_s = self._engine.delay_s(response.meta.get("download_slot", ""))
+        pace_s = max(host.crawl_delay_s, 1.5 * delay_s)
         began = time()
-        while look not in host.walls:
+        while look not in host.block_pages:
             now = time()
             if moved or thinner or resized or len(sightings) > 1:
-                expects_more = host.on_wire or now < host.answered_at + pace_s + 0.25
+                expects_more = host.in_flight or now < host.answered_at + pace_s + 0.25
                 patience_s = min(2 + WALL_PAGES * pace_s, 60)
             else:
-                expects_more, patience_s = host.on_wire, 0.1
+                expects_more, patience_s = host.in_flight, 0.1
             if not expects_more or now > began + patience_s:
                 return False
             await sleep(0.02)
@@ -70,10 +82,8 @@ class BlockPages:
     def _sight(self, host: Host, look: int, former_body: int) -> set[int]:
         former_bodies = self._former_bodies.setdefault((host.id, look), set())
         former_bodies.add(former_body)
-        if len(self._former_bodies) > MOST_SUSPECTS:
-            del self._former_bodies[next(iter(self._former_bodies))]
-        if len(former_bodies) >= WALL_PAGES and look not in host.walls:
-            host.walls = [*host.walls[1 - WALLS_PER_HOST :], look]
+        if len(former_bodies) >= WALL_PAGES and look not in host.block_pages:
+            host.block_pages = [*host.block_pages[1 - WALLS_PER_HOST :], look]
             self._hosts.changed(host)
             logger.warning(
                 "Several pages on %s suddenly share one body or redirect target, like a login "

@@ -5,21 +5,21 @@ from bisect import bisect_left, insort
 from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from time import monotonic
 from typing import Any
 
 from scrapy import Request
-from scrapy.core.downloader import Downloader
+from scrapy.settings import BaseSettings
 
 from scrapy_fedfresh.crawl.hosts import PATIENCE_S, Host, Hosts
-from scrapy_fedfresh.crawl.visits import Leg
+from scrapy_fedfresh.crawl.scrapy_internals import Engine
+from scrapy_fedfresh.crawl.tracker import TrackedRequest
 from scrapy_fedfresh.frontier.queues import FreeSlots
 
 # How far ahead of its turn a request is leased, or handed to the downloader.
 LEAD_S = 0.1
 UNLIMITED_CONCURRENCY = 1000
 
-# A host's load, whether its next leg has yet to begin, and that leg's number, which breaks any tie.
+# A host's load, whether its next visit has yet to begin, and a number that breaks any tie.
 _Rank = tuple[int, bool, int, Host]
 
 
@@ -27,22 +27,26 @@ _Rank = tuple[int, bool, int, Host]
 class _Line:
     """What waits for one host. Visits that have begun go before those that have not."""
 
-    begun: list[tuple[int, int, Leg]] = field(default_factory=list)
-    leased: deque[Leg] = field(default_factory=deque)
+    begun: list[tuple[int, int, TrackedRequest]] = field(default_factory=list)
+    leased: deque[TrackedRequest] = field(default_factory=deque)
 
     def __len__(self) -> int:
         return len(self.begun) + len(self.leased)
 
     @property
-    def head(self) -> Leg:
+    def head(self) -> TrackedRequest:
         return self.begun[0][2] if self.begun else self.leased[0]
 
 
 class Dispatcher:
     """Releases a request only when its host can take it, so that none holds up another."""
 
-    def __init__(self, downloader: Downloader, hosts: Hosts) -> None:
-        self._downloader = downloader
+    def __init__(self, settings: BaseSettings, engine: Engine, hosts: Hosts) -> None:
+        self._engine = engine
+        self._concurrency = settings.getint("CONCURRENT_REQUESTS") or UNLIMITED_CONCURRENCY
+        self._per_host = min(settings.getint("CONCURRENT_REQUESTS_PER_DOMAIN"), self._concurrency)
+        if settings.getfloat("DOWNLOAD_DELAY"):
+            self._per_host = 1
         self._hosts = hosts
         self._lines: dict[Host, _Line] = {}
         self._ranks: dict[Host, _Rank] = {}
@@ -56,68 +60,71 @@ class Dispatcher:
     def __len__(self) -> int:
         return sum(map(len, self._lines.values()))
 
-    def add_lease(self, leg: Leg) -> None:
-        host, line = self._line(leg)
-        line.leased.append(leg)
+    def add_lease(self, tracked: TrackedRequest) -> None:
+        host, line = self._line(tracked)
+        line.leased.append(tracked)
         self.leases += 1
         if len(line) == 1:
             self._rerank(host)
 
-    def add_begun(self, leg: Leg) -> None:
-        host, line = self._line(leg)
-        heapq.heappush(line.begun, (-leg.request.priority, -leg.number, leg))
+    def add_begun(self, tracked: TrackedRequest) -> None:
+        host, line = self._line(tracked)
+        heapq.heappush(line.begun, (-tracked.request.priority, -tracked.number, tracked))
         self._rerank(host)
 
-    def pop(self, now: float) -> Leg | None:
+    def pop(self, now: float) -> TrackedRequest | None:
         host = self._choose(now)
         if host is None:
             return None
         line = self._lines[host]
         if line.begun:
-            leg = heapq.heappop(line.begun)[2]
+            tracked = heapq.heappop(line.begun)[2]
         else:
-            leg = line.leased.popleft()
+            tracked = line.leased.popleft()
             self.leases -= 1
-        slot = self._downloader.get_slot_key(leg.request)
-        self._flying[leg.request] = (host, slot)
+        slot = self._engine.slot_key(tracked.request)
+        self._flying[tracked.request] = (host, slot)
         self._host_load[host] += 1
         self._slot_load[slot] += 1
         self._recent.append((now, host.id))
         self._rerank(host)
-        return leg
+        return tracked
 
     def has_ready(self, now: float) -> bool:
         return self._choose(now) is not None
 
-    def withdraw_leases(self, unwanted: Callable[[Host, Leg], bool]) -> list[Leg]:
-        withdrawn: list[Leg] = []
+    def withdraw_leases(
+        self, unwanted: Callable[[Host, TrackedRequest], bool]
+    ) -> list[TrackedRequest]:
+        withdrawn: list[TrackedRequest] = []
         for host, line in list(self._lines.items()):
-            if legs := [leg for leg in line.leased if unwanted(host, leg)]:
-                withdrawn += legs
-                line.leased = deque(leg for leg in line.leased if not unwanted(host, leg))
+            if requests := [tracked for tracked in line.leased if unwanted(host, tracked)]:
+                withdrawn += requests
+                line.leased = deque(
+                    tracked for tracked in line.leased if not unwanted(host, tracked)
+                )
                 self._rerank(host)
         self.leases -= len(withdrawn)
         return withdrawn
 
-    def withdraw_begun(self, host: Host, unwanted: Callable[[Leg], bool]) -> list[Leg]:
+    def withdraw_begun(
+        self, host: Host, unwanted: Callable[[TrackedRequest], bool]
+    ) -> list[TrackedRequest]:
         line = self._lines.get(host)
         if line is None:
             return []
-        withdrawn = [leg for *_, leg in line.begun if unwanted(leg)]
+        withdrawn = [tracked for *_, tracked in line.begun if unwanted(tracked)]
         line.begun = sorted(entry for entry in line.begun if not unwanted(entry[2]))
         self._rerank(host)
         return withdrawn
 
-    def room(self, now: float) -> FreeSlots:
+    def free_slots(self, now: float) -> FreeSlots:
         """Ask for what will be used before the next exchange. A lease ties up budget."""
         self._land()
         while self._recent and self._recent[0][0] < now - LEAD_S:
             self._recent.popleft()
         pace = Counter(host for _, host in self._recent)
-        concurrency = self._downloader.total_concurrency or UNLIMITED_CONCURRENCY
-        default = min(self._downloader.domain_concurrency, concurrency)
-        if self._downloader.settings.getfloat("DOWNLOAD_DELAY"):
-            default = 1
+        concurrency, default = self._concurrency, self._per_host
         hosts = {host: default + 2 * sent for host, sent in pace.items()}
         for host, load in self._host_load.items():
             hosts[host.id] = max(1, default - load) + 2 * pace[host.id]
@@ -132,8 +139,8 @@ class Dispatcher:
         total = 2 * concurrency + 2 * len(self._recent) - usable
         return FreeSlots(total, default, hosts, closed)
 
-    def _line(self, leg: Leg) -> tuple[Host, _Line]:
-        host = self._hosts.of(leg.request)
+    def _line(self, tracked: TrackedRequest) -> tuple[Host, _Line]:
+        host = self._hosts.of(tracked.request)
         return host, self._lines.get(host) or self._lines.setdefault(host, _Line())
 
     def _rerank(self, host: Host) -> None:
@@ -148,7 +155,7 @@ class Dispatcher:
             self._lines.pop(host, None)
 
     def _land(self) -> None:
-        for request in self._flying.keys() - self._downloader.active:
+        for request in self._flying.keys() - self._engine.downloading:
             host, slot = self._flying.pop(request)
             _decrement(self._host_load, host)
             _decrement(self._slot_load, slot)
@@ -166,13 +173,8 @@ class Dispatcher:
         one_at_a_time = host.crawl_delay_s or not host.introduced
         if host.ready_at > now or (one_at_a_time and host in self._host_load):
             return False
-        key = self._downloader.get_slot_key(request)
-        slot, load = self._downloader.slots.get(key), self._slot_load.get(key, 0)
-        if slot is None:
-            return not load
-        turns_ahead = max(load - len(slot.transferring), 0) + 1 - slot.jitter
-        turn_at = slot.lastseen + slot.delay * turns_ahead
-        return load < slot.concurrency and turn_at - LEAD_S <= monotonic()
+        key = self._engine.slot_key(request)
+        return self._engine.can_send(key, self._slot_load.get(key, 0), LEAD_S)
 
 
 def _decrement(counter: Counter[Any], key: object) -> None:

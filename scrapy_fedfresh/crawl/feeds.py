@@ -10,10 +10,8 @@ from scrapy import Spider, signals
 from scrapy.crawler import Crawler
 from scrapy.extensions.feedexport import (
     FeedExporter,
-    FeedSlot,
     FileFeedStorage,
     StdoutFeedStorage,
-    apply_uri_params,
 )
 from scrapy.http import Response
 from scrapy.utils.defer import maybe_deferred_to_future
@@ -22,8 +20,18 @@ from twisted.internet.defer import Deferred
 from w3lib.url import file_uri_to_path
 from xxhash import xxh3_64_hexdigest
 
-from scrapy_fedfresh.crawl.visits import Visits
+from scrapy_fedfresh.coordinator.coordinator import Coordinator
+from scrapy_fedfresh.crawl.batcher import Batcher
+from scrapy_fedfresh.crawl.scrapy_internals import (
+    FeedSlot,
+    apply_uri_params,
+    feed_slots,
+    take_over_exports,
+)
+from scrapy_fedfresh.crawl.tracker import Tracker
+from scrapy_fedfresh.crawl.visit import Event
 from scrapy_fedfresh.errors import SettingError
+from scrapy_fedfresh.storage.schema import FEEDS
 
 _STOCK_EXPORTER = "scrapy.extensions.feedexport.FeedExporter"
 _LINE_FORMATS = {"jl", "jsonl", "jsonlines", "csv"}
@@ -38,13 +46,13 @@ class Feeds:
     def __init__(
         self,
         crawler: Crawler,
-        visits: Visits,
-        on_delivered: Callable[[list[int]], None],
+        tracker: Tracker,
+        batcher: Batcher,
         on_error: Callable[[str], None],
     ) -> None:
         self._crawler = crawler
-        self._visits = visits
-        self._on_delivered = on_delivered
+        self._tracker = tracker
+        self._batcher = batcher
         self._on_error = on_error
         self._exporter: FeedExporter | None = None
         self._awaited: dict[FeedSlot, set[int]] = {}
@@ -63,11 +71,11 @@ class Feeds:
             return
         # Signal dispatch would swallow the exporter's errors, so it is called from here.
         manager = self._crawler.signals
-        manager.disconnect(self._exporter.item_scraped, signals.item_scraped)
+        self._export_item = take_over_exports(self._crawler, self._exporter)
         manager.connect(self._export, signals.item_scraped)
         manager.connect(self._slot_closed, signals.feed_slot_closed)
         manager.connect(self._exporter_closed, signals.feed_exporter_closed)
-        for slot in self._exporter.slots:
+        for slot in feed_slots(self._exporter):
             _end_last_line(slot)
 
     async def closed(self) -> None:
@@ -79,20 +87,20 @@ class Feeds:
 
     def _export(self, item: Any, response: Response | None, spider: Spider) -> None:
         assert self._exporter is not None
-        leg = self._visits.of_response(response) if isinstance(response, Response) else None
-        slots = [slot for slot in self._exporter.slots if slot.filter.accepts(item)]
-        if leg and leg.visit.lease:
+        tracked = self._tracker.of_response(response)
+        slots = [slot for slot in feed_slots(self._exporter) if slot.filter.accepts(item)]
+        if tracked and tracked.visit.lease:
             for slot in slots:
                 if not _streams(slot):
-                    self._awaited.setdefault(slot, set()).add(leg.visit.key)
+                    self._awaited.setdefault(slot, set()).add(tracked.visit.key)
         try:
-            self._exporter.item_scraped(item, spider)
+            self._export_item(item, spider)
             for slot in slots:
                 if _streams(slot) and slot.file and not slot.file.closed:
                     slot.file.flush()
         except Exception as error:
-            if leg:
-                leg.visit.undelivered = True
+            if tracked:
+                tracked.visit.handle(Event.OUTPUT_LOST)
             if not isinstance(error, OSError):
                 raise
             self._on_error(f"Cannot write to a feed: {error}. The next run emits what is missing.")
@@ -108,27 +116,30 @@ class Feeds:
             self._lost |= keys
             self._on_error("A feed could not be stored. The next run emits its items again.")
         else:
-            self._on_delivered([key for key in keys if not self.awaits(key)])
+            # A page that is being visited again has its flags set when that visit ends.
+            keys -= {tracked.visit.key for tracked in self._tracker if tracked.visit.emitted}
+            self._batcher.report.delivered += (key for key in keys if not self.awaits(key))
 
     def _exporter_closed(self) -> None:
         self._closed.callback(None)
 
 
-def refuse_overwrites(crawler: Crawler, earlier: list[str], *, has_run: bool) -> None:
-    """Stop before a delta replaces an earlier run's output."""
+def guard_earlier_output(crawler: Crawler, coordinator: Coordinator, *, chosen: bool) -> None:
+    """Stop before a delta replaces an earlier run's output, unless the user has ``chosen`` that."""
+    earlier, remote = FEEDS.read(coordinator) or [], []
     for uri, path in _replacing_feeds(crawler):
-        if has_run and (path.exists() if path else _fingerprint(uri) in earlier):
+        exists = path.exists() if path else _fingerprint(uri) in earlier
+        if exists and not chosen and coordinator.pages["fetched_at"].any():
             name = path or f"{urlsplit(uri).scheme}://...{urlsplit(uri).path}"
             raise SettingError(
                 f"FEEDS (-O) would overwrite {name}, but this run emits only what has changed "
                 "since the last. Append with -o, put %(time)s in the name, or set "
                 "FEDFRESH_FULL=True for a full snapshot or FEDFRESH_EMIT=changed to go ahead."
             )
-
-
-def remote_fingerprints(crawler: Crawler) -> list[str]:
-    """Name the remote feeds that this run replaces, without their credentials."""
-    return [_fingerprint(uri) for uri, path in _replacing_feeds(crawler) if path is None]
+        if path is None:
+            remote.append(_fingerprint(uri))
+    if remote:
+        coordinator.commit_documents({FEEDS.name: list(dict.fromkeys(remote + earlier))[:100]})
 
 
 def _replacing_feeds(crawler: Crawler) -> Iterator[tuple[str, Path | None]]:
@@ -150,6 +161,7 @@ def _replacing_feeds(crawler: Crawler) -> Iterator[tuple[str, Path | None]]:
 
 
 def _fingerprint(uri: str) -> str:
+    """Name a remote feed without its credentials."""
     parts = urlsplit(uri)
     return xxh3_64_hexdigest(f"{parts.scheme}://{parts.hostname}{parts.path}".encode())
 

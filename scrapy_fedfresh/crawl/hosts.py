@@ -1,16 +1,20 @@
 """What the crawl knows of each host: when it may be asked again, and how far to trust it."""
 
 import logging
-from contextlib import suppress
 from dataclasses import dataclass, field
-from email.utils import mktime_tz, parsedate_tz
+from time import time
 from typing import Any
 
 from scrapy import Request
 from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Headers
+from scrapy.robotstxt import RobotParser
+from scrapy.settings import BaseSettings
 
+from scrapy_fedfresh.coordinator.messages import Reply, Report
+from scrapy_fedfresh.dates import http_date
 from scrapy_fedfresh.frontier.pages import host_id, host_name
+from scrapy_fedfresh.storage.schema import HostRecord, host_records
 
 logger = logging.getLogger(__name__)
 
@@ -19,7 +23,7 @@ PATIENCE_S = 10.0
 FAILING_PAGES = 3
 LONGEST_BACK_OFF_S = 3600.0
 LONGEST_RETRY_AFTER_S = 30 * 86_400.0
-_STORED = ("rest_until", "next_at", "back_offs", "honest", "distrusted_until", "dating", "walls")
+_STORED = HostRecord.__struct_fields__
 
 
 class NotNow(IgnoreRequest):
@@ -36,11 +40,11 @@ class Host:
     honest: bool = False  # its validators were seen to change with a page
     distrusted_until: float = 0.0
     dating: int = 0  # rises when Last-Modified agrees with what was found, and falls when not
-    walls: list[int] = field(default_factory=list)
+    block_pages: list[int] = field(default_factory=list)
 
     crawl_delay_s: float = 0.0
     introduced: bool = False  # a request has got past the robots.txt check
-    on_wire: int = 0
+    in_flight: int = 0
     answered_at: float = 0.0
     failing: set[int] = field(default_factory=set)
 
@@ -50,22 +54,35 @@ class Host:
 
 
 class Hosts:
-    def __init__(self, stored: dict[str, Any]) -> None:
+    def __init__(self, stored: dict[str, Any], settings: BaseSettings) -> None:
+        self._settings = settings
         self._hosts: dict[str, Host] = {}
         self._changed: set[Host] = set()
         self._waiting: set[Host] = set()
-        self.merge(stored)
+        self._merge(stored)
 
-    def merge(self, stored: dict[str, Any]) -> None:
+    def report(self, report: Report, save: bool) -> None:
+        changed, self._changed = self._changed, set()
+        report.hosts |= {x.name: HostRecord(*(getattr(x, n) for n in _STORED)) for x in changed}
+
+    def hear(self, reply: Reply) -> None:
+        if reply.hosts:
+            self._merge(reply.hosts)
+
+    def robots_parsed(self, robotparser: RobotParser, request: Request) -> None:
+        settings, host = self._settings, self.of(request)
+        agent = settings["ROBOTSTXT_USER_AGENT"] or request.headers.get(b"User-Agent")
+        delay_s = robotparser.crawl_delay(agent or settings["USER_AGENT"] or "") or 0.0
+        host.crawl_delay_s = min(delay_s, 86_400.0) if delay_s > 0 else 0.0
+        self.keep_delay(host, time())
+
+    def _merge(self, stored: dict[str, Any]) -> None:
         """Take in what an earlier run or another worker learned. No wait is ever cut short."""
-        for name, state in stored.items():
+        for name, record in host_records(stored).items():
             host = self._named(name)
             for column in _STORED:
-                old, new = getattr(host, column), state.get(column)
-                if isinstance(old, float) and isinstance(new, int | float):
-                    setattr(host, column, max(old, float(new)))
-                elif type(new) is type(old):
-                    setattr(host, column, new)
+                old, new = getattr(host, column), getattr(record, column)
+                setattr(host, column, max(old, new) if isinstance(new, float) else new)
             self._waiting.add(host)
 
     def of(self, request: Request) -> Host:
@@ -88,10 +105,6 @@ class Hosts:
     def changed(self, host: Host) -> None:
         self._changed.add(host)
         self._waiting.add(host)
-
-    def drain_changes(self) -> dict[str, Any]:
-        changed, self._changed = self._changed, set()
-        return {host.name: {name: getattr(host, name) for name in _STORED} for host in changed}
 
     def keep_delay(self, host: Host, now: float) -> None:
         if host.crawl_delay_s:
@@ -124,6 +137,11 @@ class Hosts:
         host.back_offs = min(host.back_offs + 1, 30)
 
 
+def is_trouble(status: int) -> bool:
+    """Say whether a status speaks of the server's condition, and not of the page."""
+    return status >= 500 or status in (408, 429)
+
+
 def retry_after_s(headers: Headers, now: float) -> float:
     """Read Retry-After, given in seconds or as a date. Return 0 if there is none to read."""
     value = (headers.get(b"Retry-After") or b"").decode("latin-1").strip()
@@ -131,14 +149,6 @@ def retry_after_s(headers: Headers, now: float) -> float:
         wait_s = float(value)
     except ValueError:
         # The site's clock may be off, so also count from the date that it gave the response.
-        sent_at = timestamp((headers.get(b"Date") or b"").decode("latin-1")) or now
-        wait_s = timestamp(value) - min(sent_at, now)
+        sent_at = http_date((headers.get(b"Date") or b"").decode("latin-1")) or now
+        wait_s = http_date(value) - min(sent_at, now)
     return min(wait_s, LONGEST_RETRY_AFTER_S) if wait_s > 0 else 0.0
-
-
-def timestamp(text: str) -> float:
-    """Read an HTTP date, or return 0."""
-    with suppress(ValueError, OverflowError):
-        if parts := parsedate_tz(text):
-            return mktime_tz(parts)
-    return 0.0

@@ -16,24 +16,24 @@ from scrapy_fedfresh.change.values import version_digest
 from scrapy_fedfresh.coordinator.coordinator import Coordinator
 from scrapy_fedfresh.coordinator.messages import Link, Promotion
 from scrapy_fedfresh.crawl.batcher import Batcher
-from scrapy_fedfresh.crawl.notices import Notices
+from scrapy_fedfresh.crawl.log import Notices
 from scrapy_fedfresh.crawl.serialisation.requests import RequestCodec, Unserialisable
-from scrapy_fedfresh.crawl.steps import Steps
 from scrapy_fedfresh.crawl.topic_focus import TopicFocus
+from scrapy_fedfresh.crawl.tracker import TrackedRequest
 from scrapy_fedfresh.crawl.url_filter import UrlFilter
-from scrapy_fedfresh.crawl.visits import Leg, Visit
+from scrapy_fedfresh.crawl.visit import Visit
 from scrapy_fedfresh.frontier.pages import START, Flag, page_key
-from scrapy_fedfresh.settings.quantities import parse_positive
+from scrapy_fedfresh.settings.values import parse_positive
 
 REMEMBERED_KEYS = 1024
 
 
 @dataclass(slots=True)
-class Lead:
+class Yielded:
     """A request, with where it came from and what it is."""
 
     key: int
-    parent: Leg | None
+    parent: TrackedRequest | None
     inherited: list[str | bytes]
     is_start: bool = False
     is_page: bool = False
@@ -55,8 +55,8 @@ class RequestClassifier:
         detection: Detection,
         coordinator: Coordinator,
         batcher: Batcher,
-        gate: UrlFilter,
-        topical: TopicFocus | None,
+        url_filter: UrlFilter,
+        topic: TopicFocus | None,
         notices: Notices,
     ) -> None:
         self._crawler = crawler
@@ -64,14 +64,15 @@ class RequestClassifier:
         self._detection = detection
         self._coordinator = coordinator
         self._pages = coordinator.pages
-        self._gate = gate
-        self._topical = topical
+        self._url_filter = url_filter
+        self._topic = topic
         self._batcher = batcher
         self._notices = notices
-        self._leads: WeakKeyDictionary[Request, Lead] = WeakKeyDictionary()
+        self._yielded: WeakKeyDictionary[Request, Yielded] = WeakKeyDictionary()
         self._keys: dict[str, int] = {}
         self._starts: dict[int, int] = {}
-        self.steps = Steps()
+        self._step_owners: dict[int, int] = {}
+        self._steps_taken: dict[int, set[int]] = {}  # by the page that took them
         # New pages on their way to the table: in the report, and in the exchange under way.
         self._unsent: set[int] = set()
         self._sent: set[int] = set()
@@ -98,13 +99,27 @@ class RequestClassifier:
     def is_known(self, key: int) -> bool:
         return self._is_on_its_way(key) or self._pages.find(key) is not None
 
-    def trace(self, request: Request, parent: Leg | None, *, is_start: bool = False) -> Lead:
-        """Examine a request as the spider yields it, for ``lead`` to find in the scheduler."""
-        lead = self._leads[request] = self.examine(request, parent, is_start=is_start)
-        return lead
+    def yielded(self, request: Request, parent: TrackedRequest | None) -> None:
+        """Examine a request that a callback yields, or ``Spider.start`` if it has no parent."""
+        yielded = self._yielded[request] = self.examine(request, parent, is_start=parent is None)
+        if parent is None or parent.visit.is_alias:
+            return
+        if not yielded.is_page:
+            parent.visit.links.has_steps = True
+        elif comparison := parent.visit.comparison:
+            comparison.add_request(yielded.key, yielded.arguments ^ yielded.version)
 
-    def lead(self, request: Request) -> Lead | None:
-        return self._leads.pop(request, None)
+    def recall(self, request: Request) -> Yielded | None:
+        """Return what ``yielded`` found, now that the request has reached the scheduler."""
+        return self._yielded.pop(request, None)
+
+    def end_visit(self, visit: Visit) -> dict[str, int]:
+        """Free the steps that a page has stopped taking. Return what its links add to its row."""
+        if visit.key in self._steps_taken and not visit.has_failed:
+            for key in self._steps_taken[visit.key] - visit.links.steps:
+                del self._step_owners[key]
+            self._steps_taken[visit.key] &= visit.links.steps
+        return self._topic.columns(visit) if self._topic else {}
 
     def end_start(self) -> None:
         self.starting = False
@@ -114,14 +129,14 @@ class RequestClassifier:
     def report_sent(self) -> None:
         self._sent, self._unsent = self._unsent, set()
 
-    def add_page(self, request: Request, lead: Lead) -> bool:
+    def add_page(self, request: Request, yielded: Yielded) -> bool:
         """Report a link, and say whether it will be fetched because of that.
 
-        If it proves impossible to store, ``lead`` becomes a step.
+        If it proves impossible to store, ``yielded`` becomes a step.
         """
-        key, report = lead.key, self._batcher.report
-        visit = lead.parent.visit if lead.parent else None
-        if visit and key in visit.links:
+        key, report = yielded.key, self._batcher.report
+        visit = yielded.parent.visit if yielded.parent else None
+        if visit and key in visit.links.pages:
             return False
         if self.blocks(request, key, visit):
             return False
@@ -129,35 +144,39 @@ class RequestClassifier:
         new = page is None and not self._is_on_its_way(key)
         relevance, suspect, strays = 0, False, False
         if new and visit:
-            reason, suspect = self._gate.judge(request.url, visit)
+            reason, suspect = self._url_filter.judge(request.url, visit)
             if reason:
-                self._gate.count(key, request.url, reason)
+                self._url_filter.count(key, request.url, reason)
                 return False
-        if self._topical and (page is None or not page["fetched_at"]):
-            relevance, strays = self._grade(self._topical, request, key, visit, new=new)
-        seed = request.dont_filter and not visit and not lead.is_start
+        if self._topic and (page is None or not page["fetched_at"]):
+            relevance, strays = self._topic.grade_link(request, visit, new=new)
+            if relevance and visit and not new:
+                report.promotions.append(Promotion(key, relevance))
+        seed = request.dont_filter and not visit and not yielded.is_start
         differs = (
-            visit is not None and visit.given_before.get(key, lead.arguments) != lead.arguments
+            visit is not None
+            and visit.links.earlier_arguments.get(key, yielded.arguments) != yielded.arguments
         )
-        if new or seed or _is_news(lead, page):
+        if new or seed or _is_news(yielded, page):
             try:
-                data = self._codec.encode(request, lead.inherited)
+                data = self._codec.encode(request, yielded.inherited)
             except Unserialisable as error:
-                self._make_step(request, lead, error)
+                self._make_step(request, yielded, error)
                 return False
-            link = _link(request, lead, data, visit)
+            link = _link(request, yielded, data, visit)
             link.differs, link.seed = differs, seed
+            link.barren = self._topic.barren(visit) if self._topic and visit else 0
             link.relevance, link.flags = relevance, Flag.SUSPECT * suspect
             if strays:
-                self._gate.count(key, request.url, "irrelevant")
+                self._url_filter.count(key, request.url, "irrelevant")
                 report.strayed.append(link)
                 return False
             self.add_link(link)
         if visit:
-            self._note_link(visit, lead, new=new)
-        elif lead.is_start:
+            self._note_link(visit, yielded, new=new)
+        elif yielded.is_start:
             report.starts.append(key)
-        return new or seed or differs or lead.is_start
+        return new or seed or differs or yielded.is_start
 
     def add_link(self, link: Link) -> None:
         self._batcher.report.links.append(link)
@@ -165,51 +184,69 @@ class RequestClassifier:
 
     def blocks(self, request: Request, key: int, visit: Visit | None) -> bool:
         """Say whether a rule blocks a request, which then counts against the page that made it."""
-        rule = self._gate.blocking(request.url)
+        rule = self._url_filter.blocking(request.url)
         if rule:
-            self._gate.count(key, request.url, "blocked")
+            self._url_filter.count(key, request.url, "blocked")
             if visit:
-                visit.demotion = min(visit.demotion, rule.linker_importance)
+                visit.links.demotion = min(visit.links.demotion, rule.linker_importance)
         return rule is not None
 
-    def admits_step(self, request: Request, lead: Lead, visit: Visit) -> bool:
-        if self.blocks(request, lead.key, visit):
+    def admits_step(self, request: Request, yielded: Yielded, visit: Visit) -> bool:
+        """Filter duplicate steps as the stock scheduler does, but let a revisit repeat its own."""
+        key, links = yielded.key, visit.links
+        if visit.is_alias:
             return False
-        has_parent = lead.parent is not None
-        return request.dont_filter or self.steps.admits(lead.key, visit, has_parent=has_parent)
+        links.has_steps = True
+        if self.blocks(request, key, visit):
+            return False
+        if request.dont_filter:
+            return True
+        if key in links.steps or self._step_owners.setdefault(key, visit.key) != visit.key:
+            return False
+        taken = self._steps_taken.setdefault(visit.key, set())
+        if yielded.parent is None and key in taken:
+            return False
+        links.steps.add(key)
+        taken.add(key)
+        return True
 
-    def examine(self, request: Request, parent: Leg | None, *, is_start: bool = False) -> Lead:
+    def examine(
+        self, request: Request, parent: TrackedRequest | None, *, is_start: bool = False
+    ) -> Yielded:
         inherited = parent.inherited_by(request) if parent else []
-        lead = Lead(self.key(request), parent, inherited, is_start)
+        yielded = Yielded(self.key(request), parent, inherited, is_start)
         opted = request.meta.get("fedfresh")
         if not (request.method == "GET" if opted is None else opted) or (
             parent and request.dont_filter
         ):
-            return lead
+            return yielded
         try:
             callback, data = self._codec.arguments(request, inherited)
         except Unserialisable as error:
-            self._make_step(request, lead, error)
-            return lead
-        lead.is_page, lead.carries_data = True, bool(data)
+            self._make_step(request, yielded, error)
+            return yielded
+        yielded.is_page, yielded.carries_data = True, bool(data)
         seed = argument_digest(self._detection, data, time()) if data else 0
-        lead.arguments = xxh32_intdigest(callback.encode(), seed)
+        yielded.arguments = xxh32_intdigest(callback.encode(), seed)
         if "fedfresh_version" in request.meta or "fedfresh_importance" in request.meta:
-            self._read_meta(request, lead)
-        if is_start and self._starts.setdefault(lead.key, lead.arguments) != lead.arguments:
+            self._read_meta(request, yielded)
+        if (
+            is_start
+            and self._starts.setdefault(yielded.key, yielded.arguments) != yielded.arguments
+        ):
             # One URL started twice for different ends. The second is no duplicate of the first.
-            lead.is_page = False
-        return lead
+            yielded.is_page = False
+        return yielded
 
     def _is_on_its_way(self, key: int) -> bool:
         return key in self._unsent or key in self._sent
 
-    def _read_meta(self, request: Request, lead: Lead) -> None:
+    def _read_meta(self, request: Request, yielded: Yielded) -> None:
         if (version := request.meta.get("fedfresh_version")) is not None:
-            lead.version = version_digest(version)
+            yielded.version = version_digest(version)
         if (importance := request.meta.get("fedfresh_importance")) is not None:
             try:
-                lead.worth = min(max(parse_positive(importance), 1e-12), 1e12)
+                yielded.worth = min(max(parse_positive(importance), 1e-12), 1e12)
             except ValueError as error:
                 self._notices.once(
                     f"meta['fedfresh_importance'] = {importance!r} is ignored. {error}",
@@ -217,28 +254,17 @@ class RequestClassifier:
                     topic="importance",
                 )
 
-    def _grade(
-        self, topical: TopicFocus, request: Request, key: int, visit: Visit | None, *, new: bool
-    ) -> tuple[int, bool]:
-        """Return the relevance of a link to an unfetched page, and whether to give it up."""
-        if visit and visit.unread and not new:
-            return 0, False
-        relevance = topical.grade(request, visit)
-        if visit and not new:
-            self._batcher.report.promotions.append(Promotion(key, relevance))
-        return relevance, bool(visit and new and topical.gives_up(relevance, visit))
-
-    def _note_link(self, visit: Visit, lead: Lead, *, new: bool) -> None:
-        visit.links.add(lead.key)
-        if lead.carries_data or lead.version:
-            visit.given[lead.key] = lead.arguments
+    def _note_link(self, visit: Visit, yielded: Yielded, *, new: bool) -> None:
+        visit.links.pages.add(yielded.key)
+        if yielded.carries_data or yielded.version:
+            visit.links.arguments[yielded.key] = yielded.arguments
         if new:
-            visit.found_new_page |= not self._coordinator.is_full
+            visit.links.found_new_page |= not self._coordinator.is_full
         elif not visit.is_revisit:
-            self._batcher.report.cited.append(lead.key)
+            self._batcher.report.cited.append(yielded.key)
 
-    def _make_step(self, request: Request, lead: Lead, error: Unserialisable) -> None:
-        lead.is_page = False
+    def _make_step(self, request: Request, yielded: Yielded, error: Unserialisable) -> None:
+        yielded.is_page = False
         self._crawler.stats.inc_value("fedfresh/requests/unserialisable")
         self._notices.once(
             f"A request cannot be stored: {error}. It runs from memory, as a step of the page "
@@ -248,30 +274,29 @@ class RequestClassifier:
         )
 
 
-def _link(request: Request, lead: Lead, data: bytes, visit: Visit | None) -> Link:
+def _link(request: Request, yielded: Yielded, data: bytes, visit: Visit | None) -> Link:
     depth = request.meta.get("depth", 0)
     return Link(
-        lead.key,
+        yielded.key,
         request.url,
         data,
-        lead.arguments,
+        yielded.arguments,
         visit.key if visit else START,
         request.priority,
         depth if isinstance(depth, int) else 0,
-        lead.carries_data,
+        yielded.carries_data,
         newcomer=visit is not None and visit.is_revisit,
-        version=lead.version,
-        worth=lead.worth,
-        barren=visit.barren if visit else 0,
+        version=yielded.version,
+        worth=yielded.worth,
     )
 
 
-def _is_news(lead: Lead, page: Any) -> bool:
+def _is_news(yielded: Yielded, page: Any) -> bool:
     """Say whether a link tells something of a known page, or of one that is on its way."""
     if page is None:
-        return bool(lead.version or lead.worth)
+        return bool(yielded.version or yielded.worth)
     return bool(
-        page["arguments"] != lead.arguments
-        or (lead.version and page["version"] != lead.version)
-        or (lead.worth and page["worth"] != np.float32(lead.worth))
+        page["arguments"] != yielded.arguments
+        or (yielded.version and page["version"] != yielded.version)
+        or (yielded.worth and page["worth"] != np.float32(yielded.worth))
     )

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterable
 from time import time
 from urllib.parse import urlsplit
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from scrapy import Request
@@ -16,16 +17,19 @@ from xxhash import xxh3_64_intdigest
 
 from scrapy_fedfresh.coordinator.messages import Link
 from scrapy_fedfresh.crawl.batcher import Batcher
-from scrapy_fedfresh.crawl.notices import Notices
+from scrapy_fedfresh.crawl.log import Notices
 from scrapy_fedfresh.crawl.redirects import Redirects
 from scrapy_fedfresh.crawl.requests import RequestClassifier, key_of
+from scrapy_fedfresh.crawl.scrapy_internals import is_sitemap_request
 from scrapy_fedfresh.crawl.serialisation.requests import RequestCodec
-from scrapy_fedfresh.crawl.visits import Leg, Visit
-from scrapy_fedfresh.frontier.pages import START, Flag
+from scrapy_fedfresh.crawl.tracker import TrackedRequest
+from scrapy_fedfresh.crawl.visit import Visit
+from scrapy_fedfresh.frontier.pages import START, Flag, Outcome
 from scrapy_fedfresh.frontier.table import PageTable
 from scrapy_fedfresh.hints.announcements import ENTRY, Announcement
 from scrapy_fedfresh.hints.listing import Listing, read_listing
 from scrapy_fedfresh.model.columns import Records
+from scrapy_fedfresh.settings import Config
 
 logger = logging.getLogger(__name__)
 
@@ -43,26 +47,27 @@ class Sources:
     def __init__(
         self,
         crawler: Crawler,
-        urls: tuple[str, ...],
+        config: Config,
         codec: RequestCodec,
-        intake: RequestClassifier,
+        requests: RequestClassifier,
         batcher: Batcher,
         pages: PageTable,
-        targets: Redirects,
+        redirects: Redirects,
         notices: Notices,
     ) -> None:
         self._crawler = crawler
-        self._urls = urls
+        self._urls = urls = config.focus.hint_urls
         self._codec = codec
-        self._intake = intake
+        self._requests = requests
         self._batcher = batcher
         self._pages = pages
-        self._targets = targets
+        self._redirects = redirects
         self._notices = notices
-        self._named = {intake.key(Request(url)) for url in urls}
+        self._named = {requests.key(Request(url)) for url in urls}
         self._keys: dict[int, int] = {}  # by the hash of a URL
+        self._announcements: WeakKeyDictionary[Visit, Announcement] = WeakKeyDictionary()
 
-    def start(self) -> None:
+    async def start(self) -> None:
         """Add the sources in the settings, unless the spider starts from them itself."""
         spider = self._crawler.spider
         starts = {url for name in ("start_urls", "sitemap_urls") for url in _texts(spider, name)}
@@ -70,16 +75,30 @@ class Sources:
         self._batcher.report.starts += keys
         self._batcher.report.own_sources[START] = keys
 
-    def wants(self, leg: Leg) -> bool:
-        if leg.visit.had(Flag.OWN) or leg.visit.key in self._named:
+    def wants(self, tracked: TrackedRequest) -> bool:
+        if tracked.visit.had(Flag.OWN) or tracked.visit.key in self._named:
             return True
-        spider = self._crawler.spider
-        return isinstance(spider, SitemapSpider) and (leg.request.callback == spider._parse_sitemap)
+        return is_sitemap_request(self._crawler.spider, tracked.request)
 
-    async def read(self, visit: Visit, response: Response) -> None:
+    def announcement(self, visit: Visit) -> Announcement | None:
+        """Return what a visit's page said, if it was read as a source."""
+        return self._announcements.get(visit)
+
+    def polled(self, visit: Visit, outcome: Outcome) -> None:
+        """Count the fetch of a source that is read for its hints alone."""
         assert visit.lease is not None
+        self._crawler.stats.inc_value("fedfresh/hints/polls")
+        if outcome in (Outcome.FAILED, Outcome.GONE):
+            self._crawler.stats.inc_value("fedfresh/hints/problems/unavailable")
+            how = f"answers {visit.fetch.response.status}" if visit.fetch else "cannot be fetched"
+            message = f"A sitemap or feed {how}, and is tried again later"
+            self._notices.once(message, visit.lease.url)
+
+    async def read(self, visit: Visit) -> None:
+        assert visit.lease is not None
+        assert visit.fetch is not None
         stats, url = self._crawler.stats, visit.lease.url
-        listing, entries = await run_in_thread(self._parse, response)
+        listing, entries = await run_in_thread(self._parse, visit.fetch.response)
         stats.inc_value("fedfresh/hints/sources_read")
         stats.inc_value("fedfresh/hints/entries", len(entries))
         for problem, count in listing.problems.items():
@@ -88,8 +107,10 @@ class Sources:
             self._notices.once(message, url)
         if listing.kind == "index" and (visit.had(Flag.OWN) or visit.key in self._named):
             self._follow(visit, listing, entries)
-        self._targets.redirect(entries["key"])
-        visit.announcement = Announcement(listing.kind, entries, listing.complete, visit.fetched_at)
+        self._redirects.redirect(entries["key"])
+        self._announcements[visit] = Announcement(
+            listing.kind, entries, listing.complete, visit.fetch.at
+        )
 
     def _parse(self, response: Response) -> tuple[Listing, Records]:
         listing = read_listing(response.body, response.url, time())
@@ -135,11 +156,11 @@ class Sources:
         request = Request(url, meta={"download_maxsize": min(limit, MOST_BYTES)})
         if parent == START and self._domains and not url_is_from_any_domain(url, self._domains):
             request.meta["allow_offsite"] = True  # the user has named it
-        key = self._intake.key(request) ^ _SALT
-        if not self._intake.is_known(key):
+        key = self._requests.key(request) ^ _SALT
+        if not self._requests.is_known(key):
             data = self._codec.encode(request)
             link = Link(key, request.url, data, 0, parent, _PRIORITY, depth, False, flags=Flag.OWN)
-            self._intake.add_link(link)
+            self._requests.add_link(link)
         return key
 
     @property

@@ -2,20 +2,21 @@
 
 import logging
 from time import time
-from typing import Any
 
+from cachetools import FIFOCache
 from scrapy.crawler import Crawler
 from scrapy.http import HtmlResponse, TextResponse
 
-from scrapy_fedfresh.change.visible import page_text
-from scrapy_fedfresh.coordinator.messages import Lease
-from scrapy_fedfresh.crawl.visits import Visit
+from scrapy_fedfresh.change import page_text
+from scrapy_fedfresh.coordinator.messages import Lease, Reply, Report
+from scrapy_fedfresh.crawl.visit import Visit
 from scrapy_fedfresh.discovery.traps.detector import Ruling, Traps
 from scrapy_fedfresh.frontier.pages import START, Flag
 from scrapy_fedfresh.frontier.policy import Rule
 from scrapy_fedfresh.monitoring.left_out import REASONS, LeftOutLog
 from scrapy_fedfresh.settings import Config
 from scrapy_fedfresh.storage.base import Store
+from scrapy_fedfresh.storage.schema import LEFT_OUT, TRAPS
 
 logger = logging.getLogger(__name__)
 
@@ -30,9 +31,9 @@ class UrlFilter:
         self._stats = crawler.stats
         self._policy = config.policy
         self._blocks = any(rule.block for rule in config.policy.rules)
-        self._traps = Traps(store.document("traps")) if config.focus.traps else None
-        self._log = LeftOutLog(store.document("left_out"))
-        self._counted: set[int] = set()
+        self._traps = Traps(TRAPS.read(store)) if config.focus.traps else None
+        self._log = LeftOutLog(LEFT_OUT.read(store))
+        self._counted: FIFOCache[int, None] = FIFOCache(REMEMBERED_KEYS)
 
     def blocking(self, url: str) -> Rule | None:
         """Return the rule that blocks a URL, if one does."""
@@ -55,34 +56,37 @@ class UrlFilter:
             self.count(lease.key, lease.url, reason)
         return reason is not None
 
-    def see(self, visit: Visit) -> None:
+    def learn(self, visit: Visit) -> None:
         """Learn from a page that is new or has changed."""
-        response, lease = visit.response, visit.lease
-        if not (self._traps and lease and visit.comparison and self._traps.watches(lease.url)):
+        fetch, lease = visit.fetch, visit.lease
+        if not (self._traps and lease and fetch and self._traps.watches(lease.url)):
             return
-        if visit.alias or not isinstance(response, TextResponse):
+        response, comparison = fetch.response, fetch.comparison
+        if fetch.alias or not (comparison and isinstance(response, TextResponse)):
             return
         if len(response.body) <= MOST_READ_BYTES:
             is_html = isinstance(response, HtmlResponse) and response.selector.type == "html"
             text = page_text(response.selector.root) if is_html else response.text
-            self._traps.see(lease.url, text, visit.comparison.item_digests(), len(visit.links))
+            self._traps.see(lease.url, text, comparison.item_digests(), len(visit.links.pages))
 
     def count(self, key: int, url: str, reason: str) -> None:
         """Count a page that is left out, once in a run however many links lead to it."""
         if key in self._counted:
             return
-        if len(self._counted) >= REMEMBERED_KEYS:
-            self._counted.clear()
-        self._counted.add(key)
+        self._counted[key] = None
         if not self._stats.get_value(f"fedfresh/left_out/{reason}"):
             logger.info("Leaving out %s, and any like it: %s.", url, REASONS[reason])
         self._stats.inc_value(f"fedfresh/left_out/{reason}")
         self._log.add(url, reason)
 
-    def unsaved(self) -> dict[str, Any]:
-        """Return the documents that have changed since the last call."""
-        documents: dict[str, Any] = {}
-        for name, part in (("traps", self._traps), ("left_out", self._log)):
-            if part is not None and part.changed:
-                documents[name], part.changed = part.dump(), False
-        return documents
+    def report(self, report: Report, save: bool) -> None:
+        if save and self._traps and self._traps.changed:
+            TRAPS.put(report.documents, self._traps.dump())
+            self._traps.changed = False
+        if save and self._log.changed:
+            LEFT_OUT.put(report.documents, self._log.dump())
+            self._log.changed = False
+
+    def hear(self, reply: Reply) -> None:
+        for page in reply.left_out:
+            self.count(*page)

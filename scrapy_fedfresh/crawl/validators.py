@@ -6,8 +6,9 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 
-from scrapy_fedfresh.crawl.hosts import Host, Hosts, timestamp
-from scrapy_fedfresh.crawl.visits import Visit
+from scrapy_fedfresh.crawl.hosts import Host, Hosts
+from scrapy_fedfresh.crawl.tracker import TrackedRequest
+from scrapy_fedfresh.dates import http_date
 from scrapy_fedfresh.frontier.pages import Flag
 from scrapy_fedfresh.storage.page_record import PageRecord
 
@@ -31,37 +32,39 @@ class Validators:
         self._enabled = enabled
         self._caching = crawler.settings.getbool("HTTPCACHE_ENABLED")
 
-    def attach(self, request: Request, visit: Visit, host: Host, now: float) -> None:
+    def attach(self, request: Request, tracked: TrackedRequest, host: Host, now: float) -> None:
+        visit = tracked.visit
         assert visit.lease is not None
-        memo = visit.lease.memo
-        visit.conditional = (
+        record = visit.lease.record
+        tracked.conditional = (
             self._enabled
-            and bool(memo.etag or memo.last_modified)
+            and bool(record.etag or record.last_modified)
             and request.method == "GET"
-            and request.url == (memo.final_url or visit.lease.url)
+            and request.url == (record.final_url or visit.lease.url)
             and not visit.had(Flag.FORCED | Flag.CALLED | Flag.STEPS)
-            and memo.code == self._code_digest
-            and memo.unchecked < (CHECK_HONEST_AFTER if host.honest else CHECK_AFTER)
+            and record.code == self._code_digest
+            and record.unchecked < (CHECK_HONEST_AFTER if host.honest else CHECK_AFTER)
             and host.distrusted_until <= now
             # The HTTP cache would store our 304, and it sends validators of its own.
             and (not self._caching or bool(request.meta.get("dont_cache")))
             and not any(name in request.headers for name in _CONDITIONS)
         )
-        if visit.conditional:
-            for name, value in zip(_CONDITIONS, (memo.etag, memo.last_modified), strict=True):
+        if tracked.conditional:
+            for name, value in zip(_CONDITIONS, (record.etag, record.last_modified), strict=True):
                 if value:
                     request.headers[name] = value
 
-    def detach(self, request: Request, visit: Visit) -> None:
+    def detach(self, request: Request, tracked: TrackedRequest) -> None:
         """Take the validators off again, so that no redirect or copy inherits them."""
-        if visit.conditional:
+        if tracked.conditional:
             for name in _CONDITIONS:
                 request.headers.pop(name, None)
 
-    def judge(self, old: PageRecord, new: PageRecord, host: Host, now: float) -> None:
+    def judge(self, old: PageRecord, new: PageRecord, url: str, now: float) -> None:
         """Learn from a full response whose content has changed."""
         if not (old.etag or old.last_modified) or old.final_url != new.final_url:
             return
+        host = self._hosts.of_url(url)
         same = old.etag == new.etag if old.etag else old.last_modified == new.last_modified
         if not same and not host.honest and host.distrusted_until == 0:
             host.honest = True
@@ -78,7 +81,7 @@ class Validators:
 
     def modified_at(self, response: Response, since: float, now: float, *, changed: bool) -> float:
         """Return when a change was made, if the host's Last-Modified has proved honest, or 0."""
-        at = timestamp((response.headers.get(b"Last-Modified") or b"").decode("latin-1"))
+        at = http_date((response.headers.get(b"Last-Modified") or b"").decode("latin-1"))
         if not at:
             return 0.0
         host = self._hosts.of_url(response.url)

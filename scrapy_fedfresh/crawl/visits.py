@@ -1,151 +1,137 @@
-"""A visit is one fetch of a page with all its steps. Each request in it is a leg."""
+"""Opens a visit for each lease, and reports its result when its last request has ended."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from itertools import count
+from time import time
 
 from scrapy import Request
-from scrapy.core.engine import ExecutionEngine
-from scrapy.http import Response
+from scrapy.crawler import Crawler
+from scrapy.utils.url import url_is_from_any_domain
 
-from scrapy_fedfresh.change import Comparison
-from scrapy_fedfresh.coordinator.messages import Lease
-from scrapy_fedfresh.discovery.topic.page_text import Reading
-from scrapy_fedfresh.frontier.pages import Flag
-from scrapy_fedfresh.hints.announcements import Announcement
+from scrapy_fedfresh import signals
+from scrapy_fedfresh.coordinator.messages import ADDED, Lease, Result
+from scrapy_fedfresh.crawl.batcher import Batcher
+from scrapy_fedfresh.crawl.feeds import Feeds
+from scrapy_fedfresh.crawl.log import Notices
+from scrapy_fedfresh.crawl.redirects import Redirects
+from scrapy_fedfresh.crawl.requests import RequestClassifier
+from scrapy_fedfresh.crawl.results import Results
+from scrapy_fedfresh.crawl.serialisation.requests import MissingCallback, RequestCodec, Unreadable
+from scrapy_fedfresh.crawl.sources import Sources
+from scrapy_fedfresh.crawl.tracker import TrackedRequest, Tracker
+from scrapy_fedfresh.crawl.url_filter import UrlFilter
+from scrapy_fedfresh.crawl.visit import Event, Visit
+from scrapy_fedfresh.frontier.pages import START, Flag, Outcome, host_name
 
-# Retries and redirects copy a request's meta, so this key follows a leg through them.
-LEG = "_fedfresh_leg"
-
-
-@dataclass(slots=True, eq=False)
-class Visit:
-    key: int
-    lease: Lease | None = None  # None for a request that is no page and belongs to none
-    comparison: Comparison | None = None
-    holds_revisits: bool = False
-    open_legs: int = 0
-
-    response: Response | None = None
-    fetched_at: float = 0.0
-    conditional: bool = False
-    revalidated: bool = False  # the HTTP cache's copy was confirmed by the site
-    not_modified: bool = False
-    cached: bool = False
-    failed: bool = False
-    alias: bool = False  # another page emits the items of the URL that this one ended at
-    target: int = 0
-    walled: bool = False
-    announcement: Announcement | None = None
-    reading: Reading | None = None
-    unread: bool = False  # its body is as before, so it is read only if a link needs that
-    barren: int = 0  # irrelevant pages in a row, up to and including this one
-    demotion: float = 1.0
-
-    emitted: bool = False
-    undelivered: bool = False
-    has_steps: bool = False
-    found_new_page: bool = False
-    links: set[int] = field(default_factory=set)
-    given_before: dict[int, int] = field(default_factory=dict)
-    given: dict[int, int] = field(default_factory=dict)
-    steps: set[int] = field(default_factory=set)
-    is_revisit: bool = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.is_revisit = self.had(Flag.FETCHED)
-
-    def had(self, flag: int) -> bool:
-        """Say whether the page had a flag when it was leased."""
-        return self.lease is not None and bool(self.lease.page["flags"] & flag)
-
-
-@dataclass(slots=True, eq=False)
-class Leg:
-    number: int
-    visit: Visit
-    request: Request  # the latest retry or redirect
-    is_page: bool
-    own: frozenset[str | bytes]  # meta keys and header names that the spider set
-    added: dict[str | bytes, object] = field(default_factory=dict)  # and those it did not
-    response: Response | None = None
-    responded_at: float = 0.0
-    refused: bool = False  # by robots.txt or the like, which is no failure in a step
-
-    def note_additions(self) -> None:
-        """Remember what middlewares put on the request, which spiders copy into new ones."""
-        request = self.request
-        self.added = {key: value for key, value in request.meta.items() if key not in self.own}
-        self.added.pop("depth", None)
-        self.added.update(pair for pair in request.headers.items() if pair[0] not in self.own)
-
-    def inherited_by(self, child: Request) -> list[str | bytes]:
-        added, headers = self.added, dict.items(child.headers)  # Scrapy's own view is slow
-        keys = [key for key, value in child.meta.items() if key in added and added[key] is value]
-        return keys + [name for name, values in headers if added.get(name) == values]
+_SIGNALS = {"new": signals.page_new, "changed": signals.page_changed, "gone": signals.page_gone}
 
 
 class Visits:
-    """The open legs. It finds their end by asking the engine, since no hook sees every ending."""
+    def __init__(
+        self,
+        crawler: Crawler,
+        *,
+        codec: RequestCodec,
+        tracker: Tracker,
+        batcher: Batcher,
+        url_filter: UrlFilter,
+        requests: RequestClassifier,
+        redirects: Redirects,
+        sources: Sources,
+        results: Results,
+        feeds: Feeds,
+        notices: Notices,
+    ) -> None:
+        self._crawler = crawler
+        self._codec = codec
+        self._tracker = tracker
+        self._batcher = batcher
+        self._url_filter = url_filter
+        self._requests = requests
+        self._redirects = redirects
+        self._sources = sources
+        self._results = results
+        self._feeds = feeds
+        self._notices = notices
 
-    def __init__(self) -> None:
-        self._numbers = count()
-        self._legs: dict[int, Leg] = {}
-        self._responses: dict[Response, Leg] = {}
-        self._sent: set[Leg] = set()
-        self.holding_revisits: set[Leg] = set()
+    def begin(self, lease: Lease) -> TrackedRequest | None:
+        """Open a visit, unless the page is not wanted after all or its request cannot be made."""
+        if self._url_filter.refuses(lease):
+            self._batcher.report.refused.append(lease.key)
+            self._batcher.hurry()  # a trap may have queued thousands more
+            return None
+        try:
+            request = self._request(lease)
+        except Unreadable as error:
+            self._crawler.stats.inc_value("fedfresh/requests/set_aside")
+            self._notices.once(
+                f"A stored request cannot be made: {error}. Such pages are kept, and are fetched "
+                "again once the spider yields them or has that callback",
+                lease.url,
+            )
+            result = Result(lease.key, time(), Outcome.FAILED, lease.record, unreadable=True)
+            self._batcher.report.results.append(result)
+            return None
+        return self._tracker.open(Visit(lease.key, lease), request, is_page=True, inherited=[])
 
-    def __bool__(self) -> bool:
-        return bool(self._legs)
+    def output_lost(self, response: object) -> None:
+        """Hear that a callback or an item pipeline has raised."""
+        if tracked := self._tracker.of_response(response):
+            tracked.visit.handle(Event.OUTPUT_LOST)
 
-    def __iter__(self) -> Iterator[Leg]:
-        return iter(self._legs.values())
+    def end_finished(self) -> None:
+        for tracked in self._tracker.ended():
+            self.end(tracked)
 
-    def open(
-        self, visit: Visit, request: Request, *, is_page: bool, inherited: list[str | bytes]
-    ) -> Leg:
-        own = frozenset((*request.meta, *request.headers)).difference(inherited)
-        leg = Leg(next(self._numbers), visit, request, is_page, own)
-        request.meta[LEG] = leg.number
-        self._legs[leg.number] = leg
-        visit.open_legs += 1
-        if visit.holds_revisits:
-            self.holding_revisits.add(leg)
-        return leg
+    def end(self, tracked: TrackedRequest) -> None:
+        visit, lease = tracked.visit, tracked.visit.lease
+        if tracked.response is None and (tracked.is_page or not tracked.ignored):
+            visit.handle(Event.ERROR)
+        if not self._tracker.close(tracked) or lease is None:
+            return
+        columns, announcement = self._requests.end_visit(visit), self._sources.announcement(visit)
+        result = self._results.of(visit, announcement, awaits_feed=self._feeds.awaits(visit.key))
+        if result.outcome <= Outcome.UNCHANGED:
+            result.columns |= columns
+        self._batcher.report.results.append(result)
+        self._redirects.settle(visit, result.columns["target"])
+        if visit.had(Flag.OWN):
+            self._sources.polled(visit, result.outcome)
+            return
+        self._announce(visit, lease, result)
+        if result.outcome <= Outcome.CHANGED and not announcement:
+            self._url_filter.learn(visit)
 
-    def of_request(self, request: Request) -> Leg | None:
-        return self._legs.get(request.meta.get(LEG, -1))
+    def _announce(self, visit: Visit, lease: Lease, result: Result) -> None:
+        never_there = result.outcome == Outcome.GONE and not lease.page["fetched_at"]
+        name = "failed" if never_there else result.outcome.name.lower()
+        self._crawler.stats.inc_value(f"fedfresh/fetches/{name}")
+        if result.change:
+            self._crawler.signals.send_catch_log(
+                _SIGNALS[result.change.event],
+                url=lease.url,
+                response=visit.fetch and visit.fetch.response,
+                spider=self._crawler.spider,
+            )
 
-    def of_response(self, response: Response) -> Leg | None:
-        return self._responses.get(response)
-
-    def sent(self, leg: Leg) -> None:
-        self._sent.add(leg)
-
-    def came_back(self, leg: Leg, request: Request) -> None:
-        """Note that a leg goes on as a retry or a redirect."""
-        leg.request = request
-        self._sent.discard(leg)
-
-    def responded(self, leg: Leg, response: Response, now: float) -> None:
-        leg.response, leg.responded_at = response, now
-        leg.request.meta.pop(LEG, None)
-        response.meta.pop(LEG, None)
-        leg.note_additions()
-        self._responses[response] = leg
-
-    def ended(self, engine: ExecutionEngine) -> list[Leg]:
-        """Return the legs whose callback and item pipelines are done, or that were dropped."""
-        assert engine.scraper.slot is not None
-        downloading, scraping = engine.downloader.active, engine.scraper.slot.active
-        return [x for x in self._sent if x.request not in downloading and x.request not in scraping]
-
-    def close(self, leg: Leg) -> bool:
-        """Forget a leg, and say whether it was its visit's last."""
-        del self._legs[leg.number]
-        self._sent.discard(leg)
-        self.holding_revisits.discard(leg)
-        if leg.response is not None:
-            self._responses.pop(leg.response, None)
-        leg.visit.open_legs -= 1
-        return not leg.visit.open_legs
+    def _request(self, lease: Lease) -> Request:
+        if lease.request.startswith(ADDED):
+            return self._codec.for_url(lease.url, lease.request[1:].decode(errors="replace"))
+        try:
+            request = self._codec.decode(lease.request)
+        except MissingCallback as error:
+            request = self._codec.decode(lease.request, fallback=True)
+            self._notices.once(
+                f"A stored request is out of date: {error}. A stand-in is used", lease.url
+            )
+        if lease.flags & Flag.OWN:
+            request.errback = lambda failure: None  # a warning follows, with no traceback
+        elif lease.page["parent"] == START:
+            request.meta["is_start_request"] = True
+        if request.dont_filter and lease.flags & Flag.FETCHED:
+            # It turns off the offsite check, so only a page that was offsite all along keeps it.
+            domains = getattr(self._crawler.spider, "allowed_domains", None) or []
+            urls = (lease.url, lease.record.final_url or lease.url)
+            request.dont_filter = bool(domains) and not all(
+                url_is_from_any_domain(f"//{host_name(url).rsplit(':', 1)[0]}", domains)
+                for url in urls
+            )
+        return request

@@ -75,7 +75,7 @@ class Simulation:
         times = self.fetches[lease.url]
         times.append(now)
         if len(times) == 1:
-            return Result(lease.key, now, Outcome.NEW, lease.memo)
+            return Result(lease.key, now, Outcome.NEW, lease.record)
         changed = bool(np.diff(self.changes[lease.url].searchsorted(times[-2:]))[0])
         outcome = Outcome.CHANGED if changed else Outcome.UNCHANGED
-        return Result(lease.key, now, outcome, lease.memo, changed=changed)
+        return Result(lease.key, now, outcome, lease.record, changed=changed)

@@ -30,7 +30,7 @@ def coordinator(tmp_path):
 
 
 def tell(coordinator, writer, report, now=NOW, *, alone=False):
-    writer.note(report.spent, {x.key: x.memo for x in report.results}, now)
+    writer.note(report.spent, {x.key: x.record for x in report.results}, now)
     coordinator.store.commit(
         Batch(documents={"overview": OVERVIEW.encode(writer.update(now, alone=alone))})
     )

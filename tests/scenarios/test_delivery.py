@@ -129,3 +129,28 @@ class Stall:
     run = project.crawl(spider)
     assert not run.visit("/a").conditional
     assert run.items == [offer("/a", 1)]
+
+
+def test_items_that_waited_for_a_failed_commit_do_not_go_out(site, project, state):
+    spider = """
+from scrapy_fedfresh.errors import StateError
+from scrapy_fedfresh.components.observer import crawl_of
+
+class Shop(Base):
+    def parse(self, response):
+        yield from response.follow_all(css="a", callback=self.detail)
+
+    def detail(self, response):
+        if self.settings.getbool("FAULT"):
+            crawl_of(self.crawler).coordinator.store.commit = self.refuse
+        yield product(response)
+
+    def refuse(self, batch):
+        raise StateError("The disk is full.")
+"""
+    site.shop({"/a": 1})
+    assert project.crawl(spider).items == [offer("/a", 1)]
+    site.product("/a", 2)
+    assert project.crawl(spider, {"FAULT": True}, fails=True).items == []
+    site.product("/a", 1)
+    assert project.crawl(spider).items == []

@@ -191,7 +191,7 @@ class Shop(Base):
 def test_a_worker_learns_from_the_fetches_of_another(site, project, redis_server, hits):
     # The learner is kept from leasing, so all that it knows comes from the other worker.
     learner = """
-from scrapy_fedfresh.components.observer import Observer
+from scrapy_fedfresh.components.observer import crawl_of
 from scrapy_fedfresh.coordinator.coordinator import Coordinator
 
 Coordinator._lease = lambda self, rows: self.frontier.release(rows) or []
@@ -201,7 +201,7 @@ class Shop(Base):
         self.crawler.signals.connect(self.report, scrapy.signals.engine_stopped)
 
     def report(self):
-        record("examples", len(Observer.of(self.crawler).coordinator.model.trainer.examples))
+        record("examples", len(crawl_of(self.crawler).coordinator.model.trainer.examples))
 """
     prices = count()
     site.shop(catalogue(30))

@@ -15,15 +15,12 @@ from typing import Any
 from scrapy import Spider
 from scrapy.spiders import CrawlSpider, Rule, SitemapSpider
 
+from scrapy_fedfresh.crawl.scrapy_internals import SPIDER_CALLBACKS, compiled_rules
 from scrapy_fedfresh.crawl.serialisation.values import Unreadable, Unserialisable, pack
 
 Callback = Callable[..., Any]
 
 _FRAMEWORKS = frozenset({"scrapy", "scrapy_redis"})
-# Of the methods that the frameworks' spider classes define, only these handle a download.
-_FRAMEWORK_CALLBACKS = frozenset(
-    {"parse", "parse_rows", "parse_start_url", "_parse", "_parse_sitemap", "_callback", "_errback"}
-)
 # Scrapy looks for these on a spider, though no base class defines them.
 _HOOKS = frozenset({"closed", "start_requests"})
 _EXTRACTOR_OPTIONS = ("allow_res", "deny_res", "allow_domains", "restrict_xpaths", "restrict_text")
@@ -46,7 +43,7 @@ class Methods:
             if _package(cls) in _FRAMEWORKS
             for name in vars(cls)
         }
-        self._machinery = (inherited | _HOOKS) - _FRAMEWORK_CALLBACKS
+        self._machinery = (inherited | _HOOKS) - SPIDER_CALLBACKS
 
     def name(self, callback: Callback) -> str:
         """Return the name of *callback*, or raise :exc:`Unserialisable`."""
@@ -129,7 +126,7 @@ class Rules:
         for index in alike:
             if self._matches(index, url):
                 return index
-        # If its links now lead to another action, the rules that are alike were only its twins.
+        # If its links now lead to another action, the rules that are alike are no stand-ins.
         repurposed = any(other.extractor == key.extractor for other in keys)
         return alike[0] if alike and not repurposed else None
 
@@ -157,8 +154,8 @@ class Rules:
 
     def _current_keys(self) -> list[RuleKey]:
         # Some spiders compile their rules again while they run.
-        if self._rules != self._spider._rules:
-            self._rules = list(self._spider._rules)
+        if self._rules != compiled_rules(self._spider):
+            self._rules = list(compiled_rules(self._spider))
             self._keys = [RuleKey.of(rule) for rule in self._rules]
         return self._keys
 

@@ -15,6 +15,12 @@ from scrapy import Request, Spider
 from scrapy.spiders import CrawlSpider
 from scrapy.utils.httpobj import urlparse_cached
 
+from scrapy_fedfresh.crawl.scrapy_internals import (
+    DEFAULT_CALLBACK,
+    PRIVATE_META,
+    PROXY_FROM_ENVIRONMENT,
+    RULE_METHODS,
+)
 from scrapy_fedfresh.crawl.serialisation.callbacks import (
     Methods,
     MissingCallback,
@@ -39,15 +45,12 @@ MAX_BYTES = 1_000_000
 _HTTP_URL = re.compile(r"https?://", re.IGNORECASE)
 _ESCAPED_URL = re.compile(r"[!-~]+")
 _METHOD = re.compile(r"[\w-]+", re.ASCII)
-_RULE_METHODS = ("_callback", "_errback")
 _RULE_META = frozenset({"rule", "link_text"})
 # They are stored, but a change in them is no change in what the callback is given.
 _OWN_META = ("fedfresh", "fedfresh_importance", "fedfresh_version")
 _NOT_USER_META = frozenset(
     {
-        "_auth_proxy",
-        "_dont_cache",
-        "_scheme_proxy",
+        *PRIVATE_META,
         "cache_timestamp",
         "cached_response",
         "depth",
@@ -107,10 +110,12 @@ class RequestCodec:
         *added* holds the meta keys that middlewares put on the parent request, which a spider
         hands on when it copies ``response.meta``.
         """
-        name = "_parse" if request.callback is None else self._methods.name(request.callback)
+        name = (
+            DEFAULT_CALLBACK if request.callback is None else self._methods.name(request.callback)
+        )
         if request.errback is not None:
             self._methods.name(request.errback)
-        if name == "_callback" and (rule := self._rule_key(request)):
+        if name == RULE_METHODS[0] and (rule := self._rule_key(request)):
             name = rule.action
         meta = self._user_meta(request, added)
         if meta or request.cb_kwargs:
@@ -171,7 +176,7 @@ class RequestCodec:
             and key not in added
             and not (isinstance(key, str) and key.startswith("_fedfresh"))
         }
-        if "_scheme_proxy" in request.meta:  # The proxy came from the environment.
+        if PROXY_FROM_ENVIRONMENT in request.meta:
             meta.pop("proxy", None)
         if "download_slot" in meta and meta["download_slot"] == urlparse_cached(request).hostname:
             del meta["download_slot"]
@@ -181,7 +186,7 @@ class RequestCodec:
         callback = None if request.callback is None else self._methods.name(request.callback)
         errback = None if request.errback is None else self._methods.name(request.errback)
         rule = self._rule_key(request)
-        if rule and (callback, errback) == _RULE_METHODS:
+        if rule and (callback, errback) == RULE_METHODS:
             callback = errback = None
         elif rule and callback is None:
             callback = ""  # Unlike None, this does not imply the rule's methods.
@@ -214,13 +219,13 @@ class RequestCodec:
         callback, errback = record.callback, record.errback
         rule = RuleKey(*record.rule) if record.rule else None
         if rule and callback is None:
-            callback, errback = _RULE_METHODS
+            callback, errback = RULE_METHODS
         index = self._rules.index(rule, request.url) if self._rules and rule else None
         if index is not None:
             request.meta["rule"] = index
 
         def find(name: str) -> Any:
-            needs_rule = self._rules is not None and name in _RULE_METHODS
+            needs_rule = self._rules is not None and name in RULE_METHODS
             return None if needs_rule and index is None else self._methods.find(name)
 
         request.callback = find(callback) if callback else None
@@ -239,7 +244,7 @@ class RequestCodec:
         else:
             request.meta["rule"] = index
             request.meta.setdefault("link_text", "")
-            request.callback, request.errback = map(self._methods.find, _RULE_METHODS)
+            request.callback, request.errback = map(self._methods.find, RULE_METHODS)
         return request.callback is not None
 
 

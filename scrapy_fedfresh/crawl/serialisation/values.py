@@ -21,6 +21,8 @@ from zoneinfo import ZoneInfo, available_timezones
 import msgpack
 from scrapy import Item
 
+from scrapy_fedfresh.crawl.scrapy_internals import item_state, item_without_init
+
 # Ends cycles when packing, and keeps nested extensions from exhausting the C stack when unpacking.
 MAX_DEPTH = 32
 
@@ -161,10 +163,11 @@ def _item_fields(item: Any) -> dict[str, Any]:
     if names is None:
         raise Unserialisable(f"a value of type {kind} cannot be stored")
     if isinstance(item, Item):
-        fields, names = dict(item._values), ["_values"]
+        fields, undeclared = item_state(item)
     else:
         fields = {name: getattr(item, name) for name in names if hasattr(item, name)}
-    if undeclared := getattr(item, "__dict__", {}).keys() - names:
+        undeclared = getattr(item, "__dict__", {}).keys() - names
+    if undeclared:
         raise Unserialisable(f"a {kind} has attributes that are not fields: {sorted(undeclared)}")
     return fields
 
@@ -177,9 +180,7 @@ def _build_item(path: str, fields: dict[str, Any]) -> Any:
     if unknown := fields.keys() - names:
         raise Unreadable(f"{path} has no field {unknown.pop()!r}")
     if issubclass(cls, Item):
-        item = Item.__new__(cls)
-        item._values = fields
-        return item
+        return item_without_init(cls, fields)
     instance: object = object.__new__(cls)
     for name, value in fields.items():
         object.__setattr__(instance, name, value)  # The class may be frozen.

@@ -1,4 +1,4 @@
-"""The progress line and the closing summary."""
+"""What a crawl logs: warnings that are given once, the progress line and the closing summary."""
 
 import logging
 from time import time
@@ -14,6 +14,21 @@ from scrapy_fedfresh.monitoring.summary import Summary
 
 logger = logging.getLogger(__name__)
 
+MOST_NOTICES = 200
+
+
+class Notices:
+    """Warnings that would otherwise repeat for every page."""
+
+    def __init__(self) -> None:
+        self._topics: set[str] = set()
+
+    def once(self, message: str, url: str, *, topic: str | None = None) -> None:
+        topic = topic or message
+        if topic not in self._topics and len(self._topics) < MOST_NOTICES:
+            self._topics.add(topic)
+            logger.warning("%s (first seen at %s).", message.rstrip("."), url)
+
 
 class Progress:
     def __init__(self, crawler: Crawler, coordinator: Coordinator, hosts: Hosts) -> None:
@@ -26,7 +41,7 @@ class Progress:
         if interval_s := self._crawler.settings.getfloat("LOGSTATS_INTERVAL"):
             self._timer.start(interval_s, now=False)
 
-    def finish(self) -> None:
+    async def finish(self) -> None:
         if self._timer.running:
             self._timer.stop()
         if summary := self._coordinator.summary:
@@ -76,7 +91,7 @@ class Progress:
         return ", ".join(parts) + "."
 
     def _excuse(self, summary: Summary) -> str:
-        policy = self._coordinator.frontier.policy
+        policy = self._coordinator.policy
         resting = [host.name for host in self._hosts.waiting(time())]
         if not summary.pages:
             return "the spider has yielded no pages"

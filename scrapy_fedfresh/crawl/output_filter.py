@@ -1,0 +1,115 @@
+"""Compares a callback's output with the stored version, and holds back what has not changed."""
+
+from collections.abc import AsyncIterator
+from time import time
+from typing import Any
+
+from scrapy import Request
+from scrapy.crawler import Crawler
+
+from scrapy_fedfresh.crawl.batcher import Batcher
+from scrapy_fedfresh.crawl.block_pages import BlockPages
+from scrapy_fedfresh.crawl.requests import RequestClassifier
+from scrapy_fedfresh.crawl.sources import Sources
+from scrapy_fedfresh.crawl.topic_focus import TopicFocus
+from scrapy_fedfresh.crawl.tracker import TrackedRequest
+from scrapy_fedfresh.crawl.visit import Event, State, Visit
+from scrapy_fedfresh.frontier.pages import Flag
+from scrapy_fedfresh.settings import Config
+
+MOST_HELD = 1000
+
+
+class OutputFilter:
+    def __init__(
+        self,
+        crawler: Crawler,
+        config: Config,
+        requests: RequestClassifier,
+        sources: Sources,
+        topic: TopicFocus | None,
+        block_pages: BlockPages,
+        batcher: Batcher,
+    ) -> None:
+        self._crawler = crawler
+        self._emit_all = config.emit_all
+        self._requests = requests
+        self._sources = sources
+        self._topic = topic
+        self._block_pages = block_pages
+        self._batcher = batcher
+
+    async def filter(
+        self, tracked: TrackedRequest, result: AsyncIterator[Any]
+    ) -> AsyncIterator[Any]:
+        await self._read_page(tracked)
+        # A revisit's output is judged as a whole before any of it goes on.
+        holds = tracked.visit.is_revisit or self._block_pages.seen_on(tracked.request)
+        held: list[Any] = []
+        first, error = True, None
+        try:
+            async for output in result:
+                if isinstance(output, Request):
+                    self._requests.yielded(output, tracked)
+                    if not holds:
+                        yield output
+                        continue
+                if output is not None:
+                    held.append(output)
+                if not holds or len(held) >= MOST_HELD:
+                    batch, held = held, []
+                    for kept in await self._sift(batch, tracked, is_first=holds and first):
+                        yield kept
+                    first = False
+        except Exception as raised:
+            tracked.visit.handle(Event.OUTPUT_LOST)
+            error = raised
+        for kept in await self._sift(held, tracked, is_first=holds and first):
+            yield kept
+        if error:
+            raise error
+
+    async def _read_page(self, tracked: TrackedRequest) -> None:
+        """Look at a page for hints or for its topic, before its callback's output."""
+        if tracked.is_page and tracked.visit.comparison:
+            if self._sources.wants(tracked):
+                await self._sources.read(tracked.visit)
+            elif self._topic:
+                self._topic.read(tracked.visit)
+
+    async def _sift(
+        self, batch: list[Any], tracked: TrackedRequest, *, is_first: bool
+    ) -> list[Any]:
+        visit, stats = tracked.visit, self._crawler.stats
+        if visit.state in (State.BLOCKED, State.NOT_MODIFIED) or visit.had(Flag.OWN):
+            return []
+        if visit.comparison is None:
+            return batch
+        requests = [output for output in batch if isinstance(output, Request)]
+        items = [] if visit.is_alias else [x for x in batch if not isinstance(x, Request)]
+        is_new = visit.comparison.add_items(items, tracked.responded_at, time()) if items else []
+        if is_first and tracked.is_page and await self._block_pages.is_one(visit):
+            visit.handle(Event.BLOCK_PAGE)
+            stats.inc_value("fedfresh/walled")
+            return []
+
+        kept = items
+        if not (self._emit_all or (visit.had(Flag.UNDELIVERED) and visit.had(Flag.FORCED))):
+            is_fresh = visit.state is not State.CACHED
+            kept = [item for item, new in zip(items, is_new, strict=True) if new and is_fresh]
+        if len(kept) < len(items):
+            stats.inc_value("fedfresh/items/unchanged", len(items) - len(kept))
+        if kept and not await self._may_emit(visit, differs=any(is_new)):
+            visit.handle(Event.OUTPUT_LOST)
+            return []
+        if kept:
+            stats.inc_value("fedfresh/items/emitted", len(kept))
+            visit.emit()
+        return kept + requests
+
+    async def _may_emit(self, visit: Visit, *, differs: bool) -> bool:
+        """Have the store note first that its version may not be the one that users hold."""
+        if visit.is_revisit and differs and not visit.emitted:
+            self._batcher.report.emitting.append(visit.key)
+            return await self._batcher.committed()
+        return not self._batcher.broken

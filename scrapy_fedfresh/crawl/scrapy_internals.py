@@ -1,0 +1,218 @@
+"""Everything that is taken from Scrapy without being part of its documented interface.
+
+Each use has a test in ``test_scrapy_internals.py`` that says what Scrapy has changed.
+"""
+
+import asyncio
+import inspect
+import logging
+import sys
+import threading
+from collections.abc import Callable, Iterator, Set
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from time import monotonic
+from traceback import walk_stack
+from types import FrameType
+from typing import Any, Self
+
+from scrapy import Item, Request, Spider, signals
+from scrapy.commands import ScrapyCommand
+from scrapy.core.downloader import Downloader
+from scrapy.crawler import Crawler, CrawlerRunnerBase
+from scrapy.extensions.feedexport import FeedExporter, FeedSlot, apply_uri_params
+from scrapy.http.request import NO_CALLBACK
+from scrapy.spiders import CrawlSpider, Rule, SitemapSpider
+
+from scrapy_fedfresh.errors import FedfreshError, SettingError
+
+__all__ = ["FeedSlot", "apply_uri_params"]
+
+logger = logging.getLogger(__name__)
+
+#: What a request without a callback is given to.
+DEFAULT_CALLBACK = "_parse"
+#: The callback and the errback of every request that a ``CrawlSpider``'s rules make.
+RULE_METHODS = ("_callback", "_errback")
+#: Of the methods that Scrapy's spider classes define, only these handle a download.
+SPIDER_CALLBACKS = frozenset(
+    {"parse", "parse_rows", "parse_start_url", "_parse_sitemap", DEFAULT_CALLBACK, *RULE_METHODS}
+)
+#: The meta key that says a request's proxy came from the environment.
+PROXY_FROM_ENVIRONMENT = "_scheme_proxy"
+PRIVATE_META = frozenset({"_auth_proxy", "_dont_cache", PROXY_FROM_ENVIRONMENT})
+
+_CRAWL_METHODS = {inspect.unwrap(x).__code__ for x in (Crawler.crawl, Crawler.crawl_async)}
+_DEBUGGING_COMMANDS = {f"scrapy.commands.{name}" for name in ("shell", "fetch", "parse", "check")}
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """The command and the runner that started a crawl.
+
+    Scrapy gives a component no way to set the exit status, so they are found among its callers.
+    """
+
+    crawler: Crawler
+    command: ScrapyCommand | None
+    runner: CrawlerRunnerBase | None
+
+    @classmethod
+    def of(cls, crawler: Crawler) -> Self:
+        methods = (frame for frame in _callers() if frame.f_code.co_varnames[:1] == ("self",))
+        owners = [frame.f_locals.get("self") for frame in methods]
+        command = next((x for x in owners if isinstance(x, ScrapyCommand)), None)
+        runner = next((x for x in owners if isinstance(x, CrawlerRunnerBase)), None)
+        return cls(crawler, command, runner)
+
+    @property
+    def crawls(self) -> bool:
+        """False under the commands that only try a spider out."""
+        return not any(cls.__module__ in _DEBUGGING_COMMANDS for cls in type(self.command).__mro__)
+
+    def fail(self, message: str) -> None:
+        """Tell the user, and have the process exit with a non-zero status."""
+        logger.error("%s", message, extra={"spider": self.crawler.spider})
+        settings = self.crawler.settings
+        if self.command:
+            self.command.exitcode = 1
+            if settings["LOG_FILE"] or not settings.getbool("LOG_ENABLED"):
+                sys.stderr.write(f"{message}\n")
+        if self.runner:
+            self.runner.bootstrap_failed = True
+
+    @contextmanager
+    def stopping_on_errors(self) -> Iterator[None]:
+        """Under a command, turn an error at start-up into one message and no traceback."""
+        try:
+            yield
+        except FedfreshError as error:
+            if self.command and _in_task():
+                self.fail(str(error))
+                raise asyncio.CancelledError from None
+            raise error.with_traceback(None) from None
+
+
+def spider_arguments(crawler: Crawler) -> dict[str, Any]:
+    """Return what the spider was built with, while its crawler is building the extensions.
+
+    Scrapy keeps the arguments nowhere but in its own ``Crawler.crawl`` or ``crawl_async``.
+    """
+    for frame in _callers():
+        if frame.f_code in _CRAWL_METHODS:
+            call = inspect.getargvalues(frame)
+            if call.locals[call.args[0]] is crawler and call.varargs and call.keywords:
+                positional = {str(n): x for n, x in enumerate(call.locals[call.varargs])}
+                return positional | dict(call.locals[call.keywords])
+    raise SettingError(
+        f"The spider's arguments name its state, but {type(crawler).__name__} was not started by "
+        "Scrapy's own Crawler.crawl or Crawler.crawl_async, so they cannot be found. "
+        "Name the state with FEDFRESH_STATE."
+    )
+
+
+class Engine:
+    """What the engine and its downloader are doing. It can be built before they exist."""
+
+    def __init__(self, crawler: Crawler) -> None:
+        self._crawler = crawler
+        self.wake_up_call = Request("data:,", callback=NO_CALLBACK, dont_filter=True)
+
+    @property
+    def downloading(self) -> Set[Request]:
+        return self._downloader.active
+
+    @property
+    def scraping(self) -> Set[Request]:
+        """The requests whose callback, errback or item pipelines are running."""
+        slot = self._crawler.engine.scraper.slot
+        assert slot is not None
+        return slot.active
+
+    def wake(self) -> None:
+        """An idle engine polls only every 5 s, but scheduling any request wakes it."""
+        if self._crawler.engine.running:
+            self._crawler.engine.crawl(self.wake_up_call)
+
+    def slot_key(self, request: Request) -> str:
+        return self._downloader.get_slot_key(request)
+
+    def has_slot(self, key: str) -> bool:
+        """Say whether anything has lately been downloaded through a slot."""
+        return key in self._downloader.slots
+
+    def delay_s(self, key: str) -> float:
+        """Return a slot's delay, which AutoThrottle may have changed."""
+        if slot := self._downloader.slots.get(key):
+            return slot.delay
+        settings = self._crawler.settings
+        own = settings.getdict("DOWNLOAD_SLOTS").get(key, {})
+        return float(own.get("delay", settings.getfloat("DOWNLOAD_DELAY")))
+
+    def can_send(self, key: str, load: int, within_s: float) -> bool:
+        """Say whether a slot that has ``load`` requests would soon send another."""
+        slot = self._downloader.slots.get(key)
+        if slot is None:
+            return not load
+        turns_ahead = max(load - len(slot.transferring), 0) + 1 - slot.jitter
+        turn_at = slot.lastseen + slot.delay * turns_ahead
+        return load < slot.concurrency and turn_at - within_s <= monotonic()
+
+    def skip_delay(self, key: str) -> None:
+        """Let a slot's next request go at once."""
+        if slot := self._downloader.slots.get(key):
+            slot.lastseen = 0
+
+    def reschedule_queued(self, key: str, wanted: Callable[[Request], bool]) -> None:
+        """Send back to the scheduler some of the requests that wait out a slot's delay."""
+        if slot := self._downloader.slots.get(key):
+            for request, download in [entry for entry in slot.queue if wanted(entry[0])]:
+                slot.queue.remove((request, download))
+                download.callback(request.copy())  # type: ignore[arg-type]
+
+    @property
+    def _downloader(self) -> Downloader:
+        return self._crawler.engine.downloader
+
+
+def take_over_exports(crawler: Crawler, exporter: FeedExporter) -> Callable[[Any, Spider], None]:
+    """Return what exports an item, which the ``item_scraped`` signal then does not call."""
+    crawler.signals.disconnect(exporter.item_scraped, signals.item_scraped)
+    return exporter.item_scraped
+
+
+def feed_slots(exporter: FeedExporter) -> list[FeedSlot]:
+    """Return the open file or batch of each feed."""
+    return exporter.slots
+
+
+def compiled_rules(spider: CrawlSpider) -> list[Rule]:
+    """Return the rules that ``meta["rule"]`` counts, with methods in place of their names."""
+    return spider._rules
+
+
+def is_sitemap_request(spider: Spider | None, request: Request) -> bool:
+    return isinstance(spider, SitemapSpider) and request.callback == spider._parse_sitemap
+
+
+def item_without_init(cls: type[Item], fields: dict[str, Any]) -> Item:
+    item = Item.__new__(cls)
+    item._values = fields
+    return item
+
+
+def item_state(item: Item) -> tuple[dict[str, Any], set[str]]:
+    """Return an item's fields as they are held, and the names of its other attributes."""
+    return dict(item._values), vars(item).keys() - {"_values"}
+
+
+def _callers() -> Iterator[FrameType]:
+    frames = sys._current_frames()
+    for thread in dict.fromkeys([threading.get_ident(), threading.main_thread().ident or 0]):
+        yield from (frame for frame, _ in walk_stack(frames[thread]))
+
+
+def _in_task() -> bool:
+    with suppress(RuntimeError):
+        return asyncio.current_task() is not None
+    return False

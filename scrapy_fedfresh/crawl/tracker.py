@@ -1,0 +1,108 @@
+"""Follows each request of a visit through retries and redirects, until Scrapy is done with it."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import count
+
+from scrapy import Request
+from scrapy.http import Response
+
+from scrapy_fedfresh.crawl.scrapy_internals import Engine
+from scrapy_fedfresh.crawl.visit import Visit
+
+# Retries and redirects copy a request's meta, so this key follows a request through them.
+_NUMBER = "_fedfresh_request"
+
+
+@dataclass(slots=True, eq=False)
+class TrackedRequest:
+    number: int
+    visit: Visit
+    request: Request  # the latest retry or redirect
+    is_page: bool  # or else it is a step
+    own: frozenset[str | bytes]  # meta keys and header names that the spider set
+    added: dict[str | bytes, object] = field(default_factory=dict)  # and those it did not
+    response: Response | None = None
+    responded_at: float = 0.0
+    conditional: bool = False  # it was sent with our validators
+    revalidated: bool = False  # the site answered 304, to us or to the HTTP cache
+    ignored: bool = False  # by robots.txt or the like, which is no failure in a step
+
+    def note_additions(self) -> None:
+        """Remember what middlewares put on the request, which spiders copy into new ones."""
+        request = self.request
+        self.added = {key: value for key, value in request.meta.items() if key not in self.own}
+        self.added.pop("depth", None)
+        self.added.update(pair for pair in request.headers.items() if pair[0] not in self.own)
+
+    def inherited_by(self, child: Request) -> list[str | bytes]:
+        added, headers = self.added, dict.items(child.headers)  # Scrapy's own view is slow
+        keys = [key for key, value in child.meta.items() if key in added and added[key] is value]
+        return keys + [name for name, values in headers if added.get(name) == values]
+
+
+class Tracker:
+    """It finds the end of a request by asking the engine, since no hook sees every ending."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._numbers = count()
+        self._open: dict[int, TrackedRequest] = {}
+        self._by_response: dict[Response, TrackedRequest] = {}
+        self._sent: set[TrackedRequest] = set()
+        self._per_visit: Counter[Visit] = Counter()
+
+    def __bool__(self) -> bool:
+        return bool(self._open)
+
+    def __iter__(self) -> Iterator[TrackedRequest]:
+        return iter(self._open.values())
+
+    def open(
+        self, visit: Visit, request: Request, *, is_page: bool, inherited: list[str | bytes]
+    ) -> TrackedRequest:
+        own = frozenset((*request.meta, *request.headers)).difference(inherited)
+        tracked = TrackedRequest(next(self._numbers), visit, request, is_page, own)
+        request.meta[_NUMBER] = tracked.number
+        self._open[tracked.number] = tracked
+        self._per_visit[visit] += 1
+        return tracked
+
+    def of_request(self, request: Request) -> TrackedRequest | None:
+        return self._open.get(request.meta.get(_NUMBER, -1))
+
+    def of_response(self, response: object) -> TrackedRequest | None:
+        return self._by_response.get(response) if isinstance(response, Response) else None
+
+    def sent(self, tracked: TrackedRequest) -> None:
+        self._sent.add(tracked)
+
+    def came_back(self, tracked: TrackedRequest, request: Request) -> None:
+        """Note that a request goes on as a retry or a redirect."""
+        tracked.request = request
+        self._sent.discard(tracked)
+
+    def responded(self, tracked: TrackedRequest, response: Response, now: float) -> None:
+        tracked.response, tracked.responded_at = response, now
+        tracked.request.meta.pop(_NUMBER, None)
+        response.meta.pop(_NUMBER, None)
+        tracked.note_additions()
+        self._by_response[response] = tracked
+
+    def ended(self) -> list[TrackedRequest]:
+        """Return the requests whose callback and item pipelines are done, or that were dropped."""
+        downloading, scraping = self._engine.downloading, self._engine.scraping
+        return [x for x in self._sent if x.request not in downloading and x.request not in scraping]
+
+    def close(self, tracked: TrackedRequest) -> bool:
+        """Forget a request, and say whether it was its visit's last."""
+        del self._open[tracked.number]
+        self._sent.discard(tracked)
+        if tracked.response is not None:
+            self._by_response.pop(tracked.response, None)
+        self._per_visit[tracked.visit] -= 1
+        if self._per_visit[tracked.visit]:
+            return False
+        del self._per_visit[tracked.visit]
+        return True

@@ -1,0 +1,141 @@
+"""One test for each thing that is taken from Scrapy's internals. A failure says what changed."""
+
+import pytest
+from scrapy import Field, Item, Request
+from scrapy.downloadermiddlewares.httpproxy import HttpProxyMiddleware
+from scrapy.http import HtmlResponse
+from scrapy.linkextractors import LinkExtractor
+from scrapy.spiders import CrawlSpider, CSVFeedSpider, Rule, SitemapSpider, Spider
+
+from scrapy_fedfresh.crawl import scrapy_internals as internals
+from tests.harness.shop import links_html
+
+PROBE = """
+import asyncio
+from scrapy import signals
+from scrapy.extensions.feedexport import FeedExporter
+from scrapy.utils.asyncio import sleep
+from scrapy_fedfresh.crawl import scrapy_internals as internals
+
+class Probe:
+    @classmethod
+    def from_crawler(cls, crawler):
+        invocation = internals.Invocation.of(crawler)
+        record("arguments", internals.spider_arguments(crawler))
+        record("command", type(invocation.command).__module__)
+        record("runner", invocation.runner.bootstrap_failed)
+        return cls()
+
+class Shop(Base):
+    custom_settings = {"EXTENSIONS": {Probe: 0}}
+
+    async def start(self):
+        self.engine = engine = internals.Engine(self.crawler)
+        self.crawler.signals.connect(self.reached, signals.request_reached_downloader)
+        record("unused slot", [engine.has_slot("a"), engine.delay_s("a"), engine.delay_s("b")])
+        yield Request(SITE + "/", meta={"download_slot": "a"})
+
+    def reached(self, request):
+        record("downloading", request in self.engine.downloading)
+
+    async def parse(self, response):
+        engine, exporter = self.engine, self.crawler.get_extension(FeedExporter)
+        record("scraping", response.request in engine.scraping)
+        record("slot", [engine.slot_key(response.request), engine.has_slot("a")])
+        record("delayed", [engine.can_send("a", 0, 0), engine.can_send("a", 0, 1000)])
+        waiting = Request(SITE + "/waiting", meta={"download_slot": "a"})
+        download = asyncio.ensure_future(self.crawler.engine.download_async(waiting))
+        recalled = []
+        while not recalled:
+            await sleep(0.01)
+            engine.reschedule_queued("a", lambda x: not recalled.append(x.url))
+        engine.skip_delay("a")
+        record("recalled", [recalled, engine.can_send("a", 0, 0)])
+        download.cancel()
+
+        [slot] = internals.feed_slots(exporter)
+        record("feed", [slot.format, slot.filter.accepts({}), slot.storage.write_mode])
+        internals.take_over_exports(self.crawler, exporter)({"name": "by hand"}, self)
+        record("feed file", not slot.file.closed)
+        yield {"name": "by signal"}
+"""
+
+
+@pytest.mark.crawl
+@pytest.mark.core
+def test_a_running_crawl_shows_what_is_read_from_it(project, site):
+    site.page("/")
+    site.page("/waiting")
+    slots = {"a": {"delay": 3, "jitter": 0}}
+    project.settings = {"ADDONS": {}, "DOWNLOAD_SLOTS": slots, "DOWNLOAD_DELAY": 2}
+    run = project.crawl(PROBE, args=["-a", "city=Oslo", "-o", "out.jl"])
+    expected = {
+        "arguments": ({"city": "Oslo"}, "Crawler.crawl_async does not hold *args and **kwargs"),
+        "command": ("scrapy.commands.crawl", "the command is not among a component's callers"),
+        "runner": (False, "the runner is not among the callers, or lacks bootstrap_failed"),
+        "unused slot": ([False, 3, 2], "Downloader.slots or DOWNLOAD_SLOTS"),
+        "downloading": (True, "Downloader.active"),
+        "scraping": (True, "Scraper.slot.active"),
+        "slot": (["a", True], "Downloader.get_slot_key or Downloader.slots"),
+        "delayed": ([False, True], "a downloader slot's lastseen, delay or jitter"),
+        "recalled": ([[f"{site.url}/waiting"], True], "a downloader slot's queue or lastseen"),
+        "feed": (["jl", True, "ab"], "FeedExporter.slots, or a FeedSlot's attributes"),
+        "feed file": (True, "FeedSlot.file"),
+    }
+    for name, (value, cause) in expected.items():
+        assert run.events(name)[0] == value, f"Scrapy has changed: {cause}"
+    assert project.feed("out.jl") == [{"name": "by hand"}], "Scrapy has changed how items are fed"
+
+
+def test_requests_without_a_callback_go_to_parse():
+    spider = type("Shop", (Spider,), {"name": "shop", "parse": lambda self, response: "parsed"})()
+    assert getattr(spider, internals.DEFAULT_CALLBACK)(None) == "parsed"
+
+
+def test_the_spider_classes_have_the_callbacks_that_may_be_stored():
+    known = {name for cls in (CrawlSpider, CSVFeedSpider, SitemapSpider) for name in dir(cls)}
+    assert not internals.SPIDER_CALLBACKS - known, "Scrapy has renamed these callbacks"
+
+
+def test_a_rule_is_found_by_the_meta_of_its_requests():
+    class Shop(CrawlSpider):
+        name = "shop"
+        rules = (Rule(LinkExtractor(allow="sale")), Rule(LinkExtractor(), callback="product"))
+
+        def product(self, response):
+            """A rule's callback."""
+
+    spider = Shop()
+    page = HtmlResponse("http://shop.example/", body=links_html(["/a"]), encoding="utf-8")
+    [request] = spider._requests_to_follow(page)
+    assert (request.callback.__name__, request.errback.__name__) == internals.RULE_METHODS
+    assert internals.compiled_rules(spider)[request.meta["rule"]].callback == spider.product
+
+
+def test_sitemap_requests_are_recognised():
+    spider = SitemapSpider(name="shop", sitemap_urls=["http://shop.example/sitemap.xml"])
+    with pytest.raises(StopIteration) as first:
+        anext(spider.start()).send(None)
+    assert internals.is_sitemap_request(spider, first.value.value)
+    assert not internals.is_sitemap_request(spider, Request("http://shop.example/"))
+
+
+def test_a_proxy_from_the_environment_is_marked(monkeypatch):
+    monkeypatch.setenv("http_proxy", "http://user:secret@127.0.0.1:9")
+    monkeypatch.setenv("no_proxy", "")
+    request = Request("http://shop.example/")
+    HttpProxyMiddleware().process_request(request)
+    assert internals.PROXY_FROM_ENVIRONMENT in request.meta
+    assert request.meta.keys() - internals.PRIVATE_META == {"proxy"}, "Scrapy adds other meta"
+
+
+def test_an_item_is_taken_apart_and_rebuilt_without_its_constructor():
+    class Product(Item):
+        name = Field()
+
+    assert internals.item_state(Product(name="a")) == ({"name": "a"}, set())
+    assert internals.item_without_init(Product, {"name": "a"}) == Product(name="a")
+
+
+def test_feed_uris_are_filled_in():
+    assert internals.apply_uri_params("%(name)s.jl", {"name": "shop"}) == "shop.jl"

@@ -1,0 +1,82 @@
+import random
+
+import numpy as np
+import pytest
+
+from scrapy_fedfresh.change import Comparison, Detection
+from scrapy_fedfresh.coordinator.messages import Lease
+from scrapy_fedfresh.crawl.visit import TRANSITIONS, Event, Fetch, State, Visit
+from scrapy_fedfresh.frontier.pages import PAGE, Flag, Outcome
+from scrapy_fedfresh.storage.page_record import PageRecord
+
+RESPONSES = [Event.BODY, Event.CACHE_HIT, Event.STATUS_304, Event.STATUS_404, Event.STATUS_410]
+
+
+def compared(price, previous=None):
+    comparison = Comparison(Detection(), previous)
+    comparison.add_items([{"price": price}], 0, 0)
+    return comparison
+
+
+def visit_after(*events, flags=Flag.FETCHED, misses=0, price=1):
+    (page,) = np.zeros(1, PAGE)
+    page["flags"], page["misses"] = flags, misses
+    record = PageRecord(compared(1).finish().version if flags & Flag.FETCHED else None)
+    visit = Visit(7, Lease(7, "http://shop.example/", b"", record, page))
+    for event in events:
+        if event in RESPONSES:
+            visit.receive(event, Fetch(None, 0, compared(price, record.version)))
+        else:
+            visit.handle(event)
+    return visit
+
+
+@pytest.mark.parametrize(
+    ("events", "page", "outcome"),
+    [
+        ([Event.BODY], {"flags": 0}, Outcome.NEW),
+        ([Event.BODY], {"flags": Flag.GONE}, Outcome.NEW),
+        ([Event.BODY], {"price": 2}, Outcome.CHANGED),
+        ([Event.BODY], {}, Outcome.UNCHANGED),
+        ([Event.STATUS_304], {}, Outcome.UNCHANGED),
+        ([Event.CACHE_HIT], {"price": 2}, Outcome.CACHED),
+        ([Event.STATUS_404], {}, Outcome.FAILED),
+        ([Event.STATUS_404], {"misses": 1}, Outcome.GONE),
+        ([Event.STATUS_404], {"flags": Flag.GONE}, Outcome.GONE),
+        ([Event.STATUS_410, Event.OUTPUT_LOST], {}, Outcome.GONE),
+        ([], {}, Outcome.FAILED),
+        ([Event.ERROR], {}, Outcome.FAILED),
+        ([Event.BODY, Event.ERROR], {"price": 2}, Outcome.FAILED),
+        ([Event.BODY, Event.BLOCK_PAGE], {"price": 2}, Outcome.FAILED),
+        ([Event.BODY, Event.OUTPUT_LOST], {"price": 2}, Outcome.FAILED),
+    ],
+)
+def test_outcomes(events, page, outcome):
+    assert visit_after(*events, **page).finish() == outcome
+
+
+def test_every_state_is_in_the_table_and_can_be_reached():
+    assert TRANSITIONS.keys() == set(State)
+    reached = {state for row in TRANSITIONS.values() for state in row.values()}
+    assert set(State) - reached == {State.FETCHING, State.FINISHED}
+
+
+def test_any_path_has_exactly_one_outcome_and_never_recovers_from_a_failure():
+    rng = random.Random(1)
+    for _ in range(500):
+        visit, failed = visit_after(), False
+        for _ in range(rng.randrange(5)):
+            visit.handle(rng.choice(list(TRANSITIONS[visit.state])))
+            assert visit.has_failed or not failed
+            failed = visit.has_failed
+        assert (visit.finish() in (Outcome.FAILED, Outcome.GONE)) >= failed
+        with pytest.raises(RuntimeError, match="no outcome"):
+            visit.finish()
+        with pytest.raises(RuntimeError, match="cannot take"):
+            visit.handle(rng.choice(list(Event)))
+
+
+@pytest.mark.parametrize("second", RESPONSES)
+def test_a_page_has_one_response(second):
+    with pytest.raises(RuntimeError, match="cannot take"):
+        visit_after(Event.BODY, second)
