@@ -1,4 +1,4 @@
-"""Which page links to which, within fixed bounds."""
+"""Which page links to which, within fixed bounds, and the PageRank and HITS that follow."""
 
 import struct
 import zlib
@@ -10,17 +10,17 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_digest
 
-from scrapy_fedfresh.discovery.ranks import Scores, hits, pagerank
-from scrapy_fedfresh.errors import StateError
+from scrapy_fedfresh.errors import reading, require_format
 
 MAX_LINKS = 512  # of one page
 MAX_EDGES = 500_000
 MAX_PAGES = 50_000
 
-_KEPT_SHARE = 0.9  # FreeSlots is made in batches, since that takes a pass over all pages.
+_KEPT_SHARE = 0.9  # Room is made in batches, since that takes a pass over all pages.
 # The scores only order pages, which needs few digits.
 _TOLERANCE = 1e-4
 _STEPS = 40
+DAMPING = 0.85
 
 # Stored as a checksum of the rest, the header, all keys in order, and deflated words: the pages'
 # times, their places among the keys, their numbers of links, and each link's place as a step
@@ -30,7 +30,8 @@ _HEADER = struct.Struct("<H?II")  # format, complete, keys, pages
 _MOST_BYTES = 2**26
 _WORD = 8  # bytes in a key, a time or the checksum
 
-_Places = NDArray[np.intp]
+Nodes = NDArray[np.intp]
+Scores = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
@@ -111,20 +112,12 @@ class LinkGraph:
 
     def merge(self, data: bytes) -> None:
         """Take each page of a dump that is newer than ours. Damaged data changes nothing."""
-        try:
+        with reading("link graph"):
             version, complete = struct.unpack_from("<H?", data, _WORD)
             if data[:_WORD] != xxh3_64_digest(memoryview(data)[_WORD:]):
                 raise ValueError("its checksum is wrong")
-            if version != _FORMAT:
-                raise StateError(
-                    f"The stored link graph has format {version}, and this release reads "
-                    f"{_FORMAT}. Upgrade scrapy-fedfresh."
-                )
+            require_format("The stored link graph", version, _FORMAT)
             entries = list(_read(data[_WORD:]))
-        except (struct.error, zlib.error, ValueError, IndexError) as error:
-            raise StateError(
-                f"The stored link graph is corrupt ({error}). Restore a backup."
-            ) from error
         self._complete &= complete
         for page, entry in entries:
             ours = self._entries.get(page)
@@ -150,7 +143,7 @@ class LinkGraph:
         sizes = np.fromiter(map(len, entries.values()), np.intp, len(entries))
         return np.fromiter(entries, np.uint64, len(entries)), sizes // _WORD - 1
 
-    def _numbered(self) -> tuple[NDArray[np.uint64], _Places, _Places, _Places]:
+    def _numbered(self) -> tuple[NDArray[np.uint64], Nodes, Nodes, Nodes]:
         """All keys in order, the recorded pages' places and counts, and their links' places."""
         pages, counts = self._pages()
         links = np.frombuffer(b"".join([entry[_WORD:] for entry in self._entries.values()]), "<u8")
@@ -185,6 +178,51 @@ class LinkGraph:
             return np.ones(len(pages))
         at = keys.searchsorted(pages).clip(max=len(keys) - 1)
         return np.where(keys[at] == pages, popularity[at], np.median(popularity))
+
+
+def pagerank(
+    sources: Nodes, targets: Nodes, size: int, *, tolerance: float = 1e-9, steps: int = 200
+) -> Scores:
+    """Return scores that sum to 1. Edge ``i`` leads from ``sources[i]`` to ``targets[i]``.
+
+    A node without links spreads its score over all nodes.
+    """
+    scores = _even(size)
+    if not len(sources):
+        return scores
+    shares = DAMPING / np.maximum(np.bincount(sources, minlength=size), 1)
+    for _ in range(steps):
+        previous, scores = scores, _carried(scores * shares, sources, targets)
+        scores += (1 - scores.sum()) / size
+        if np.abs(scores - previous).sum() < tolerance:
+            break
+    return scores
+
+
+def hits(
+    sources: Nodes, targets: Nodes, size: int, *, tolerance: float = 1e-9, steps: int = 1000
+) -> tuple[Scores, Scores]:
+    """Return Kleinberg's hub and authority scores. Each sums to 1, and is even without edges."""
+    hubs, authorities = _even(size), _even(size)
+    if not len(sources):
+        return hubs, authorities
+    for _ in range(steps):
+        authorities = _carried(hubs, sources, targets)
+        authorities /= authorities.sum()
+        previous, hubs = hubs, _carried(authorities, targets, sources)
+        hubs /= hubs.sum()
+        if np.abs(hubs - previous).sum() < tolerance:
+            break
+    return hubs, authorities
+
+
+def _even(size: int) -> Scores:
+    return np.full(size, 1 / max(size, 1))
+
+
+def _carried(scores: Scores, origins: Nodes, ends: Nodes) -> Scores:
+    """For each node, the sum of the scores at the other end of its edges."""
+    return np.asarray(np.bincount(ends, scores.take(origins), len(scores)), np.float64)
 
 
 @cache

@@ -9,7 +9,7 @@ from scrapy_fedfresh.model.estimator.activity import Activity
 from scrapy_fedfresh.model.estimator.calibration import Calibration
 from scrapy_fedfresh.model.estimator.evidence import Evidence
 from scrapy_fedfresh.model.estimator.trust import Trust
-from scrapy_fedfresh.model.network.features import Estimate, features
+from scrapy_fedfresh.model.network.features import FEATURES, Estimate, features
 from scrapy_fedfresh.model.network.losses import EXAMPLE
 from scrapy_fedfresh.model.network.scorer import Scores, score
 from scrapy_fedfresh.model.network.training import Trainer, loss_and_gradient
@@ -22,8 +22,10 @@ TRIAL_MARGIN_SHARE = 0.01
 
 
 class ModelState(msgspec.Struct):
-    """The model as it is stored."""
+    """The model as it is stored. Its network need not be today's."""
 
+    features: tuple[str, ...]
+    widths: tuple[int, ...]  # of the inputs and of each layer
     weights: bytes
     shared: bytes
     unshared: int
@@ -142,6 +144,8 @@ class ChangeModel:
 
     def dump(self) -> ModelState:
         return ModelState(
+            features=FEATURES,
+            widths=network.WIDTHS,
             weights=self.weights.astype("<f4").tobytes(),
             shared=self.shared.astype("<f4").tobytes(),
             unshared=self._unshared,
@@ -156,7 +160,7 @@ class ChangeModel:
         """Take over a stored model. To ``recount`` is to leave its sums to be added from pages."""
         state = msgspec.convert(state, ModelState)  # STOPGAP
         self.weights, self.shared = (
-            np.frombuffer(data, "<f4").reshape(network.SIZE).copy()
+            network.convert(np.frombuffer(data, "<f4"), state.features, state.widths)
             for data in (state.weights, state.shared)
         )
         self._unshared, self.scale_s = state.unshared, state.scale_s

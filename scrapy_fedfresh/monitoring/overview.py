@@ -8,12 +8,13 @@ from uuid import uuid4
 import numpy as np
 
 from scrapy_fedfresh.change.volatile import RESTLESS_AFTER
+from scrapy_fedfresh.errors import CorruptError
 from scrapy_fedfresh.frontier.frontier import Frontier
 from scrapy_fedfresh.frontier.pages import Flag, host_name
 from scrapy_fedfresh.model.columns import Rows
 from scrapy_fedfresh.storage.base import Store
 from scrapy_fedfresh.storage.page_record import PageRecord
-from scrapy_fedfresh.storage.schema import OVERVIEW, CorruptError, HostHints, Overview
+from scrapy_fedfresh.storage.schema import OVERVIEW, HostHints, Overview
 
 SLOT_S = 300
 REMEMBERED_S = 86_400

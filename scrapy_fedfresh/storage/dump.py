@@ -1,7 +1,8 @@
 """A whole state as one file, which any store can write and any store can take in.
 
 The file is a line that gives the format, then a gzip stream of MessagePack records. Each record is
-a list whose first element names its kind. gzip's length and CRC-32 cover them all.
+a list whose first element names its kind, and the first gives the layout of the rows. gzip's length
+and CRC-32 cover them all.
 """
 
 import gzip
@@ -21,20 +22,18 @@ import msgpack
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from scrapy_fedfresh.errors import FedfreshError, StateError
-from scrapy_fedfresh.frontier.outcomes import OBSERVATION
+from scrapy_fedfresh.errors import FedfreshError, StateError, require_format
 from scrapy_fedfresh.frontier.pages import PAGE, Flag
 from scrapy_fedfresh.frontier.table import PageTable
 from scrapy_fedfresh.model.columns import Records
 from scrapy_fedfresh.storage.base import MOST_OBSERVATIONS, Batch, Change, Store
+from scrapy_fedfresh.storage.migrations import LAYOUT, conversion_from
+from scrapy_fedfresh.storage.schema import LOADING
 
-FORMAT_VERSION = 1
 BATCH_LENGTH = 1000
 BATCH_BYTES = 4_000_000
 
 _FIRST_LINE = re.compile(rb"scrapy-fedfresh dump (\d+)\n")
-# While a load is under way, the document of this name holds its archive's digest.
-_LOADING = "loading"
 
 
 @dataclass
@@ -57,7 +56,7 @@ class Contents:
 
 
 def require_whole(store: Store) -> None:
-    if store.document(_LOADING):
+    if LOADING.read(store):
         raise StateError(
             "The state is incomplete, because `scrapy fedfresh load` was interrupted or is still "
             "running. If it has stopped, run it again with the same file."
@@ -70,8 +69,9 @@ def dump(store: Store, path: Path) -> Contents:
     contents = Contents()
     packer = msgpack.Packer()
     with _replacing(path) as file:
-        file.write(b"scrapy-fedfresh dump %d\n" % FORMAT_VERSION)
+        file.write(b"scrapy-fedfresh dump %d\n" % LAYOUT.version)
         with gzip.GzipFile("", "wb", compresslevel=3, fileobj=file, mtime=0) as stream:
+            stream.write(packer.pack(["layout", LAYOUT.pack()]))
             for records in (_page_records(store, contents), _other_records(store, contents)):
                 stream.writelines(map(packer.pack, records))
             stream.write(packer.pack(["end"]))
@@ -82,14 +82,14 @@ def _page_records(store: Store, contents: Contents) -> Iterator[list[Any]]:
     """Read the rows before and after the details, since no store promises a snapshot.
 
     A page whose row is the same both times was last written before the details were read, so the
-    pages it links to are among them. Any other page may have links that the dump lacks, and a memo
-    that says they are stored. Only fetching it again without validators brings them back.
+    pages it links to are among them. Any other page may have links that the dump lacks, and a
+    record that says they are stored. Only fetching it again without validators brings them back.
     """
     before = _sorted_set([_digests(rows) for rows in store.pages()])
     keys = array("q")
     for key, detail in store.details():
         keys.append(key)
-        yield ["detail", key, detail.url, detail.request, detail.memo]
+        yield ["detail", key, detail.url, detail.request, detail.record]
     detailed = _sorted_set([np.frombuffer(keys, np.int64)])
     for chunk in store.pages():
         rows = chunk[_among(detailed, chunk["key"])]
@@ -111,7 +111,7 @@ def _other_records(store: Store, contents: Contents) -> Iterator[list[Any]]:
         contents.hosts += 1
         yield ["host", name, value]
     for name, value in store.documents().items():
-        if name != _LOADING:
+        if name != LOADING.name:
             yield ["document", name, value]
 
 
@@ -135,13 +135,13 @@ def _replacing(path: Path) -> Iterator[IO[bytes]]:
         if path.exists() and not _is_replaceable(path):
             raise FedfreshError(f"{path} exists and is not a dump. Choose another file.")
         with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as folder:
-            draft = Path(folder, path.name)
-            draft.touch(0o600)  # Stored requests may hold the spider's own credentials.
-            with draft.open("wb") as file:
+            partial = Path(folder, path.name)
+            partial.touch(0o600)  # Stored requests may hold the spider's own credentials.
+            with partial.open("wb") as file:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
-            draft.replace(path)
+            partial.replace(path)
     except OSError as error:
         raise FedfreshError(f"Cannot write {path}: {error.strerror or error}.") from error
 
@@ -159,6 +159,7 @@ class Archive:
 
     def __init__(self, path: Path) -> None:
         self._path = path
+        self._version = 0
         self._pages = PageTable()
         self._rest = Batch()
         self.contents = Contents()
@@ -168,16 +169,16 @@ class Archive:
 
     def load(self, store: Store) -> None:
         """Fill an empty store, or one where a load of this same archive was interrupted."""
-        if store.document(_LOADING) != self._digest:
+        if LOADING.read(store) != self._digest:
             _require_empty(store)
-            store.commit(Batch(documents={_LOADING: self._digest}))
+            store.commit(Batch(documents={LOADING.name: self._digest}))
         logged = max((number for number, _ in store.changes()), default=0)
         for batches in (self._page_batches(), self._change_batches(logged)):
             for batch in batches:
                 store.commit(batch)
         if self._checked_digest() != self._digest:
             raise FedfreshError(f"{self._path} was replaced during the load, which is incomplete.")
-        self._rest.documents[_LOADING] = None
+        self._rest.documents[LOADING.name] = None
         store.commit(self._rest)
 
     def _checked_digest(self) -> str:
@@ -186,20 +187,23 @@ class Archive:
 
     def _survey(self) -> None:
         keys, numbers, ended = array("q"), array("q"), False
-        for record in self._records():
+        records = self._records()
+        layout = next(records, [])[1] if self._version > 1 else None
+        conversion = conversion_from(f"The dump {self._path}", self._version, layout)
+        for record in records:
             match record:
                 case ["detail", int(key), str(), bytes(), bytes() | None]:
                     keys.append(key)
                 case ["rows", bytes(data)]:
-                    self._pages.append(np.frombuffer(data, PAGE))
+                    self._pages.append(conversion.pages(data))
                 case ["change", int(n), int() | float(), str(), str(), int(), int(), list()]:
                     numbers.append(n)
                 case ["observations", bytes(data)]:
-                    self._rest.observations = np.frombuffer(data, OBSERVATION)
+                    self._rest.observations = conversion.observations(data)
                 case ["host", str(name), value]:
                     self._rest.hosts[name] = value
                 case ["document", str(name), value]:
-                    self._rest.documents[name] = value
+                    self._rest.documents[name] = conversion.document(name, value)
                 case ["end"]:
                     ended = True
                 case _:
@@ -217,13 +221,13 @@ class Archive:
 
     def _page_batches(self) -> Iterator[Batch]:
         batch, rows, size = Batch(), {}, 0
-        for key, url, request, memo in self._of_kind("detail"):
+        for key, url, request, record in self._of_kind("detail"):
             if (row := self._pages.find(key)) is None:
                 continue  # It was dropped from the state during the dump.
             rows[key], batch.requests[key] = row, (url, request)
-            if memo is not None:
-                batch.memos[key] = memo
-            size += len(request) + len(memo or b"")
+            if record is not None:
+                batch.records[key] = record
+            size += len(request) + len(record or b"")
             if len(rows) == BATCH_LENGTH or size >= BATCH_BYTES:
                 yield self._with_rows(batch, rows)
                 batch, rows, size = Batch(), {}, 0
@@ -261,11 +265,8 @@ class Archive:
             line = _FIRST_LINE.fullmatch(file.readline(64))
             if not line:
                 raise FedfreshError(f"{self._path} was not written by `scrapy fedfresh dump`.")
-            if int(line[1]) > FORMAT_VERSION:
-                raise FedfreshError(
-                    f"The dump {self._path} has format {int(line[1])}, which is newer than this "
-                    f"release's {FORMAT_VERSION}. Upgrade scrapy-fedfresh."
-                )
+            self._version = int(line[1])
+            require_format(f"The dump {self._path}", self._version, LAYOUT.version)
             with gzip.GzipFile(fileobj=file) as stream:
                 yield stream
 
@@ -287,12 +288,14 @@ _DAMAGE = (
     EOFError,
     msgpack.UnpackException,
     ValueError,
+    TypeError,
+    LookupError,
     OverflowError,
 )
 
 
 def _require_empty(store: Store) -> None:
-    if store.document(_LOADING):
+    if LOADING.read(store):
         problem = "holds part of another dump, whose load did not finish"
     elif any(map(len, store.pages())) or any(store.documents().values()) or store.hosts():
         problem = "is not empty"

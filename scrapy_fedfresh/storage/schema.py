@@ -1,28 +1,24 @@
 """Every stored format: the layouts of rows, the named documents and the record of a host.
 
-Stored field names outlive any rename. A new field with a default needs no migration, and nor does
-a new column that starts at zero. ``migrations.py`` holds every other change.
+Stored field names outlive any rename. A new field with a default needs no migration, and any
+other change is a step in ``migrations.py``. A page's record has a module of its own.
 """
 
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import Annotated, Any, Generic, NamedTuple, Protocol, TypeVar
 
 import msgspec
 import numpy as np
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 
-from scrapy_fedfresh.errors import StateError
+from scrapy_fedfresh.errors import reading, require_format
 from scrapy_fedfresh.frontier.policy import Policy
 from scrapy_fedfresh.model.change_model import ModelState
 
 T = TypeVar("T")
-
-
-class CorruptError(StateError):
-    """Something stored cannot be read."""
 
 
 class _Source(Protocol):
@@ -63,22 +59,6 @@ class Document(Generic[T]):
             return msgspec.convert(stored, self.type, builtin_types=[bytes], dec_hook=_from_plain)
 
 
-@contextmanager
-def reading(title: str) -> Iterator[None]:
-    try:
-        yield
-    except (msgspec.DecodeError, ValueError, TypeError, LookupError, re.error) as error:
-        raise CorruptError(f"The stored {title} is corrupt ({error}). Restore a backup.") from error
-
-
-def require_format(subject: str, found: int, known: int) -> None:
-    if found > known:
-        raise StateError(
-            f"{subject} has format {found}, which is newer than this release's {known}. "
-            "It was left as it is. Upgrade scrapy-fedfresh."
-        )
-
-
 def to_plain(value: Any) -> Any:
     return msgspec.to_builtins(value, builtin_types=[bytes], enc_hook=_to_plain)
 
@@ -89,6 +69,40 @@ def _to_plain(value: np.generic | re.Pattern[str]) -> Any:
 
 def _from_plain(_: type, value: Any) -> re.Pattern[str]:
     return re.compile(*value)
+
+
+#: A name, a length if it is a vector, and a little-endian number type: "key:i8" or "inputs:21f2".
+Column = Annotated[str, Meta(pattern=r"^[\w.]+:\d{0,4}[biuf][1248]$")]
+_Count = Annotated[int, Meta(gt=0, le=2**20)]
+
+
+class Layout(Struct, frozen=True):
+    """How the rows of a state are laid out. It is stored with them, as JSON."""
+
+    version: _Count  # of the format that the data is in
+    page: list[Column]
+    observation: list[Column]
+    features: list[str]  # of an observation's example
+    # Redis keeps the heads of rows apart from their tails, so many to a key.
+    head_bytes: _Count
+    rows_per_key: _Count
+
+    def pack(self) -> bytes:
+        return msgspec.json.encode(self)
+
+
+def columns_of(row: np.dtype[np.void], prefix: str = "") -> list[Column]:
+    columns = []
+    for name in row.names or ():
+        kind = row[name]
+        plain = f"{prefix}{name}:{kind.shape[0] if kind.shape else ''}{kind.base.str[1:]}"
+        columns += columns_of(kind, f"{prefix}{name}.") or [plain]
+    return columns
+
+
+def dtype_of(columns: list[Column]) -> np.dtype[np.void]:
+    row: np.dtype[np.void] = np.dtype([tuple(column.split(":")) for column in columns])
+    return row.newbyteorder("<")
 
 
 class HostRecord(Struct):
@@ -218,7 +232,7 @@ class ReplacedPages(Struct):
 
 FRONTIER = Document("frontier", StoredFrontier, "budget")
 POLICY = Document("policy", Policy, "record of the settings")
-MODEL = Document("model", ModelState, "model")
+MODEL = Document("model", ModelState, "model", version=2)
 FEDERATION = Document("federation", Agreement, "federated model")
 FEDERATION_STATUS = Document("standing", FederationStatus, "federation status")
 SUMMARY = Document("summary", StoredSummary, "summary")

@@ -1,15 +1,15 @@
 """The local store: one SQLite file, written by one process at a time."""
 
+import logging
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import filelock
 import msgpack
-import numpy as np
 
 from scrapy_fedfresh.errors import StateError, StateInUseError
 from scrapy_fedfresh.frontier.outcomes import OBSERVATION
@@ -17,15 +17,18 @@ from scrapy_fedfresh.frontier.pages import PAGE, Flag
 from scrapy_fedfresh.model.columns import Records
 from scrapy_fedfresh.storage import base
 from scrapy_fedfresh.storage.base import Batch, Change, Detail
+from scrapy_fedfresh.storage.migrations import FIRST_LAYOUT, LAYOUT, Conversion, conversion_from
 from scrapy_fedfresh.storage.schema import to_plain
 
-FORMAT_VERSION = 1
+logger = logging.getLogger(__name__)
+
 APPLICATION_ID = int.from_bytes(b"FedF")
 CHUNK = 8192
 ROWS_AT_ONCE = 256  # an old SQLite takes at most 999 values in a statement
 # A command may be holding the lock for a moment.
 LOCK_PATIENCE_S = 1.5
 
+# Format 1's tables. A new file gets the rest as an old one does.
 _SCHEMA = f"""
 BEGIN;
 CREATE TABLE pages (key INTEGER PRIMARY KEY, row BLOB NOT NULL);
@@ -37,8 +40,6 @@ CREATE TABLE hosts (name TEXT PRIMARY KEY, value BLOB NOT NULL) WITHOUT ROWID;
 CREATE TABLE documents (name TEXT PRIMARY KEY, value BLOB NOT NULL);
 CREATE TABLE orders (number INTEGER PRIMARY KEY AUTOINCREMENT, value BLOB NOT NULL);
 PRAGMA application_id = {APPLICATION_ID};
-PRAGMA user_version = {FORMAT_VERSION};
-COMMIT;
 """
 _ROWS = "SELECT key, row FROM pages WHERE key >= ? ORDER BY key LIMIT ?"
 # SQLite joins rows several times faster than Python can fetch them one by one.
@@ -55,27 +56,26 @@ class SqliteStore:
     def __init__(self, path: Path, *, write: bool) -> None:
         self._path = path
         self._lock = filelock.FileLock(f"{path}.lock", thread_local=False)
-        with self._explained():
+        self._writes = write
+        with self._explained(), ExitStack() as undo:
             if write:
                 self._claim()
-            try:
-                self._db = self._connect(write=write)
-            except BaseException:
-                self._lock.release()
-                raise
+                undo.callback(self._lock.release)
+            uri = f"{path.absolute().as_uri()}?mode={'rwc' if write else 'rw'}"
+            self._db = sqlite3.connect(uri, uri=True, timeout=30, check_same_thread=False)
+            undo.callback(self._db.close)
+            self._prepare()
+            undo.pop_all()
 
     def pages(self) -> Iterator[Records]:
-        with self._explained():
-            first = -(2**63)
-            while first < 2**63:
-                count, last, data = self._db.execute(_JOINED_ROWS, (first, CHUNK)).fetchone()
-                if not count:
-                    break
-                if len(data or b"") != count * PAGE.itemsize:
-                    # An old SQLite ends the joined rows at the first zero byte.
-                    data = b"".join(row for _, row in self._db.execute(_ROWS, (first, CHUNK)))
-                yield np.frombuffer(bytearray(data), PAGE)
-                first = last + 1
+        first = -(2**63)
+        while first < 2**63:
+            with self._reading() as conversion:
+                pages = self._pages_from(first, conversion)
+            if not len(pages):
+                return
+            first = int(pages["key"][-1]) + 1
+            yield pages
 
     def details(self) -> Iterator[tuple[int, Detail]]:
         with self._explained():
@@ -84,17 +84,16 @@ class SqliteStore:
 
     def find(self, keys: Sequence[int]) -> dict[int, tuple[Records, Detail]]:
         query = "SELECT row, url, request, memo FROM pages JOIN details USING (key) WHERE key = ?"
-        with self._explained():
+        with self._reading() as conversion:
             return {
-                key: (np.frombuffer(bytearray(row), PAGE), Detail(*detail))
+                key: (conversion.pages(row), Detail(*detail))
                 for key in keys
                 for row, *detail in self._db.execute(query, (key,))
             }
 
     def documents(self) -> dict[str, Any]:
-        with self._explained():
-            rows = self._db.execute("SELECT name, value FROM documents")
-            return {name: msgpack.unpackb(value) for name, value in rows}
+        with self._reading() as conversion:
+            return self._documents(conversion)
 
     def lease(self, keys: Sequence[int], *, paid: bool = True) -> dict[int, Detail]:
         query = "SELECT key, url, request, memo FROM ({}) CROSS JOIN details ON key = column1"
@@ -116,11 +115,8 @@ class SqliteStore:
     def commit(self, batch: Batch) -> None:
         if not batch:
             return
-        rows = batch.pages.view(f"V{PAGE.itemsize}").tolist()
         with self._explained(), self._db as db:
-            self._in_bulk(
-                "REPLACE INTO pages {}", zip(batch.pages["key"].tolist(), rows, strict=True)
-            )
+            self._write_pages(batch.pages)
             self._in_bulk(
                 "INSERT INTO details (key, url, request) {}"
                 " ON CONFLICT (key) DO UPDATE SET url = excluded.url, request = excluded.request",
@@ -143,9 +139,9 @@ class SqliteStore:
                 self._log_changes(batch.changes, batch.changes_skipped)
 
     def document(self, name: str) -> Any:
-        with self._explained():
+        with self._reading() as conversion:
             row = self._db.execute("SELECT value FROM documents WHERE name = ?", (name,)).fetchone()
-            return msgpack.unpackb(row[0]) if row else None
+            return conversion.document(name, msgpack.unpackb(row[0])) if row else None
 
     def hosts(self) -> dict[str, Any]:
         with self._explained():
@@ -162,17 +158,17 @@ class SqliteStore:
             "SELECT batch FROM observations"
             " WHERE last > (SELECT max(last) FROM observations) - ? ORDER BY last"
         )
-        with self._explained():
+        with self._reading() as conversion:
             data = b"".join(batch for (batch,) in self._db.execute(query, (most,)))
-            return np.frombuffer(data, OBSERVATION)[-most:]
+            return conversion.observations(data)[-most:]
 
     def observation_count(self) -> int:
         query = (
             "SELECT (SELECT max(last) FROM observations) - last + length(batch) / ?"
             " FROM observations ORDER BY last LIMIT 1"
         )
-        with self._explained():
-            row = self._db.execute(query, (OBSERVATION.itemsize,)).fetchone()
+        with self._reading() as conversion:
+            row = self._db.execute(query, (conversion.observation.itemsize,)).fetchone()
             return int(row[0]) if row else 0
 
     def changes(self, after: int = 0) -> Iterator[tuple[int, Change]]:
@@ -208,6 +204,24 @@ class SqliteStore:
     def close(self) -> None:
         self._db.close()
         self._lock.release()
+
+    def _pages_from(self, first: int, conversion: Conversion) -> Records:
+        count, last, data = self._db.execute(_JOINED_ROWS, (first, CHUNK)).fetchone()
+        if len(data or b"") != count * conversion.page.itemsize:
+            # An old SQLite ends the joined rows at the first zero byte.
+            data = b"".join(row for _, row in self._db.execute(_ROWS, (first, CHUNK)))
+        pages = conversion.pages(data or b"")
+        if count and pages["key"][-1] != last:
+            raise ValueError("a page is under another's key")
+        return pages
+
+    def _write_pages(self, pages: Records) -> None:
+        rows = pages.view(f"V{PAGE.itemsize}").tolist()
+        self._in_bulk("REPLACE INTO pages {}", zip(pages["key"].tolist(), rows, strict=True))
+
+    def _documents(self, conversion: Conversion) -> dict[str, Any]:
+        rows = self._db.execute("SELECT name, value FROM documents")
+        return {name: conversion.document(name, msgpack.unpackb(value)) for name, value in rows}
 
     def _log_observations(self, observations: Records) -> None:
         (last,) = self._db.execute("SELECT coalesce(max(last), 0) FROM observations").fetchone()
@@ -256,40 +270,69 @@ class SqliteStore:
                 "Nothing was changed. Wait for that process, or set another FEDFRESH_STATE."
             ) from None
 
-    def _connect(self, *, write: bool) -> sqlite3.Connection:
-        uri = f"{self._path.absolute().as_uri()}?mode={'rwc' if write else 'rw'}"
-        db = sqlite3.connect(uri, uri=True, timeout=30, check_same_thread=False)
-        try:
-            # Nothing is written before the file is known to be ours, or empty.
-            if db.execute("SELECT count(*) FROM sqlite_master").fetchone()[0] or not write:
-                self._check_format(db)
-            else:
-                db.execute("PRAGMA journal_mode = WAL")
-                db.executescript(_SCHEMA)
-            db.execute("PRAGMA synchronous = NORMAL")
-        except BaseException:
-            db.close()
-            raise
-        return db
-
-    def _check_format(self, db: sqlite3.Connection) -> None:
-        (version,) = db.execute("PRAGMA user_version").fetchone()
-        if db.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
+    def _prepare(self) -> None:
+        db = self._db
+        # Nothing is written before the file is known to be ours, or empty.
+        if self._writes and not db.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]:
+            db.execute("PRAGMA journal_mode = WAL")
+            db.executescript(_SCHEMA)
+            self._migrate(Conversion(FIRST_LAYOUT))
+        elif db.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
             raise StateError(
                 f"{self._path} is not a scrapy-fedfresh state file, and was left as it is. "
                 "Move it away, or set another FEDFRESH_DIR."
             )
-        if version > FORMAT_VERSION:
-            raise StateError(
-                f"The state {self._path} has format {version}, which is newer than this release's "
-                f"{FORMAT_VERSION}. It was left as it is. Upgrade scrapy-fedfresh."
-            )
+        elif (conversion := self._stored_conversion()).is_needed and self._writes:
+            logger.info("Converting the state %s to format %d.", self._path, LAYOUT.version)
+            db.execute("BEGIN IMMEDIATE")
+            self._migrate(conversion)
+        else:  # a reader finds empty tables in place of those that the file has yet to get
+            self._add_tables(conversion, "TEMP")
+        db.execute("PRAGMA synchronous = NORMAL")
+
+    def _migrate(self, conversion: Conversion) -> None:
+        """Finish the open transaction, so that a kill leaves the file as it was."""
+        with self._db as db:
+            self._add_tables(conversion)
+            first = -(2**63) if conversion.changes_pages else 2**63
+            while first < 2**63 and len(pages := self._pages_from(first, conversion)):
+                self._write_pages(pages)
+                first = int(pages["key"][-1]) + 1
+            if conversion.changes_observations:
+                for last, data in db.execute("SELECT last, batch FROM observations").fetchall():
+                    values = last, conversion.observations(data).tobytes()
+                    db.execute("REPLACE INTO observations VALUES (?, ?)", values)
+            self._in_bulk("REPLACE INTO documents {}", _packed(self._documents(conversion)))
+            db.execute("REPLACE INTO main.layout (rowid, value) VALUES (1, ?)", (LAYOUT.pack(),))
+            db.execute(f"PRAGMA user_version = {LAYOUT.version}")
+
+    def _add_tables(self, conversion: Conversion, kind: str = "") -> None:
+        for table in chain.from_iterable(step.tables for step in conversion.steps):
+            self._db.execute(f"CREATE {kind} TABLE {table}")
+
+    def _stored_conversion(self) -> Conversion:
+        (version,) = self._db.execute("PRAGMA user_version").fetchone()
+        layout = None
+        if 1 < version <= LAYOUT.version:
+            (layout,) = self._db.execute("SELECT value FROM main.layout").fetchone()
+        return conversion_from(f"The state {self._path}", version, layout)
+
+    @contextmanager
+    def _reading(self) -> Iterator[Conversion]:
+        """A writer may migrate the file at any time, so others read it with its layout."""
+        with self._explained():
+            if self._writes:
+                yield _NO_CONVERSION
+            else:
+                with self._db:
+                    self._db.execute("BEGIN")
+                    yield self._stored_conversion()
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except (sqlite3.Error, OSError, ValueError, TypeError) as error:
+        except (sqlite3.Error, OSError, ValueError, TypeError, LookupError) as error:
             name = getattr(error, "sqlite_errorname", "")
             if isinstance(error, OSError) or name.startswith(_ENVIRONMENT_ERRORS):
                 raise StateError(
@@ -302,6 +345,7 @@ class SqliteStore:
             ) from error
 
 
+_NO_CONVERSION = Conversion(LAYOUT)
 _ENVIRONMENT_ERRORS = tuple(
     f"SQLITE_{name}" for name in ("FULL", "IOERR", "CANTOPEN", "READONLY", "BUSY", "PERM")
 )

@@ -2,7 +2,7 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from scrapy_fedfresh.discovery.ranks import hits, pagerank
+from scrapy_fedfresh.discovery.link_graph import hits, pagerank
 
 SIZE = 120
 

@@ -102,3 +102,15 @@ def test_a_restored_model_gives_the_same_scores():
     site.model.restore(MODEL.decode(msgpack.unpackb(state)))
     site.model.evidence.count(site.pages)
     np.testing.assert_allclose(site.scores().value_s, before.value_s, rtol=1e-4)
+
+
+def test_a_stored_model_with_another_network_keeps_its_evidence():
+    site = Site()
+    site.live(20, np.linspace(0, 0.6, 200))
+    blank = np.zeros(2 * 3 + 4 * 2, "<f4").tobytes()
+    other = {"features": ["depth"], "widths": [1, 3, 2], "weights": blank, "shared": blank}
+    stored = MODEL.encode(site.model.dump())
+    model = ChangeModel(np.random.default_rng(), Parts())
+    model.restore(MODEL.decode(stored | other), recount=False)
+    assert model.weights.shape == site.model.weights.shape
+    assert model.evidence.dump() == stored["evidence"]

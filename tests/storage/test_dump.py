@@ -217,8 +217,8 @@ def test_a_malformed_record_is_refused(path, record):
 
 
 def test_a_newer_format_asks_for_an_upgrade(path):
-    path.write_bytes(b"scrapy-fedfresh dump 2\nanything")
-    with pytest.raises(FedfreshError, match=r"format 2.*Upgrade"):
+    path.write_bytes(b"scrapy-fedfresh dump 99\nanything")
+    with pytest.raises(FedfreshError, match=r"format 99.*Upgrade"):
         Archive(path)
 
 

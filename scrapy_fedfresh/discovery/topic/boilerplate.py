@@ -1,11 +1,11 @@
 """The wording that a site repeats on every page, such as its name, menu and footer."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from scrapy_fedfresh.discovery.recent import Recent
 from scrapy_fedfresh.discovery.topic.words import Ids
 
 MAX_HOSTS = 128
@@ -31,11 +31,11 @@ class Boilerplate:
     """
 
     def __init__(self) -> None:
-        self._sites: dict[int, _Site] = {}
+        self._sites: Recent[_Site] = Recent(MAX_HOSTS)
 
     def learn(self, host: int, passages: list[Ids]) -> None:
         triples = np.unique(np.concatenate([_triples(*passage) for passage in enumerate(passages)]))
-        site = self._sites.pop(host, None)
+        site = self._sites.get(host)
         if site is None:
             site = _Site(triples, np.zeros(len(triples), np.uint32))
         site.counts += _among(site.triples, triples)
@@ -44,8 +44,6 @@ class Boilerplate:
             site.counts //= 2
             site.pages //= 2
         self._sites[host] = site
-        if len(self._sites) > MAX_HOSTS:
-            del self._sites[next(iter(self._sites))]
 
     def own(self, host: int, place: int, ids: Ids) -> NDArray[np.bool_]:
         """Which words are the page's own, in the passage that has index ``place`` in ``learn``."""
@@ -55,16 +53,16 @@ class Boilerplate:
         repeated = _among(_triples(place, ids), _repeated(site))
         return ~(repeated[:-2] | repeated[1:-1] | repeated[2:])
 
-    def dump(self) -> list[Any]:
+    def dump(self) -> list[tuple[int, int, bytes]]:
         return [
-            [host, site.pages, np.array([site.triples, site.counts], "<u4").tobytes()]
+            (host, site.pages, np.array([site.triples, site.counts], "<u4").tobytes())
             for host, site in self._sites.items()
         ]
 
-    def restore(self, state: list[Any]) -> None:
-        for host, pages, data in state[-MAX_HOSTS:]:
+    def restore(self, state: list[tuple[int, int, bytes]]) -> None:
+        for host, pages, data in state:
             triples, counts = np.frombuffer(data, "<u4").reshape(2, -1).astype(np.uint32)
-            self._sites[int(host)] = _Site(triples, counts, int(pages))
+            self._sites[host] = _Site(triples, counts, pages)
 
 
 def _repeated(site: _Site) -> Ids:

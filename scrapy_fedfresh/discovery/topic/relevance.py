@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import compress
 from urllib.parse import unquote
 
-import msgpack
+import msgspec
 import numpy as np
 from scrapy import Request
 from scrapy.http import Response
@@ -15,7 +15,7 @@ from scrapy_fedfresh.discovery.topic.boilerplate import Boilerplate
 from scrapy_fedfresh.discovery.topic.classifier import Topic
 from scrapy_fedfresh.discovery.topic.page_text import MAX_ANCHOR_CHARS, Reading, Wording, wording_of
 from scrapy_fedfresh.discovery.topic.words import Ids, Keywords, ids_of, words_of
-from scrapy_fedfresh.errors import StateError
+from scrapy_fedfresh.errors import reading, require_format
 from scrapy_fedfresh.frontier.importance import ON_TOPIC
 from scrapy_fedfresh.frontier.pages import host_id, host_name
 
@@ -45,6 +45,14 @@ _LINK_GAIN = 1.5
 _LINK_BIAS = -1.0
 _PARENT_SHARE = 0.35
 _KEYWORD_SHARE = 0.5
+
+
+class _Stored(msgspec.Struct):
+    format: int
+    keywords: list[str]
+    examples: list[str]
+    topic: bytes
+    boilerplate: list[tuple[int, int, bytes]]
 
 
 class Relevance:
@@ -97,31 +105,19 @@ class Relevance:
         return own + _PARENT_SHARE * ((parent.score if parent else ON_TOPIC) - own)
 
     def dump(self) -> bytes:
-        state = {
-            "format": _FORMAT,
-            "keywords": self._keywords.phrases,
-            "examples": sorted(self.examples),
-            "topic": self._topic.dump(),
-            "boilerplate": self._boilerplate.dump(),
-        }
-        return zlib.compress(msgpack.packb(state), 1)
+        parts = sorted(self.examples), self._topic.dump(), self._boilerplate.dump()
+        stored = _Stored(_FORMAT, self._keywords.phrases, *parts)
+        return zlib.compress(msgspec.msgpack.encode(stored), 1)
 
-    def _restore(self, stored: bytes) -> None:
-        try:
-            state = msgpack.unpackb(zlib.decompress(stored))
-            if state["format"] != _FORMAT:
-                raise StateError(
-                    f"The stored topic has format {state['format']}, and this release reads "
-                    f"{_FORMAT}. Upgrade scrapy-fedfresh."
-                )
-            if state["keywords"] == self._keywords.phrases:
-                self._topic.restore(state["topic"])
-                self._boilerplate.restore(state["boilerplate"])
-                self.examples.update(state["examples"])
-        except (zlib.error, ValueError, TypeError, LookupError) as error:
-            raise StateError(
-                f"The stored topic is corrupt ({error!r}). Restore a backup."
-            ) from error
+    def _restore(self, data: bytes) -> None:
+        with reading("topic"):
+            state = msgspec.msgpack.decode(zlib.decompress(data))
+            require_format("The stored topic", state["format"], _FORMAT)
+            stored = msgspec.convert(state, _Stored)
+            if stored.keywords == self._keywords.phrases:
+                self._topic.restore(stored.topic)
+                self._boilerplate.restore(stored.boilerplate)
+                self.examples.update(stored.examples)
 
     def _can_classify(self) -> bool:
         has_background = self._topic.rejected_pages >= _MIN_REJECTED_PAGES

@@ -1,19 +1,18 @@
 """Keeps calendars, session ids and endless parameters from eating the budget.
 
-URLs are grouped into shapes, and a shape is cut after a run of hollow pages. Even then, only links
-found on hollow pages are left out: a trap feeds itself, whereas real pages are finite, and so are
+URLs are grouped into shapes, and a shape is cut after a run of empty pages. Even then, only links
+found on empty pages are left out: a trap feeds itself, whereas real pages are finite, and so are
 their links. Memory is bounded, and what is forgotten costs fetches rather than pages.
 """
 
-from __future__ import annotations
-
 import json
 from collections.abc import Sequence
-from dataclasses import fields
-from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from scrapy_fedfresh.discovery.recent import Recent, digest, restore_numbers
+import msgspec
+from cachetools import FIFOCache
+
+from scrapy_fedfresh.discovery.recent import Pairs, Recent, digest
 from scrapy_fedfresh.discovery.traps.empty_pages import (
     REPEATS,
     Contents,
@@ -21,7 +20,7 @@ from scrapy_fedfresh.discovery.traps.empty_pages import (
     names_a_month,
     patience,
 )
-from scrapy_fedfresh.discovery.traps.session_ids import SURE_NAME, SessionIds
+from scrapy_fedfresh.discovery.traps.session_ids import SURE_NAME, SessionIds, StoredSessionIds
 from scrapy_fedfresh.discovery.traps.shapes import (
     Kind,
     Shape,
@@ -30,7 +29,7 @@ from scrapy_fedfresh.discovery.traps.shapes import (
     may_be_endless,
     shape_of,
 )
-from scrapy_fedfresh.errors import StateError
+from scrapy_fedfresh.errors import reading, require_format
 
 FORMAT = 1
 PROBE_INTERVAL_S = 86_400.0
@@ -49,7 +48,17 @@ _MAX_HOSTS = 10_000
 _MAX_LINKS = 20_000
 
 _REASONS = {Kind.CALENDAR: "calendar", Kind.LOOPED: "repeating_path"}
-_fields_of = attrgetter(*(field.name for field in fields(Record)))
+
+
+class _Stored(msgspec.Struct):
+    format: int
+    year: float
+    hosts: list[str]
+    records: list[tuple[int, Record]]
+    parents: Pairs
+    contents: tuple[Pairs, Pairs]
+    session_ids: StoredSessionIds
+    empty: Pairs = msgspec.field(name="hollow")
 
 
 class Ruling(NamedTuple):
@@ -68,9 +77,9 @@ class Traps:
         self.changed = False
         self._year = 1970.0
         # Hosts with any sign of a trap. The URLs of others are not even parsed.
-        self._hosts: dict[str, None] = {}
+        self._hosts: FIFOCache[str, None] = FIFOCache(_MAX_HOSTS)
         self._records: Recent[Record] = Recent(5000)
-        self._hollow: Recent[int] = Recent(10_000)
+        self._empty: Recent[int] = Recent(10_000)
         self._parents: Recent[int] = Recent(_MAX_LINKS)
         self._contents = Contents()
         self._session_ids = SessionIds()
@@ -102,12 +111,12 @@ class Traps:
     def see(self, url: str, text: str, items: Sequence[int], links: int) -> None:
         """Learn from a fetched page. It may be seen again when it has changed."""
         shape, page = shape_of(url), digest(url)
-        sighting = self._contents.add(page, shape, text, items, links)
+        likeness = self._contents.add(page, shape, text, items, links)
         copied = self._session_ids.see(page, shape, text, items)
         self._note_session_ids()
 
         records = [self._records.get(key) or Record() for key in self._keys(shape)]
-        limit = patience(shape, records[0], sighting, self._year)
+        limit = patience(shape, records[0], likeness, self._year)
         dated = shape.year is not None and names_a_month(text)
         for key, record, scale in zip(self._keys(shape), records, (1, _SERIES), strict=False):
             # A long run of real pages teaches nothing that is worth a write.
@@ -115,33 +124,33 @@ class Traps:
             self.changed |= dated and record.dated < _DATED_PAGES
             if limit is None:
                 record.strain, record.offered, record.probe_at = 0.0, 0, 0.0
-                record.real, record.hollow = record.real + 1, 0
-            elif page not in self._hollow:
+                record.real, record.empty = record.real + 1, 0
+            elif page not in self._empty:
                 record.strain += 1 / (limit * scale)
-                record.hollow += 1
+                record.empty += 1
             record.most_links = max(record.most_links, links)
-            record.had_items |= sighting.has_items
+            record.had_items |= likeness.has_items
             record.dated = record.dated + 1 if dated else 0
-            self._records.put(key, record)
+            self._records[key] = record
         if limit is None:
-            self._hollow.drop(page)
+            self._empty.pop(page, None)
         else:
-            self._hollow.put(page, 1)
+            self._empty[page] = 1
         if limit is not None or copied or records[0].dated >= _DATED_PAGES:
             self._mark(shape.host)
 
     def dump(self) -> bytes:
-        state = {
-            "format": FORMAT,
-            "year": self._year,
-            "hosts": list(self._hosts),
-            "records": [(key, _fields_of(record)) for key, record in self._records.dump()],
-            "hollow": self._hollow.dump(),
-            "parents": self._parents.dump(),
-            "contents": self._contents.dump(),
-            "session_ids": self._session_ids.dump(),
-        }
-        return json.dumps(state, separators=(",", ":")).encode()
+        stored = _Stored(
+            format=FORMAT,
+            year=self._year,
+            hosts=list(self._hosts),
+            records=self._records.newest(),
+            parents=self._parents.newest(),
+            contents=self._contents.dump(),
+            session_ids=self._session_ids.dump(),
+            empty=self._empty.newest(),
+        )
+        return json.dumps(msgspec.to_builtins(stored), separators=(",", ":")).encode()
 
     def _rule(self, page: int, shape: Shape, parent_url: str, now: float) -> Ruling:
         records = [record for key in self._keys(shape) if (record := self._records.get(key))]
@@ -159,26 +168,26 @@ class Traps:
         # Events are added to the days around today, so these stay open for longer.
         near = shape.year is not None and abs(ahead) < _NEAR_YEARS
         cut = record.strain >= (_SERIES if near else _CUT)
-        if cut and self._comes_from_hollow(page, record, parent_url):
+        if cut and self._comes_from_empty(page, record, parent_url):
             if not self._probes(page, record, now):
                 return Ruling(_REASONS.get(shape.kind, "endless_parameters"), False)
         elif parent_url:
             # The parent may not have been seen yet, so it is looked up before the fetch.
-            self._parents.put(page, digest(parent_url))
+            self._parents[page] = digest(parent_url)
             record.offered += 1
             self.changed = True
         far = ahead > _SUSPECT_YEARS_AHEAD and records[0].dated > 0
         # The parent has yet to be seen when its links come, so all of its shape stand for it.
-        feeds_itself = record.hollow >= REPEATS and shape.kind is Kind.LISTED and not shape.paged
+        feeds_itself = record.empty >= REPEATS and shape.kind is Kind.LISTED and not shape.paged
         feeds_itself = feeds_itself and shape_of(parent_url or "/").template == shape.template
         return _DOUBT if far or feeds_itself or record.strain >= _SUSPECT else _ADMIT
 
-    def _comes_from_hollow(self, page: int, record: Record, parent_url: str) -> bool:
+    def _comes_from_empty(self, page: int, record: Record, parent_url: str) -> bool:
         parent = digest(parent_url) if parent_url else self._parents.get(page)
         if parent is None:
             # Only an explosion of links pushes their parents out of memory.
             return record.offered > _MAX_LINKS
-        return parent in self._hollow
+        return parent in self._empty
 
     def _probes(self, page: int, record: Record, now: float) -> bool:
         """Let one page of a cut shape through now and then, at both of its rulings."""
@@ -197,38 +206,22 @@ class Traps:
         return [digest(f"{shape.series} {future}"), digest(f"{shape.template} all {future}")]
 
     def _mark(self, host: str) -> None:
-        self.changed |= host not in self._hosts
-        self._hosts[host] = None
-        if len(self._hosts) > _MAX_HOSTS:
-            del self._hosts[next(iter(self._hosts))]
+        if host not in self._hosts:
+            self.changed, self._hosts[host] = True, None
 
     def _note_session_ids(self) -> None:
         self.changed |= self._session_ids.changed
         self._session_ids.changed = False
 
-    def _load(self, stored: bytes) -> None:
-        try:
-            state = json.loads(stored)
-            if state["format"] > FORMAT:
-                raise StateError(
-                    f"The record of crawler traps has format {state['format']}, and this version "
-                    f"reads up to {FORMAT}. Upgrade scrapy-fedfresh."
-                )
-            self._restore(state)
-        except (ValueError, TypeError, LookupError, OverflowError, RecursionError) as error:
-            raise StateError(
-                f"The record of crawler traps is damaged ({error!r}). Restore the state from a "
-                "backup, or start a new one with FEDFRESH_STATE."
-            ) from error
-
-    def _restore(self, state: dict[str, Any]) -> None:
-        self._year = float(state["year"])
-        self._hosts = dict.fromkeys(state["hosts"])
-        types = [type(default) for default in _fields_of(Record())]
-        for key, row in state["records"]:
-            values = [kind(field) for kind, field in zip(types, row, strict=True)]
-            self._records.put(int(key), Record(*values))
-        restore_numbers(self._hollow, state["hollow"])
-        restore_numbers(self._parents, state["parents"])
-        self._contents.restore(state["contents"])
-        self._session_ids.restore(state["session_ids"])
+    def _load(self, data: bytes) -> None:
+        with reading("record of crawler traps"):
+            state = json.loads(data)
+            require_format("The stored record of crawler traps", state["format"], FORMAT)
+            stored = msgspec.convert(state, _Stored)
+        self._year = stored.year
+        self._hosts.update(dict.fromkeys(stored.hosts))
+        self._records.update(stored.records)
+        self._empty.update(stored.empty)
+        self._parents.update(stored.parents)
+        self._contents.restore(*stored.contents)
+        self._session_ids.restore(stored.session_ids)

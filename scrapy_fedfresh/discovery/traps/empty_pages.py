@@ -1,17 +1,16 @@
 """Whether a page adds anything to earlier ones, and how many like it are worth fetching."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 from urllib.parse import unquote_plus
 
-from scrapy_fedfresh.discovery.recent import Recent, digest, restore_numbers
+from msgspec import Struct
+
+from scrapy_fedfresh.discovery.recent import Pairs, Recent, digest
 from scrapy_fedfresh.discovery.traps.shapes import MONTH_NAME, Kind, Shape
 
-# Hollow pages in a row before their shape is cut.
+# Empty pages in a row before their shape is cut.
 REPEATS = 25
 ECHOES = 40
 RESHUFFLES = 100
@@ -32,14 +31,13 @@ _DATE_WORDS = re.compile(
 )
 
 
-@dataclass(slots=True)
-class Record:
+class Record(Struct, array_like=True):
     """What the pages of one shape have been like."""
 
     strain: float = 0.0
-    """Each hollow page in a row adds its share, and at 1 the shape is cut."""
-    hollow: int = 0
-    """Hollow pages in a row."""
+    """Each empty page in a row adds its share, and at 1 the shape is cut."""
+    empty: int = 0
+    """Empty pages in a row."""
     real: int = 0
     most_links: int = 0
     had_items: bool = False
@@ -51,7 +49,7 @@ class Record:
     probe: int = 0
 
 
-class Sighting(NamedTuple):
+class Likeness(NamedTuple):
     repeats: bool
     echoes: bool
     """The text is an earlier page's, but for what each says of its own URL."""
@@ -67,23 +65,23 @@ class Contents:
         self._texts: Recent[int] = Recent(10_000)
         self._items: Recent[int] = Recent(20_000)
 
-    def add(self, page: int, shape: Shape, text: str, items: Sequence[int], links: int) -> Sighting:
+    def add(self, page: int, shape: Shape, text: str, items: Sequence[int], links: int) -> Likeness:
         repeats = _known(self._texts, digest(f"{shape.host} {text}"), page)
         gist = digest(f"{shape.host}\n{_without_echoes(text, shape)}")
         echoes = _known(self._texts, gist, page)
         known = [_known(self._items, item, page) for item in items[:_MAX_ITEMS]]
         new_items = len(items) > _MAX_ITEMS or not all(known)
-        return Sighting(repeats, repeats or echoes, bool(items), new_items, links)
+        return Likeness(repeats, repeats or echoes, bool(items), new_items, links)
 
-    def dump(self) -> list[list[tuple[int, int]]]:
-        return [self._texts.dump()[-2000:], self._items.dump()[-2000:]]
+    def dump(self) -> tuple[Pairs, Pairs]:
+        return self._texts.newest(2000), self._items.newest(2000)
 
-    def restore(self, state: list[list[list[int]]]) -> None:
-        restore_numbers(self._texts, state[0])
-        restore_numbers(self._items, state[1])
+    def restore(self, texts: Pairs, items: Pairs) -> None:
+        self._texts.update(texts)
+        self._items.update(items)
 
 
-def patience(shape: Shape, record: Record, page: Sighting, this_year: float) -> int | None:
+def patience(shape: Shape, record: Record, page: Likeness, this_year: float) -> int | None:
     """How many pages like this one may come in a row, or None if it is a real page."""
     if shape.kind is Kind.CALENDAR:
         return _calendar_patience(shape, record, page, this_year)
@@ -99,7 +97,7 @@ def names_a_month(text: str) -> bool:
 
 
 def _calendar_patience(
-    shape: Shape, record: Record, page: Sighting, this_year: float
+    shape: Shape, record: Record, page: Likeness, this_year: float
 ) -> int | None:
     if not page.echoes:
         return None
@@ -111,7 +109,7 @@ def _calendar_patience(
     return REPEATS if page.repeats else ECHOES
 
 
-def _tangle_patience(shape: Shape, record: Record, page: Sighting) -> int | None:
+def _tangle_patience(shape: Shape, record: Record, page: Likeness) -> int | None:
     if not page.echoes:
         return RESHUFFLES if page.has_items and not page.new_items else None
     if page.has_items and not page.new_items and page.repeats:
@@ -124,7 +122,7 @@ def _tangle_patience(shape: Shape, record: Record, page: Sighting) -> int | None
     return REPEATS if page.repeats else ECHOES
 
 
-def _list_patience(shape: Shape, record: Record, page: Sighting) -> int | None:
+def _list_patience(shape: Shape, record: Record, page: Likeness) -> int | None:
     """Numbered pages often look alike and are real, so it takes a list that has run dry."""
     if not shape.paged:
         return None if shape.has_id else _query_patience(shape, page)
@@ -141,7 +139,7 @@ def _list_patience(shape: Shape, record: Record, page: Sighting) -> int | None:
     return LAST_RESORT if shape.parameters and page.links and not page.has_items else None
 
 
-def _query_patience(shape: Shape, page: Sighting) -> int | None:
+def _query_patience(shape: Shape, page: Likeness) -> int | None:
     """A parameter or two that neither number a list nor name a record."""
     if not page.echoes:
         return NEVER if page.has_items and not page.new_items else None
@@ -157,7 +155,7 @@ def _query_patience(shape: Shape, page: Sighting) -> int | None:
 def _known(seen: Recent[int], key: int, page: int) -> bool:
     """Whether another page had ``key`` first."""
     first = seen.get(key)
-    seen.put(key, page if first is None else first)
+    seen[key] = page if first is None else first
     return first is not None and first != page
 
 

@@ -1,12 +1,10 @@
 """Parameters whose value does not choose the page, and the one URL kept for each such page."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
-from scrapy_fedfresh.discovery.recent import Recent, digest, restore_numbers
+from scrapy_fedfresh.discovery.recent import Pairs, Recent, digest
 from scrapy_fedfresh.discovery.traps.shapes import Shape, is_paging, is_token, path_template
 
 SURE_NAME = re.compile(r"phpsessid|jsessionid|aspsessionid|oscsid|zenid|cftoken")
@@ -17,6 +15,13 @@ _PAGES_TO_LEARN = 3
 _CLAIM_S = 3600.0
 _FETCHED = -1.0
 _SAME, _DIFFERENT = 1, 0
+
+
+class StoredSessionIds(NamedTuple):
+    owners: list[tuple[int, tuple[int, float]]]
+    samples: list[tuple[int, tuple[int, int]]]
+    proofs: list[tuple[int, list[int]]]
+    findings: Pairs
 
 
 class SessionIds:
@@ -43,7 +48,7 @@ class SessionIds:
         if until == _FETCHED or now < until:
             return owner != page
         # The claim lapses, lest a URL that is never fetched keep its page out for good.
-        self._owners.put(base, (page, now + _CLAIM_S))
+        self._owners[base] = (page, now + _CLAIM_S)
         self.changed = True
         return False
 
@@ -58,23 +63,23 @@ class SessionIds:
             base = _without(shape, names)
             owner = self._owners.get(base)
             if owner is None or owner[1] != _FETCHED:
-                self._owners.put(base, (page, _FETCHED))
+                self._owners[base] = (page, _FETCHED)
                 self.changed = True
         return copied
 
-    def dump(self) -> list[Any]:
-        samples = self._samples.dump()[-1000:]
-        return [self._owners.dump(), samples, self._proofs.dump(), self._findings.dump()]
+    def dump(self) -> StoredSessionIds:
+        return StoredSessionIds(
+            self._owners.newest(),
+            self._samples.newest(1000),
+            self._proofs.newest(),
+            self._findings.newest(),
+        )
 
-    def restore(self, state: list[Any]) -> None:
-        owners, samples, proofs, findings = state
-        for key, (page, until) in owners:
-            self._owners.put(int(key), (int(page), float(until)))
-        for key, (page, content) in samples:
-            self._samples.put(int(key), (int(page), int(content)))
-        for key, contents in proofs:
-            self._proofs.put(int(key), [int(content) for content in contents])
-        restore_numbers(self._findings, findings)
+    def restore(self, stored: StoredSessionIds) -> None:
+        self._owners.update(stored.owners)
+        self._samples.update(stored.samples)
+        self._proofs.update(stored.proofs)
+        self._findings.update(stored.findings)
 
     def _names(self, shape: Shape) -> Sequence[str]:
         return [
@@ -92,18 +97,18 @@ class SessionIds:
         base = _without(shape, [name])
         sample = self._samples.get(base)
         if sample is None:
-            self._samples.put(base, (page, content))
+            self._samples[base] = (page, content)
             self.changed = True
             return
         place = _place(shape, name)
         if sample[0] == page or self._findings.get(place) == _DIFFERENT:
             return
         self.changed = True
-        self._findings.put(place, _SAME if sample[1] == content else _DIFFERENT)
+        self._findings[place] = _SAME if sample[1] == content else _DIFFERENT
         key = digest(f"{shape.host} {name}")
         proofs = self._proofs.get(key) or []
         if sample[1] == content and content not in proofs:
-            self._proofs.put(key, [*proofs, content][:_PAGES_TO_LEARN])
+            self._proofs[key] = [*proofs, content][:_PAGES_TO_LEARN]
 
 
 def _is_candidate(name: str, value: str) -> bool:

@@ -4,6 +4,7 @@ Its first output corrects the log hazard. Its second is the advantage of fetchin
 of a factor on the crawl value, so that an untrained policy is already sound.
 """
 
+from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -17,10 +18,10 @@ SIZE = sum((inputs + 1) * outputs for inputs, outputs in pairwise(WIDTHS))
 OUTPUT_BOUND = 3.0
 
 
-def layers(weights: Floats) -> list[tuple[Floats, Floats]]:
+def layers(weights: Floats, widths: Sequence[int] = WIDTHS) -> list[tuple[Floats, Floats]]:
     """View a flat vector as a matrix and a bias for each layer."""
     views, start = [], 0
-    for inputs, outputs in pairwise(WIDTHS):
+    for inputs, outputs in pairwise(widths):
         middle = start + inputs * outputs
         matrix = weights[start:middle].reshape(inputs, outputs)
         start = middle + outputs
@@ -35,6 +36,35 @@ def initial_weights() -> Floats:
     for matrix, _ in layers(weights)[:-1]:
         matrix[:] = rng.normal(0, np.sqrt(2 / len(matrix)), matrix.shape)
     return weights
+
+
+def convert(weights: Floats, features: Sequence[str], widths: Sequence[int]) -> Floats:
+    """Return the weights with which this network comes closest to one of another shape.
+
+    More features, units or layers leave its function as it was. With fewer features it is as if
+    those were zero, and with fewer units it keeps the weightiest. With fewer layers it starts anew.
+    """
+    if len(weights) != sum((n + 1) * m for n, m in pairwise(widths)) or widths[0] != len(features):
+        raise ValueError("its weights do not fit its manifest")
+    converted, old = initial_weights(), layers(weights, widths)
+    if not 2 < len(widths) <= len(WIDTHS):
+        return converted
+    # A layer that changes nothing: what comes from a ReLU passes through another.
+    old[-1:-1] = [(np.eye(widths[-2]), np.zeros(widths[-2]))] * (len(WIDTHS) - len(widths))
+    places = [place for place, name in enumerate(FEATURES) if name in features]
+    sources = [features.index(FEATURES[place]) for place in places]
+    for depth, (matrix, bias) in enumerate(layers(converted), 1):
+        old_matrix, old_bias = old[depth - 1]
+        units = np.arange(len(old_bias))
+        if depth < len(old):
+            units = np.argsort(-np.abs(old[depth][0]).sum(axis=1), kind="stable")
+        kept = sorted(units[: len(bias)].tolist())
+        # New units keep their initial inputs, so that they can learn, and count for nothing yet.
+        matrix[:, : len(kept)] = 0
+        matrix[places, : len(kept)] = old_matrix[np.ix_(sources, kept)]
+        bias[: len(kept)] = old_bias[kept]
+        places, sources = list(range(len(kept))), kept
+    return converted
 
 
 def forward(weights: Floats, inputs: Floats) -> list[Floats]:

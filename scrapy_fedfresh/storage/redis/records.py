@@ -1,4 +1,4 @@
-"""The Redis store's records as bytes. What is read may be damaged or hostile."""
+"""The Redis store's records as bytes. What is read may be damaged."""
 
 import struct
 import zlib
@@ -7,9 +7,10 @@ from typing import Any
 import msgpack
 import numpy as np
 
-from scrapy_fedfresh.frontier.pages import HALVES, HEAD, PAGE
+from scrapy_fedfresh.frontier.pages import PAGE
 from scrapy_fedfresh.model.columns import Records
 from scrapy_fedfresh.storage.base import Detail
+from scrapy_fedfresh.storage.migrations import Conversion
 
 KEY = struct.Struct("<q")
 MOST_LOG_BYTES = 256 * 2**20
@@ -49,17 +50,21 @@ def pack_rows(pages: Records, ahead_s: float) -> list[bytes]:
     return rows
 
 
-def join_rows(heads: bytes, tails: bytes | None, most: int) -> bytes:
-    count = min(len(heads) // HEAD.itemsize, most)
-    rows = np.zeros(count, HALVES)
-    rows["head"] = np.frombuffer(heads, rows.dtype["head"], count)
+def join_rows(halves: np.dtype[np.void], heads: bytes, tails: bytes | None, most: int) -> bytes:
+    rows = np.zeros(min(len(heads) // halves["head"].itemsize, most), halves)
+    rows["head"] = np.frombuffer(heads, halves["head"], len(rows))
     if tails is not None:
-        rows["tail"] = np.frombuffer(tails, rows.dtype["tail"], count)
+        rows["tail"] = np.frombuffer(tails, halves["tail"], len(rows))
     return rows.tobytes()
 
 
-def unpack_rows(data: bytes, ahead_s: float) -> Records:
-    pages = np.frombuffer(bytearray(data), PAGE)
+def halves_of(conversion: Conversion) -> np.dtype[np.void]:
+    head, whole = conversion.layout.head_bytes, conversion.page.itemsize
+    return np.dtype([("head", f"V{head}"), ("tail", f"V{whole - head}")])
+
+
+def for_use(pages: Records, ahead_s: float) -> Records:
+    """Make stored rows finite, and put their times on our clock."""
     for name in _AMOUNTS:
         if not np.isfinite(pages[name]).all():
             np.nan_to_num(pages[name], copy=False, posinf=0, neginf=0)

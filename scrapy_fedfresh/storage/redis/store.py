@@ -4,42 +4,46 @@ Each worker keeps a copy of every page's row, and so dedupes links and ranks pag
 Redis decides who may fetch a page, and its journal tells each worker what the others wrote.
 """
 
+import logging
 import os
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
+from functools import partial
 from importlib.resources import files
-from time import monotonic, time
-from typing import Any
+from time import monotonic, sleep, time
+from typing import Any, TypeVar
 
 import msgpack
 import numpy as np
 from redis import Redis
 
-from scrapy_fedfresh.errors import StateError
-from scrapy_fedfresh.frontier.outcomes import OBSERVATION
-from scrapy_fedfresh.frontier.pages import HEAD, TAIL, Flag
+from scrapy_fedfresh.errors import StateError, StateInUseError
+from scrapy_fedfresh.frontier.pages import HALVES, Flag
 from scrapy_fedfresh.model.columns import Records
 from scrapy_fedfresh.storage import base
 from scrapy_fedfresh.storage.base import Batch, Change, Detail, News
+from scrapy_fedfresh.storage.migrations import LAYOUT, conversion_from
 from scrapy_fedfresh.storage.redis import connection, records
 from scrapy_fedfresh.storage.redis.records import KEY
 from scrapy_fedfresh.storage.schema import to_plain
 
-FORMAT_VERSION = 1
+logger = logging.getLogger(__name__)
+T = TypeVar("T")
+
 # A worker that has been silent for this long loses its leases.
 LEASE_S = 20.0
 POLL_S = 0.25
 JOURNAL_LENGTH = 10_000
-# Part of the format. A string of rows just fits one of the allocator's sizes.
-ROWS_PER_KEY = 262_000 // HEAD.itemsize
 KEYS_PER_READ = 16
 # Clocks that are closer than this are taken for the same.
 SAME_CLOCK_S = 0.05
 
-_LAYOUT = {"rows_per_key": ROWS_PER_KEY, "rows": HEAD.itemsize, "tails": TAIL.itemsize}
+_PARTS = {"rows": "head", "tails": "tail"}  # the keys of each half of the rows
+_SCRIPTS = ("commit", "lease", "turn", "find", "post", "migrate")
 _FAULTS = {
+    "converted": "has been converted by a newer release of scrapy-fedfresh",
     "vanished": "has vanished: it was deleted or evicted, or Redis restarted without its data",
     "rolled back": "has lost recent writes, as after a failover or a restart from an old snapshot",
     "lost pages": "has lost some of its keys, perhaps by eviction",
@@ -53,9 +57,7 @@ class RedisStore:
         self._link = link = connection.RedisLink(client)
         self._client = link.client
         self._state = state
-        self._scripts = {
-            name: self._script(name) for name in ("commit", "lease", "turn", "find", "post")
-        }
+        self._scripts = {name: self._script(name) for name in _SCRIPTS}
         self._worker = os.urandom(6)
         self._batches = 0
         self._budget: dict[str, float] | None = None
@@ -64,17 +66,23 @@ class RedisStore:
         self._news: News | None = None
         self._joined = False
         self._has_order = False
-        meta = self._meta(create=write)
+        self._epoch, self._cursor = b"", 0
+        self._ahead_s = self._measure_clock()
+        meta = self._read_meta()
         self.exists = bool(meta)
+        if write:
+            link.review()
+            if b"epoch" not in meta:
+                self._migration("create")
+                meta = self._read_meta()
+            meta = self._migrate() if self._conversion.is_needed else meta
         self._epoch = meta.get(b"epoch", b"")
         with self._readable():
             self._cursor, self._deaths = int(meta.get(b"journal", 0)), int(meta.get(b"deaths", 0))
-        self._ahead_s = self._measure_clock()
         if write:
-            link.review()
             self._send(Batch())
             self._joined = True
-        link.patience_s = connection.PATIENCE_S if write else link.patience_s
+            link.patience_s = connection.PATIENCE_S
 
     def pages(self) -> Iterator[Records]:
         for rows in self._rows():
@@ -83,20 +91,24 @@ class RedisStore:
 
     def _rows(self) -> Iterator[Records]:
         """Yield every row. A dropped page keeps one, from which other workers learn of it."""
-        with self._readable():
-            count = self._count("pages")
-            strings = range(-(-count // ROWS_PER_KEY))
-            for first in strings[::KEYS_PER_READ]:
-                numbers = strings[first : first + KEYS_PER_READ]
-                heads, tails = (
-                    self._do("mget", [self._key(f"{part}:{n}") for n in numbers])
-                    for part in ("rows", "tails")
-                )
-                if None in heads:
-                    raise self._fault("lost pages")
-                left = (count - n * ROWS_PER_KEY for n in numbers)
-                data = b"".join(map(records.join_rows, heads, tails, left))
-                yield records.unpack_rows(data, self._ahead_s)
+        first = 0
+        while len(rows := self._converted(partial(self._rows_from, first, KEYS_PER_READ))):
+            first += len(rows)
+            yield records.for_use(rows, self._ahead_s)
+
+    def _rows_from(self, first: int, keys: int) -> Records:
+        count, per_key = self._count("pages"), self._conversion.layout.rows_per_key
+        if first >= count:
+            return self._conversion.pages(b"")
+        numbers = range(first // per_key, -(-count // per_key))[:keys]
+        heads, tails = (
+            self._do("mget", [self._key(f"{part}:{n}") for n in numbers]) for part in _PARTS
+        )
+        if None in heads:
+            raise self._fault("lost pages")
+        left = (count - n * per_key for n in numbers)
+        data = b"".join(map(partial(records.join_rows, self._halves), heads, tails, left))
+        return self._conversion.pages(data)[first % per_key :]
 
     def details(self) -> Iterator[tuple[int, Detail]]:
         cursor = None
@@ -110,17 +122,15 @@ class RedisStore:
             seen.update(found)
 
     def find(self, keys: Sequence[int]) -> dict[int, tuple[Records, Detail]]:
-        pages = [KEY.pack(key) for key in keys]
-        answer = self._run("find", pages=pages, **_LAYOUT)
-        with self._readable():
+        def read() -> dict[int, tuple[Records, Detail]]:
+            found = self._run("find", pages=[KEY.pack(key) for key in keys])[b"found"]
             return {
-                KEY.unpack(key)[0]: (
-                    records.unpack_rows(row, self._ahead_s),
-                    records.unpack_detail(record),
-                )
-                for key, row, record in answer[b"found"]
+                KEY.unpack(key)[0]: (self._unpack_rows(row), records.unpack_detail(record))
+                for key, row, record in found
                 if not records.is_blank(record)
             }
+
+        return self._converted(read)
 
     def lease(self, keys: Sequence[int], *, paid: bool = True) -> dict[int, Detail]:
         granted = self._run("lease", pages=[KEY.pack(key) for key in keys], paid=paid)[b"granted"]
@@ -144,14 +154,15 @@ class RedisStore:
         return float(answer[b"wait_s"])
 
     def document(self, name: str) -> Any:
-        with self._readable():
-            value = self._do("hget", self._key("documents"), name)
-            return None if value is None else msgpack.unpackb(value)
+        read = partial(self._do, "hget", self._key("documents"), name)
+        return self._converted(lambda: self._unpack_document(name, read()))
 
     def documents(self) -> dict[str, Any]:
-        with self._readable():
-            values = self._do("hgetall", self._key("documents"))
-            return {name.decode(): msgpack.unpackb(value) for name, value in values.items()}
+        def read() -> dict[str, Any]:
+            found = self._do("hgetall", self._key("documents")).items()
+            return {name.decode(): self._unpack_document(name.decode(), x) for name, x in found}
+
+        return self._converted(read)
 
     def hosts(self) -> dict[str, Any]:
         with self._readable():
@@ -163,15 +174,17 @@ class RedisStore:
             return value and self._unpack_hosts([(name.encode(), value)])[name]
 
     def observations(self, most: int) -> Records:
-        with self._readable():
-            batches, needed, before = [], most * OBSERVATION.itemsize, b"+"
+        def read() -> Records:
+            batches, needed, before = [], most * self._conversion.observation.itemsize, b"+"
             while needed > 0 and (
                 entries := self._do("xrevrange", self._key("observations"), before, "-", 500)
             ):
                 found = [records.inflate(fields[b""]) for _, fields in entries]
                 batches += found
                 needed, before = needed - sum(map(len, found)), b"(" + entries[-1][0]
-            return np.frombuffer(b"".join(reversed(batches)), OBSERVATION)[-most:]
+            return self._conversion.observations(b"".join(reversed(batches)))[-most:]
+
+        return self._converted(read)
 
     def observation_count(self) -> int:
         with self._readable():
@@ -240,7 +253,6 @@ class RedisStore:
             leaving=leaving,
             lease_s=LEASE_S,
             journal_length=JOURNAL_LENGTH,
-            **_LAYOUT,
             **call,
         )
         self._batches += 1
@@ -259,7 +271,7 @@ class RedisStore:
         requests = {key: records.pack_request(*request) for key, request in batch.requests.items()}
         dropped = batch.pages["key"][batch.pages["flags"] & Flag.DROPPED > 0].tolist()
         blanks = dict.fromkeys(dropped, b"")
-        requests, memos = requests | blanks, batch.memos | blanks
+        requests, page_records = requests | blanks, batch.records | blanks
         hosts = {
             name: records.shift_host(to_plain(state), self._ahead_s)
             for name, state in batch.hosts.items()
@@ -270,9 +282,9 @@ class RedisStore:
                     KEY.pack(key),
                     rows.get(key, False),
                     requests.get(key, False),
-                    memos.get(key, False),
+                    page_records.get(key, False),
                 )
-                for key in rows | requests | memos
+                for key in rows | requests | page_records
             ],
             "released": [KEY.pack(key) for key in batch.released],
             "orders_done": batch.orders_done,
@@ -297,11 +309,7 @@ class RedisStore:
         """Add an answer to the news that has yet to be collected."""
         earlier = self._news
         pages = [earlier.pages] if earlier else []
-        pages += (
-            self._rows()
-            if answer[b"behind"]
-            else [records.unpack_rows(answer[b"rows"], self._ahead_s)]
-        )
+        pages += self._rows() if answer[b"behind"] else [self._unpack_rows(answer[b"rows"])]
         hosts = self.hosts() if answer[b"behind"] else self._unpack_hosts(answer[b"hosts"])
         self._news = News(
             pages=np.concatenate(pages),
@@ -319,6 +327,7 @@ class RedisStore:
 
     def _run(self, script: str, **call: Any) -> dict[bytes, Any]:
         call |= {"worker": self._worker, "epoch": self._epoch, "cursor": self._cursor}
+        call |= self._sizes
         if self._budget:
             call["budget"] = self._budget
         # Redis's MessagePack is of the age before bytes and text were told apart.
@@ -329,25 +338,109 @@ class RedisStore:
             raise self._fault(fault.decode())
         return answer
 
-    def _meta(self, *, create: bool) -> dict[bytes, bytes]:
+    def _read_meta(self) -> dict[bytes, bytes]:
+        """Also take up the layout that the state has at present."""
         meta: dict[bytes, bytes] = self._do("hgetall", self._key("meta"))
-        if create and b"epoch" not in meta:
-            if (
-                not meta
-                and self._do("exists", self._key("details"))
-                and not self._do("exists", self._key("meta"))
-            ):
-                raise self._fault("lost pages")
-            self._do("hsetnx", self._key("meta"), "format", FORMAT_VERSION)
-            self._do("hsetnx", self._key("meta"), "epoch", os.urandom(8))
-            meta = self._do("hgetall", self._key("meta"))
+        self._layout = meta.get(b"layout", b"")
         with self._readable():
-            if meta and (version := int(meta[b"format"])) > FORMAT_VERSION:
-                raise StateError(
-                    f"{self._name} has format {version}, which is newer than this release's "
-                    f"{FORMAT_VERSION}. It was left as it is. Upgrade scrapy-fedfresh."
+            version = int(meta[b"format"]) if meta else 1
+            self._conversion = conversion_from(self._name, version, self._layout)
+            self._halves = records.halves_of(self._conversion)
+        self._sizes = {part: self._halves[half].itemsize for part, half in _PARTS.items()}
+        self._sizes["rows_per_key"] = self._conversion.layout.rows_per_key
+        self._sizes["format"] = LAYOUT.version
+        return meta
+
+    def _converted(self, read: Callable[[], T]) -> T:
+        """Read, and do so again if another process has migrated the state meanwhile."""
+        while True:
+            try:
+                with self._readable():
+                    result = read()
+            except StateError:
+                if not self._has_new_layout():
+                    raise
+            else:
+                if not self._has_new_layout():
+                    return result
+
+    def _has_new_layout(self) -> bool:
+        if self._joined or (self._do("hget", self._key("meta"), "layout") or b"") == self._layout:
+            return False  # nobody migrates under a worker
+        self._read_meta()
+        return True
+
+    def _migrate(self) -> dict[bytes, bytes]:
+        """Convert the state, beside any others who do the same. ``migrate.lua`` says how."""
+        logger.info(
+            "%s will be converted to format %d once no older worker runs.",
+            self._name,
+            LAYOUT.version,
+        )
+        # A worker that was killed counts as running until its lease ends.
+        deadline = monotonic() + LEASE_S + 1
+        while (meta := self._read_meta()) and self._conversion.is_needed:
+            answer = self._migration("fence")
+            if answer.get(b"fenced"):
+                try:
+                    with self._readable():
+                        self._copy_and_switch()
+                except StateError:
+                    if not self._has_new_layout():  # or another's switch has upset the reading
+                        raise
+            elif answer.get(b"busy") and monotonic() < deadline:
+                sleep(POLL_S)
+            elif answer.get(b"busy"):
+                raise StateInUseError(
+                    f"{self._name} is in use by workers of an older release, and was left as it "
+                    "is. Stop them all, and then start this one, which converts the frontier."
                 )
         return meta
+
+    def _copy_and_switch(self) -> None:
+        conversion, obsolete = self._conversion, []
+        per_key = conversion.layout.rows_per_key
+        if conversion.changes_pages or (self._halves, per_key) != (HALVES, LAYOUT.rows_per_key):
+            keys = range(-(-self._count("pages") // per_key))
+            obsolete += [f"{part}:{n}" for part in _PARTS for n in keys]
+            self._copy_rows()
+        if conversion.changes_observations:
+            obsolete.append("observations")
+            for number, fields in self._do("xrange", self._key("observations")):
+                found = conversion.observations(records.inflate(fields[b""]))
+                data = records.deflate(found.tobytes())
+                self._migration("copy", name="observations", entry=number, data=data)
+        documents = {
+            name: msgpack.packb(value)
+            for step in conversion.steps
+            for name in step.documents
+            if (
+                value := self._unpack_document(name, self._do("hget", self._key("documents"), name))
+            )
+        }
+        self._migration("switch", obsolete=obsolete, documents=documents)
+
+    def _copy_rows(self) -> None:
+        per_key, count = LAYOUT.rows_per_key, self._count("pages")
+        keys = per_key // self._conversion.layout.rows_per_key + 2
+        for number, first in enumerate(range(0, count, per_key)):
+            rows, halves = self._rows_from(first, keys)[:per_key], np.zeros(per_key, HALVES)
+            if len(rows) < min(per_key, count - first):
+                raise self._fault("lost pages")
+            halves[: len(rows)] = rows.view(HALVES)
+            for part, half in _PARTS.items():
+                if (data := halves[half].tobytes()).strip(b"\0") or half == "head":
+                    self._migration("copy", name=f"{part}:{number}", data=data)
+
+    def _migration(self, action: str, **call: Any) -> dict[bytes, Any]:
+        call |= {"source": self._layout, "target": LAYOUT.pack(), "new_epoch": os.urandom(8)}
+        return self._run("migrate", action=action, layout=self._conversion.layout.pack(), **call)
+
+    def _unpack_rows(self, data: bytes) -> Records:
+        return records.for_use(self._conversion.pages(data), self._ahead_s)
+
+    def _unpack_document(self, name: str, data: bytes | None) -> Any:
+        return None if data is None else self._conversion.document(name, msgpack.unpackb(data))
 
     def _measure_clock(self) -> float:
         before = time()

@@ -334,7 +334,7 @@ def test_ordinary_pages_are_not_watched():
 
 @pytest.mark.parametrize("stored", [b"", b"[]", b"\xff", b'{"format":1}', b'{"format":"1"}'])
 def test_damaged_state_is_refused(stored):
-    with pytest.raises(StateError, match="damaged"):
+    with pytest.raises(StateError, match="corrupt"):
         Traps(stored)
 
 

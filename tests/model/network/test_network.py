@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 
@@ -85,3 +87,50 @@ def test_the_advantage_is_higher_where_fetches_stay_fresh_for_longer():
         weights = trainer.train(weights)
     lasting, fleeting = network.forward(weights, examples["features"][:2].astype(float))[-1][:, 1]
     assert lasting > 0.1 > -0.1 > fleeting
+
+
+def outputs_of(weights, features, widths, inputs):
+    values = np.stack([inputs[name] for name in features], 1)
+    for matrix, bias in network.layers(weights, widths):
+        sums = values @ matrix + bias
+        values = np.maximum(sums, 0)
+    return network.OUTPUT_BOUND * np.tanh(sums / network.OUTPUT_BOUND)
+
+
+def random_network(features, hidden):
+    rng, widths = np.random.default_rng(1), (len(features), *hidden, 2)
+    size = sum((inputs + 1) * outputs for inputs, outputs in pairwise(widths))
+    inputs = {name: rng.normal(size=50) for name in FEATURES} | {"retired": np.zeros(50)}
+    return rng.normal(0, 0.3, size).astype(np.float32), widths, inputs
+
+
+@pytest.mark.parametrize(
+    ("features", "hidden"),
+    [
+        (FEATURES[::-1], (24, 12)),
+        (("retired", *FEATURES[3:]), (24, 12)),
+        (FEATURES, (8, 5)),
+        (FEATURES[5:], (10,)),
+        (FEATURES, (30, 20)),
+    ],
+    ids=["reordered", "other features", "narrower", "shallower", "wider with idle units"],
+)
+def test_a_network_of_another_shape_is_converted_and_keeps_its_function(features, hidden):
+    weights, widths, inputs = random_network(features, hidden)
+    for (matrix, _), most in zip(network.layers(weights, widths)[1:], (24, 12), strict=False):
+        matrix[:-most] = 0
+    converted = network.convert(weights, features, widths)
+    expected = outputs_of(weights, features, widths, inputs)
+    assert expected.std(axis=0).min() > 0.01
+    assert outputs_of(converted, FEATURES, network.WIDTHS, inputs) == pytest.approx(
+        expected, abs=1e-5
+    )
+
+
+def test_the_same_shape_is_kept_exactly_and_a_deeper_one_starts_anew():
+    weights, widths, _ = random_network(FEATURES, network.WIDTHS[1:-1])
+    assert network.convert(weights, FEATURES, widths).tobytes() == weights.tobytes()
+    with pytest.raises(ValueError, match="manifest"):
+        network.convert(weights[1:], FEATURES, widths)
+    weights, widths, _ = random_network(FEATURES, (4, 4, 4))
+    assert (network.convert(weights, FEATURES, widths) == network.initial_weights()).all()

@@ -133,7 +133,7 @@ def test_times_are_stored_on_redis_s_clock(open_redis_store, monkeypatch):
 
 
 def test_rows_fill_more_than_one_string(open_redis_store):
-    keys = list(range(2 * redis_store.ROWS_PER_KEY + 3))
+    keys = list(range(2 * redis_store.LAYOUT.rows_per_key + 3))
     with open_redis_store() as store:
         store.commit(found(keys))
         assert np.concatenate(list(store.pages()))["key"].tolist() == keys

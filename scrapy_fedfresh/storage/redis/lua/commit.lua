@@ -50,12 +50,12 @@ local function write_part(part, id, data)
 end
 
 -- Returns the row's number, or nil if another worker knows the page better.
-local function write_page(page, row, request, memo)
+local function write_page(page, row, request, page_record)
   local record = redis.call('HGET', key('details'), page)
   local id = record and row_number(record)
   if not id then
     if not request then return nil end
-    id, memo = redis.call('HINCRBY', meta, 'pages', 1) - 1, memo or ''
+    id, page_record = redis.call('HINCRBY', meta, 'pages', 1) - 1, page_record or ''
   elseif not mine[page] and (theirs[page] or new_rows[id] or behind) then
     return nil
   end
@@ -63,10 +63,11 @@ local function write_page(page, row, request, memo)
     write_part('rows', id, string.sub(row, 1, call.rows))
     write_part('tails', id, string.sub(row, call.rows + 1))
   end
-  if request or memo then
+  if request or page_record then
     local split = record and #record >= 8 and 8 + struct.unpack('<I4', record, 5)
-    request, memo = request or string.sub(record, 9, split), memo or string.sub(record, split + 1)
-    redis.call('HSET', key('details'), page, struct.pack('<I4I4', id, #request) .. request .. memo)
+    request = request or string.sub(record, 9, split)
+    local rest = request .. (page_record or string.sub(record, split + 1))
+    redis.call('HSET', key('details'), page, struct.pack('<I4I4', id, #request) .. rest)
   end
   return id
 end

@@ -20,7 +20,9 @@ end
 
 -- Says what is wrong if this is not the frontier that the worker has been following.
 local function fault()
-  if redis.call('HGET', meta, 'epoch') ~= call.epoch then
+  if number('format') > call.format then
+    return 'converted'
+  elseif redis.call('HGET', meta, 'epoch') ~= call.epoch then
     return 'vanished'
   elseif number('journal') < call.cursor then
     return 'rolled back'
@@ -50,7 +52,7 @@ local function unseen()
   return rows, hosts, #entries < number('journal') - call.cursor
 end
 
--- A page's record is its row's number, its request's length, its request and its memo.
+-- A page's record is its row's number, its request's length, its request and its PageRecord.
 local function row_number(record)
   if #record >= 8 then
     return (struct.unpack('<I4', record))
