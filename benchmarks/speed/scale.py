@@ -12,9 +12,9 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from scrapy_fedfresh.coordinator.coordinator import Coordinator
-from scrapy_fedfresh.frontier.continuous import plan_run
-from scrapy_fedfresh.frontier.pacing import Pacer
+from scrapy_fedfresh.frontier.once import plan_run
 from scrapy_fedfresh.frontier.policy import Policy
+from scrapy_fedfresh.frontier.price import Pacer
 from scrapy_fedfresh.storage.sqlite import SqliteStore, state_path
 from speed import states
 from speed.runs import fedfresh, judge, medians, run, show

@@ -1,83 +1,155 @@
-"""Carries out FEDFRESH_MAX_PAGES: it drops pages, and holds new ones until their place is free."""
+"""Keeps the number of pages within FEDFRESH_MAX_PAGES, by dropping the least important."""
 
 import numpy as np
+from cachetools import FIFOCache
 
 from scrapy_fedfresh.coordinator.messages import LeftOut, Link
 from scrapy_fedfresh.coordinator.transaction import Transaction
-from scrapy_fedfresh.discovery.duplicates import Duplicates
-from scrapy_fedfresh.discovery.eviction import Collection
-from scrapy_fedfresh.discovery.recent import Recent
-from scrapy_fedfresh.errors import StateError
-from scrapy_fedfresh.model.columns import Records, Rows
+from scrapy_fedfresh.frontier.importance import link_factors, product, weight_factors
+from scrapy_fedfresh.frontier.pages import START, Flag
+from scrapy_fedfresh.frontier.scoring import CHUNK
+from scrapy_fedfresh.model.columns import Floats, Hint, Records, Rows
+from scrapy_fedfresh.storage.schema import REPLACED, REPLACED_PAGE, ReplacedPages
+
+# A page must be this much more important to replace another, or near equals would take turns.
+MARGIN = 1.25
+SHORTLIST = 4096
+REMEMBERED_PAGES = 20_000
+GONE = 1e-3
+# Start pages and sitemaps lead to all the others, so no other page outranks them.
+_ROOT = 1e60
+# What only a fetch can show of a page.
+_LEARNED = ("relevance", "links_to_blocked", "duplicate", "finds_new_pages", "gone")
 
 SAVE_INTERVAL_S = 30.0
 MOST_REFUSED = 2000
 
-_FORMAT = 1
-_REPLACED = np.dtype([("key", "<i8"), ("factor", "<f4")])
-
 
 class Capacity:
-    def __init__(self, transaction: Transaction, twins: Duplicates, most: int) -> None:
+    """A new page takes the place of a known one that matters less, once that is not leased."""
+
+    def __init__(self, transaction: Transaction, most: int) -> None:
         self._transaction = transaction
-        self._twins = twins
-        self._collection = Collection(transaction.frontier, most)
+        self._frontier = transaction.frontier
+        self._pages = transaction.frontier.pages
+        self._most = most
+        self._least: Rows = np.empty(0, np.int64)
+        self._listed_at = -np.inf
+        self._waiting: list[Link] = []
+        self._refused: FIFOCache[int, Link] = FIFOCache(MOST_REFUSED)
+        self._rankings = 0
+        # What fetches had shown of replaced pages, lest they come back looking promising.
+        self._replaced: FIFOCache[int, float] = FIFOCache(REMEMBERED_PAGES)
         self._unsaved = False
         self._save_at = 0.0
-        self._waiting: list[Link] = []
-        self._refused: Recent[Link] = Recent(MOST_REFUSED)
-        self._rankings = 0
         self.left_out: list[LeftOut] = []
-        self.room = self._collection.room
-        self._restore()
+        self._merge_stored()
+
+    def room(self) -> int:
+        """Return how many more pages fit. The add-on's own sources take no room."""
+        own = int(np.count_nonzero(self._pages["flags"] & Flag.OWN))
+        return self._most - len(self._pages) + len(self._pages.dropped) + own
 
     def admit(self, links: list[Link], pages: Records, now: float) -> Rows:
         """Make room for new pages, and return the places of those that may come in now."""
-        admitted, waiting, victims = self._collection.admit(pages, now)
-        if len(victims):
+        admitted, waiting, evicted = self._choose(pages, now)
+        if len(evicted):
             self._unsaved = True
-            for key, url in self._transaction.drop(victims, now).items():
-                self._twins.lose(key)
+            for key, url in self._transaction.drop(evicted, now).items():
+                self._transaction.duplicates.lose(key)
                 self.left_out.append(LeftOut(key, url, "replaced"))
         self._waiting += [links[place] for place in waiting.tolist()]
         for place in np.delete(np.arange(len(links)), np.append(admitted, waiting)).tolist():
             link = links[place]
-            self._refused.put(link.key, link)
+            self._refused.pop(link.key, None)  # so that it is listed last
+            self._refused[link.key] = link
             self.left_out.append(LeftOut(link.key, link.url, "max_pages"))
         return admitted
 
-    def contenders(self, rankings: int) -> list[Link]:
+    def contenders(self) -> list[Link]:
         """Return the links that wait, and after a new ranking those that were lately refused.
 
         The page that brought them may have dropped its links to the pages that they can replace.
         """
         links, self._waiting = self._waiting, []
-        if rankings != self._rankings:
-            links += [link for _, link in self._refused.dump()]
-            self._rankings, self._refused = rankings, Recent(MOST_REFUSED)
+        if self._rankings != self._transaction.ranking.rankings:
+            self._rankings = self._transaction.ranking.rankings
+            links += self._refused.values()
+            self._refused.clear()
         return links
 
     def save(self, now: float, *, last: bool) -> None:
         if self._unsaved and (last or now >= self._save_at):
             self._unsaved, self._save_at = False, now + SAVE_INTERVAL_S
-            self._restore()  # other workers may have replaced pages too
-            pages = np.array(self._collection.replaced.dump(), _REPLACED).tobytes()
-            self._transaction.batch.documents["replaced"] = {"format": _FORMAT, "pages": pages}
+            self._merge_stored()  # other workers may have replaced pages too
+            pages = np.array(list(self._replaced.items()), REPLACED_PAGE).tobytes()
+            REPLACED.put(self._transaction.batch.documents, ReplacedPages(pages))
 
-    def _restore(self) -> None:
-        if (stored := self._transaction.store.document("replaced")) is None:
-            return
-        try:
-            if stored["format"] != _FORMAT:
-                raise StateError(
-                    f"The record of replaced pages has format {stored['format']}, and this "
-                    f"release reads {_FORMAT}. Upgrade scrapy-fedfresh."
-                )
-            theirs = np.frombuffer(stored["pages"], _REPLACED).tolist()
-        except (ValueError, TypeError, LookupError) as error:
-            raise StateError(
-                f"The record of replaced pages is corrupt ({error!r}). Restore a backup."
-            ) from error
-        replaced = self._collection.replaced
-        for key, factor in theirs + replaced.dump():
-            replaced.put(key, factor)
+    def _choose(self, new: Records, now: float) -> tuple[Rows, Rows, Rows]:
+        """Return the places of the new pages to take, and of those that must wait for a lease to
+        end, and the rows that must go: for them, or to meet the limit.
+        """
+        own, room = new["flags"] & Flag.OWN > 0, self.room()
+        promise = self._promise(new)
+        ranked = np.flatnonzero(~own)[np.argsort(-promise[~own], kind="stable")]
+        fitting, contenders = np.split(ranked, [max(room, 0)])
+        excess = max(-room, 0)
+        rows, keep = self._least_important(excess + len(contenders), now)
+        rivals = keep[excess:]
+        wins = int(np.count_nonzero(promise[contenders[: len(rivals)]] > MARGIN * rivals))
+        rows, winners = rows[: excess + wins], contenders[:wins]
+        evicted = rows[~self._frontier.is_busy(rows)]
+        self._remember(self._pages.take(evicted))
+        placed, waiting = np.split(winners, [max(len(evicted) - excess, 0)])
+        admitted = np.sort(np.concatenate([np.flatnonzero(own), fitting, placed]))
+        return admitted, waiting, evicted
+
+    def _least_important(self, count: int, now: float) -> tuple[Rows, Floats]:
+        """Return the rows that are least worth keeping, in that order, and their worths."""
+        rows = self._least[self._pages["flags"][self._least] & Flag.DROPPED == 0]
+        is_old = now > self._listed_at + len(self._pages) / 10_000
+        if is_old or len(self._pages) <= SHORTLIST or len(rows) < count:
+            rows = np.flatnonzero(self._pages["flags"] & (Flag.OWN | Flag.DROPPED) == 0)
+            self._listed_at = now
+        chunks = np.array_split(rows, len(rows) // CHUNK + 1)
+        keep = np.concatenate([self._keep(self._pages.take(chunk)) for chunk in chunks])
+        # Keys break ties, so that workers who share the pages choose alike.
+        order = np.lexsort((self._pages["key"][rows], keep))
+        self._least = rows[order[: count + SHORTLIST]]
+        return self._least[:count], keep[order[:count]]
+
+    def _keep(self, pages: Records) -> Floats:
+        keep = product(self._factors(pages))
+        # Of two equal pages, the one that was never fetched is less of a loss.
+        keep[pages["flags"] & Flag.FETCHED > 0] *= 1.001
+        keep[self._frontier.limits.blocked[pages["rule"]]] = 0
+        return keep
+
+    def _promise(self, new: Records) -> Floats:
+        factors = self._factors(new)
+        expected = product({name: factors.pop(name) for name in _LEARNED})
+        for place, key in enumerate(new["key"].tolist()):
+            expected[place] = self._replaced.get(key) or expected[place]
+        return expected * product(factors)
+
+    def _remember(self, pages: Records) -> None:
+        pages = pages[(pages["flags"] & (Flag.FETCHED | Flag.GONE) > 0) | (pages["misses"] > 0)]
+        factors = self._factors(pages)
+        shown = product({name: factors[name] for name in _LEARNED})
+        self._replaced.update(zip(pages["key"].tolist(), shown.tolist(), strict=True))
+
+    def _factors(self, pages: Records) -> dict[str, Floats]:
+        flags = pages["flags"]
+        gone = (flags & Flag.GONE > 0) | ((pages["misses"] > 0) & (flags & Flag.FETCHED == 0))
+        root = (pages["parent"] == START) | (pages["hint"] & Hint.SOURCE > 0)
+        return {
+            **weight_factors(pages, self._frontier.limits),
+            **link_factors(pages),
+            "gone": np.where(gone, GONE, 1),
+            "root": np.where(root, _ROOT, 1),
+        }
+
+    def _merge_stored(self) -> None:
+        if stored := REPLACED.read(self._transaction.store):
+            theirs = np.frombuffer(stored.pages, REPLACED_PAGE).tolist()
+            self._replaced.update([*theirs, *self._replaced.items()])

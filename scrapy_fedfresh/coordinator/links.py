@@ -1,19 +1,17 @@
-"""HostLock the links that the spider yields into new pages, and into news of known ones."""
+"""Turns the links that the spider yields into new pages, and into news of known ones."""
 
 from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from scrapy_fedfresh.coordinator.branches import Branches
 from scrapy_fedfresh.coordinator.capacity import Capacity
 from scrapy_fedfresh.coordinator.messages import LeftOut, Link, Promotion, Report
-from scrapy_fedfresh.coordinator.ranking import Ranking
 from scrapy_fedfresh.coordinator.transaction import Transaction
-from scrapy_fedfresh.discovery.duplicates import Duplicates
+from scrapy_fedfresh.discovery.topic.branches import Branches
 from scrapy_fedfresh.frontier.pages import ORPHAN, PAGE, START, Flag, place
-from scrapy_fedfresh.hints.announcements import Hints
 from scrapy_fedfresh.model.columns import Hint, Records
 
+MOST_INLINKS = 60_000
 _PRIORITY_BOUND = 2**31 - 1
 _COLUMNS = [
     *("key", "parent", "arguments", "host", "section", "priority", "depth", "flags"),
@@ -22,25 +20,35 @@ _COLUMNS = [
 
 
 class Linker:
-    def __init__(
-        self,
-        transaction: Transaction,
-        hints: Hints,
-        twins: Duplicates,
-        ranking: Ranking,
-        on_rewrite: Callable[[Link], None],
-    ) -> None:
+    def __init__(self, transaction: Transaction, on_rewrite: Callable[[Link], None]) -> None:
         self._transaction = transaction
         self._frontier = transaction.frontier
         self._pages = transaction.frontier.pages
         self._policy = transaction.frontier.policy
-        self._hints = hints
-        self._ranking = ranking
+        self._hints = transaction.hints
+        self._ranking = transaction.ranking
         self._on_rewrite = on_rewrite
         most = self._policy.max_pages
-        self._capacity = Capacity(transaction, twins, most) if most else None
-        self._branches = Branches(transaction, ranking) if self._policy.topical else None
+        self._capacity = Capacity(transaction, most) if most else None
+        self._branches = (
+            Branches[Link](self._frontier, self._ranking.links_of) if self._policy.topical else None
+        )
         self.is_full = False
+
+    def absorb(self, report: Report, retried: list[Link], now: float) -> None:
+        """Take in what a report says of links."""
+        for parent, kept in report.own_sources.items():
+            self._prune_own(parent, kept, now)
+        self.link(retried + report.links, now)
+        if report.promotions:
+            self._promote(report.promotions)
+        if report.cited:
+            rows, links = np.unique(self._pages.rows(report.cited), return_counts=True)
+            inlinks = self._pages["inlinks"][rows]
+            with self._pages.untracked():  # they are stored with the page's next fetch
+                self._pages.set("inlinks", rows, inlinks + links * (inlinks < MOST_INLINKS))
+        for row in self._pages.rows(report.starts).tolist():
+            self._frontier.start_from(row)
 
     def link(self, links: list[Link], now: float) -> None:
         new: dict[int, Link] = {}
@@ -60,7 +68,7 @@ class Linker:
 
     def settle(self, report: Report, now: float, *, last: bool = False) -> None:
         """Take in the links that the report's visits, now recorded, have made a way or room for."""
-        links = self._capacity.contenders(self._ranking.rankings) if self._capacity else []
+        links = self._capacity.contenders() if self._capacity else []
         if self._branches:
             self._branches.hold(report.strayed)
             for result in report.results:
@@ -84,7 +92,7 @@ class Linker:
         left_out, self._capacity.left_out = self._capacity.left_out, []
         return left_out
 
-    def promote(self, promotions: list[Promotion]) -> None:
+    def _promote(self, promotions: list[Promotion]) -> None:
         """Raise unfetched pages to which a more relevant link has been found."""
         risen = set()
         for key, relevance in promotions:
@@ -92,11 +100,9 @@ class Linker:
             if page is not None and not page["fetched_at"] and relevance > page["relevance"]:
                 page["relevance"] = relevance
                 risen.add(key)
-        rows = self._transaction.rows(risen)
-        self._transaction.touched.update(rows.tolist())
-        self._frontier.reorder_new(rows)
+        self._frontier.reorder_new(self._pages.rows(risen))
 
-    def prune_own(self, parent: int, kept: Iterable[int], now: float) -> None:
+    def _prune_own(self, parent: int, kept: Iterable[int], now: float) -> None:
         """Drop the add-on's own sources that ``parent`` no longer names, and theirs in turn."""
         own = np.flatnonzero(self._pages["flags"] & Flag.OWN)
         keys, parents = self._pages["key"][own], self._pages["parent"][own]
@@ -109,7 +115,7 @@ class Linker:
     def _add(self, links: list[Link], now: float) -> None:
         """Take in unknown pages, as far as there is room."""
         contested = self._capacity is not None and self._capacity.room() < len(links)
-        if contested:  # without ranks, a stranger would seem better than a known page like it
+        if contested:  # without ranks, a new page would seem better than a known page like it
             self._ranking.prepare()
         pages = self._new_pages(links, now)
         if self._capacity and contested:
@@ -118,9 +124,7 @@ class Linker:
         self._transaction.batch.requests.update(
             (link.key, (link.url, link.request)) for link in links
         )
-        rows = self._frontier.discover(pages)
-        self._transaction.touched.update(rows.tolist())
-        self._hints.meet(rows)
+        self._hints.apply_to_new(self._frontier.discover(pages))
 
     def _new_pages(self, links: list[Link], now: float) -> Records:
         values = [
@@ -148,32 +152,26 @@ class Linker:
         return pages
 
     def _relink(self, link: Link, row: int) -> None:
-        page, transaction, limits = (
-            self._pages.peek(link.key),
-            self._transaction,
-            self._frontier.limits,
-        )
+        page, rows = self._pages.peek(link.key), np.array([row])
         entitled = link.differs or link.seed or page["parent"] in (link.parent, ORPHAN)
         entitled = entitled or not page["arguments"]  # the spider knows best how to ask for it
         renews = entitled and page["arguments"] != link.arguments
         if renews:
             page["parent"], page["arguments"] = link.parent, link.arguments
-            transaction.set_flags(
-                link.key, Flag.CARRIES_DATA * link.carries_data, Flag.CARRIES_DATA
-            )
+            data = Flag.CARRIES_DATA
+            self._pages.set_bits("flags", row, data * link.carries_data, off=data)
         # Of several pages that state its importance, its parent decides, unless another says more.
         revalues = link.worth and (entitled or link.parent == START or link.worth > page["worth"])
         if revalues:
             page["worth"] = link.worth
-            transaction.touched.add(row)
-            self._frontier.reorder_new(np.array([row]))
+            self._frontier.reorder_new(rows)
         if renews or (link.version and page["arguments"] == link.arguments):
-            transaction.batch.requests[link.key] = (link.url, link.request)
+            self._transaction.batch.requests[link.key] = (link.url, link.request)
         if renews or revalues or link.seed or link.version:
             self._on_rewrite(link)
-        revisits = limits.revisit[page["rule"]] or not page["flags"] & Flag.FETCHED
+        revisits = self._frontier.limits.revisit[page["rule"]] or not page["flags"] & Flag.FETCHED
         if link.seed or (renews and revisits):
             # Pages that give each other data could otherwise make each other due without end.
             may_loop = self._policy.continuous and link.depth > page["depth"]
-            earliest = page["fetched_at"] + limits.min_interval_s[page["rule"]]
-            transaction.force(link.key, earliest if may_loop else 0, again=link.seed)
+            at = self._frontier.rested_at(rows) if may_loop else 0
+            self._frontier.force(rows, at, again=link.seed)

@@ -2,9 +2,9 @@
 
 import logging
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-import msgpack
+import msgspec
 import numpy as np
 
 from scrapy_fedfresh.coordinator.links import Linker
@@ -23,9 +23,24 @@ PAGES_PER_ORDER = 2000
 LOOK_INTERVAL_S = 0.25
 
 
+_Key = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
+
+
+class _Add(msgspec.Struct, tag="add", array_like=True):
+    subjects: list[tuple[_Key, str, str, float]]
+
+
+class _Refresh(msgspec.Struct, tag="refresh", array_like=True):
+    subjects: list[tuple[_Key]]
+
+
+class _Forget(_Refresh, tag="forget"):
+    pass
+
+
 def post(store: Store, verb: Verb, subjects: Sequence[Subject]) -> None:
     starts = range(0, len(subjects), PAGES_PER_ORDER)
-    store.post([msgpack.packb([verb, subjects[n : n + PAGES_PER_ORDER]]) for n in starts])
+    store.post([msgspec.msgpack.encode([verb, subjects[n : n + PAGES_PER_ORDER]]) for n in starts])
 
 
 class Inbox:
@@ -36,7 +51,7 @@ class Inbox:
         self._pages = transaction.frontier.pages
         self._linker = linker
         self._name: str | None = None
-        self._verb = ""
+        self._kind: type = _Add
         self._waiting: list[Any] = []
         self._look_at = 0.0
 
@@ -61,9 +76,9 @@ class Inbox:
             return
         self._name, data = order
         try:
-            self._verb, subjects = msgpack.unpackb(data)
-            self._waiting = [_checked(self._verb, subject) for subject in subjects]
-        except (ValueError, TypeError) as error:
+            decoded = msgspec.msgpack.decode(data, type=_Add | _Refresh | _Forget)
+            self._kind, self._waiting = type(decoded), decoded.subjects
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
             logger.warning("An order in the store is malformed (%s), and is dropped.", error)
 
     def _apply(self, now: float) -> None:
@@ -75,10 +90,10 @@ class Inbox:
         held = transaction.store.lease(free, paid=False) if free else {}
         transaction.batch.released += held
         ours = np.array([known[key] for key in held], np.int64)
-        transaction.touched.update(ours.tolist())
-        if self._verb == "add":
+        self._pages.mark_dirty(ours)
+        if self._kind is _Add:
             self._add([x for x in self._waiting if x[0] in held or x[0] not in known], now)
-        elif self._verb == "forget":
+        elif self._kind is _Forget:
             transaction.drop(ours, now)
         else:
             frontier.call(ours)  # ahead of pages that are merely old
@@ -94,11 +109,3 @@ class Inbox:
             elif worth:
                 page["worth"] = worth
         self._linker.link(links, now)
-
-
-def _checked(verb: object, subject: object) -> Any:
-    match verb, subject:
-        case ("refresh" | "forget", [int(key)]) | ("add", [int(key), str(), str(), float()]):
-            if -(2**63) <= key < 2**63:
-                return subject
-    raise ValueError("it has an unknown form")

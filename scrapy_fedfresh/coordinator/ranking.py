@@ -4,12 +4,13 @@ from collections.abc import Collection
 
 import numpy as np
 
-from scrapy_fedfresh.coordinator.transaction import Transaction
 from scrapy_fedfresh.discovery.link_graph import LinkGraph, Ranks
-from scrapy_fedfresh.errors import StateError
+from scrapy_fedfresh.frontier.frontier import Frontier
 from scrapy_fedfresh.frontier.importance import as_steps
 from scrapy_fedfresh.frontier.pages import START, Flag
 from scrapy_fedfresh.model.columns import Records, Rows
+from scrapy_fedfresh.storage.base import Batch, Store
+from scrapy_fedfresh.storage.schema import LINKS
 
 SAVE_INTERVAL_S = 60.0
 # A fetched page's rank is rewritten once it has moved by this many steps.
@@ -21,13 +22,13 @@ _SIGN = np.uint64(2**63)
 class Ranking:
     """The stored graph is read when the first links arrive, so as not to hold up the start."""
 
-    def __init__(self, transaction: Transaction, now: float) -> None:
-        self._transaction = transaction
-        self._frontier = transaction.frontier
-        self._pages = transaction.frontier.pages
+    def __init__(self, store: Store, frontier: Frontier, now: float) -> None:
+        self._store = store
+        self._frontier = frontier
+        self._pages = frontier.pages
         self._graph: LinkGraph | None = None
         self._keys: Rows = np.empty(0, np.int64)
-        self._steps = np.zeros(1, [(name, "i1") for name in _RANKS])  # the last is for strangers
+        self._steps = np.zeros(1, [(name, "i1") for name in _RANKS])  # the last is for the unranked
         self._moved: set[int] = set()
         self._ranked_at = self._saved_at = now
         self._unsaved = False
@@ -54,7 +55,7 @@ class Ranking:
             places[self._keys.take(places, mode="clip") != pages["key"]] = -1
         pages[list(_RANKS)] = self._steps.take(places)
 
-    def update(self, now: float, *, shared: bool, last: bool = False) -> None:
+    def update(self, batch: Batch, now: float, *, shared: bool, last: bool = False) -> None:
         """Rank and save, at a pace that keeps the cost in proportion to the crawl's."""
         if (graph := self._graph) is None:
             return
@@ -70,10 +71,10 @@ class Ranking:
             if not last and self._frontier.policy.discovery in _RANKS:
                 self._frontier.reorder_new()
         if saves:
-            self._transaction.batch.documents["links"] = graph.dump()
+            LINKS.put(batch.documents, graph.dump())
             self._saved_at, self._unsaved = now, False
         if last:  # until now, ranks were not worth a write of their own
-            self._transaction.touched |= self._moved
+            self._pages.mark_dirty(np.fromiter(self._moved, np.int64))
 
     def _loaded(self) -> LinkGraph:
         if self._graph is None:
@@ -82,10 +83,7 @@ class Ranking:
         return self._graph
 
     def _merge_stored(self, graph: LinkGraph) -> None:
-        stored = self._transaction.store.document("links")
-        if stored is not None and not isinstance(stored, bytes):
-            raise StateError("The stored link graph is corrupt. Restore a backup.")
-        if stored:
+        if stored := LINKS.read(self._store):
             graph.merge(stored)
 
     def _apply(self, ranks: Ranks, *, whole: bool) -> None:
@@ -102,7 +100,8 @@ class Ranking:
             )
             moves = np.abs(self._pages[name][rows[known]] - steps[known].astype(int))
             moved = np.flatnonzero(known)[moves > settled * (HYSTERESIS - 1)]
-            self._pages[name][rows[moved]] = steps[moved]
+            with self._pages.untracked():
+                self._pages.set(name, rows[moved], steps[moved])
             self._moved.update(rows[known][moves >= HYSTERESIS].tolist())
         unlinked = flags & Flag.UNLINKED > 0
         # After a crash, the graph lacks the links of the pages fetched since its last save.
@@ -112,5 +111,6 @@ class Ranking:
             unlinked &= flags & Flag.OWN == 0
         unlinked[rows[known & ranks.linked]] = False
         flipped = np.flatnonzero(unlinked != (flags & Flag.UNLINKED > 0))
-        flags[flipped] ^= Flag.UNLINKED
+        with self._pages.untracked():
+            self._pages.set("flags", flipped, flags[flipped] ^ Flag.UNLINKED)
         self._moved.update(flipped.tolist())

@@ -1,41 +1,51 @@
-"""The writes that the coordinator's next commit will make."""
-
-from collections.abc import Iterable
+"""Enters the results of fetches into the frontier, and gathers the writes of the next commit."""
 
 import numpy as np
 
+from scrapy_fedfresh.coordinator.messages import Result
+from scrapy_fedfresh.coordinator.ranking import Ranking
+from scrapy_fedfresh.discovery.duplicates import Duplicates
 from scrapy_fedfresh.frontier.frontier import Frontier
-from scrapy_fedfresh.frontier.pages import Flag
-from scrapy_fedfresh.model.columns import Rows
+from scrapy_fedfresh.frontier.outcomes import OBSERVATION
+from scrapy_fedfresh.frontier.pages import ORPHAN, Flag, Outcome
+from scrapy_fedfresh.frontier.queues import LEASED
+from scrapy_fedfresh.hints.announcements import Hints
+from scrapy_fedfresh.model.columns import Records, Rows
 from scrapy_fedfresh.storage.base import Batch, Change, Presence, Store
 
 
 class Transaction:
-    def __init__(self, store: Store, frontier: Frontier) -> None:
+    """The page table knows its own dirty rows. All other writes are put in ``batch``."""
+
+    def __init__(self, store: Store, frontier: Frontier, now: float) -> None:
         self.store = store
         self.frontier = frontier
+        self.hints = Hints(frontier)
+        self.duplicates = Duplicates(frontier)
+        self.ranking = Ranking(store, frontier, now)
         self.batch = Batch()
-        self.touched: set[int] = set()
-        self.renewed: set[int] = set()  # leased rows that have since been forced
         self._pages = frontier.pages
+        self._pages.track_writes()
 
-    def rows(self, keys: Iterable[int]) -> Rows:
-        """Return the rows of those keys that are known."""
-        rows = (self._pages.find(key) for key in keys)
-        return np.array([row for row in rows if row is not None], np.int64)
-
-    def set_flags(self, key: int, flags: int = 0, clear: int = 0) -> None:
-        if (row := self._pages.find(key)) is not None:
-            column = self._pages["flags"]
-            column[row] = int(column[row]) & ~clear | flags
-            self.touched.add(row)
-
-    def force(self, key: int, at: float = 0, *, again: bool = False) -> None:
-        if (row := self._pages.find(key)) is not None:
-            self.frontier.force(np.array([row]), at, again=again)
-            self.touched.add(row)
-            if self.frontier.is_leased(row):
-                self.renewed.add(row)
+    def record(self, results: list[Result]) -> None:
+        found = np.zeros(len(results), OBSERVATION)
+        found[["key", "at", "outcome", "taught"]] = [
+            (result.key, result.at, result.outcome, result.changed is not None)
+            for result in results
+        ]
+        found["modified_at"] = [result.modified_at for result in results]
+        found["example"]["changed"] = [bool(result.changed) for result in results]
+        rows = self._pages.rows(result.key for result in results)
+        for row, result in zip(rows.tolist(), results, strict=True):
+            self._note(row, result)
+        unreadable = np.array([result.unreadable for result in results])
+        fetches = found[~unreadable]
+        self.frontier.record(rows[~unreadable], fetches)
+        logged = self._pages["flags"][rows[~unreadable]] & Flag.OWN == 0
+        self.batch.observations = fetches[logged & (fetches["outcome"] <= Outcome.GONE.value)]
+        if unreadable.any():
+            self._set_aside(rows[unreadable], found[unreadable])
+        self.hints.retry()
 
     def drop(self, rows: Rows, now: float) -> dict[int, str]:
         """Forget pages, log the loss of those that users have had, and return their URLs."""
@@ -43,19 +53,50 @@ class Transaction:
         keys = pages["key"].tolist()
         urls = {key: detail.url for key, (_, detail) in self.store.find(keys).items()}
         for key in keys:
-            self.batch.memos.pop(key, None)
+            self.batch.records.pop(key, None)
             if request := self.batch.requests.pop(key, None):
                 urls[key] = request[0]
         had = pages["key"][pages["flags"] & (Flag.FETCHED | Flag.OWN) == Flag.FETCHED].tolist()
         self.batch.changes += [Change(now, urls[key], "dropped") for key in had if key in urls]
         self.frontier.drop(rows)
-        self.touched.update(rows.tolist())
         return urls
 
     def commit(self, presence: Presence | None) -> None:
-        if self.touched:
-            self.batch.pages = self._pages.take(np.fromiter(self.touched, np.int64))
-        self.batch.presence = presence
+        self.batch.pages, self.batch.presence = self._pages.drain_dirty(), presence
         self.store.commit(self.batch)
         self.batch = Batch()
-        self.touched.clear()
+
+    def _note(self, row: int, result: Result) -> None:
+        page, batch = self._pages.peek(result.key), self.batch
+        for column, value in result.columns.items():
+            page[column] = value
+        page["flags"] = int(page["flags"]) & ~result.clear_flags | result.set_flags
+        result.record.add_visit(result.at, result.outcome)
+        batch.records[result.key] = result.record.pack()
+        batch.released.append(result.key)
+        if result.change:
+            batch.changes.append(result.change)
+        if result.dropped:
+            self._disown(row, self._pages.rows(result.dropped))
+        if result.links is not None:
+            self.ranking.record(result.key, result.links, result.at)
+        if result.announcement:
+            self.hints.announce(row, result.announcement)
+        if result.outcome in (Outcome.CHANGED, Outcome.UNCHANGED):
+            self.duplicates.fetched(result.key, result.steps)
+        elif result.outcome in (Outcome.GONE, Outcome.FAILED):
+            self.duplicates.lose(result.key)
+
+    def _disown(self, parent: int, rows: Rows) -> None:
+        self.hints.disown(parent, rows)
+        rows = rows[self._pages["parent"][rows] == self._pages["key"][parent]]
+        self._pages.set("parent", rows, ORPHAN)
+
+    def _set_aside(self, rows: Rows, found: Records) -> None:
+        """Keep pages whose request cannot be made, and ask their parents for a new one."""
+        renewed = self.frontier.record(rows, found, fetched=False)
+        parents = self._pages.rows(self._pages["parent"][rows].tolist())
+        self.frontier.force(parents[self.frontier.states[parents] != LEASED])
+        rows = np.setdiff1d(rows, np.array(renewed, np.int64))
+        self._pages.set("parent", rows, ORPHAN)
+        self._pages.set("arguments", rows, 0)

@@ -7,22 +7,31 @@ import numpy as np
 
 from scrapy_fedfresh.coordinator.messages import Demand, Lease, Link, Reply, Report
 from scrapy_fedfresh.discovery.duplicates import Duplicates
+from scrapy_fedfresh.frontier import outcomes
 from scrapy_fedfresh.frontier.frontier import Frontier
 from scrapy_fedfresh.frontier.pages import Flag
-from scrapy_fedfresh.frontier.sharing import Sharing
-from scrapy_fedfresh.model.columns import Records
+from scrapy_fedfresh.frontier.queues import AWAY, IDLE, LEASED, QUEUED
+from scrapy_fedfresh.model.columns import Records, Rows
 from scrapy_fedfresh.storage.base import Allowance, News, Presence, Store
 
 # How soon an idle worker looks again for work that others may have added.
 LOOK_AGAIN_S = 0.25
 
+# What a new page's row holds when it is found, and decides its place in the queue.
+_AS_FOUND = (
+    *("key", "parent", "host", "section", "priority", "depth", "rule", "worth", "relevance"),
+    *("popularity", "authority"),
+)
 
-class Peers:
-    def __init__(self, store: Store, frontier: Frontier, twins: Duplicates) -> None:
+
+class Workers:
+    def __init__(self, store: Store, frontier: Frontier, duplicates: Duplicates) -> None:
         self._store = store
         self._frontier = frontier
-        self._twins = twins
-        self._sharing = Sharing(frontier)
+        self._pages = frontier.pages
+        self._states = frontier.states
+        self._duplicates = duplicates
+        self._away: dict[int, bool] = {}  # rows that others hold, and whether each was queued
         self.has_met_others = False
         self._others = 0
         self._others_busy = False
@@ -40,10 +49,11 @@ class Peers:
         news = self._store.news()
         joining = news is not None and news.others > 0
         self._frontier.begin_run(now, joining=joining)
-        if news:
-            self._hear(news, now)
-        if not joining:
-            self._redeliver()
+        with self._pages.untracked():
+            if news:
+                self._take_in(news, now)
+            if not joining:
+                self._redeliver()
 
     def presence(self, report: Report, demand: Demand, now: float) -> Presence:
         bucket, allowance = self._frontier.bucket, None
@@ -55,7 +65,9 @@ class Peers:
 
     def listen(self, now: float) -> None:
         if news := self._store.news():
-            self._hear(news, now)
+            # To write back what others wrote would be rejected, or undo their next write.
+            with self._pages.untracked():
+                self._take_in(news, now)
         self._writing.clear()
 
     def writing(self, link: Link) -> None:
@@ -72,7 +84,7 @@ class Peers:
         hosts, targets, self._hosts, self._targets = self._hosts, self._targets, {}, {}
         return Reply(leases, more, held, wake_at, self._others_busy, hosts, targets)
 
-    def _hear(self, news: News, now: float) -> None:
+    def _take_in(self, news: News, now: float) -> None:
         frontier = self._frontier
         for key in self._writing.keys() & news.rejected:
             self._unwritten[key] = replace(self._writing[key], differs=True)
@@ -81,8 +93,7 @@ class Peers:
         if len(news.pages):
             self._merge(news.pages)
         self._leased = set(news.leased)
-        rows = (frontier.pages.find(key) for key in news.leased)
-        self._sharing.set_away(np.array([row for row in rows if row is not None], np.int64))
+        self._set_away(self._pages.rows(news.leased))
         if news.tokens is not None:
             frontier.bucket.restore([news.tokens, now])
         if news.death:
@@ -95,18 +106,69 @@ class Peers:
         _, newest = np.unique(pages["key"][::-1], return_index=True)
         pages = pages[np.sort(len(pages) - 1 - newest)]
         pages["rule"][pages["rule"] > len(self._frontier.policy.rules)] = 0
-        self._sharing.merge(pages)
-        self._twins.index(pages)
+        self._follow(pages)
+        self._duplicates.index(pages)
         owners = pages[pages["target"] != 0]
         self._targets.update(zip(owners["key"].tolist(), owners["target"].tolist(), strict=True))
 
     def _redeliver(self) -> None:
         """Make due the pages whose items a process that has ended may not have delivered."""
+        rows = np.flatnonzero(self._pages["flags"] & Flag.UNDELIVERED)
+        leased = np.isin(self._pages["key"][rows], np.fromiter(self._leased, np.int64))
+        rows = rows[~leased & (self._states[rows] != LEASED)]
+        self._frontier.force(rows, self._pages["retry_at"][rows], again=True)
+
+    def _follow(self, pages: Records) -> None:
+        """Take in rows, each of another page, that other workers wrote, and learn from them."""
+        frontier, states = self._frontier, self._states
+        rows, pages = self._rows_for(pages)
+        old = self._pages.take(rows)
+        fetched = (np.abs(pages["fetched_at"] - old["fetched_at"]) > 1e-3) | (
+            pages["failures"] != old["failures"]
+        )
+        outcomes.follow(old, pages, frontier.model)
+        self._pages.put(rows, pages)
+        states.note_sources(pages)
+        visited = rows[fetched & (states[rows] != LEASED)]
+        states.set(visited, frontier.planner.after_visit)
+        idle = states[rows] == IDLE
+        states.rest(rows[idle], pages[idle])
+        for row in visited.tolist():
+            self._away.pop(row, None)
+        logins = [row for row in visited.tolist() if frontier.awaits(row)]
+        frontier.stop_waiting_for(visited)
+        for row in logins:  # every worker needs cookies of its own
+            if self._pages["flags"][row] & Flag.STEPS:
+                frontier.start_from(row)
+
+    def _set_away(self, rows: Rows) -> None:
+        """Note which pages other workers hold now. Those let go without a fetch come back."""
+        held = set(rows.tolist())
+        for row in [row for row in self._away if row not in held]:
+            if self._away.pop(row) or self._frontier.awaits(row):
+                self._frontier.release(np.array([row]))
+            else:
+                self._states.rest(np.array([row]))
+        for row in held.difference(self._away):
+            if self._states[row] in (IDLE, QUEUED):
+                self._away[row] = bool(self._states[row] == QUEUED)
+                self._states.set(row, AWAY)
+
+    def _rows_for(self, pages: Records) -> tuple[Rows, Records]:
+        """Drop and add pages as the others have. Return the rows of those that stay."""
         frontier = self._frontier
-        rows = np.flatnonzero(frontier.pages["flags"] & Flag.UNDELIVERED).tolist()
-        keys = frontier.pages["key"]
-        rows = [
-            row for row in rows if keys[row] not in self._leased and not frontier.is_leased(row)
-        ]
-        pages = frontier.pages.take(np.array(rows, np.int64))
-        frontier.force(np.array(rows, np.int64), pages["retry_at"], again=True)
+        rows = self._pages.find_all(pages["key"])
+        dropped = pages["flags"] & Flag.DROPPED > 0
+        if dropped.any():
+            lost = rows[dropped & (rows >= 0)]
+            frontier.drop(lost[self._states[lost] != LEASED])
+            for row in lost.tolist():
+                self._away.pop(row, None)
+            rows, pages = rows[~dropped], pages[~dropped]
+        if (unknown := rows < 0).any():
+            blank = np.zeros(np.count_nonzero(unknown), pages.dtype)
+            for column in _AS_FOUND:
+                blank[column] = pages[column][unknown]
+            # What others found may need a session, so it waits for our login as stored pages do.
+            rows[unknown] = frontier.discover(blank, at_once=not frontier.logging_in)
+        return rows, pages

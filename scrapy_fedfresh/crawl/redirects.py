@@ -5,8 +5,7 @@ from scrapy import Request
 from scrapy_fedfresh.coordinator.messages import Lease, Reply
 from scrapy_fedfresh.crawl.requests import RequestClassifier
 from scrapy_fedfresh.crawl.visit import Visit
-from scrapy_fedfresh.frontier.pages import Flag
-from scrapy_fedfresh.frontier.table import PageTable
+from scrapy_fedfresh.frontier.pages import Flag, PageTable
 from scrapy_fedfresh.model.columns import Rows
 
 

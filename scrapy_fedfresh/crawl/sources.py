@@ -24,8 +24,7 @@ from scrapy_fedfresh.crawl.scrapy_internals import is_sitemap_request
 from scrapy_fedfresh.crawl.serialisation.requests import RequestCodec
 from scrapy_fedfresh.crawl.tracker import TrackedRequest
 from scrapy_fedfresh.crawl.visit import Visit
-from scrapy_fedfresh.frontier.pages import START, Flag, Outcome
-from scrapy_fedfresh.frontier.table import PageTable
+from scrapy_fedfresh.frontier.pages import START, Flag, Outcome, PageTable
 from scrapy_fedfresh.hints.announcements import ENTRY, Announcement
 from scrapy_fedfresh.hints.listing import Listing, read_listing
 from scrapy_fedfresh.model.columns import Records

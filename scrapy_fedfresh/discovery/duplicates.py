@@ -3,10 +3,10 @@
 from collections import defaultdict
 
 import numpy as np
+from cachetools import FIFOCache
 
 from scrapy_fedfresh.frontier.frontier import Frontier
-from scrapy_fedfresh.frontier.pages import Flag
-from scrapy_fedfresh.frontier.table import Page
+from scrapy_fedfresh.frontier.pages import Flag, Page
 from scrapy_fedfresh.model.columns import Records, Rows
 
 REMEMBERED_CHANGES = 20_000
@@ -19,11 +19,11 @@ class Duplicates:
     page's URL, the follower is a mirror: it is fetched when its leader changes, to emit its own.
     """
 
-    def __init__(self, frontier: Frontier, touched: set[int]) -> None:
+    def __init__(self, frontier: Frontier) -> None:
         self._frontier = frontier
         self._pages = frontier.pages
-        self._touched = touched
-        self._changes: dict[int, int] = {}  # a step from one content to another: the page's key
+        # For each step from one content to another, the key of the page that took it.
+        self._changes: FIFOCache[int, int] = FIFOCache(REMEMBERED_CHANGES)
         self._followers: defaultdict[int, set[int]] = defaultdict(set)
         self.index(self._pages.take(np.flatnonzero(self._pages["twin"])))
 
@@ -41,24 +41,21 @@ class Duplicates:
             self._check(page)
         if steps is None or page["twin"]:
             return
-        rows = np.array(self._following(key), np.int64)
+        rows = self._following(key)
         mirrors = self._pages["flags"][rows] & Flag.MIRROR > 0
-        self._call(rows[mirrors & (self._pages["body"][rows] != page["body"])])
+        if len(behind := rows[mirrors & (self._pages["body"][rows] != page["body"])]):
+            self._frontier.call(behind)
         for step, mirror in zip(steps, (False, True), strict=True):
             leader = self._pages.peek(self._changes.get(step, 0))
             if _can_lead(leader, page, mirror=mirror):
                 self._follow(page, int(leader["key"]), mirror=mirror)
                 return
-        if len(self._changes) >= REMEMBERED_CHANGES:
-            self._changes.clear()
         self._changes.update(dict.fromkeys(steps, key))
 
     def lose(self, key: int) -> None:
         """Let the followers of a page that is gone or failing stand for themselves."""
         if key in self._followers:
-            rows = self._following(key)
-            self._pages["twin"][rows] = 0
-            self._touched.update(rows)
+            self._pages.set("twin", self._following(key), 0)
             del self._followers[key]
 
     def _follow(self, page: Page, leader: int, *, mirror: bool) -> None:
@@ -66,25 +63,20 @@ class Duplicates:
         key = int(page["key"])
         rows = self._following(key)
         self._followers.pop(key, None)
-        self._pages["twin"][rows] = page["twin"] = leader
-        self._pages["flags"][rows] |= np.uint16(Flag.MIRROR * mirror)
-        page["flags"] = int(page["flags"]) & ~Flag.MIRROR | Flag.MIRROR * mirror
+        page["twin"] = leader
+        self._pages.set("twin", rows, leader)
+        self._pages.set_bits("flags", rows, Flag.MIRROR * mirror)
+        self._pages.set_bits("flags", page.row, Flag.MIRROR * mirror, off=Flag.MIRROR)
         self._followers[leader].update([key, *self._pages["key"][rows].tolist()])
-        self._touched.update(rows)
 
     def _check(self, page: Page) -> None:
         leader = self._pages.peek(int(page["twin"]))
         if not _can_lead(leader, page, mirror=bool(page["flags"] & Flag.MIRROR)):
             page["twin"] = 0
 
-    def _following(self, key: int) -> list[int]:
-        rows = (self._pages.find(follower) for follower in self._followers.get(key, ()))
-        return [row for row in rows if row is not None and self._pages["twin"][row] == key]
-
-    def _call(self, rows: Rows) -> None:
-        if len(rows):
-            self._frontier.call(rows)
-            self._touched.update(rows.tolist())
+    def _following(self, key: int) -> Rows:
+        rows = self._pages.rows(self._followers.get(key, ()))
+        return rows.compress(self._pages["twin"][rows] == key)
 
 
 def _can_lead(leader: Page | None, page: Page, *, mirror: bool) -> bool:

@@ -1,58 +1,155 @@
-"""The plan of a single run, and what earlier runs say of the time until the next."""
+"""Plans a single run, from what earlier runs say of the time until the next."""
 
+import math
 from statistics import median
 
 import numpy as np
 
-from scrapy_fedfresh.frontier.continuous import plan_opening, plan_run
-from scrapy_fedfresh.frontier.pacing import Pacer
-from scrapy_fedfresh.frontier.page_states import IDLE, PageStates
-from scrapy_fedfresh.frontier.queues import HostQueues
-from scrapy_fedfresh.frontier.scoring import Scorer
-from scrapy_fedfresh.model.columns import Rows
+from scrapy_fedfresh.frontier.outcomes import is_owed
+from scrapy_fedfresh.frontier.pages import Flag, parts
+from scrapy_fedfresh.frontier.planner import Planner, draw, first_of_each, probe_odds
+from scrapy_fedfresh.frontier.price import Pacer, reachable
+from scrapy_fedfresh.frontier.queues import (
+    DROPPED,
+    FIRST,
+    IDLE,
+    QUEUED,
+    VISITED,
+    FreeSlots,
+    HostQueues,
+    PageStates,
+)
+from scrapy_fedfresh.frontier.scoring import CHUNK, Scorer, is_stored
+from scrapy_fedfresh.model.columns import Bools, Floats, Records, Rows
+from scrapy_fedfresh.model.estimator.trust import is_left_to_index
+from scrapy_fedfresh.model.network.losses import mean_freshness
 
 # Hosts take turns within a level of the plan. Each level costs some 250 bytes for each host.
 LEVELS, LEVELS_OF_LONG_PLAN = 16, 4
 LONG_PLAN = 100_000
+OPENING_FROM_CHUNKS = 8
+OPENING_SHARE = 0.25
 
 
-class Runs:
+class OncePlanner(Planner):
+    """A run visits no page twice, and cannot wait for tokens. So it begins with the sources and
+    the start pages, and keeps half of its budget for the new pages that they may find.
+    """
+
+    after_visit = VISITED
+    saved_share = 0.0
+
     def __init__(self, scorer: Scorer, pacer: Pacer, states: PageStates) -> None:
-        self._scorer = scorer
-        self._pacer = pacer
-        self._states = states
+        super().__init__(scorer, pacer, states)
         self._plan: Rows | None = None
+        self._planned = HostQueues()  # the part of the plan that can be paid for
         self._opened = False  # the run's first revisits have been chosen
         self._unplanned_s = 0.0
-        self.times: list[float] = []
+        self._reads_left = math.inf
+        self._kept_for_new = 0.0
+        self._starts: list[int] = []  # yet to be queued
+        self._queued_starts: set[int] = set()
+        self._finding: set[int] = set()  # leased pages that are likely to find new ones
 
-    @property
-    def has_more(self) -> bool:
-        return self._opened if self._plan is None else len(self._plan) > 0
-
-    def begin(self, now: float, *, joining: bool) -> None:
-        self.times = self.times if joining else [*self.times[-8:], now]
-        self._scorer.run_gap_s = self.gap_s
-        self._unplanned_s = max(self.times[-1] - self.times[-2], 0) if len(self.times) > 1 else 0
+    def begin(self, now: float, tokens: float, *, joining: bool) -> None:
+        states, budget = self._states, self._scorer.policy.budget
+        self.run_times = self.run_times if joining else [*self.run_times[-8:], now]
+        gaps_s = np.diff(self.run_times).tolist() or [0.0]
+        self._scorer.run_gap_s = float(max(median(gaps_s), 0))
+        self._unplanned_s = max(gaps_s[-1], 0)
+        self._kept_for_new = tokens // 2 if budget else 0
+        self._reads_left = self._kept_for_new if budget else math.inf
+        # The lab keeps one frontier for many runs.
         self._plan, self._opened = None, False
+        self._planned, states.sources, states.new, states.due = (HostQueues() for _ in range(4))
+        self.unread.clear()
+        states.rest(np.flatnonzero(~states.among(IDLE) & ~states.among(DROPPED)))
+        if self._model.trust:
+            # Sources must not take the only token of every run.
+            self._reads_left = self._reads_left or self._model.rng.integers(2).item()
+            states.repace(now)
 
-    @property
-    def gap_s(self) -> float:
-        gaps_s = np.diff(self.times).tolist()
-        return float(max(median(gaps_s), 0)) if gaps_s else 0.0
+    def start_from(self, row: int) -> None:
+        self._starts.append(row)
 
-    def replan(self) -> None:
+    def admit_sources(self, rows: Rows) -> int:
+        first = rows[: int(min(self._reads_left, len(rows)))]
+        self._reads_left -= len(first)
+        hosts = self._scorer.pages["host"][first]
+        self.unread.update(zip(first.tolist(), hosts.tolist(), strict=True))
+        return len(first)
+
+    def new_until_read(self, slots: FreeSlots) -> float | None:
+        if self._states.is_source_away or not slots.closed.issuperset(self.unread.values()):
+            return self._kept_for_new if self._scorer.policy.budget else math.inf
+        return None
+
+    def prepare(self, now: float, tokens: float, slots: FreeSlots) -> None:
+        if self._starts:
+            self._queue_starts(tokens)
+        if not self._planned.waits_for(slots):
+            self._queue_revisits(now, tokens)
+
+    def choose(self, now: float, most: int, tokens: float, slots: FreeSlots) -> list[int]:
+        kept = max(0, self._kept_for_new) if self._finding else 0
+        most = int(max(0, min(most, tokens - kept)))
+        rows = self._states.lease(self._planned, most, slots, self._states.hold_for_parent)
+        self.leased(rows, new=False)
+        return rows
+
+    def leased(self, rows: list[int], *, new: bool) -> None:
+        self._finding.update(rows if new else self._queued_starts.intersection(rows))
+        self._kept_for_new -= new * len(rows)
+
+    def returned(self, rows: Rows, *, done: bool) -> None:
+        self._finding.difference_update(rows.tolist())
+        for row in rows.tolist() if done and self.unread else ():
+            self.unread.pop(row, None)
+
+    def replan(self, now: float) -> None:
+        if self._model.activity.has_rhythm:  # until then, a plan holds all that is worth it
+            self._plan = None
+
+    def called_off(self) -> None:
         self._plan = None
 
-    def fill(self, lane: HostQueues, now: float, tokens: float) -> None:
-        """Queue the plan's next revisits."""
+    def back_off_s(self, pages: Records) -> Floats:
+        # Users lack these pages' items, so the next run always tries once more.
+        again = is_owed(pages) & (pages["failures"] == 1) & (pages["flags"] & Flag.GONE == 0)
+        return np.where(again, 0, super().back_off_s(pages))
+
+    def end_visits(self, rows: Rows, pages: Records, *, fetched: bool) -> None:
+        if fetched:
+            self._states.set(rows, VISITED)
+            self._states.note_sources(pages)
+        else:  # only ``force`` brings them back in this run
+            self._states.rest(rows, pages)
+            self._states.set(rows, IDLE)
+
+    def has_more(self, slots: FreeSlots) -> bool:
+        unqueued = self._opened if self._plan is None else len(self._plan) > 0
+        return unqueued or self._planned.waits_for(slots)
+
+    def wake_at(self, now: float) -> float:
+        return now if self._planned else self._states.next_due_at
+
+    def _queue_starts(self, tokens: float) -> None:
+        rows, self._starts = np.array(self._starts), []
+        rows = rows[np.argsort(self._scorer.pages["fetched_at"][rows], kind="stable")]
+        if len(rows) > tokens:  # they cannot all be had, and must not starve other pages
+            rows = rows[: max(1, int(tokens) // 2)]
+        rows = rows[np.isin(self._states[rows], (IDLE, QUEUED))]
+        self._queued_starts.update(rows.tolist())
+        self._states.queue(self._states.due, rows, FIRST)
+
+    def _queue_revisits(self, now: float, tokens: float) -> None:
         scorer, states = self._scorer, self._states
         if self._plan is None:
             idle = states.among(IDLE)
             if not self._opened:
                 self._opened = True
                 if len(rows := plan_opening(scorer, self._pacer, now, tokens, idle)):
-                    states.queue(lane, rows, 0)
+                    states.queue(self._planned, rows, 0)
                     return
             self._plan = plan_run(scorer, self._pacer, now, tokens, idle, self._unplanned_s)
             self._unplanned_s = 0
@@ -63,4 +160,81 @@ class Runs:
             rows = rows[states[rows] == IDLE]
             levels = LEVELS if len(rows) < LONG_PLAN else LEVELS_OF_LONG_PLAN
             level = np.arange(len(rows), dtype=np.uint32) * levels // max(len(rows), 1)
-            states.queue(lane, rows, -level.astype(np.int8))
+            states.queue(self._planned, rows, -level.astype(np.int8))
+
+
+def plan_run(
+    scorer: Scorer, pacer: Pacer, now: float, tokens: float, idle: Bools, elapsed_s: float
+) -> Rows:
+    """Rank the pages to revisit in a single run, best first."""
+    market = scorer.market(now)
+    if market is None:
+        return np.empty(0, np.int64)
+    model = scorer.model
+    pacer.reprice(market, now, model.scale_s)
+    rows = scorer.stored()
+    order, worth_s, odds = _rank(scorer, rows, now, idle)
+    if model.activity.has_rhythm:
+        # Once hours can be told apart, a later run may have a better use for the tokens.
+        order = order[: pacer.affordable(worth_s[order], tokens, scorer.run_gap_s)]
+        pacer.spent(worth_s[order], tokens, elapsed_s)
+    elif scorer.policy.target is None:
+        return rows[order]
+    probes = first_of_each(draw(odds, pacer.probes(elapsed_s, tokens), model.rng))
+    return np.append(rows[probes], rows[order[np.isin(order, probes, invert=True, kind="table")]])
+
+
+def plan_opening(scorer: Scorer, pacer: Pacer, now: float, tokens: float, idle: Bools) -> Rows:
+    """Choose revisits to begin with, where scoring every page would keep the crawl waiting.
+
+    They are the best of a sample, and so far up its ranking that the whole plan would hold them.
+    """
+    step = len(scorer.pages) // CHUNK
+    if step < OPENING_FROM_CHUNKS or (market := scorer.market(now)) is None:
+        return np.empty(0, np.int64)
+    pacer.reprice(market, now, scorer.model.scale_s)
+    rows = np.flatnonzero(is_stored(scorer.pages["flags"][::step])) * step
+    order, worth_s, _ = _rank(scorer, rows, now, idle)
+    planned = min(len(order) * step, max(tokens, 0))
+    if scorer.model.activity.has_rhythm:
+        planned = pacer.affordable(worth_s[order].repeat(step), tokens, scorer.run_gap_s)
+    return rows.take(order[: int(OPENING_SHARE * planned / step)])
+
+
+def _rank(scorer: Scorer, rows: Rows, now: float, idle: Bools) -> tuple[Rows, Floats, Floats]:
+    """Return the places of the pages that are called for, best first, and all worths and odds."""
+    worth_s, gain, odds = (np.empty(len(rows), np.float32) for _ in range(3))
+    kept = weight = 0.0
+    for part in parts(len(rows), CHUNK):
+        figures = _until_next_run(scorer, rows[part], now, idle[rows[part]])
+        worth_s[part], gain[part], each_kept, each_weight, odds[part] = figures
+        kept, weight = kept + each_kept.sum(), weight + each_weight.sum()
+    worth_s *= -1  # in place, since a copy would raise the process's peak
+    order = worth_s.argsort(kind="stable")[: np.count_nonzero(worth_s < 0)].astype(np.uint32)
+    worth_s *= -1
+    if (target := scorer.policy.target) is not None and len(order):
+        freshness = np.zeros(len(order) + 1)
+        gain[order].cumsum(dtype=float, out=freshness[1:])
+        freshness += kept
+        freshness /= weight
+        order = order[: freshness.searchsorted(reachable(target, freshness[-1]))]
+    return order, worth_s, odds
+
+
+def _until_next_run(scorer: Scorer, rows: Rows, now: float, idle: Bools) -> Floats:
+    """Return worth, freshness gained by a fetch and had without one, weight and probing odds."""
+    model, pages = scorer.model, scorer.pages.take(rows)
+    gap_s = scorer.run_gap_s or model.scale_s
+    scores, importance = scorer.score(pages, now), scorer.importance(pages)
+    lasting = mean_freshness(
+        scores.rate_per_s * model.activity.before_midway(pages["host"], now, gap_s)
+    )
+    # The choice is between now and the next run, so add half of what waiting would lose.
+    value_s = scores.value_s + importance * (1 - scores.fresh) * lasting * gap_s / 2
+    eligible = idle & scorer.eligible(pages, now) & ~is_left_to_index(pages)
+    weight = scorer.weight(pages) * scorer.limits.revisit[pages["rule"]]
+    # A page that is not idle is being fetched already.
+    kept = weight * lasting * np.where(idle, model.fresh(pages, scores, now), 1)
+    worth_s = eligible * scorer.worth_s(pages, value_s)
+    odds = (worth_s > 0) * probe_odds(scores, model.scale_s)
+    return np.array([worth_s, weight * lasting - kept, kept, weight, odds])

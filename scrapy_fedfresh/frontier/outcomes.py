@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from scrapy_fedfresh.frontier.limits import Limits
 from scrapy_fedfresh.frontier.pages import Flag, Outcome
+from scrapy_fedfresh.frontier.policy import Limits
 from scrapy_fedfresh.model.change_model import ChangeModel
 from scrapy_fedfresh.model.columns import Bools, Floats, Hint, Records
 from scrapy_fedfresh.model.estimator.trust import USEFUL_COVERAGE
@@ -70,15 +70,12 @@ def follow(old: Records, new: Records, model: ChangeModel) -> None:
         model.evidence.count(new)
 
 
-def back_off(pages: Records, limits: Limits, scale_s: float, *, continuous: bool) -> Floats:
+def back_off_s(pages: Records, limits: Limits, scale_s: float) -> Floats:
     """Return how long to leave pages whose fetch showed nothing."""
     shortest_s = limits.min_interval_s[pages["rule"]]
     longest_s = limits.max_interval_s[pages["rule"]]
     doubling = 2.0 ** np.maximum(pages["failures"].astype(int) - 1, 0)
     wait_s = np.minimum(np.maximum(shortest_s, max(scale_s / 4, 1)) * doubling, longest_s)
-    if not continuous:
-        # Users lack these pages' items, so the next run always tries once more.
-        wait_s = np.where(is_owed(pages) & (pages["failures"] == 1), 0, wait_s)
     probe_s = np.maximum(np.minimum(longest_s, scale_s), np.maximum(shortest_s, 1))
     probe_s = np.minimum(4 * probe_s * doubling, np.maximum(4 * longest_s, 16 * probe_s))
     waits_s: Floats = np.where(pages["flags"] & Flag.GONE, probe_s, wait_s)

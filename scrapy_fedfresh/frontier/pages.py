@@ -1,12 +1,17 @@
-"""A known page is a row of fixed-size columns."""
+"""A known page is a row of fixed-size columns, and the table holds every row in memory."""
 
 import re
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from enum import IntEnum
+from itertools import count, repeat
+from typing import Any
 
 import numpy as np
 from xxhash import xxh3_64_intdigest, xxh32_intdigest
 
-from scrapy_fedfresh.model.columns import MODEL_COLUMNS, Rows
+from scrapy_fedfresh.model.columns import MODEL_COLUMNS, Bools, Records, Rows
 
 # The layout is part of the stored format.
 PAGE = np.dtype(
@@ -21,7 +26,7 @@ PAGE = np.dtype(
         ("rule", "<u2"),
         ("failures", "u1"),  # in a row
         ("misses", "u1"),  # 404s in a row
-        ("content", "<u2"),  # digests of the stored version and its bytes, to check twins by
+        ("content", "<u2"),  # digests of the stored version and its bytes, to check duplicates by
         ("body", "<u2"),
         ("popularity", "i1"),  # ranks and factors are in the steps of ``importance``
         ("authority", "i1"),
@@ -103,3 +108,220 @@ def place(url: str) -> tuple[int, int]:
     # A number is more often a page's own id or date than a section.
     names = ("0" if any(map(str.isdigit, name)) else name for name in directories)
     return host_id(host), xxh32_intdigest("/".join((host, *names)).encode())
+
+
+def is_new(flags: Records) -> Bools:
+    """Say which pages have never been fetched, nor found to be gone."""
+    new: Bools = flags & (Flag.FETCHED | Flag.GONE) == 0
+    return new
+
+
+def without(cells: Records, bits: int) -> Records:
+    cleared: Records = cells & ~cells.dtype.type(bits)
+    return cleared
+
+
+def grown(array: Records, length: int) -> Records:
+    """Return ``array``, or a copy with room for ``length`` rows and some to spare."""
+    if length <= len(array):
+        return array
+    # Spare rows take no memory until they are written, whereas a copy briefly doubles it.
+    spare = 7 * length + 64 if length < 8192 else 2**21 + length // 4
+    larger = np.zeros(length + spare, array.dtype)
+    if array.view(np.uint8).any():
+        larger[: len(array)] = array
+    return larger
+
+
+def parts(length: int, size: int = 2**16) -> list[slice]:
+    """Cut many rows into parts, which bounds the memory that working on them takes."""
+    return [slice(start, start + size) for start in range(0, length, size)]
+
+
+class Page:
+    """One row, to read and write by column."""
+
+    __slots__ = ("_columns", "_table", "row")
+
+    def __init__(self, table: "PageTable", columns: dict[str, Records], row: int) -> None:
+        self._table = table
+        self._columns = columns
+        self.row = row
+
+    def __getitem__(self, column: str) -> Any:
+        return self._columns[column][self.row]
+
+    def __setitem__(self, column: str, value: Any) -> None:
+        if value or self[column]:  # writing a zero would make an unused tail take memory
+            self._columns[column][self.row] = value
+        self._table.mark_dirty(self.row)
+
+
+class PageTable:
+    """The rows and their index. One thread writes, and any thread may call ``peek``.
+
+    Columns are read-only. Writes go through the table, so that it knows which rows to commit.
+    """
+
+    def __init__(self) -> None:
+        self._keep(np.zeros(0, HALVES["head"]), np.zeros(0, HALVES["tail"]))
+        self._length = 0
+        self._dirty: set[int] | None = None
+        self.dropped: dict[int, int] = {}  # keys that count as unknown, and the rows they had
+        # A dict costs some 100 bytes a key, so it holds only the newest keys.
+        self._index: tuple[Rows, Rows, dict[int, int]] = (
+            np.empty(0, np.int64),
+            np.empty(0, np.uint32),
+            {},
+        )
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, column: str) -> Records:
+        return self._views[column][: self._length]
+
+    @property
+    def heads(self) -> Records:
+        """The columns that every crawl uses, without a copy."""
+        return _read_only(self._heads[: self._length].view(HEAD))
+
+    def take(self, rows: Rows) -> Records:
+        halves = np.empty(len(rows), HALVES)
+        halves["head"], halves["tail"] = self._heads.take(rows), self._tails.take(rows)
+        return halves.view(PAGE)
+
+    def track_writes(self) -> None:
+        """Note dirty rows from here on. A table that is never stored has no need to."""
+        self._dirty = set()
+
+    @contextmanager
+    def untracked(self) -> Iterator[None]:
+        """Make writes that cause no commit. They are stored when their rows next are."""
+        dirty, self._dirty = self._dirty, None
+        try:
+            yield
+        finally:
+            self._dirty = dirty
+
+    def mark_dirty(self, rows: Rows | int) -> None:
+        if self._dirty is None:
+            return
+        if isinstance(rows, int):
+            self._dirty.add(rows)
+        else:
+            self._dirty.update(rows.tolist())
+
+    def drain_dirty(self) -> Records:
+        """Return the rows that were written since the last call."""
+        assert self._dirty is not None
+        rows, self._dirty = np.fromiter(self._dirty, np.int64), set()
+        return self.take(rows)
+
+    def set(self, column: str, rows: Rows | int, values: Any) -> None:
+        self._columns[column][rows] = values
+        self.mark_dirty(rows)
+
+    def set_bits(self, column: str, rows: Rows | int, on: int = 0, *, off: int = 0) -> None:
+        cells = self._columns[column]
+        self.set(column, rows, without(cells[rows], off) | on)
+
+    def put(self, rows: Rows, pages: Records) -> None:
+        self._write(rows, pages)
+        self.mark_dirty(rows)
+
+    def append(self, pages: Records, *, indexed: bool = True) -> Rows:
+        """Add rows. Those not ``indexed`` cannot be found until ``reindex`` is called."""
+        start, end = self._length, self._length + len(pages)
+        if end > len(self._heads):
+            self._keep(grown(self._heads, end), grown(self._tails, end))
+        self._write(slice(start, end), pages)
+        self._length = end
+        if indexed:
+            self.reindex()
+        self.mark_dirty(rows := np.arange(start, end))
+        return rows
+
+    def add(self, pages: Records) -> Rows:
+        """Add unknown pages. One that was dropped gets its old row back."""
+        if not self.dropped:
+            return self.append(pages)
+        keys = pages["key"].tolist()
+        rows = np.array([self.dropped.get(key, -1) for key in keys], np.int64)
+        self.put(rows[rows >= 0], pages[rows >= 0])
+        rows[rows < 0] = self.append(pages[rows < 0])
+        for key in keys:
+            self.dropped.pop(key, None)
+        return rows
+
+    def drop(self, rows: Rows) -> None:
+        blank = np.zeros(len(rows), PAGE)
+        blank["key"], blank["flags"] = self["key"][rows], Flag.DROPPED
+        self.dropped.update(zip(blank["key"].tolist(), rows.tolist(), strict=True))
+        self.put(rows, blank)
+
+    def reindex(self) -> None:
+        keys, rows, newest = self._index
+        if self._length - len(keys) < 4096 + self._length // 32:
+            start = len(keys) + len(newest)
+            newest.update(zip(self["key"][start:].tolist(), count(start)))
+            return
+        new_keys = self["key"][len(keys) :].astype(np.int64)
+        new_rows = np.arange(len(keys), self._length, dtype=np.uint32)
+        if (new_keys[1:] < new_keys[:-1]).any():  # a store may have given them in order
+            new_rows = new_rows[new_keys.argsort()]
+            new_keys.sort()
+        if len(keys):
+            at = keys.searchsorted(new_keys)
+            new_keys, new_rows = np.insert(keys, at, new_keys), np.insert(rows, at, new_rows)
+        self._index = (new_keys, new_rows, {})
+
+    def find(self, key: int) -> int | None:
+        if key in self.dropped:
+            return None
+        keys, rows, newest = self._index
+        row = newest.get(key)
+        if row is None and len(keys):
+            # Unlike ``searchsorted``, this keeps the GIL, which the other thread may be wanting.
+            at = bisect_left(view := keys.data, key)
+            if at < len(view) and view[at] == key:
+                return int(rows[at])
+        return row
+
+    def find_all(self, wanted: Rows) -> Rows:
+        """Return the row of each key, or -1."""
+        keys, rows, newest = self._index
+        found = np.fromiter(map(newest.get, wanted.tolist(), repeat(-1)), np.int64, len(wanted))
+        if len(keys):
+            at = np.minimum(keys.searchsorted(wanted), len(keys) - 1)
+            found = np.where(keys[at] == wanted, rows[at], found)
+        if self.dropped:
+            found[self["flags"][found] & Flag.DROPPED > 0] = -1
+        return found
+
+    def rows(self, keys: Iterable[int]) -> Rows:
+        """Return the rows of those keys that are known."""
+        return np.array([row for row in map(self.find, keys) if row is not None], np.int64)
+
+    def peek(self, key: int) -> Any:
+        """Return a ``Page``, or None if it is not known."""
+        row = self.find(key)
+        return None if row is None else Page(self, self._columns, row)
+
+    def _write(self, rows: Rows | slice, pages: Records) -> None:
+        halves = pages.view(HALVES)
+        self._heads[rows] = halves["head"]
+        if halves["tail"].tobytes() != self._tails[rows].tobytes():
+            self._tails[rows] = halves["tail"]
+
+    def _keep(self, heads: Records, tails: Records) -> None:
+        self._heads, self._tails = heads, tails
+        halves = heads.view(HEAD), tails.view(TAIL)
+        self._columns = {name: half[name] for half in halves for name in half.dtype.names or ()}
+        self._views = {name: _read_only(cells) for name, cells in self._columns.items()}
+
+
+def _read_only(array: Records) -> Records:
+    view = array.view()
+    view.flags.writeable = False
+    return view

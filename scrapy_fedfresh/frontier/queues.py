@@ -1,18 +1,30 @@
-"""Queues of pages that take turns by host."""
+"""Pages on their way to the crawler: the state of each, and queues in which hosts take turns."""
 
 import heapq
 import math
 from array import array
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import count
+from typing import Any
 
 import numpy as np
 
-from scrapy_fedfresh.model.columns import Floats, Rows
+from scrapy_fedfresh.frontier import outcomes
+from scrapy_fedfresh.frontier.pages import START, Flag, grown, parts, source_id
+from scrapy_fedfresh.frontier.polling import Polling
+from scrapy_fedfresh.frontier.scoring import Scorer
+from scrapy_fedfresh.model.columns import Bools, Floats, Hint, Records, Rows
+from scrapy_fedfresh.model.estimator.trust import is_left_to_index
 
 # Fewer rows than this are not worth grouping.
 _FEW = 256
+
+# Levels among due pages, of which the others are at 0.
+LAST, CALLED, FIRST = -(2.0**40), 1, 2
+# A page that is away is leased to another worker.
+IDLE, QUEUED, LEASED, VISITED, AWAY, DROPPED = range(6)
 
 
 @dataclass
@@ -71,7 +83,7 @@ class _HostQueue:
 
 
 class HostQueues:
-    """Yields the highest level among hosts with room. Hosts at one whole level take turns.
+    """Yields the highest level among hosts with a free slot. Hosts at one whole level take turns.
 
     A level's fraction thus orders a host's own pages, and gives it no lead over other hosts.
     """
@@ -85,9 +97,9 @@ class HostQueues:
     def __bool__(self) -> bool:
         return bool(self._hosts)
 
-    def waits_for(self, room: FreeSlots) -> bool:
+    def waits_for(self, slots: FreeSlots) -> bool:
         """Say whether any page is queued for a host that is not closed."""
-        return any(host not in room.closed for host in self._hosts)
+        return any(host not in slots.closed for host in self._hosts)
 
     def push(self, rows: Rows, hosts: Rows, levels: Rows | list[float]) -> None:
         for host, level, run in _runs(rows, hosts, np.asarray(levels, float)):
@@ -100,17 +112,17 @@ class HostQueues:
                 self._line_up(host, queue)
 
     def rewind(self) -> None:
-        """Let the hosts that had no room be tried again."""
+        """Let the hosts that had no free slot be tried again."""
         while self._full:
             heapq.heappush(self._turns, self._full.pop())
 
-    def pop(self, room: FreeSlots) -> int | None:
+    def pop(self, slots: FreeSlots) -> int | None:
         while self._turns:
             _, ticket, host = turn = heapq.heappop(self._turns)
             queue = self._hosts.get(host)
             if queue is None or queue.ticket != ticket:
                 continue
-            if not room.has(host):
+            if not slots.has(host):
                 self._full.append(turn)
                 continue
             row = queue.pop()
@@ -142,3 +154,150 @@ def _runs(rows: Rows, hosts: Rows, levels: Floats) -> Iterator[tuple[int, float,
     packed = array("I", rows[order].astype(np.uint32).tobytes())
     runs = (packed[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True))
     yield from zip(hosts[starts].tolist(), levels[starts].tolist(), runs, strict=True)
+
+
+class PageStates:
+    """Where each page is in this run, and when it is next due."""
+
+    def __init__(self, scorer: Scorer) -> None:
+        self._scorer = scorer
+        self._pages = scorer.pages
+        self._polling = Polling(scorer)
+        self._state = np.zeros(0, np.uint8)
+        self._due_at = np.zeros(0)
+        self._source_rows: Rows = np.empty(0, np.int64)
+        self.next_due_at = math.inf
+        self.logins, self.sources, self.new, self.due, self.suspects = (
+            HostQueues() for _ in range(5)
+        )
+        self._after_parent: defaultdict[int, list[int]] = defaultdict(list)
+
+    def __getitem__(self, rows: Any) -> Any:
+        return self._state[rows]
+
+    def grow(self, length: int) -> None:
+        self._state = grown(self._state, length)
+        self._due_at = grown(self._due_at, length)
+
+    def among(self, state: int) -> Bools:
+        """Say of every page whether it has this state."""
+        among: Bools = self._state[: len(self._pages)] == state
+        return among
+
+    @property
+    def queues(self) -> tuple[HostQueues, ...]:
+        return self.logins, self.sources, self.new, self.due, self.suspects
+
+    @property
+    def is_source_away(self) -> bool:
+        """Say whether another worker is reading a source."""
+        return len(self._source_rows) > 0 and AWAY in self._state[self._source_rows]
+
+    def set(self, rows: Rows | int, state: int) -> None:
+        """Give pages a state, in which they do not come due."""
+        self._state[rows] = state
+        self._due_at[rows] = math.inf
+
+    def queue(self, queue: HostQueues, rows: Rows, levels: Any) -> None:
+        self.set(rows, QUEUED)
+        levels = np.broadcast_to(levels, len(rows))
+        for part in parts(len(rows)):
+            queue.push(rows[part], self._pages["host"][rows[part]], levels[part])
+
+    def lease(
+        self,
+        queue: HostQueues,
+        most: int,
+        slots: FreeSlots,
+        skip: Callable[[int], bool] | None = None,
+    ) -> list[int]:
+        """Lease pages from the front of a queue. Those to ``skip`` leave it without a lease."""
+        rows: list[int] = []
+        queue.rewind()
+        while len(rows) < most and (row := queue.pop(slots)) is not None:
+            if self._state[row] == QUEUED and not (skip and skip(row)):
+                self.set(row, LEASED)
+                slots.use(int(self._pages["host"][row]))
+                rows.append(row)
+        return rows
+
+    def hold_for_parent(self, row: int) -> bool:
+        """Hold a page back if its parent is about to give it newer data, such as a price."""
+        if not self._pages["flags"][row] & Flag.CARRIES_DATA:
+            return False
+        parent = self._pages.find(int(self._pages["parent"][row]))
+        if parent is None or self._state[parent] not in (QUEUED, LEASED, AWAY):
+            return False
+        if self._pages["depth"][parent] >= self._pages["depth"][row]:
+            return False
+        self._after_parent[parent].append(row)
+        return True
+
+    def release_children(self, parents: Rows) -> None:
+        """Queue the pages that were held for these."""
+        for parent in parents.tolist() if self._after_parent else ():
+            if children := self._after_parent.pop(parent, None):
+                held = np.array(children)
+                self.queue(self.due, held[self._state[held] == QUEUED], 0)
+
+    def rest(self, rows: Rows, pages: Records | None = None) -> None:
+        """Leave pages idle until they are due."""
+        pages = self._pages.take(rows) if pages is None else pages
+        limits = self._scorer.limits
+        due_at = outcomes.due_at(pages, limits)
+        if len(sources := self.note_sources(pages)):
+            read_at = np.maximum(self._polling.due_at(pages[sources]), pages["retry_at"][sources])
+            read_at[~limits.revisit[pages["rule"][sources]]] = math.inf
+            due_at[sources] = np.minimum(due_at[sources], read_at)
+        if not self._scorer.policy.continuous:  # each run tries what the settings name
+            due_at[(pages["flags"] & Flag.OWN > 0) & (pages["parent"] == START)] = 0
+        self._state[rows], self._due_at[rows] = IDLE, due_at
+        self.next_due_at = due_at.min(initial=self.next_due_at)
+
+    def note_sources(self, pages: Records) -> Rows:
+        """Tell the model when any sources among the pages were read, and return their places."""
+        places = np.flatnonzero(pages["hint"] & Hint.SOURCE)
+        if not len(places):
+            return places
+        sources = pages[places]
+        fetched = sources["flags"] & Flag.FETCHED > 0
+        alive = fetched & (sources["failures"] < 2)
+        alive &= self._scorer.limits.revisit[sources["rule"]]
+        self._scorer.model.trust.hear(
+            source_id(sources["key"]),
+            sources["fetched_at"] * alive,
+            sources["source"] * is_left_to_index(sources),
+        )
+        return places.compress(fetched)
+
+    def come_due(self, now: float) -> Rows:
+        """Return the pages whose time has come, the most neglected first."""
+        if self._scorer.model.trust and now >= self._polling.repace_at:
+            self.repace(now)
+        if now < self.next_due_at:
+            return np.empty(0, np.int64)
+        due_at = self._due_at[: len(self._pages)]
+        rows = np.flatnonzero(due_at <= now).astype(np.uint32)
+        due_at[rows] = math.inf
+        self.next_due_at = due_at.min(initial=math.inf)
+        neglect, limits = self._pages["fetched_at"][rows], self._scorer.limits
+        neglect -= now
+        for part in parts(len(rows)):
+            own, rule = self._pages["worth"][rows[part]], self._pages["rule"][rows[part]]
+            neglect[part] *= np.where(own > 0, own, limits.importance[rule])
+        ranked: Rows = rows[neglect.argsort(kind="stable")]
+        return ranked
+
+    def urgency(self, rows: Rows) -> Floats:
+        """Rank pages of which there is word, from 0 to 1, by the fresh time that a fetch buys."""
+        pages, scorer = self._pages.take(rows), self._scorer
+        scale_s = scorer.model.scale_s
+        lasting = (1 + pages["exposure_s"] / scale_s) / (1 + pages["changes"])
+        doublings = np.log2(lasting * scorer.importance(pages) + 1e-30)
+        return np.asarray(np.clip(np.round(doublings) + 8, 0, 15) / 16)
+
+    def repace(self, now: float) -> None:
+        """Decide anew when to read each source."""
+        rows = self._source_rows = np.flatnonzero(self._pages["hint"] & Hint.SOURCE)
+        self._polling.repace(self._pages.take(rows), now)
+        self.rest(rows[self._state[rows] == IDLE])

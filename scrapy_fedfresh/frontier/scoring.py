@@ -5,16 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from scrapy_fedfresh.frontier.importance import link_factors, product, weight_factors
-from scrapy_fedfresh.frontier.limits import Limits
-from scrapy_fedfresh.frontier.pages import Flag
-from scrapy_fedfresh.frontier.policy import Policy
+from scrapy_fedfresh.frontier.pages import Flag, PageTable
+from scrapy_fedfresh.frontier.policy import Limits, Policy
 from scrapy_fedfresh.frontier.price import Market
-from scrapy_fedfresh.frontier.table import PageTable
 from scrapy_fedfresh.model.change_model import ChangeModel
 from scrapy_fedfresh.model.columns import Bools, Floats, Records, Rows
 from scrapy_fedfresh.model.network.scorer import Scores
 
 SAMPLE = 2048
+# Pages are scored this many at a time, which bounds the memory that it takes.
+CHUNK = 8192
 # A response of this size costs as much again as the request itself.
 REQUEST_BYTES = 100_000
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from scrapy_fedfresh.frontier.frontier import Frontier
-from scrapy_fedfresh.frontier.pages import Flag, source_id
+from scrapy_fedfresh.frontier.pages import Flag, source_id, without
 from scrapy_fedfresh.model.columns import Bools, Hint, Records, Rows
 
 # The page changed between two times, which are 0 if no date is given.
@@ -32,41 +32,39 @@ class Announcement:
 
 
 class Hints:
-    """Its methods add the rows that they change to ``touched``."""
-
-    def __init__(self, frontier: Frontier, touched: set[int]) -> None:
+    def __init__(self, frontier: Frontier) -> None:
         self._frontier = frontier
         self._pages = frontier.pages
-        self._touched = touched
         self._unknown = np.empty(0, _WAITING)  # entries of pages that the spider may yet find
         self._busy = np.empty(0, _WAITING)  # and of pages that are being fetched
 
     def announce(self, row: int, announcement: Announcement) -> None:
         """Take in what the source in ``row`` said."""
-        source = source_id(self._pages["key"][row : row + 1])[0]
+        source = self._source_id(row)
         entries = np.zeros(len(announcement.entries), _WAITING)
         entries[["key", "at", "until"]] = announcement.entries
         entries["source"], entries["kind"] = source, _KINDS.index(announcement.kind)
         entries = _newest_of_each(entries[entries["key"] != self._pages["key"][row]])
         if entries["at"].any() or announcement.kind == "index":
-            self._pages["hint"][row] |= Hint.SOURCE
+            self._pages.set_bits("hint", row, Hint.SOURCE)
         rows = self._pages.find_all(entries["key"])
         if announcement.complete or announcement.kind == "unreadable":
             absent = np.setdiff1d(np.flatnonzero(self._pages["source"] == source), rows)
             # A sitemap that is suddenly empty is broken, and says nothing of its pages.
             self._unlist(absent, check=announcement.kind == "sitemap" and len(entries) > 0)
-        if self._tells_the_time(row, rows[rows >= 0], entries[rows >= 0], announcement.read_at):
-            self._pages["lastmod"][rows[rows >= 0]] = entries["at"][rows >= 0]
-            self._touched.update(rows[rows >= 0].tolist())
+        if self._dates_are_the_clock(
+            row, rows[rows >= 0], entries[rows >= 0], announcement.read_at
+        ):
+            self._pages.set("lastmod", rows[rows >= 0], entries["at"][rows >= 0])
             entries["at"] = entries["until"] = 0
         others = self._unknown[self._unknown["source"] != source]
         self._unknown = _newest_of_each(np.append(others, entries[rows < 0])[-MOST_WAITING:])
         news = self._apply(rows[rows >= 0], entries[rows >= 0])
         hint = int(self._pages["hint"][row])
         if news and hint & Hint.VOUCHED:  # did its index say so?
-            self._pages["hint"][row] = hint & ~Hint.STRAY | Hint.STRAY * (not hint & Hint.MOVED)
+            self._pages.set_bits("hint", row, Hint.STRAY * (not hint & Hint.MOVED), off=Hint.STRAY)
 
-    def meet(self, rows: Rows) -> None:
+    def apply_to_new(self, rows: Rows) -> None:
         """Give new pages what sources have said of them already."""
         if len(self._unknown):
             keys = self._pages["key"][rows]
@@ -84,23 +82,24 @@ class Hints:
     def version(self, row: int, version: int, parent: int | None) -> None:
         """Take in the version that a link gave. The page that holds the link is its source."""
         page, rows = self._pages.take(np.array([row]))[0], np.array([row])
-        self._pages["version"][row] = version
-        self._touched.add(row)
+        self._pages.set("version", row, version)
         if parent is not None and parent != row:
-            self._pages["source"][row] = source_id(self._pages["key"][parent : parent + 1])[0]
-            self._pages["hint"][row] |= Hint.VOUCHED * (not page["hint"] & Hint.SOURCE)
-            hint = int(self._pages["hint"][parent])
-            self._pages["hint"][parent] = hint & ~Hint.VOUCHED | Hint.SOURCE
-            self._touched.add(parent)
+            self._pages.set("source", row, self._source_id(parent))
+            self._pages.set_bits("hint", row, Hint.VOUCHED * (not page["hint"] & Hint.SOURCE))
+            self._pages.set_bits("hint", parent, Hint.SOURCE, off=Hint.VOUCHED)
         if page["version"] not in (0, version) and page["flags"] & Flag.FETCHED:
-            self._fire(rows)
+            self._mark_moved(rows)
 
     def disown(self, parent: int, rows: Rows) -> None:
         """Note that a listing page no longer links to these pages."""
-        source = source_id(self._pages["key"][parent : parent + 1])[0]
-        self._unlist(rows[self._pages["source"][rows] == source], check=False)
+        self._unlist(rows[self._pages["source"][rows] == self._source_id(parent)], check=False)
 
-    def _tells_the_time(self, source: int, rows: Rows, entries: Records, read_at: float) -> bool:
+    def _source_id(self, row: int) -> int:
+        return int(source_id(self._pages["key"][row : row + 1])[0])
+
+    def _dates_are_the_clock(
+        self, source: int, rows: Rows, entries: Records, read_at: float
+    ) -> bool:
         """Fetches cannot expose such dates where pages change so often that any hint comes true."""
         before = self._pages["lastmod"][rows]
         dated = (before > 0) & (entries["at"] > 0)
@@ -128,35 +127,32 @@ class Hints:
         new = old.copy()
         new["lastmod"] = np.maximum(old["lastmod"], entries["at"])
         new["source"][claims] = entries["source"][claims]
-        new["hint"][claims] = (_without(old["hint"], Hint.VOUCHED | Hint.LEFT) | vouches)[claims]
+        new["hint"][claims] = (without(old["hint"], Hint.VOUCHED | Hint.LEFT) | vouches)[claims]
         # It only went from one sitemap to another.
         back = claims & (old["hint"] & (Hint.LEFT | Hint.MOVED) == Hint.LEFT)
-        new["flags"][back] = _without(old["flags"][back], Flag.CALLED)
+        new["flags"][back] = without(old["flags"][back], Flag.CALLED)
         differs = (new["lastmod"] != old["lastmod"]) | (new["source"] != old["source"])
         differs |= new["hint"] != old["hint"]
         self._pages.put(rows[differs], new[differs])
-        self._touched.update(rows[differs].tolist())
         self._frontier.reconsider(rows[differs & (back | (old["hint"] & Hint.SOURCE > 0))])
-        self._fire(rows[moved])
+        self._mark_moved(rows[moved])
         listed = (old["source"] == 0) & (entries["kind"] == _SITEMAP)
         self._frontier.call(rows[listed & (old["flags"] & Flag.GONE > 0)])
         return bool((moved | found).any())
 
-    def _fire(self, rows: Rows) -> None:
-        self._pages["hint"][rows] |= Hint.MOVED
-        self._touched.update(rows.tolist())
+    def _mark_moved(self, rows: Rows) -> None:
+        self._pages.set_bits("hint", rows, Hint.MOVED)
         is_source = self._pages["hint"][rows] & Hint.SOURCE > 0
         self._frontier.reconsider(rows[is_source])
         rows = rows[~is_source]
         self._frontier.call(rows[self._frontier.model.trust.believes(self._pages["host"][rows])])
 
     def _unlist(self, rows: Rows, *, check: bool) -> None:
-        self._pages["source"][rows] = 0
-        self._pages["hint"][rows] = _without(self._pages["hint"][rows], Hint.VOUCHED)
-        self._touched.update(rows.tolist())
+        self._pages.set("source", rows, 0)
+        self._pages.set_bits("hint", rows, off=Hint.VOUCHED)
         if check:
             rows = rows[self._pages["flags"][rows] & Flag.FETCHED > 0]
-            self._pages["hint"][rows] |= Hint.LEFT
+            self._pages.set_bits("hint", rows, Hint.LEFT)
             self._frontier.call(rows)
 
 
@@ -176,8 +172,3 @@ def _newest_of_each(entries: Records) -> Records:
     """Return one entry for each page, in order of key."""
     entries = entries[np.lexsort((-entries["at"], entries["key"]))]
     return entries[np.unique(entries["key"], return_index=True)[1]]
-
-
-def _without(column: Records, bits: int) -> Records:
-    cleared: Records = column & ~column.dtype.type(bits)
-    return cleared

@@ -5,8 +5,8 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from scrapy_fedfresh.frontier.budget import Bucket
 from scrapy_fedfresh.frontier.policy import Budget
+from scrapy_fedfresh.frontier.price import Bucket
 from scrapy_fedfresh.lab.node import Node
 from scrapy_fedfresh.lab.schedule import Schedule
 from scrapy_fedfresh.lab.times import DAY_S

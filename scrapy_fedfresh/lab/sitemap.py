@@ -70,7 +70,7 @@ class HintedRun(NodeRun):
         node.frontier.load([source])
         node.first_row = 1
         self._sitemap = sitemap
-        self._hints = Hints(node.frontier, touched=set())
+        self._hints = Hints(node.frontier)
         super().__init__(trace, node, per_day)
 
     def _fetch(self, pages: Rows, now: float) -> int:

@@ -23,8 +23,7 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from scrapy_fedfresh.errors import FedfreshError, StateError, require_format
-from scrapy_fedfresh.frontier.pages import PAGE, Flag
-from scrapy_fedfresh.frontier.table import PageTable
+from scrapy_fedfresh.frontier.pages import PAGE, Flag, PageTable
 from scrapy_fedfresh.model.columns import Records
 from scrapy_fedfresh.storage.base import MOST_OBSERVATIONS, Batch, Change, Store
 from scrapy_fedfresh.storage.migrations import LAYOUT, conversion_from

@@ -15,6 +15,7 @@ import numpy as np
 from msgspec import Meta, Struct, field
 
 from scrapy_fedfresh.errors import reading, require_format
+from scrapy_fedfresh.frontier.frontier import FrontierState
 from scrapy_fedfresh.frontier.policy import Policy
 from scrapy_fedfresh.model.change_model import ModelState
 
@@ -122,13 +123,6 @@ def host_records(stored: dict[str, Any]) -> dict[str, HostRecord]:
         return msgspec.convert(stored, dict[str, HostRecord])
 
 
-class StoredFrontier(Struct):
-    bucket: tuple[float, float]  # the balance, and its time
-    pacer: tuple[float, float, float, float, float]
-    run_times: list[float]
-    new_goes_first: bool
-
-
 class Round(NamedTuple):
     at: float
     number: int
@@ -230,7 +224,7 @@ class ReplacedPages(Struct):
         np.frombuffer(self.pages, REPLACED_PAGE)
 
 
-FRONTIER = Document("frontier", StoredFrontier, "budget")
+FRONTIER = Document("frontier", FrontierState, "budget")
 POLICY = Document("policy", Policy, "record of the settings")
 MODEL = Document("model", ModelState, "model", version=2)
 FEDERATION = Document("federation", Agreement, "federated model")

@@ -26,7 +26,7 @@ class Site:
         pages["key"], pages["flags"], pages["parent"] = np.arange(100, 104), Flag.FETCHED, START
         pages["born_at"] = pages["fetched_at"] = pages["changed_at"] = FETCHED_AT
         self.frontier.load([pages])
-        self.pages, self.hints = self.frontier.pages, Hints(self.frontier, set())
+        self.pages, self.hints = self.frontier.pages, Hints(self.frontier)
 
     def read(self, dates, source=ONE, kind="sitemap", *, complete=True, span_s=0, at=0):
         entries = np.array([(row + 100, x, x + span_s) for row, x in dates.items()], ENTRY)

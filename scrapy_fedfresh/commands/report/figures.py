@@ -11,9 +11,9 @@ from scrapy_fedfresh.commands.report.survey import Survey, survey
 from scrapy_fedfresh.commands.report.timeline import Recent
 from scrapy_fedfresh.commands.state import State
 from scrapy_fedfresh.errors import StateError
+from scrapy_fedfresh.frontier.pages import PageTable
 from scrapy_fedfresh.frontier.price import Market, reachable
 from scrapy_fedfresh.frontier.scoring import Scorer
-from scrapy_fedfresh.frontier.table import PageTable
 from scrapy_fedfresh.model.estimator.calibration import HAZARD_BANDS, Calibration
 from scrapy_fedfresh.model.estimator.rhythm import DAY_S
 from scrapy_fedfresh.monitoring.history import History

@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from scrapy_fedfresh.commands.state import State
-from scrapy_fedfresh.frontier.budget import Bucket
-from scrapy_fedfresh.frontier.price import Market, reachable
+from scrapy_fedfresh.frontier.price import Bucket, Market, reachable
 from scrapy_fedfresh.lab.times import DAY_S
 from scrapy_fedfresh.monitoring.overview import requests_sent
 from scrapy_fedfresh.storage.schema import Overview

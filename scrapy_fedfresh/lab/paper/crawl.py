@@ -4,8 +4,8 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from scrapy_fedfresh.frontier.budget import Bucket
 from scrapy_fedfresh.frontier.policy import Budget
+from scrapy_fedfresh.frontier.price import Bucket
 from scrapy_fedfresh.lab.paper.crawlers import Crawler, Haul, Sighting
 from scrapy_fedfresh.lab.paper.web import HOME, STEP_S, Site
 from scrapy_fedfresh.lab.times import DAY_S

@@ -104,8 +104,10 @@ class LinkedNode(Node):
 
     def record(self, haul: Haul, now: float) -> None:
         table, rows = self.frontier.pages, haul.pages
-        np.add.at(table["inlinks"], haul.cited, 1)
-        table["outlinks"][rows], table["kind"][rows] = haul.outlinks, Kind.HTML
+        cited, links = np.unique(haul.cited, return_counts=True)
+        table.set("inlinks", cited, table["inlinks"][cited] + links)
+        table.set("outlinks", rows, haul.outlinks)
+        table.set("kind", rows, Kind.HTML)
         new = table["flags"][rows] & Flag.FETCHED == 0
         found = np.zeros(len(rows), OBSERVATION)
         found["key"], found["at"], found["taught"] = table["key"][rows], now, True

@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from scrapy_fedfresh.frontier.table import PageTable
+from scrapy_fedfresh.frontier.pages import PageTable
 from scrapy_fedfresh.lab.paper.web import ROUND_S, START
 from scrapy_fedfresh.model.columns import Floats, Records
 

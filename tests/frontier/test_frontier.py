@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from scrapy_fedfresh.frontier.continuous import plan_run
 from scrapy_fedfresh.frontier.frontier import Frontier
-from scrapy_fedfresh.frontier.pacing import Pacer
+from scrapy_fedfresh.frontier.once import plan_run
 from scrapy_fedfresh.frontier.pages import PAGE, Flag
 from scrapy_fedfresh.frontier.policy import Budget, Policy
+from scrapy_fedfresh.frontier.price import Pacer
 from scrapy_fedfresh.frontier.queues import FreeSlots
 from scrapy_fedfresh.model.change_model import ChangeModel
 from scrapy_fedfresh.model.parts import Parts
