@@ -36,7 +36,7 @@ class FederationSync:
         self._member: Member | None = None
         assert config.federation is not None
         self._listener = StatusListener(config.federation.name, config.federation.min_nodes)
-        # The thread replaces this after each step, so an abort that leaving causes is no problem.
+        # Renewed after each step only, so that a round cut short by leaving is not a problem.
         self._status = self._listener.status()
         self._stored: object = None
         self._stopping = threading.Event()

@@ -9,6 +9,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from scrapy_fedfresh.federation.averaging import (
+    LENGTH,
+    MOST_TERMS,
+    VECTOR_BYTES,
+    Residues,
+    pack,
+    quantise,
+    unpack,
+)
 from scrapy_fedfresh.federation.crypto import (
     SHARE_BYTES,
     KeyPair,
@@ -36,15 +45,6 @@ from scrapy_fedfresh.federation.messages import (
     Survivors,
 )
 from scrapy_fedfresh.federation.parameters import Introduced
-from scrapy_fedfresh.federation.quantisation import (
-    LENGTH,
-    MOST_TERMS,
-    VECTOR_BYTES,
-    Residues,
-    pack,
-    quantise,
-    unpack,
-)
 from scrapy_fedfresh.model.columns import Floats
 
 

@@ -3,7 +3,6 @@
 Nothing read from a board is trusted.
 """
 
-import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import chain
@@ -52,39 +51,32 @@ class Board(Protocol):
 
 
 class MemoryBoard:
-    """A board for members in one process. Having no clock, it forgets its oldest feeds instead."""
+    """A board for members on one thread. Having no clock, it forgets its oldest feeds instead."""
 
     def __init__(self) -> None:
         self.tables: dict[str, dict[bytes, bytes]] = {}
         self.feeds: dict[str, list[bytes]] = {}
-        self._lock = threading.Lock()
 
     def put(self, table: str, fields: Mapping[bytes, bytes], ttl_s: float) -> None:
-        with self._lock:
-            self.tables.setdefault(table, {}).update(fields)
+        self.tables.setdefault(table, {}).update(fields)
 
     def get(self, table: str, names: Sequence[bytes]) -> list[bytes]:
-        with self._lock:
-            return [_capped(self.tables.get(table, {}).get(name, b"")) for name in names]
+        return [_capped(self.tables.get(table, {}).get(name, b"")) for name in names]
 
     def names(self, table: str) -> list[bytes]:
-        with self._lock:
-            return list(self.tables.get(table, {}))[:MOST_FIELDS]
+        return list(self.tables.get(table, {}))[:MOST_FIELDS]
 
     def remove(self, table: str, names: Sequence[bytes]) -> None:
-        with self._lock:
-            for name in names:
-                self.tables.get(table, {}).pop(name, None)
+        for name in names:
+            self.tables.get(table, {}).pop(name, None)
 
     def append(self, feed: str, frame: bytes, ttl_s: float) -> None:
-        with self._lock:
-            self.feeds.setdefault(feed, []).append(frame)
-            if len(self.feeds) > _MOST_FEEDS:
-                del self.feeds[next(iter(self.feeds))]
+        self.feeds.setdefault(feed, []).append(frame)
+        if len(self.feeds) > _MOST_FEEDS:
+            del self.feeds[next(iter(self.feeds))]
 
     def read(self, feed: str, start: int) -> list[bytes]:
-        with self._lock:
-            return list(map(_capped, self.feeds.get(feed, [])[start : start + MOST_FRAMES]))
+        return list(map(_capped, self.feeds.get(feed, [])[start : start + MOST_FRAMES]))
 
 
 def _capped(value: bytes) -> bytes:

@@ -92,31 +92,21 @@ class StatusListener:
     """Keeps what ``status`` shows of this node's part in its federation."""
 
     def __init__(self, name: str, needed: int) -> None:
-        self._name = name
-        self._needed = needed
+        self._status = FederationStatus(name, needed)
         self._stats = Stats()
-        self._last_abort: tuple[float, str] | None = None
-        self._problem: str | None = None
 
     def __call__(self, event: Event) -> None:
         self._stats.count(event)
         if isinstance(event, RoundAborted):
-            self._last_abort = time(), _storable(event.cause)
+            self._status.last_abort = time(), _storable(event.cause)
         if isinstance(event, RoundDone):
-            self._problem = None
+            self._status.problem = None
         elif event.level >= logging.WARNING:
-            self._problem = _storable(str(event))
+            self._status.problem = _storable(str(event))
 
     def status(self) -> FederationStatus:
-        return FederationStatus(
-            name=self._name,
-            needed=self._needed,
-            members=self._stats.members,
-            rounds_done=self._stats.rounds_done,
-            rounds_aborted=self._stats.rounds_aborted,
-            last_abort=self._last_abort,
-            problem=self._problem,
-        )
+        counts = ("members", "rounds_done", "rounds_aborted")
+        return structs.replace(self._status, **{x: getattr(self._stats, x) for x in counts})
 
 
 def _storable(text: str) -> str:

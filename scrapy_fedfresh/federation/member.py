@@ -8,14 +8,13 @@ import numpy as np
 
 from scrapy_fedfresh.federation import events
 from scrapy_fedfresh.federation.admission import Admission
-from scrapy_fedfresh.federation.averaging import Learner, contribution
+from scrapy_fedfresh.federation.averaging import MOST_TERMS, Learner, contribution
 from scrapy_fedfresh.federation.board import Board, BoardClient, BoardError, call_id_of
 from scrapy_fedfresh.federation.checkpoint import Checkpoint
 from scrapy_fedfresh.federation.crypto import KeyPair
 from scrapy_fedfresh.federation.identity import Identity
 from scrapy_fedfresh.federation.messages import Call, PeerError, RoundError
 from scrapy_fedfresh.federation.parameters import Introduced, Parameters
-from scrapy_fedfresh.federation.quantisation import MOST_TERMS
 from scrapy_fedfresh.federation.round import Round
 from scrapy_fedfresh.model.columns import Floats
 from scrapy_fedfresh.model.network import SIZE
@@ -226,8 +225,7 @@ class Member:
         self._client.dispatch(mail)
         if attempt.seating and was_open:
             self._emit(events.MembersSeen(attempt.seating.members))
-            if attempt.leader:
-                self._close_call(attempt)
+            self._close_call(attempt)
         if attempt.result:
             self._round = None
             self._adopt(attempt.result)
@@ -236,8 +234,8 @@ class Member:
                 self._eager, self._due = False, now + self._interval_s
 
     def _close_call(self, attempt: Round) -> None:
-        self._client.close_call(attempt.call)
         if attempt.leader:
+            self._client.close_call(attempt.call)
             self._client.unregister(sorted(attempt.leader.absent))
 
     def _adopt(self, checkpoint: Checkpoint) -> None:
@@ -258,7 +256,7 @@ class Member:
         attempt.quit(reason)
         with suppress(BoardError):
             self._client.dispatch(attempt.mail)
-            if attempt.leader and attempt.seating is None:
+            if attempt.seating is None:
                 self._close_call(attempt)
 
     def _pause_s(self, now: float) -> float:
@@ -274,12 +272,9 @@ class Member:
 
     def _emit(self, event: events.Event) -> None:
         self.stats.count(event)
-        self._log(event)
         if self._listener:
             self._listener(event)
-
-    def _log(self, event: events.Event) -> None:
-        """Log each line once, until a round succeeds."""
+        # Each line is logged once, until a round succeeds.
         if isinstance(event, events.RoundDone):
             self._logged.clear()
         elif event.level and event not in self._logged and len(self._logged) < _MOST_CAUSES:

@@ -7,7 +7,7 @@ sender yet, it is an introduction, and has the sender's card in place of the nam
 from dataclasses import dataclass
 from typing import Generic
 
-from scrapy_fedfresh.federation import averaging, quantisation
+from scrapy_fedfresh.federation import averaging
 from scrapy_fedfresh.federation.admission import CARD_BYTES, Admission
 from scrapy_fedfresh.federation.crypto import digest_of
 from scrapy_fedfresh.federation.identity import (
@@ -25,7 +25,7 @@ PROTOCOL_VERSION = 1
 
 
 def schema_digest() -> bytes:
-    layout = (features.FEATURES, network.WIDTHS, quantisation.BITS, averaging.MOST_NORM)
+    layout = (features.FEATURES, network.WIDTHS, averaging.BITS, averaging.MOST_NORM)
     return digest_of(repr(layout).encode())[:8]
 
 

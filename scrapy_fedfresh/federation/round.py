@@ -9,7 +9,15 @@ from math import ceil
 import numpy as np
 
 from scrapy_fedfresh.federation.aggregation import GroupSession, add_up, contribute, topic_of
-from scrapy_fedfresh.federation.averaging import average
+from scrapy_fedfresh.federation.averaging import (
+    LENGTH,
+    average,
+    dequantise,
+    pack,
+    pack_step,
+    unpack,
+    unpack_step,
+)
 from scrapy_fedfresh.federation.checkpoint import FULL_GROUP, Checkpoint, quorum
 from scrapy_fedfresh.federation.crypto import KeyPair, digest_of, new_key, seal, unseal
 from scrapy_fedfresh.federation.events import Listener, Problem
@@ -30,14 +38,6 @@ from scrapy_fedfresh.federation.messages import (
     StepKey,
 )
 from scrapy_fedfresh.federation.parameters import Introduced, Parameters
-from scrapy_fedfresh.federation.quantisation import (
-    LENGTH,
-    dequantise,
-    pack,
-    pack_step,
-    unpack,
-    unpack_step,
-)
 from scrapy_fedfresh.model.columns import Floats
 
 Joins = list[Introduced[Join]]
@@ -70,9 +70,8 @@ class Round:
         now: float,
     ) -> None:
         self.call = call
-        self.mail = Mailbox(
-            parameters, digest_of(parameters.digest, call.frame, base.digest), stage_s, now
-        )
+        context = digest_of(parameters.digest, call.frame, base.digest)
+        self.mail = Mailbox(parameters, context, stage_s, now)
         self.leader: Leader | None = None
         self.seating: Seating | None = None
         self.result: Checkpoint | None = None

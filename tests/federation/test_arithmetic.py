@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from scrapy_fedfresh.federation import quantisation as q
+from scrapy_fedfresh.federation import averaging as q
 from scrapy_fedfresh.federation.aggregation import Contributor, Group, unmask
 from scrapy_fedfresh.federation.averaging import MOST_NORM
 from scrapy_fedfresh.federation.crypto import SHARE_BYTES, KeyPair, combine, split, threshold

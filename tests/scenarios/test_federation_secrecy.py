@@ -14,13 +14,13 @@ PIECE_BYTES = 16
 
 # The spider's process records each update, in the forms that it has just before it is masked.
 TELLTALE = f"""{SHOP}
-from scrapy_fedfresh.federation import aggregation, quantisation
+from scrapy_fedfresh.federation import aggregation, averaging
 
 
 def quantise(values, terms):
-    residues = quantisation.quantise(values, terms)
+    residues = averaging.quantise(values, terms)
     forms = [values.astype("f4"), values.astype("f8"), residues]
-    record("update", [bytes(form).hex() for form in [*forms, quantisation.pack(residues)]])
+    record("update", [bytes(form).hex() for form in [*forms, averaging.pack(residues)]])
     return residues
 
 
