@@ -17,9 +17,8 @@ from scrapy_fedfresh.crawl.hosts import Hosts
 from scrapy_fedfresh.crawl.lifecycle import Lifecycle
 from scrapy_fedfresh.crawl.log import Notices, Progress
 from scrapy_fedfresh.crawl.output_filter import OutputFilter
-from scrapy_fedfresh.crawl.redirects import Redirects
 from scrapy_fedfresh.crawl.requests import RequestClassifier
-from scrapy_fedfresh.crawl.responses import ResponseClassifier
+from scrapy_fedfresh.crawl.responses import Redirects, ResponseClassifier
 from scrapy_fedfresh.crawl.results import Results
 from scrapy_fedfresh.crawl.scrapy_internals import Engine, Invocation, spider_arguments
 from scrapy_fedfresh.crawl.serialisation.requests import RequestCodec
@@ -94,6 +93,7 @@ def _build(
 ) -> Crawl:
     assert crawler.spider is not None
     policy, detection, store = config.policy, config.detection, coordinator.store
+    pages = coordinator.pages
     codec, engine, notices = RequestCodec(crawler.spider), Engine(crawler), Notices()
     # Other choices of links call for a fresh look at each page, just as other code does.
     code = codec.code_digest ^ config.focus.digest(policy)
@@ -105,10 +105,10 @@ def _build(
     requests = RequestClassifier(
         crawler, codec, detection, coordinator, batcher, url_filter, topic, notices
     )
-    redirects = Redirects(coordinator.pages, requests)
-    sources = Sources(
-        crawler, config, codec, requests, batcher, coordinator.pages, redirects, notices
-    )
+    redirects = Redirects(pages, requests)
+    sources = None
+    if Sources.may_exist(crawler, config, pages):
+        sources = Sources(crawler, config, codec, requests, batcher, pages, redirects, notices)
     validators = Validators(crawler, hosts, code, enabled=not policy.full)
     feeds = Feeds(crawler, tracker, batcher, lifecycle.fail)
     progress = Progress(crawler, coordinator, hosts)
@@ -119,7 +119,8 @@ def _build(
         batcher.reporters.append(topic.report)
         lifecycle.before_start.append(topic.fetch_examples)
     lifecycle.on_opening += [feeds.open, progress.start]
-    lifecycle.before_start.append(sources.start)
+    if sources:
+        lifecycle.before_start.append(sources.start)
     lifecycle.on_shutdown.append(store.grow_impatient)
     lifecycle.before_closing.append(feeds.closed)
     lifecycle.on_closing += [batcher.finish, progress.finish]
@@ -139,15 +140,15 @@ def _build(
         OutputFilter(crawler, config, requests, sources, topic, BlockPages(hosts, engine), batcher),
         Visits(
             crawler,
-            codec=codec,
-            tracker=tracker,
-            batcher=batcher,
-            url_filter=url_filter,
-            requests=requests,
-            redirects=redirects,
-            sources=sources,
-            results=Results(detection, code, validators, notices, full=policy.full),
-            feeds=feeds,
-            notices=notices,
+            codec,
+            tracker,
+            batcher,
+            url_filter,
+            requests,
+            redirects,
+            sources,
+            Results(detection, code, validators, notices, policy.full),
+            feeds,
+            notices,
         ),
     )

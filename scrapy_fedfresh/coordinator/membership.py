@@ -10,6 +10,7 @@ from redis.exceptions import RedisClusterException, RedisError
 from scrapy.settings import BaseSettings
 
 from scrapy_fedfresh.coordinator.coordinator import Coordinator
+from scrapy_fedfresh.coordinator.stores import connect
 from scrapy_fedfresh.errors import SettingError, StateError
 from scrapy_fedfresh.federation.admission import Admission
 from scrapy_fedfresh.federation.averaging import Update
@@ -19,7 +20,6 @@ from scrapy_fedfresh.federation.identity import Identity
 from scrapy_fedfresh.federation.member import Member
 from scrapy_fedfresh.model.columns import Floats
 from scrapy_fedfresh.settings.config import Config
-from scrapy_fedfresh.settings.connection import connect
 from scrapy_fedfresh.storage.redis.connection import clustered
 from scrapy_fedfresh.storage.schema import FEDERATION, Agreement, Round
 from scrapy_fedfresh.text import decode

@@ -1,12 +1,16 @@
 """Opens the store that the settings name."""
 
+from typing import TYPE_CHECKING
+
 from scrapy.settings import BaseSettings
 
-from scrapy_fedfresh.errors import NoStateError
+from scrapy_fedfresh.errors import NoStateError, SettingError
 from scrapy_fedfresh.settings.config import Config
-from scrapy_fedfresh.settings.connection import connect
 from scrapy_fedfresh.storage.base import Store
 from scrapy_fedfresh.storage.sqlite import SqliteStore, state_path
+
+if TYPE_CHECKING:
+    from redis import Redis
 
 
 def open_store(
@@ -28,3 +32,18 @@ def open_store(
         if not store.exists:
             raise NoStateError(f"There is no state called {state!r} in Redis.")
     return RedisStore(connect(settings), state, write=write)
+
+
+def connect(settings: BaseSettings) -> "Redis":
+    """Return a client that gives bytes, whatever REDIS_DECODE_RESPONSES says."""
+    from scrapy_redis.connection import get_redis_from_settings  # slow, and often not needed
+
+    try:
+        client: Redis = get_redis_from_settings(settings)
+    except (ValueError, TypeError, ImportError, NameError) as error:
+        raise SettingError(
+            f"The REDIS_* settings are not valid ({type(error).__name__}). "
+            "Check REDIS_URL, REDIS_PORT and REDIS_PARAMS."
+        ) from None
+    client.get_connection_kwargs()["decode_responses"] = False
+    return client

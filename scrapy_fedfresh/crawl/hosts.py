@@ -1,7 +1,6 @@
 """What the crawl knows of each host: when it may be asked again, and how far to trust it."""
 
 import logging
-from dataclasses import dataclass, field
 from time import time
 from typing import Any
 
@@ -30,23 +29,16 @@ class NotNow(IgnoreRequest):
     """The request is allowed in itself, but its host cannot be asked at present."""
 
 
-@dataclass(slots=True, eq=False)
-class Host:
+class Host(HostRecord, kw_only=True, eq=False):
+    """A host's stored record, and what matters only while a crawl runs."""
+
     name: str
     id: int
-    rest_until: float = 0.0  # by Retry-After or back-off
-    next_at: float = 0.0  # by Crawl-delay
-    back_offs: int = 0
-    honest: bool = False  # its validators were seen to change with a page
-    distrusted_until: float = 0.0
-    dating: int = 0  # rises when Last-Modified agrees with what was found, and falls when not
-    block_pages: list[int] = field(default_factory=list)
-
     crawl_delay_s: float = 0.0
     introduced: bool = False  # a request has got past the robots.txt check
     in_flight: int = 0
     answered_at: float = 0.0
-    failing: set[int] = field(default_factory=set)
+    failing: set[int] = set()  # noqa: RUF012 (each struct gets its own)
 
     @property
     def ready_at(self) -> float:
@@ -94,7 +86,7 @@ class Hosts:
     def _named(self, name: str) -> Host:
         host = self._hosts.get(name)
         if host is None:
-            host = self._hosts[name] = Host(name, host_id(name))
+            host = self._hosts[name] = Host(name=name, id=host_id(name))
         return host
 
     def waiting(self, now: float) -> set[Host]:

@@ -1,6 +1,7 @@
 """Compares a callback's output with the stored version, and holds back what has not changed."""
 
 from collections.abc import AsyncIterator
+from dataclasses import dataclass
 from time import time
 from typing import Any
 
@@ -20,24 +21,15 @@ from scrapy_fedfresh.settings import Config
 MOST_HELD = 1000
 
 
+@dataclass(eq=False)
 class OutputFilter:
-    def __init__(
-        self,
-        crawler: Crawler,
-        config: Config,
-        requests: RequestClassifier,
-        sources: Sources,
-        topic: TopicFocus | None,
-        block_pages: BlockPages,
-        batcher: Batcher,
-    ) -> None:
-        self._crawler = crawler
-        self._emit_all = config.emit_all
-        self._requests = requests
-        self._sources = sources
-        self._topic = topic
-        self._block_pages = block_pages
-        self._batcher = batcher
+    _crawler: Crawler
+    _config: Config
+    _requests: RequestClassifier
+    _sources: Sources | None
+    _topic: TopicFocus | None
+    _block_pages: BlockPages
+    _batcher: Batcher
 
     async def filter(
         self, tracked: TrackedRequest, result: AsyncIterator[Any]
@@ -72,7 +64,7 @@ class OutputFilter:
     async def _read_page(self, tracked: TrackedRequest) -> None:
         """Look at a page for hints or for its topic, before its callback's output."""
         if tracked.is_page and tracked.visit.comparison:
-            if self._sources.wants(tracked):
+            if self._sources and self._sources.wants(tracked):
                 await self._sources.read(tracked.visit)
             elif self._topic:
                 self._topic.read(tracked.visit)
@@ -94,7 +86,7 @@ class OutputFilter:
             return []
 
         kept = items
-        if not (self._emit_all or (visit.had(Flag.UNDELIVERED) and visit.had(Flag.FORCED))):
+        if not (self._config.emit_all or (visit.had(Flag.UNDELIVERED) and visit.had(Flag.FORCED))):
             is_fresh = visit.state is not State.CACHED
             kept = [item for item, new in zip(items, is_new, strict=True) if new and is_fresh]
         if len(kept) < len(items):

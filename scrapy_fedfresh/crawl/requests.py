@@ -47,27 +47,19 @@ def key_of(fingerprinter: RequestFingerprinterProtocol, request: Request) -> int
     return page_key(fingerprinter.fingerprint(request))
 
 
+@dataclass(eq=False)
 class RequestClassifier:
-    def __init__(
-        self,
-        crawler: Crawler,
-        codec: RequestCodec,
-        detection: Detection,
-        coordinator: Coordinator,
-        batcher: Batcher,
-        url_filter: UrlFilter,
-        topic: TopicFocus | None,
-        notices: Notices,
-    ) -> None:
-        self._crawler = crawler
-        self._codec = codec
-        self._detection = detection
-        self._coordinator = coordinator
-        self._pages = coordinator.pages
-        self._url_filter = url_filter
-        self._topic = topic
-        self._batcher = batcher
-        self._notices = notices
+    _crawler: Crawler
+    _codec: RequestCodec
+    _detection: Detection
+    _coordinator: Coordinator
+    _batcher: Batcher
+    _url_filter: UrlFilter
+    _topic: TopicFocus | None
+    _notices: Notices
+
+    def __post_init__(self) -> None:
+        self._pages = self._coordinator.pages
         self._yielded: WeakKeyDictionary[Request, Yielded] = WeakKeyDictionary()
         self._keys: dict[str, int] = {}
         self._starts: dict[int, int] = {}

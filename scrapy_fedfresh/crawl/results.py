@@ -1,6 +1,7 @@
 """Turns a finished visit into the result that is stored."""
 
 import re
+from dataclasses import dataclass
 from time import time
 
 from xxhash import xxh32_intdigest
@@ -27,21 +28,13 @@ _MAX_AGE = re.compile(rb"max-age=(\d{1,10})|no-cache|no-store", re.IGNORECASE)
 _KINDS = {"html": Kind.HTML, "json": Kind.DATA, "xml": Kind.DATA}
 
 
+@dataclass(eq=False)
 class Results:
-    def __init__(
-        self,
-        detection: Detection,
-        code_digest: int,
-        validators: Validators,
-        notices: Notices,
-        *,
-        full: bool,
-    ) -> None:
-        self._detection = detection
-        self._code_digest = code_digest
-        self._validators = validators
-        self._notices = notices
-        self._full = full
+    _detection: Detection
+    _code_digest: int
+    _validators: Validators
+    _notices: Notices
+    _full: bool
 
     def of(self, visit: Visit, announcement: Announcement | None, *, awaits_feed: bool) -> Result:
         """Finish a visit. ``announcement`` is what the page said, if it is a source of hints."""

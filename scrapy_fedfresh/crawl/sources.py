@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from time import time
 from urllib.parse import urlsplit
 from weakref import WeakKeyDictionary
@@ -18,8 +19,8 @@ from xxhash import xxh3_64_intdigest
 from scrapy_fedfresh.coordinator.messages import Link
 from scrapy_fedfresh.crawl.batcher import Batcher
 from scrapy_fedfresh.crawl.log import Notices
-from scrapy_fedfresh.crawl.redirects import Redirects
 from scrapy_fedfresh.crawl.requests import RequestClassifier, key_of
+from scrapy_fedfresh.crawl.responses import Redirects
 from scrapy_fedfresh.crawl.scrapy_internals import is_sitemap_request
 from scrapy_fedfresh.crawl.serialisation.requests import RequestCodec
 from scrapy_fedfresh.crawl.tracker import TrackedRequest
@@ -42,29 +43,28 @@ _SALT = 0x5EED_FEED_5EED_FEED
 _PRIORITY = 2**30
 
 
+@dataclass(eq=False)
 class Sources:
-    def __init__(
-        self,
-        crawler: Crawler,
-        config: Config,
-        codec: RequestCodec,
-        requests: RequestClassifier,
-        batcher: Batcher,
-        pages: PageTable,
-        redirects: Redirects,
-        notices: Notices,
-    ) -> None:
-        self._crawler = crawler
-        self._urls = urls = config.focus.hint_urls
-        self._codec = codec
-        self._requests = requests
-        self._batcher = batcher
-        self._pages = pages
-        self._redirects = redirects
-        self._notices = notices
-        self._named = {requests.key(Request(url)) for url in urls}
+    _crawler: Crawler
+    _config: Config
+    _codec: RequestCodec
+    _requests: RequestClassifier
+    _batcher: Batcher
+    _pages: PageTable
+    _redirects: Redirects
+    _notices: Notices
+
+    def __post_init__(self) -> None:
+        self._urls = self._config.focus.hint_urls
+        self._named = {self._requests.key(Request(url)) for url in self._urls}
         self._keys: dict[int, int] = {}  # by the hash of a URL
         self._announcements: WeakKeyDictionary[Visit, Announcement] = WeakKeyDictionary()
+
+    @staticmethod
+    def may_exist(crawler: Crawler, config: Config, pages: PageTable) -> bool:
+        named = config.focus.hint_urls or isinstance(crawler.spider, SitemapSpider)
+        # Earlier runs and other workers may have had other settings.
+        return bool(named or config.shared or (pages["flags"] & Flag.OWN).any())
 
     async def start(self) -> None:
         """Add the sources in the settings, unless the spider starts from them itself."""

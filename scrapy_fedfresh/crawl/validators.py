@@ -81,8 +81,8 @@ class Validators:
 
     def modified_at(self, response: Response, since: float, now: float, *, changed: bool) -> float:
         """Return when a change was made, if the host's Last-Modified has proved honest, or 0."""
-        at = http_date((response.headers.get(b"Last-Modified") or b"").decode("latin-1"))
-        if not at:
+        header = response.headers.get(b"Last-Modified")
+        if not (header and (at := http_date(header.decode("latin-1")))):
             return 0.0
         host = self._hosts.of_url(response.url)
         # Many sites give the time of the response, whatever has happened.

@@ -1,5 +1,6 @@
 """Opens a visit for each lease, and reports its result when its last request has ended."""
 
+from dataclasses import dataclass
 from time import time
 
 from scrapy import Request
@@ -11,8 +12,8 @@ from scrapy_fedfresh.coordinator.messages import ADDED, Lease, Result
 from scrapy_fedfresh.crawl.batcher import Batcher
 from scrapy_fedfresh.crawl.feeds import Feeds
 from scrapy_fedfresh.crawl.log import Notices
-from scrapy_fedfresh.crawl.redirects import Redirects
 from scrapy_fedfresh.crawl.requests import RequestClassifier
+from scrapy_fedfresh.crawl.responses import Redirects
 from scrapy_fedfresh.crawl.results import Results
 from scrapy_fedfresh.crawl.serialisation.requests import MissingCallback, RequestCodec, Unreadable
 from scrapy_fedfresh.crawl.sources import Sources
@@ -24,33 +25,19 @@ from scrapy_fedfresh.frontier.pages import START, Flag, Outcome, host_name
 _SIGNALS = {"new": signals.page_new, "changed": signals.page_changed, "gone": signals.page_gone}
 
 
+@dataclass(eq=False)
 class Visits:
-    def __init__(
-        self,
-        crawler: Crawler,
-        *,
-        codec: RequestCodec,
-        tracker: Tracker,
-        batcher: Batcher,
-        url_filter: UrlFilter,
-        requests: RequestClassifier,
-        redirects: Redirects,
-        sources: Sources,
-        results: Results,
-        feeds: Feeds,
-        notices: Notices,
-    ) -> None:
-        self._crawler = crawler
-        self._codec = codec
-        self._tracker = tracker
-        self._batcher = batcher
-        self._url_filter = url_filter
-        self._requests = requests
-        self._redirects = redirects
-        self._sources = sources
-        self._results = results
-        self._feeds = feeds
-        self._notices = notices
+    _crawler: Crawler
+    _codec: RequestCodec
+    _tracker: Tracker
+    _batcher: Batcher
+    _url_filter: UrlFilter
+    _requests: RequestClassifier
+    _redirects: Redirects
+    _sources: Sources | None
+    _results: Results
+    _feeds: Feeds
+    _notices: Notices
 
     def begin(self, lease: Lease) -> TrackedRequest | None:
         """Open a visit, unless the page is not wanted after all or its request cannot be made."""
@@ -87,13 +74,14 @@ class Visits:
             visit.handle(Event.ERROR)
         if not self._tracker.close(tracked) or lease is None:
             return
-        columns, announcement = self._requests.end_visit(visit), self._sources.announcement(visit)
+        columns = self._requests.end_visit(visit)
+        announcement = self._sources.announcement(visit) if self._sources else None
         result = self._results.of(visit, announcement, awaits_feed=self._feeds.awaits(visit.key))
         if result.outcome <= Outcome.UNCHANGED:
             result.columns |= columns
         self._batcher.report.results.append(result)
         self._redirects.settle(visit, result.columns["target"])
-        if visit.had(Flag.OWN):
+        if self._sources and visit.had(Flag.OWN):
             self._sources.polled(visit, result.outcome)
             return
         self._announce(visit, lease, result)

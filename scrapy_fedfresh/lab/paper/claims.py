@@ -57,7 +57,7 @@ def judge(results: Results) -> list[Claim]:
             0.25,
         ),
         _above("Communication is 40% below central training's", saving, 0.4),
-        _above(f"... and {AIM:.0%} below, which is this project's aim", saving, AIM),
+        _above(f"... and {AIM:.0%} below", saving, AIM),
     ]
     return claims + _scaling(results)
 
