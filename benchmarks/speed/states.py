@@ -30,7 +30,7 @@ def fill(store, count, *, fetched, hosts=HOSTS):
     first = url_of(0, hosts)
     referer = {"Referer": url_of(hosts, hosts)}
     request = codec.encode(Request(first, headers=referer, meta={"depth": 5}))
-    memo = _memo(codec, now)
+    record = _record(codec, now)
     if _fingerprint(first) != fingerprint(Request(first)):
         raise SystemExit("This Scrapy makes fingerprints in another way than the benchmark does.")
     digests = (xxh3_64_intdigest(_fingerprint(url_of(n, hosts))) for n in range(count))
@@ -50,7 +50,7 @@ def fill(store, count, *, fetched, hosts=HOSTS):
             batch.requests[key] = url, request.replace(first.encode(), url.encode())
         if fetched:
             _give_history(pages, rng, now)
-            batch.memos = dict.fromkeys(batch.requests, memo)
+            batch.records = dict.fromkeys(batch.requests, record)
         store.commit(batch)
         if fetched:
             _log(store, pages, urls, rng)
@@ -77,13 +77,13 @@ def _fingerprint(url):
     return hashlib.sha1(text.encode()).digest()
 
 
-def _memo(codec, now):
+def _record(codec, now):
     comparison = Comparison(Detection(), None)
     comparison.add_items([{"name": "Table 0", "price": "10"}], now, now)
-    memo = PageRecord(comparison.finish().version, 2**31, codec.code_digest, b'"5f3a9c1e-7530"')
+    record = PageRecord(comparison.finish().version, 2**31, codec.code_digest, b'"5f3a9c1e-7530"')
     for days in range(HISTORY_LENGTH, 0, -1):
-        memo.add_visit(now - days * DAY_S, Outcome.UNCHANGED)
-    return memo.pack()
+        record.add_visit(now - days * DAY_S, Outcome.UNCHANGED)
+    return record.pack()
 
 
 def _give_history(pages, rng, now):

@@ -24,18 +24,11 @@ LOOK_INTERVAL_S = 0.25
 
 
 _Key = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
-
-
-class _Add(msgspec.Struct, tag="add", array_like=True):
-    subjects: list[tuple[_Key, str, str, float]]
-
-
-class _Refresh(msgspec.Struct, tag="refresh", array_like=True):
-    subjects: list[tuple[_Key]]
-
-
-class _Forget(_Refresh, tag="forget"):
-    pass
+_SUBJECTS: dict[Verb, Any] = {
+    "add": list[tuple[_Key, str, str, float]],
+    "refresh": list[tuple[_Key]],
+    "forget": list[tuple[_Key]],
+}
 
 
 def post(store: Store, verb: Verb, subjects: Sequence[Subject]) -> None:
@@ -51,7 +44,7 @@ class Inbox:
         self._pages = transaction.frontier.pages
         self._linker = linker
         self._name: str | None = None
-        self._kind: type = _Add
+        self._verb: Verb = "add"
         self._waiting: list[Any] = []
         self._look_at = 0.0
 
@@ -76,8 +69,8 @@ class Inbox:
             return
         self._name, data = order
         try:
-            decoded = msgspec.msgpack.decode(data, type=_Add | _Refresh | _Forget)
-            self._kind, self._waiting = type(decoded), decoded.subjects
+            self._verb, subjects = msgspec.msgpack.decode(data, type=tuple[Verb, msgspec.Raw])
+            self._waiting = msgspec.msgpack.decode(subjects, type=_SUBJECTS[self._verb])
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             logger.warning("An order in the store is malformed (%s), and is dropped.", error)
 
@@ -91,9 +84,9 @@ class Inbox:
         transaction.batch.released += held
         ours = np.array([known[key] for key in held], np.int64)
         self._pages.mark_dirty(ours)
-        if self._kind is _Add:
+        if self._verb == "add":
             self._add([x for x in self._waiting if x[0] in held or x[0] not in known], now)
-        elif self._kind is _Forget:
+        elif self._verb == "forget":
             transaction.drop(ours, now)
         else:
             frontier.call(ours)  # ahead of pages that are merely old

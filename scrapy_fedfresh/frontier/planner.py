@@ -34,7 +34,7 @@ class Planner:
 
     @abstractmethod
     def replan(self, now: float) -> None:
-        """Hear that revisits have found more changes than the model expected."""
+        """Plan anew, since revisits have found more changes than the model expected."""
 
     @abstractmethod
     def end_visits(self, rows: Rows, pages: Records, *, fetched: bool) -> None:

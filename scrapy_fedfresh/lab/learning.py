@@ -14,7 +14,7 @@ from scrapy_fedfresh.model.columns import Floats, Records
 from scrapy_fedfresh.model.network.training import Trainer
 
 
-class Pupil(Protocol):
+class NodeOnSite(Protocol):
     """A node, with the site that it crawls."""
 
     @property
@@ -26,31 +26,31 @@ class Pupil(Protocol):
 class Federated:
     """The arithmetic of a live round, without the masks, which cancel in the sum."""
 
-    def __init__(self, crew: ProcessPool[Pupil]) -> None:
-        self._crew = crew
-        self._weights = shared_weights(crew)
+    def __init__(self, pool: ProcessPool[NodeOnSite]) -> None:
+        self._pool = pool
+        self._weights = shared_weights(pool)
 
     def advance(self, until: float) -> None:
-        contributions = self._crew.each(partial(_contribute, until=until))
+        contributions = self._pool.each(partial(_contribute, until=until))
         self._weights = average(self._weights, np.sum(list(contributions.values()), axis=0))
-        self._crew.each(partial(_adopt, weights=self._weights))
+        self._pool.each(partial(_adopt, weights=self._weights))
 
 
 class Central:
     """What federation would be if nodes gave away their observations."""
 
-    def __init__(self, crew: ProcessPool[Pupil], seed: int) -> None:
-        self._crew = crew
-        self._weights = shared_weights(crew)
+    def __init__(self, pool: ProcessPool[NodeOnSite], seed: int) -> None:
+        self._pool = pool
+        self._weights = shared_weights(pool)
         self._trainer = Trainer(np.random.default_rng(seed))
-        crew.each(_stop_training)
+        pool.each(_stop_training)
 
     def advance(self, until: float) -> None:
-        for examples in self._crew.each(partial(_gather, until=until)).values():
+        for examples in self._pool.each(partial(_gather, until=until)).values():
             self._trainer.remember(examples)
         while self._trainer.behind:
             self._weights = self._trainer.train(self._weights)
-        self._crew.each(partial(_adopt, weights=self._weights))
+        self._pool.each(partial(_adopt, weights=self._weights))
 
 
 def rounds(start: float, end: float, gap_s: float = DAY_S) -> Iterator[float]:
@@ -59,29 +59,29 @@ def rounds(start: float, end: float, gap_s: float = DAY_S) -> Iterator[float]:
     yield end
 
 
-def shared_weights(crew: ProcessPool[Pupil]) -> Floats:
+def shared_weights(pool: ProcessPool[NodeOnSite]) -> Floats:
     """Return the weights that the nodes last agreed on, or else started with."""
-    return next(iter(crew.each(_shared).values()))
+    return next(iter(pool.each(_shared).values()))
 
 
-def _contribute(run: Pupil, until: float) -> Floats:
+def _contribute(run: NodeOnSite, until: float) -> Floats:
     run.advance(until)
     return contribution(Update(*run.schedule.model.update()))
 
 
-def _gather(run: Pupil, until: float) -> Records:
+def _gather(run: NodeOnSite, until: float) -> Records:
     run.advance(until)
     return run.schedule.model.drain_examples()
 
 
-def _stop_training(run: Pupil) -> None:
+def _stop_training(run: NodeOnSite) -> None:
     run.schedule.model.trains = False
 
 
-def _adopt(run: Pupil, weights: Floats) -> None:
+def _adopt(run: NodeOnSite, weights: Floats) -> None:
     # A copy, so that nodes in one process are as separate as nodes in several.
     run.schedule.model.adopt(weights.copy())
 
 
-def _shared(run: Pupil) -> Floats:
+def _shared(run: NodeOnSite) -> Floats:
     return run.schedule.model.shared

@@ -1,23 +1,39 @@
 """One schedule on one site, under the rules of a replay."""
 
 import math
-from typing import Generic, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 
 from scrapy_fedfresh.frontier.policy import Budget
 from scrapy_fedfresh.frontier.price import Bucket
 from scrapy_fedfresh.lab.node import Node
-from scrapy_fedfresh.lab.schedule import Schedule
 from scrapy_fedfresh.lab.times import DAY_S
 from scrapy_fedfresh.lab.trace import Trace
 from scrapy_fedfresh.lab.world import World
-from scrapy_fedfresh.model.columns import Rows
+from scrapy_fedfresh.model.columns import Bools, Floats, Rows
 
 # Steps of the golden section of a day cover its hours evenly, and keep time with no rhythm.
 ESTIMATE_GAP_S = DAY_S * (3 - math.sqrt(5)) / 2
 # Without it, rounding would leave a bucket at 0.999… tokens just when a fetch is due.
 _SLACK = 1e-6
+
+
+class Schedule(Protocol):
+    """A recrawl policy. Pages are numbered from 0 in the order in which they were added."""
+
+    def add(self, urls: list[str], created_at: Floats, *, existing: bool) -> None:
+        """Take in pages that were fresh at ``created_at``. Those ``existing`` predate the crawl."""
+
+    def choose(self, now: float, tokens: float) -> Rows:
+        """Return the distinct pages to fetch now, no more of them than ``tokens``."""
+
+    def observe(self, pages: Rows, changed: Bools, gone: Bools, now: float) -> None:
+        """Take in what the fetches just chosen found."""
+
+    def wake_at(self, now: float) -> float:
+        """Return when to be asked next, which is after ``now``."""
+
 
 S_co = TypeVar("S_co", bound=Schedule, covariant=True)
 

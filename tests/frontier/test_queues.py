@@ -6,14 +6,14 @@ from scrapy_fedfresh.frontier.queues import FreeSlots, HostQueues
 
 
 def filled(hosts, levels):
-    lane = HostQueues()
-    lane.push(np.arange(len(hosts)), np.array(hosts), levels)
-    return lane
+    queue = HostQueues()
+    queue.push(np.arange(len(hosts)), np.array(hosts), levels)
+    return queue
 
 
-def drain(lane, room):
-    lane.rewind()
-    return list(iter(lambda: lane.pop(room), None))
+def drain(queue, slots):
+    queue.rewind()
+    return list(iter(lambda: queue.pop(slots), None))
 
 
 @settings(derandomize=True)
@@ -28,10 +28,10 @@ def test_every_row_leaves_once_by_level_and_in_order_within_its_host(entries):
 
 
 def test_hosts_take_turns_and_one_without_room_keeps_its_pages():
-    lane = filled([1, 1, 1, 2, 2, 3], [0] * 6)
-    assert drain(lane, FreeSlots(9, 1, {3: 0})) == [0, 3, 1, 4, 2]
-    assert not lane.waits_for(FreeSlots(9, 1, closed=frozenset({3})))
-    assert drain(lane, FreeSlots(9, 1)) == [5]
+    queue = filled([1, 1, 1, 2, 2, 3], [0] * 6)
+    assert drain(queue, FreeSlots(9, 1, {3: 0})) == [0, 3, 1, 4, 2]
+    assert not queue.waits_for(FreeSlots(9, 1, closed=frozenset({3})))
+    assert drain(queue, FreeSlots(9, 1)) == [5]
 
 
 def test_many_rows_at_once_leave_in_the_same_order_as_one_by_one():

@@ -1,16 +1,130 @@
-"""One crawler on one linked site."""
+"""Crawlers that know only the pages to which they have seen a link, and one's run on a site."""
 
-from typing import Generic, TypeVar
+from dataclasses import dataclass
+from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 
-from scrapy_fedfresh.frontier.policy import Budget
+from scrapy_fedfresh.frontier.outcomes import OBSERVATION
+from scrapy_fedfresh.frontier.pages import PAGE, Flag, Outcome, place
+from scrapy_fedfresh.frontier.policy import Budget, Policy
 from scrapy_fedfresh.frontier.price import Bucket
-from scrapy_fedfresh.lab.paper.crawlers import Crawler, Haul, Sighting
+from scrapy_fedfresh.lab.node import Node
 from scrapy_fedfresh.lab.paper.web import HOME, STEP_S, Site
 from scrapy_fedfresh.lab.times import DAY_S
 from scrapy_fedfresh.lab.world import World
-from scrapy_fedfresh.model.columns import Rows
+from scrapy_fedfresh.model.columns import Bools, Kind, Records, Rows
+from scrapy_fedfresh.model.parts import Parts
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """The first link to a page."""
+
+    url: str
+    depth: int
+    newcomer: bool
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What a batch of fetches found. Pages are numbered in the order in which they were sighted."""
+
+    pages: Rows
+    changed: Bools
+    gone: Bools
+    outlinks: Rows
+    #: Known pages, once for each link to them from a page that was fetched for the first time.
+    cited: Rows
+
+
+class Crawler(Protocol):
+    def discover(self, sightings: list[Sighting], now: float) -> None: ...
+
+    def choose(self, now: float, tokens: float) -> Rows: ...
+
+    def record(self, findings: Findings, now: float) -> None: ...
+
+    def wake_at(self, now: float) -> float: ...
+
+
+class BreadthFirst:
+    """One queue, which a page joins when it is sighted and again when it is fetched."""
+
+    def __init__(self) -> None:
+        self._pages = np.zeros(
+            0, [("queued_at", "f8"), ("inlinks", "i8"), ("fetched", "?"), ("gone", "?")]
+        )
+
+    def discover(self, sightings: list[Sighting], now: float) -> None:
+        new = np.array([(now, 1, False, False)] * len(sightings), self._pages.dtype)
+        self._pages = np.concatenate([self._pages, new])
+
+    def choose(self, now: float, tokens: float) -> Rows:
+        order = self._order(now)
+        return order.compress(~self._pages["gone"][order])[: int(tokens)]
+
+    def record(self, findings: Findings, now: float) -> None:
+        self._pages["queued_at"][findings.pages] = now
+        self._pages["fetched"][findings.pages] = True
+        self._pages["gone"][findings.pages] = findings.gone
+        np.add.at(self._pages["inlinks"], findings.cited, 1)
+
+    def wake_at(self, now: float) -> float:
+        return now
+
+    def _order(self, now: float) -> Rows:
+        return np.argsort(self._pages["queued_at"], kind="stable")
+
+
+class LinkBased(BreadthFirst):
+    """New pages first, and among new or old, the longest waiting and the most linked to."""
+
+    def _order(self, now: float) -> Rows:
+        # Visits in proportion to the root of a weight give the least weighted delay.
+        urgency = (now - self._pages["queued_at"]) * np.sqrt(self._pages["inlinks"])
+        return np.lexsort((-urgency, self._pages["fetched"]))
+
+
+class LinkedNode(Node):
+    """The crawler's own frontier, told of links and fetches as its coordinator would tell it."""
+
+    def __init__(self, policy: Policy, parts: Parts, start: float, seed: int) -> None:
+        super().__init__(policy, parts, start, seed)
+        self._log = [np.zeros(0, OBSERVATION)]
+
+    @property
+    def log(self) -> Records:
+        return np.concatenate(self._log)
+
+    def discover(self, sightings: list[Sighting], now: float) -> None:
+        pages = np.zeros(len(sightings), PAGE)
+        pages["key"] = len(self.frontier.pages) + np.arange(len(pages)) + 2
+        pages[["host", "section", "depth", "newcomer"]] = [
+            (*place(sighting.url), sighting.depth, sighting.newcomer) for sighting in sightings
+        ]
+        pages["born_at"], pages["max_age_s"], pages["inlinks"] = now, -1, 1
+        self.frontier.discover(pages)
+
+    def record(self, findings: Findings, now: float) -> None:
+        table, rows = self.frontier.pages, findings.pages
+        cited, links = np.unique(findings.cited, return_counts=True)
+        table.set("inlinks", cited, table["inlinks"][cited] + links)
+        table.set("outlinks", rows, findings.outlinks)
+        table.set("kind", rows, Kind.HTML)
+        new = table["flags"][rows] & Flag.FETCHED == 0
+        found = np.zeros(len(rows), OBSERVATION)
+        found["key"], found["at"], found["taught"] = table["key"][rows], now, True
+        found["example"]["changed"] = findings.changed
+        found["outcome"] = np.select(
+            [findings.gone, new, findings.changed],
+            [Outcome.GONE.value, Outcome.NEW.value, Outcome.CHANGED.value],
+            Outcome.UNCHANGED.value,
+        )
+        self.frontier.record(rows, found)
+        self.model.train()
+        self._log.append(found)
+
 
 C_co = TypeVar("C_co", bound=Crawler, covariant=True)
 
@@ -63,7 +177,7 @@ class Crawl(Generic[C_co]):
                     cited.append(self._numbers[link])
         if sightings:
             self.schedule.discover(sightings, now)
-        self.schedule.record(Haul(chosen, changed, gone, outlinks, np.array(cited, int)), now)
+        self.schedule.record(Findings(chosen, changed, gone, outlinks, np.array(cited, int)), now)
 
     def _sight(self, page: int, parent: int, *, newcomer: bool) -> Sighting:
         self._numbers[page] = len(self._sighted)

@@ -8,9 +8,8 @@ from typing import Any
 
 from scrapy_fedfresh.frontier.policy import Budget, Policy
 from scrapy_fedfresh.lab import learning
-from scrapy_fedfresh.lab.paper import logs, web
-from scrapy_fedfresh.lab.paper.crawl import Crawl
-from scrapy_fedfresh.lab.paper.crawlers import BreadthFirst, LinkBased, LinkedNode
+from scrapy_fedfresh.lab.paper import traffic, web
+from scrapy_fedfresh.lab.paper.crawl import BreadthFirst, Crawl, LinkBased, LinkedNode
 from scrapy_fedfresh.lab.paper.tally import Tally, tally
 from scrapy_fedfresh.lab.process_pool import ProcessPool, assemble
 from scrapy_fedfresh.lab.times import DAY_S
@@ -41,7 +40,7 @@ class Trial:
 
     sites: list[Tally]
     # Only central training has these.
-    shipped: list[logs.Shipped] = field(default_factory=list)
+    shipped: list[traffic.Shipped] = field(default_factory=list)
     weights_bytes: int = 0
 
 
@@ -94,30 +93,30 @@ def _trial(
     # The heuristics would be done before a worker had started.
     with assemble(
         builders, dict.fromkeys(builders, 1), 1 if method in HEURISTICS else jobs
-    ) as crew:
-        advance = _advancer(crew, method, seed)
+    ) as pool:
+        advance = _advancer(pool, method, seed)
         for until in learning.rounds(web.START, web.START + design.weeks * web.WEEK_S, web.ROUND_S):
             advance(until)
             on_round(nodes)
-        sites = list(crew.each(_tally).values())
+        sites = list(pool.each(_tally).values())
         if method != "central":
             return Trial(sites)
-        weights = learning.shared_weights(crew)
-        return Trial(sites, list(crew.each(_ship).values()), logs.weights_size(weights))
+        weights = learning.shared_weights(pool)
+        return Trial(sites, list(pool.each(_ship).values()), traffic.weights_size(weights))
 
 
-def _advancer(crew: ProcessPool[Any], method: str, seed: int) -> Callable[[float], object]:
+def _advancer(pool: ProcessPool[Any], method: str, seed: int) -> Callable[[float], object]:
     if method == "central":
-        return learning.Central(crew, seed).advance
+        return learning.Central(pool, seed).advance
     if method == "federated":
-        return learning.Federated(crew).advance
-    return lambda until: crew.each(methodcaller("advance", until))
+        return learning.Federated(pool).advance
+    return lambda until: pool.each(methodcaller("advance", until))
 
 
 def _tally(crawl: Crawl[Any]) -> Tally:
     return tally(crawl.site.trace, crawl.world.fetches, _SINCE)
 
 
-def _ship(crawl: Crawl[LinkedNode]) -> logs.Shipped:
+def _ship(crawl: Crawl[LinkedNode]) -> traffic.Shipped:
     node = crawl.schedule
-    return logs.ship(node.log, node.frontier.pages, _SINCE, crawl.site.trace.end)
+    return traffic.ship(node.log, node.frontier.pages, _SINCE, crawl.site.trace.end)

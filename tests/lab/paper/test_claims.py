@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from scrapy_fedfresh.lab.paper.claims import judge
-from scrapy_fedfresh.lab.paper.logs import packed_size
 from scrapy_fedfresh.lab.paper.results import Costs, Results
+from scrapy_fedfresh.lab.paper.traffic import packed_size
 from scrapy_fedfresh.lab.paper.trials import METHODS, Design
 
 RIVAL = {"freshness": 0.6, "coverage": 0.9, "latency_s": 100, "efficiency": 0.5, "bytes": 100}

@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 
 from scrapy_fedfresh.lab.paper import web
-from scrapy_fedfresh.lab.paper.crawl import Crawl
-from scrapy_fedfresh.lab.paper.crawlers import BreadthFirst
+from scrapy_fedfresh.lab.paper.crawl import BreadthFirst, Crawl
 from scrapy_fedfresh.lab.paper.trials import Design, make_crawl
 from scrapy_fedfresh.lab.times import DAY_S
 

@@ -1,0 +1,70 @@
+"""What the coordinator commits, without a crawl."""
+
+import msgpack
+import pytest
+
+from scrapy_fedfresh.coordinator import orders
+from scrapy_fedfresh.coordinator.coordinator import Coordinator
+from scrapy_fedfresh.coordinator.messages import Demand, Link, Report, Result
+from scrapy_fedfresh.frontier.pages import START, Flag, Outcome
+from scrapy_fedfresh.frontier.policy import Policy
+from scrapy_fedfresh.frontier.queues import FreeSlots
+
+NOW = 1.8e9
+KEYS = [10, 11]
+
+
+def link(key, arguments=1):
+    return Link(key, f"http://shop.test/{key}", b"r", arguments, START, 0, 0, False)
+
+
+def exchange(coordinator, report):
+    return coordinator.exchange(report, Demand(FreeSlots(9, 9)), NOW).leases
+
+
+def fetched(leases):
+    return Report(results=[Result(x.key, NOW, Outcome.NEW, x.record) for x in leases])
+
+
+def stored(store, column):
+    return {key: value for pages in store.pages() for key, value in pages[["key", column]].tolist()}
+
+
+@pytest.fixture
+def store(open_store):
+    with open_store() as first:
+        coordinator = Coordinator(first, Policy(), NOW)
+        coordinator.finish(fetched(exchange(coordinator, Report([link(key) for key in KEYS]))), NOW)
+    with open_store() as store:
+        yield store
+
+
+def test_a_snapshot_and_a_count_of_links_write_only_the_pages_that_are_fetched(store):
+    coordinator = Coordinator(store, Policy(full=True), NOW)
+    leases = exchange(coordinator, Report(cited=KEYS))
+    assert sorted(lease.key for lease in leases) == KEYS
+    coordinator.finish(fetched(leases[:1]), NOW)
+    assert stored(store, "inlinks") == {leases[0].key: 2, leases[1].key: 1}
+    assert stored(store, "flags") == dict.fromkeys(KEYS, Flag.FETCHED)
+
+
+def test_a_page_whose_request_changes_during_its_fetch_stays_due(store):
+    coordinator = Coordinator(store, Policy(full=True), NOW)
+    report = fetched(exchange(coordinator, Report()))
+    report.links.append(link(10, arguments=2))
+    coordinator.finish(report, NOW)
+    assert stored(store, "flags") == {10: Flag.FETCHED | Flag.FORCED, 11: Flag.FETCHED}
+
+
+@pytest.mark.parametrize(
+    "order", [5, ["drop", [[10]]], ["forget", [[2**63]]], ["add", [[12]]], ["forget", [[10], "x"]]]
+)
+def test_a_malformed_order_is_dropped_whole_and_the_next_is_obeyed(store, caplog, order):
+    store.post([msgpack.packb(order), b"\xc1"])
+    orders.post(store, "forget", [(11,)])
+    coordinator = Coordinator(store, Policy(), NOW)
+    for step in range(8):
+        coordinator.exchange(Report(), Demand(FreeSlots(0, 0)), NOW + step)
+    assert caplog.text.count("An order in the store is malformed") == 2
+    assert list(stored(store, "flags")) == [10]
+    assert not store.has_orders()
