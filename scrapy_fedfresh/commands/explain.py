@@ -17,6 +17,7 @@ from scrapy_fedfresh.lab.times import DAY_S, parse_time
 from scrapy_fedfresh.model.columns import Hint, Records
 from scrapy_fedfresh.monitoring.next_visit import next_visit
 from scrapy_fedfresh.storage.page_record import PageRecord
+from scrapy_fedfresh.storage.schema import host_records
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -40,23 +41,23 @@ def run(opts: argparse.Namespace, settings: Settings) -> None:
 def _account(state: State, key: int, now: float) -> dict[str, Any]:
     pages, detail = state.store.find([key])[key]
     pages["rule"] = state.policy.rule_number(detail.url)
-    (page,), memo = pages, PageRecord.unpack(detail.memo)
-    scorer = Scorer(state.policy, PageTable(), state.model)
+    (page,), record = pages, PageRecord.unpack(detail.record)
+    scorer = Scorer(state.policy, PageTable(), state.read_model())
     scorer.run_gap_s = state.summary.run_gap_s if state.summary else 0.0
     factors = weight_factors(pages, scorer.limits) | link_factors(pages)
     relatives = state.store.find([int(page["parent"]), int(page["twin"])])
     urls = {key: detail.url for key, (_, detail) in relatives.items()}
     return {
         "url": detail.url,
-        "state": _standing(page),
+        "state": _page_state(page),
         "found": iso(page["born_at"]),
         "found_on": urls.get(int(page["parent"])),
-        "redirects_to": memo.final_url,
+        "redirects_to": record.final_url,
         "duplicate_of": urls.get(int(page["twin"])),
         "last_fetched": iso(page["fetched_at"]),
         "last_changed": iso(page["changed_at"]),
         "revisits": int(page["revisits"]),
-        "history": [{"time": iso(at), "outcome": x.name.lower()} for at, x in memo.visits()],
+        "history": [{"time": iso(at), "outcome": x.name.lower()} for at, x in record.visits()],
         **_estimates(scorer, pages, now),
         "importance": round(float(scorer.importance(pages)[0]), 4),
         "importance_factors": {name: round(float(x[0]), 4) for name, x in factors.items()},
@@ -66,7 +67,7 @@ def _account(state: State, key: int, now: float) -> dict[str, Any]:
     }
 
 
-def _standing(page: Records) -> str:
+def _page_state(page: Records) -> str:
     if page["flags"] & Flag.GONE:
         return "gone"
     if page["failures"]:
@@ -98,7 +99,8 @@ def _next_visit(
     if visit.at == math.inf:
         return {"next_visit": None, "reason": visit.reason}
     at, reasons = max(visit.at, now), [visit.reason]
-    rest_until = (state.store.host(host_name(url)) or {}).get("rest_until", 0)
+    host = host_name(url)
+    rest_until = host_records({host: state.store.host(host) or {}})[host].rest_until
     if rest_until > at:
         at = rest_until
         reasons.append("its host must be left alone until then (Retry-After or back-off)")

@@ -25,7 +25,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 def run(opts: argparse.Namespace, settings: Settings) -> None:
     with opened(opts, settings) as state:
-        model, agreed = state.model, agreed_model(state)
+        model, agreed = state.read_model(), agreed_model(state)
         notes = {"features": ",".join(FEATURES), "round": str(agreed["round"])}
         exported = graph.with_weights(model.weights, reinforced=state.policy.reinforce, notes=notes)
     try:

@@ -51,9 +51,9 @@ def find_page(state: State, url: str) -> int | None:
             break
         if detail.url in (url, wanted, ending.decode()):
             return key
-        if redirected is None and detail.memo and ending in detail.memo:
+        if redirected is None and detail.record and ending in detail.record:
             redirected = (
-                key if PageRecord.unpack(detail.memo).final_url == ending.decode() else None
+                key if PageRecord.unpack(detail.record).final_url == ending.decode() else None
             )
     return redirected
 

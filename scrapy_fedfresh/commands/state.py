@@ -49,8 +49,8 @@ class State:
     def summary(self) -> Summary | None:
         return Summary.read(self.store)
 
-    @cached_property
-    def model(self) -> ChangeModel:
+    def read_model(self) -> ChangeModel:
+        """Return a copy of the stored model, which the caller may change."""
         model = ChangeModel(np.random.default_rng(), Parts(reinforcement=self.policy.reinforce))
         with MODEL.reading(self.store) as stored:
             if stored:

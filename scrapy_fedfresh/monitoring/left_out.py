@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 
 from cachetools import FIFOCache
 
-from scrapy_fedfresh.storage.schema import LEFT_OUT, LeftOutPages
+from scrapy_fedfresh.storage.schema import LeftOutPages
 
 RECENT_PER_REASON = 200
 LONGEST_URL = 500
@@ -27,7 +27,7 @@ class LeftOutLog:
     """Counts by reason over all runs, and the latest URLs for each."""
 
     def __init__(self, stored: LeftOutPages | None) -> None:
-        stored = LEFT_OUT.decode(stored or {})  # STOPGAP
+        stored = stored or LeftOutPages()
         self.changed = False
         self.counts = Counter(stored.counts)
         self._recent: defaultdict[str, FIFOCache[str, None]] = defaultdict(

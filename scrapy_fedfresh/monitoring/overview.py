@@ -7,7 +7,7 @@ from uuid import uuid4
 
 import numpy as np
 
-from scrapy_fedfresh.change.volatile import RESTLESS_AFTER
+from scrapy_fedfresh.change.volatile import VOLATILE_AFTER
 from scrapy_fedfresh.errors import CorruptError
 from scrapy_fedfresh.frontier.frontier import Frontier
 from scrapy_fedfresh.frontier.pages import Flag, host_name
@@ -54,7 +54,7 @@ class StatusWriter:
         if spent:
             self._spent[int(now // SLOT_S)] += spent
         for key, record in records.items():
-            if record.unrest and record.changes_in_a_row() >= RESTLESS_AFTER:
+            if record.volatile and record.changes_in_a_row() >= VOLATILE_AFTER:
                 self._volatile[key] = None
             elif key in self._listed or key in self._volatile:
                 self._volatile.pop(key, None)

@@ -83,7 +83,7 @@ class Batch:
 
     pages: Records = field(default_factory=lambda: np.empty(0, PAGE))
     requests: dict[int, tuple[str, bytes]] = field(default_factory=dict)
-    memos: dict[int, bytes] = field(default_factory=dict)
+    records: dict[int, bytes] = field(default_factory=dict)  # packed ``PageRecord``s
     observations: Records = field(default_factory=lambda: np.empty(0, OBSERVATION))
     changes: list[Change] = field(default_factory=list)
     hosts: dict[str, Any] = field(default_factory=dict)
@@ -95,12 +95,12 @@ class Batch:
     presence: Presence | None = None
 
     @property
-    def records(self) -> dict[int, bytes]:  # STOPGAP
-        return self.memos
+    def memos(self) -> dict[int, bytes]:  # STOPGAP
+        return self.records
 
-    @records.setter
-    def records(self, value: dict[int, bytes]) -> None:
-        self.memos = value
+    @memos.setter
+    def memos(self, value: dict[int, bytes]) -> None:
+        self.records = value
 
     def __bool__(self) -> bool:
         return any(len(part) for part in vars(self).values() if isinstance(part, Sized))

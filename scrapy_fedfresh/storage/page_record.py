@@ -2,21 +2,20 @@
 
 import struct
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from typing import get_type_hints
+from typing import Self
 
-import msgpack
+import msgspec
+from msgspec.structs import astuple, replace
 
 from scrapy_fedfresh.frontier.pages import Outcome
 
 HISTORY_LENGTH = 8
 _VISIT = struct.Struct("<IB")
-_GIFT = struct.Struct("<qI")
+_CHILD = struct.Struct("<qI")
 _CHANGED, _BLIND = bytes([Outcome.CHANGED]), bytes([Outcome.FAILED, Outcome.CACHED])
 
 
-@dataclass(slots=True)
-class PageRecord:
+class PageRecord(msgspec.Struct, array_like=True):
     """The order of the fields is part of the stored format. Add new ones at the end."""
 
     version: bytes | None = None
@@ -26,44 +25,31 @@ class PageRecord:
     last_modified: bytes | None = None
     final_url: str | None = None  # where redirects led; the validators belong to it
     unchecked: int = 0  # 304s since the last full response
-    gifts: bytes = b""  # the data given to each child, as its key and a digest
+    children: bytes = b""  # each child's key, and a digest of the arguments that it was given
     history: bytes = b""
-    unrest: bytes = b""  # what differs, for as long as the page changes on every fetch
+    volatile: bytes = b""  # what differs, for as long as the page changes on every fetch
 
     def pack(self) -> bytes:
-        values = [getattr(self, name) for name in _TYPES]
-        packed: bytes = msgpack.packb(values if self.unrest else values[:-1])
-        return packed
+        return msgspec.msgpack.encode(self if self.volatile else astuple(self)[:-1])
 
     @classmethod
-    def unpack(cls, data: bytes | None) -> "PageRecord":
-        """Read a memo. A malformed one counts as none, so the page's items are emitted again."""
-        with suppress(ValueError, TypeError):
-            memo = cls(*msgpack.unpackb(data or b"\x90"))
-            typed = all(isinstance(getattr(memo, name), kind) for name, kind in _TYPES.items())
-            if typed and not (len(memo.gifts) % _GIFT.size or len(memo.history) % _VISIT.size):
-                return memo
+    def unpack(cls, data: bytes | None) -> Self:
+        """A malformed record counts as none, so the page's items are emitted again."""
+        with suppress(msgspec.DecodeError, ValueError):
+            record = msgspec.msgpack.decode(data or b"\x90", type=cls)
+            if not (len(record.children) % _CHILD.size or len(record.history) % _VISIT.size):
+                return record
         return cls()
 
-    def given(self) -> dict[int, int]:
-        return dict(_GIFT.iter_unpack(self.gifts))
+    def child_arguments(self) -> dict[int, int]:
+        return dict(_CHILD.iter_unpack(self.children))
 
-    def give(self, gifts: dict[int, int]) -> None:
-        self.gifts = b"".join(_GIFT.pack(*gift) for gift in gifts.items())
+    def set_child_arguments(self, digests: dict[int, int]) -> None:
+        self.children = b"".join(_CHILD.pack(*child) for child in digests.items())
 
-    child_arguments, set_child_arguments = given, give  # STOPGAP
-
-    @property
-    def volatile(self) -> bytes:  # STOPGAP
-        return self.unrest
-
-    @volatile.setter
-    def volatile(self, value: bytes) -> None:
-        self.unrest = value
-
-    def revalidated(self) -> "PageRecord":
+    def revalidated(self) -> Self:
         """Return the record after a 304."""
-        return replace(self, unchecked=self.unchecked + 1, unrest=b"")
+        return replace(self, unchecked=self.unchecked + 1, volatile=b"")
 
     def visits(self) -> list[tuple[int, Outcome]]:
         return [(at, Outcome(outcome)) for at, outcome in _VISIT.iter_unpack(self.history)]
@@ -76,6 +62,3 @@ class PageRecord:
     def add_visit(self, at: float, outcome: Outcome) -> None:
         history = self.history + _VISIT.pack(int(at), outcome)
         self.history = history[-HISTORY_LENGTH * _VISIT.size :]
-
-
-_TYPES = get_type_hints(PageRecord)

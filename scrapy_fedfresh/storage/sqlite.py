@@ -125,7 +125,7 @@ class SqliteStore:
             self._in_bulk(
                 "REPLACE INTO details"
                 " SELECT key, url, request, column2 FROM ({}) CROSS JOIN details ON key = column1",
-                batch.memos.items(),
+                batch.records.items(),
             )
             dropped = batch.pages["key"][batch.pages["flags"] & Flag.DROPPED > 0, None].tolist()
             db.executemany("DELETE FROM pages WHERE key = ?", dropped)

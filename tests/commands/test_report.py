@@ -8,9 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from parsel import Selector
 
-from scrapy_fedfresh.commands.report import places, plots
+from scrapy_fedfresh.commands.report import places, plots, render
 from scrapy_fedfresh.commands.report.figures import figures
-from scrapy_fedfresh.commands.report.page import render
 from scrapy_fedfresh.coordinator.coordinator import Coordinator
 from scrapy_fedfresh.coordinator.membership import ModelLearner
 from scrapy_fedfresh.frontier.pages import place

@@ -37,22 +37,22 @@ def tell(coordinator, writer, report, now=NOW, *, alone=False):
     return read_overview(coordinator.store)
 
 
-def memo_of(*outcomes, unrest=b""):
-    memo = PageRecord(unrest=unrest)
+def record_of(*outcomes, volatile=b""):
+    record = PageRecord(volatile=volatile)
     for outcome in outcomes:
-        memo.add_visit(NOW, outcome)
-    return memo
+        record.add_visit(NOW, outcome)
+    return record
 
 
-def test_a_quiet_pages_memo_spends_no_byte_on_unrest():
+def test_a_quiet_pages_record_spends_no_byte_on_volatile_fields():
     assert msgpack.unpackb(PageRecord(history=b"12345").pack())[-1] == b"12345"
-    assert PageRecord.unpack(PageRecord(unrest=b"x").pack()).unrest == b"x"
+    assert PageRecord.unpack(PageRecord(volatile=b"x").pack()).volatile == b"x"
 
 
 def test_a_failure_does_not_end_a_row_of_changes():
     changed, failed = Outcome.CHANGED, Outcome.FAILED
-    assert memo_of(changed, Outcome.UNCHANGED, changed, failed, changed).changes_in_a_row() == 2
-    assert memo_of(changed, Outcome.UNCHANGED).changes_in_a_row() == 0
+    assert record_of(changed, Outcome.UNCHANGED, changed, failed, changed).changes_in_a_row() == 2
+    assert record_of(changed, Outcome.UNCHANGED).changes_in_a_row() == 0
 
 
 def test_workers_requests_add_up_and_are_forgotten_after_a_day(coordinator):
@@ -78,7 +78,7 @@ def test_many_runs_leave_one_entry(coordinator):
 def test_the_latest_volatile_pages_are_listed_until_they_are_quiet(coordinator):
     writer, volatile = (
         StatusWriter(coordinator.store, coordinator.frontier),
-        memo_of(*[Outcome.CHANGED] * 3, unrest=b"x"),
+        record_of(*[Outcome.CHANGED] * 3, volatile=b"x"),
     )
     results = [Result(key, NOW, Outcome.CHANGED, volatile) for key in range(MOST_VOLATILE + 5)]
     tell(coordinator, writer, Report(results=results))

@@ -30,7 +30,7 @@ def pages(keys, fetched_at=0):
     return Batch(
         pages=rows,
         requests={key: (f"http://shop.example/{key}", b"\0request") for key in keys},
-        memos={key: b"memo %d" % fetched_at for key in keys if fetched_at},
+        records={key: b"record %d" % fetched_at for key in keys if fetched_at},
     )
 
 
@@ -155,7 +155,7 @@ class Crawled:
         return (batch.pages for _, batch in self._scan())
 
     def details(self):
-        return ((key, Detail(*b.requests[key], b.memos.get(key))) for key, b in self._scan())
+        return ((key, Detail(*b.requests[key], b.records.get(key))) for key, b in self._scan())
 
     def observations(self, most):
         return np.empty(0, OBSERVATION)

@@ -19,7 +19,7 @@ def new_pages(keys):
 
 def test_all_that_was_committed_is_there_after_reopening(open_store):
     batch = new_pages(KEYS)
-    batch.memos = {2: b"memo\0"}
+    batch.records = {2: b"record\0"}
     batch.hosts = {"shop.example": {"rest_until": 5.0}}
     batch.documents = {"model": {"weights": b"\xff"}}
     with open_store() as store:
@@ -29,40 +29,40 @@ def test_all_that_was_committed_is_there_after_reopening(open_store):
         assert {key: (d.url, d.request) for key, d in store.details()} == batch.requests
         assert store.documents() == batch.documents
         assert store.lease([2, -1]) == {
-            2: Detail("http://shop.example/2", b"\0request", b"memo\0"),
+            2: Detail("http://shop.example/2", b"\0request", b"record\0"),
             -1: Detail("http://shop.example/-1", b"\0request", None),
         }
         assert store.hosts() == batch.hosts
         assert (store.document("model"), store.document("other")) == ({"weights": b"\xff"}, None)
 
 
-def test_a_new_request_leaves_the_memo(open_store):
+def test_a_new_request_leaves_the_record(open_store):
     with open_store() as store:
         store.commit(new_pages([2]))
-        store.commit(Batch(memos={2: b"memo"}))
+        store.commit(Batch(records={2: b"record"}))
         store.commit(Batch(requests={2: ("http://shop.example/2", b"newer")}))
-        assert store.lease([2]) == {2: Detail("http://shop.example/2", b"newer", b"memo")}
+        assert store.lease([2]) == {2: Detail("http://shop.example/2", b"newer", b"record")}
 
 
 def test_a_batch_may_hold_more_pages_than_one_statement_can(open_store):
     batch = new_pages(keys := list(range(1023)))
-    batch.memos = {key: b"memo %d" % key for key in keys}
+    batch.records = {key: b"record %d" % key for key in keys}
     with open_store() as store:
         store.commit(batch)
         assert sum(map(len, store.pages())) == len(keys)
-        assert store.lease(keys) == {k: Detail(*batch.requests[k], batch.memos[k]) for k in keys}
+        assert store.lease(keys) == {k: Detail(*batch.requests[k], batch.records[k]) for k in keys}
 
 
 def test_find_returns_the_row_and_detail_of_stored_pages_only(open_store):
     batch = new_pages(KEYS)
-    batch.memos = {2: b"memo"}
+    batch.records = {2: b"record"}
     with open_store() as store:
         store.commit(batch)
         found = store.find([2, 7, KEYS[0]])
         assert store.find([]) == {}
     assert found.keys() == {2, KEYS[0]}
     assert found[2][0].tobytes() == batch.pages[2:3].tobytes()
-    assert found[2][1] == Detail("http://shop.example/2", b"\0request", b"memo")
+    assert found[2][1] == Detail("http://shop.example/2", b"\0request", b"record")
 
 
 def test_find_takes_more_keys_than_one_statement_can(open_store):
@@ -71,9 +71,9 @@ def test_find_takes_more_keys_than_one_statement_can(open_store):
         assert store.find(range(-1, 40_000)).keys() == {-1, 2}
 
 
-def test_a_dropped_row_deletes_its_page_which_can_come_back_without_its_memo(open_store):
+def test_a_dropped_row_deletes_its_page_which_can_come_back_without_its_record(open_store):
     batch, dropped = new_pages([1, 2]), np.zeros(2, PAGE)
-    batch.memos = {2: b"memo"}
+    batch.records = {2: b"record"}
     dropped["key"], dropped["flags"] = [2, 7], Flag.DROPPED
     with open_store() as store:
         store.commit(batch)

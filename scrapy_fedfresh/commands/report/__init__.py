@@ -1,16 +1,23 @@
 """``scrapy fedfresh report``."""
 
 import argparse
+import math
 from pathlib import Path
 from time import time
+from typing import Any
 
+from jinja2 import Environment, PackageLoader, StrictUndefined
 from scrapy.settings import Settings
 
-from scrapy_fedfresh.commands.printing import plain, print_json
+from scrapy_fedfresh.commands.printing import brief, counted, plain, print_json
+from scrapy_fedfresh.commands.report import plots
 from scrapy_fedfresh.commands.report.figures import figures
-from scrapy_fedfresh.commands.report.page import render
 from scrapy_fedfresh.commands.state import add_json_option, add_spider_options, opened
 from scrapy_fedfresh.errors import FedfreshError
+from scrapy_fedfresh.model.estimator.rhythm import DAY_S
+
+_PERIODS = (("a second", 1), ("a minute", 60), ("an hour", 3600), ("a day", DAY_S))
+_LONGEST_NAME = 120
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -33,3 +40,41 @@ def run(opts: argparse.Namespace, settings: Settings) -> None:
         print_json(found)
     else:
         print(f"Wrote the report on {plain(state.name)} to {plain(opts.output)}.")
+
+
+def render(found: dict[str, Any]) -> str:
+    environment = Environment(
+        loader=PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "brief": brief,
+        "counted": counted,
+        "name": _name,
+        "number": _number,
+        "percent": lambda share: f"{share:.1%}",
+        "period": _period,
+        "utc": lambda time: f"{time[:10]} {time[11:19]} UTC",
+    }
+    return environment.get_template("report.html").render(found, plots=plots, DAY_S=DAY_S)
+
+
+def _name(text: str) -> str:
+    return plain(text[:_LONGEST_NAME]) + "…" * (len(text) > _LONGEST_NAME)
+
+
+def _number(value: float) -> str:
+    """Give at least two significant figures, and never an exponent."""
+    decimals = max(1 - math.floor(math.log10(value)), 0) if value > 0 else 0
+    text = f"{value:,.{min(decimals, 6)}f}"
+    return text.rstrip("0").rstrip(".") if decimals else text
+
+
+def _period(fetches_per_day: float, budget: dict[str, float] | None) -> tuple[str, float]:
+    """Choose the budget's own period, or else the shortest that gives a handy number."""
+    own = [period for period in _PERIODS if budget and period[1] == budget["period_s"]]
+    handy = [period for period in _PERIODS if fetches_per_day * period[1] / DAY_S >= 5]
+    return (own + handy + [_PERIODS[-1]])[0]

@@ -1,35 +1,64 @@
 """Every figure in the report, as plain values. One that is not known yet is None or empty."""
 
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 
 from scrapy_fedfresh.commands.printing import iso
-from scrapy_fedfresh.commands.report import curves, places, timeline
-from scrapy_fedfresh.commands.report.survey import Survey, survey
-from scrapy_fedfresh.commands.report.timeline import Recent
+from scrapy_fedfresh.commands.report import curves, places
+from scrapy_fedfresh.commands.report.places import Survey, survey
 from scrapy_fedfresh.commands.state import State
-from scrapy_fedfresh.errors import StateError
 from scrapy_fedfresh.frontier.pages import PageTable
 from scrapy_fedfresh.frontier.price import Market, reachable
 from scrapy_fedfresh.frontier.scoring import Scorer
+from scrapy_fedfresh.model.change_model import ChangeModel
+from scrapy_fedfresh.model.columns import Floats
 from scrapy_fedfresh.model.estimator.calibration import HAZARD_BANDS, Calibration
 from scrapy_fedfresh.model.estimator.rhythm import DAY_S
 from scrapy_fedfresh.monitoring.history import History
+from scrapy_fedfresh.storage.schema import FEDERATION, MODEL, Agreement, Round
 
 MULTIPLES = (0.5, 1, 2, 4)
 # The curve reaches from this share of the present budget to this multiple of it.
 REACH = 8
 FEWEST_FETCHES = 20
 
+# Averages cover the later half of a history, so that its start does not count, up to this long.
+LONGEST_WINDOW_S = 28 * 86_400.0
+# The time since the last crawl may take up this much of the plot, against the crawl's own.
+LONGEST_TAIL = 0.25
+
+
+@dataclass(frozen=True)
+class Point:
+    at: float
+    freshness: float
+    round_robin: float
+    lowest: float
+    highest: float
+
+
+@dataclass(frozen=True)
+class Recent:
+    window_s: float
+    fetches: float
+    fetches_before: float
+    freshness: float
+    round_robin: float
+
+    @property
+    def fetches_per_s(self) -> float:
+        return self.fetches / self.window_s
+
 
 def figures(state: State, now: float) -> dict[str, Any]:
     summary, history, policy = state.summary, History.read(state.store), state.policy
-    pages = survey(state.store, state.model.evidence)
+    model = state.read_model()
+    pages = survey(state.store, model.evidence)
     run_gap_s = summary.run_gap_s if summary else 0.0
-    recent = timeline.recent(history, run_gap_s) if history else None
-    market = _market(state, pages, run_gap_s, now)
+    recent = _averages(history, run_gap_s) if history else None
+    market = _market(state, model, pages, run_gap_s, now)
     return {
         "state": state.name,
         "written": iso(now),
@@ -42,24 +71,26 @@ def figures(state: State, now: float) -> dict[str, Any]:
         "run_gap_s": run_gap_s,
         "estimated_freshness": summary and summary.outlook.freshness(now),
         "recent": recent and _recent(recent, market),
-        "history": [asdict(x) for x in timeline.points(history)] if history else [],
-        "projection": [asdict(x) for x in timeline.tail(history, now)] if history else [],
+        "history": [asdict(x) for x in _points(history)] if history else [],
+        "projection": [asdict(x) for x in _tail(history, now)] if history else [],
         "curve": market and _curve(state, market, recent, run_gap_s),
-        "rhythms": places.rhythms(state.store, pages, state.model.activity),
-        "calibration": _calibration(state.model.calibration),
+        "rhythms": places.rhythms(state.store, pages, model.activity),
+        "calibration": _calibration(model.calibration),
         "sections": places.sections(state.store, pages),
-        "federation": _federation(state.store.document("federation")),
+        "federation": _federation(FEDERATION.read(state.store)),
     }
 
 
-def _market(state: State, pages: Survey, run_gap_s: float, now: float) -> Market | None:
+def _market(
+    state: State, model: ChangeModel, pages: Survey, run_gap_s: float, now: float
+) -> Market | None:
     if not pages.revisits:
         return None
-    scorer, sample = Scorer(state.policy, PageTable(), state.model), pages.sample.copy()
+    scorer, sample = Scorer(state.policy, PageTable(), model), pages.sample.copy()
     scorer.run_gap_s = run_gap_s
     sample["rule"][sample["rule"] > len(state.policy.rules)] = 0
-    if state.store.document("model") is None:
-        state.model.scale_s = max(float(pages.hosts["exposure_s"].sum()) / pages.revisits, 0.1)
+    if MODEL.read(state.store) is None:
+        model.scale_s = max(float(pages.hosts["exposure_s"].sum()) / pages.revisits, 0.1)
     return curves.market(scorer, sample, pages.pages, state.summary.at if state.summary else now)
 
 
@@ -120,15 +151,52 @@ def _calibration(calibration: Calibration) -> list[dict[str, float]]:
     ]
 
 
-def _federation(agreed: Any) -> dict[str, Any] | None:
+def _federation(agreed: Agreement | None) -> dict[str, Any] | None:
     if agreed is None:
         return None
-    try:
-        last = [0, agreed["round"], agreed["digest"], agreed["used"]]
-        rounds = [
-            {"round": int(number), "time": iso(at), "digest": str(digest), "in_use": bool(used)}
-            for at, number, digest, used in agreed.get("rounds") or [last]
-        ]
-        return {"name": agreed["name"], "rounds": rounds}
-    except (ValueError, TypeError, LookupError) as error:
-        raise StateError(f"The stored rounds are corrupt ({error!r}). Restore a backup.") from error
+    rounds = [
+        {"round": x.number, "time": iso(x.at), "digest": x.digest, "in_use": x.used}
+        for x in agreed.rounds or [Round(0, agreed.round, agreed.digest, agreed.used)]
+    ]
+    return {"name": agreed.name, "rounds": rounds}
+
+
+def _points(history: History) -> list[Point]:
+    known = history.bins["known_s"] > 0
+    bins, edges = history.bins[known], history.edges
+    means = bins["fresh_s"] / bins["known_s"][:, None]
+    at = edges[1:][known] - bins["known_s"] / 2
+    columns = np.column_stack([at, means, 1 - bins["most_stale"], bins["most_fresh"]])
+    # A last run is a sliver of its bin, so the line is taken on to where that run left it.
+    return [Point(*row) for row in columns.tolist()] + _projected(history, np.array([history.at]))
+
+
+def _tail(history: History, now: float) -> list[Point]:
+    """Project the decay since the history's end."""
+    end = min(now, history.at + LONGEST_TAIL * (history.at - history.began_at))
+    return _projected(history, np.linspace(history.at, end, 16)) if end > history.at else []
+
+
+def _averages(history: History, run_gap_s: float) -> Recent | None:
+    window_s = min((history.at - history.began_at) / 2, LONGEST_WINDOW_S)
+    if run_gap_s:  # whole runs, each with the pause before it
+        window_s = max(window_s // run_gap_s, 1) * run_gap_s
+    start, bins = history.at - window_s, history.bins
+
+    def since(at: float, amounts: Floats) -> float:
+        sums = np.append(0, amounts.cumsum())
+        return float(sums[-1] - np.interp(at, history.edges, sums))
+
+    known_s = since(start, bins["known_s"])
+    if known_s <= window_s / 2:
+        return None
+    # The run that ends as the window starts is not one of its own, even if it was a little late.
+    fetches = since(start + min(run_gap_s / 4, window_s / 4), bins["fetches"])
+    ours, in_turn = (since(start, fresh_s) / known_s for fresh_s in bins["fresh_s"].T)
+    return Recent(window_s, fetches, float(bins["fetches"].sum()) - fetches, ours, in_turn)
+
+
+def _projected(history: History, at: Floats) -> list[Point]:
+    values = history.projected(at)
+    rows = np.column_stack([at, values]).tolist() if values.any() else []
+    return [Point(when, ours, in_turn, ours, ours) for when, ours, in_turn in rows]

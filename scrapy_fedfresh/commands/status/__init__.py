@@ -1,22 +1,30 @@
-"""``scrapy fedfresh status``."""
+"""``scrapy fedfresh status``. It counts all hosts, and names only the most notable."""
 
 import argparse
+from heapq import nlargest
 from time import time
 from typing import Any
 
+import numpy as np
 from scrapy.settings import Settings
 
 from scrapy_fedfresh.commands.printing import iso, print_json
 from scrapy_fedfresh.commands.state import State, add_json_option, add_spider_options, opened
-from scrapy_fedfresh.commands.status.advice import advice
-from scrapy_fedfresh.commands.status.budget import backlog, budget
-from scrapy_fedfresh.commands.status.hosts import backing_off, hints, validators
+from scrapy_fedfresh.commands.status.advice import advice, volatile_pages
 from scrapy_fedfresh.commands.status.table import print_status
-from scrapy_fedfresh.commands.status.volatile import restless_pages
-from scrapy_fedfresh.errors import StateError
+from scrapy_fedfresh.frontier.price import Bucket, Market, reachable
+from scrapy_fedfresh.lab.times import DAY_S
 from scrapy_fedfresh.monitoring.left_out import LeftOutLog
-from scrapy_fedfresh.monitoring.overview import read_overview
-from scrapy_fedfresh.storage.schema import LEFT_OUT
+from scrapy_fedfresh.monitoring.overview import MOST_HOSTS, read_overview, requests_sent
+from scrapy_fedfresh.storage.schema import (
+    FEDERATION,
+    FEDERATION_STATUS,
+    FRONTIER,
+    LEFT_OUT,
+    HostRecord,
+    Overview,
+    host_records,
+)
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -27,10 +35,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 def run(opts: argparse.Namespace, settings: Settings) -> None:
     now = time()
     with opened(opts, settings) as state:
-        try:
-            status = _status(state, now)
-        except (ValueError, TypeError, LookupError) as error:
-            raise StateError(f"The state is corrupt ({error!r}). Restore a backup.") from error
+        status = _status(state, now)
     if opts.json:
         print_json(status)
     else:
@@ -39,9 +44,9 @@ def run(opts: argparse.Namespace, settings: Settings) -> None:
 
 def _status(state: State, now: float) -> dict[str, Any]:
     store, summary = state.store, state.summary
-    overview, hosts = read_overview(store), store.hosts()
+    overview, hosts = read_overview(store), host_records(store.hosts())
     counts = ("pages", "unfetched", "failing", "gone", "undelivered")
-    spending, model = budget(state, overview, now), agreed_model(state)
+    spending = _budget(state, overview, now)
     status = {
         "state": state.name,
         "updated": summary and iso(summary.at),
@@ -51,44 +56,127 @@ def _status(state: State, now: float) -> dict[str, Any]:
         "observations": store.observation_count(),
         "estimated_freshness": summary and summary.outlook.freshness(now),
         "budget": spending,
-        "backlog": backlog(state, spending["balance"], now),
+        "backlog": _backlog(state, spending["balance"], now),
         "left_out": dict(LeftOutLog(LEFT_OUT.read(store)).counts.most_common()),
-        "backing_off": backing_off(hosts, now),
-        "hints": hints(overview),
-        "validators": validators(hosts, now),
-        "model": model,
-        "federation": _federation(state, model),
-        "restless": restless_pages(state, overview.volatile),
+        "backing_off": _backing_off(hosts, now),
+        "hints": _hints(overview),
+        "validators": _validators(hosts, now),
+        "model": agreed_model(state),
+        "federation": _federation(state),
+        "restless": volatile_pages(state, overview.volatile),
     }
     return status | {"advice": advice(status, state, now)}
 
 
 def agreed_model(state: State) -> dict[str, Any]:
-    agreed = state.store.document("federation")
-    if agreed is None:
+    if (agreed := FEDERATION.read(state.store)) is None:
         return {"round": 0, "digest": None}
-    return {"round": agreed["round"], "digest": agreed["digest"], "in_use": agreed["used"]}
+    return {"round": agreed.round, "digest": agreed.digest, "in_use": agreed.used}
 
 
-def _federation(state: State, model: dict[str, Any]) -> dict[str, Any] | None:
+def _federation(state: State) -> dict[str, Any] | None:
     """Describe the federation as the last crawl that joined one saw it."""
-    seen, agreed = state.store.document("standing") or {}, state.store.document("federation") or {}
-    wanted = state.config.federation
-    name = wanted.name if wanted else seen.get("name") or agreed.get("name")
-    if name is None:
+    seen, agreed = FEDERATION_STATUS.read(state.store), FEDERATION.read(state.store)
+    if (named := state.config.federation or seen or agreed) is None:
         return None
-    seen = seen if seen.get("name") == name else {}
-    model = model if agreed.get("name") == name else {}
-    abort = seen.get("last_abort")
+    seen = seen if seen and seen.name == named.name else None
+    agreed = agreed if agreed and agreed.name == named.name else None
+    abort = seen.last_abort if seen else None
     return {
-        "name": name,
-        "round": model.get("round", 0),
-        "model_in_use": model.get("in_use", False),
-        "members": seen.get("members"),
-        "members_needed": seen.get("needed"),
-        "waiting": bool(seen) and seen["members"] < seen["needed"],
-        "rounds_done": seen.get("rounds_done", 0),
-        "rounds_aborted": seen.get("rounds_aborted", 0),
+        "name": named.name,
+        "round": agreed.round if agreed else 0,
+        "model_in_use": bool(agreed and agreed.used),
+        "members": seen and seen.members,
+        "members_needed": seen and seen.needed,
+        "waiting": bool(seen and seen.members < seen.needed),
+        "rounds_done": seen.rounds_done if seen else 0,
+        "rounds_aborted": seen.rounds_aborted if seen else 0,
         "last_abort": abort and {"time": iso(abort[0]), "reason": abort[1]},
-        "problem": seen.get("problem"),
+        "problem": seen and seen.problem,
+    }
+
+
+def _budget(state: State, overview: Overview, now: float) -> dict[str, Any]:
+    allowance, target = state.policy.budget, state.policy.target
+    bucket, needed, best = Bucket(allowance, now), None, None
+    if stored := FRONTIER.read(state.store):
+        bucket.restore(stored.bucket)
+    if target is not None and (market := _market(state)):
+        best = market.freshness(0)
+        needed = market.fetches_per_s(market.price_for_freshness(reachable(target, best))) * DAY_S
+    return {
+        "requests": allowance and allowance.requests,
+        "period_s": allowance and allowance.period_s,
+        "balance": allowance and round(bucket.balance(now), 2),
+        "spent_last_hour": requests_sent(overview, now, 3600),
+        "spent_last_day": requests_sent(overview, now, DAY_S),
+        "target": target,
+        "target_needs_per_day": needed and round(needed, 2),
+        "best_freshness": best,
+    }
+
+
+def _backlog(state: State, balance: float | None, now: float) -> dict[str, Any]:
+    summary, allowance = state.summary, state.policy.budget
+    counts = {
+        "unfetched": summary.unfetched if summary else 0,
+        "due": summary.due if summary else 0,
+        "overdue": summary.overdue(now) if summary else 0,
+    }
+    pages, needs_s = sum(counts.values()), None
+    if allowance and balance is not None:
+        needs_s = round(max(pages - balance, 0) / allowance.rate_per_s, 1) if pages else 0.0
+    return {"pages": pages, **counts, "budget_needs_s": needs_s}
+
+
+def _market(state: State) -> Market | None:
+    """Describe the summary's sample, once revisits have given its pages a pace."""
+    summary, policy = state.summary, state.policy
+    if summary is None or not (summary.outlook.rate_per_s.any() and summary.outlook.weight.any()):
+        return None
+    rates, weights = summary.outlook.rate_per_s, summary.outlook.weight
+    return Market(
+        np.maximum(rates, 1e-12),
+        np.maximum(weights, 1e-12),
+        np.full(len(rates), max(policy.min_interval_s, summary.run_gap_s)),
+        np.full(len(rates), max(policy.max_interval_s, summary.run_gap_s)),
+        pages=summary.due + summary.resting,
+    )
+
+
+def _backing_off(hosts: dict[str, HostRecord], now: float) -> dict[str, Any]:
+    resting = [(x.rest_until, name) for name, x in hosts.items() if x.rest_until > now]
+    return {
+        "count": len(resting),
+        "hosts": [
+            {"host": name, "until": iso(at), "back_offs": hosts[name].back_offs}
+            for at, name in nlargest(MOST_HOSTS, resting)
+        ],
+    }
+
+
+def _hints(overview: Overview) -> dict[str, Any]:
+    return {
+        "believed": overview.believed_hosts,
+        "doubted": overview.hint_hosts - overview.believed_hosts,
+        "hosts": [host._asdict() for host in overview.hints],
+    }
+
+
+def _validators(hosts: dict[str, HostRecord], now: float) -> dict[str, Any]:
+    ends = {name: host.distrusted_until for name, host in hosts.items()}
+    distrusted = sorted(name for name, at in ends.items() if at > now)
+    honest = sorted(name for name, x in hosts.items() if x.honest and ends[name] <= now)
+    return {
+        "honest": len(honest),
+        "distrusted": len(distrusted),
+        "hosts": [
+            {
+                "host": name,
+                "honest": ends[name] <= now,
+                "distrusted_until": iso(ends[name]) if ends[name] > now else None,
+                "dates_agree": hosts[name].dating > 0,
+            }
+            for name in (distrusted + honest)[:MOST_HOSTS]
+        ],
     }

@@ -1,16 +1,49 @@
 """The advice that ``status`` gives when something is wrong."""
 
+import json
 import math
+import re
+import shlex
 from collections.abc import Iterator
 from typing import Any
 
+from scrapy_fedfresh.change import Detection
+from scrapy_fedfresh.change.volatile import VOLATILE_AFTER, VolatileFields
 from scrapy_fedfresh.commands.printing import brief, counted
 from scrapy_fedfresh.commands.state import State
 from scrapy_fedfresh.lab.times import DAY_S
+from scrapy_fedfresh.storage.page_record import PageRecord
 
 _FAILING_SHARE = 0.1
 _TARGET_SLACK = 0.01
 _MISSED_RUNS = 3
+
+_FIELDS, _SELECTORS = "FEDFRESH_IGNORE_FIELDS", "FEDFRESH_IGNORE"
+_SETTINGS = {"items": _FIELDS, "html": _SELECTORS, "xml": _SELECTORS}
+_BARE_FIELD = re.compile(r"(?![Nn]one$)[\w.-]+", re.ASCII)
+_RULE = "a min_interval in FEDFRESH_RULES limits what the page costs"
+_TEXT = (
+    "Is its text meant to change? No one part of it could be blamed. If not, FEDFRESH_SELECT "
+    "narrows the comparison to the part that matters."
+)
+# For pages that no setting is known to quiet.
+_QUESTIONS = {
+    "items": f"Are its items meant to come and go? If not, have the spider skip those, or {_RULE}.",
+    "links": (
+        "Are its links, or the data passed with them, meant to change? If not, have the spider "
+        f"skip those links or strip their tokens. {_FIELDS} also covers keys of cb_kwargs and meta."
+    ),
+    "html": _TEXT,
+    "xml": _TEXT,
+    "json": (
+        "Is this JSON meant to change? If not, have the spider yield what matters as items, "
+        "which FEDFRESH_DETECT=auto then compares in its place."
+    ),
+    "bytes": (
+        "Are its bytes meant to change? If not, FEDFRESH_DETECT=auto compares items, or the text "
+        f"of HTML, JSON and XML. For other files, {_RULE}."
+    ),
+}
 
 
 def advice(status: dict[str, Any], state: State, now: float) -> list[str]:
@@ -87,9 +120,9 @@ def _on_pages(status: dict[str, Any]) -> Iterator[str]:
         )
     if capped := sum(status["left_out"].get(why, 0) for why in ("max_pages", "replaced")):
         yield f"FEDFRESH_MAX_PAGES has kept out {counted(capped, 'page')}. Raise it to have them."
-    if restless := status["restless"]:
+    if volatile := status["restless"]:
         yield (
-            f"Every fetch finds a change in {counted(len(restless), 'page')}. If that is noise, it "
+            f"Every fetch finds a change in {counted(len(volatile), 'page')}. If that is noise, it "
             "wastes fetches and repeats items. See what differs, and ignore it if so."
         )
 
@@ -109,3 +142,36 @@ def _on_federation(federation: dict[str, Any] | None) -> Iterator[str]:
 
 def _percent(share: float) -> str:
     return f"{100 * share:g}%"
+
+
+def volatile_pages(state: State, keys: list[int]) -> list[dict[str, Any]]:
+    """Describe pages that change on every fetch. Only the user knows what is noise."""
+    pages = []
+    for _, detail in state.store.find(keys).values():
+        record = PageRecord.unpack(detail.record)
+        changes, fields = record.changes_in_a_row(), VolatileFields.unpack(record.volatile)
+        if fields and changes >= VOLATILE_AFTER:
+            page = {"url": detail.url, "changes_in_a_row": changes, "compared_by": fields.kind}
+            differs = [{"where": x, "text": text or None} for x, text in fields.culprits.items()]
+            pages.append(page | {"differs": differs} | _remedy(fields, state.config.detection))
+    return sorted(pages, key=lambda page: (page["setting"] is None, page["url"]))
+
+
+def _remedy(fields: VolatileFields, detection: Detection) -> dict[str, Any]:
+    """Return a question for the user, and the setting that would ignore what differs, if any."""
+    name, culprits = _SETTINGS.get(fields.kind), list(fields.culprits)
+    if name is None or not culprits:
+        return {"question": _QUESTIONS[fields.kind], "setting": None}
+    ignored = detection.ignore_fields if name == _FIELDS else detection.ignore
+    values = list(dict.fromkeys([*ignored, *fields.ignored, *culprits]))
+    if set(culprits) <= set(ignored):
+        question = "The settings now ignore this, so the next fetch should find the page quiet."
+    else:
+        question = "Is that noise? If it is a real change, such as a price, leave it. To ignore it:"
+    return {"question": question, "setting": f"{name}={shlex.quote(_as_text(name, values))}"}
+
+
+def _as_text(name: str, values: list[str]) -> str:
+    if name == _FIELDS and all(map(_BARE_FIELD.fullmatch, values)):
+        return ",".join(values)
+    return values[0] if name == _SELECTORS and len(values) == 1 else json.dumps(values)

@@ -34,7 +34,7 @@ def print_status(status: dict[str, Any], now: float) -> None:
         f"distrusted on {validators['distrusted']:,}",
         [(host["host"], _validator_trust(host, now)) for host in validators["hosts"]],
     )
-    _print_restless(status["restless"])
+    _print_volatile(status["restless"])
     _section("Advice", [(f"- {text}",) for text in status["advice"]])
 
 
@@ -121,7 +121,7 @@ def _validator_trust(host: dict[str, Any], now: float) -> str:
     return "honest, and Last-Modified dates its changes" if host["dates_agree"] else "honest"
 
 
-def _print_restless(pages: list[dict[str, Any]]) -> None:
+def _print_volatile(pages: list[dict[str, Any]]) -> None:
     """Pages with the same remedy are shown together, as one template is often behind them all."""
     if not pages:
         return

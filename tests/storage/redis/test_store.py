@@ -148,17 +148,17 @@ def test_a_newer_format_is_refused_and_left_alone(open_redis_store, redis_server
 
 @settings(derandomize=True)
 @given(st.text(), st.binary(), st.binary(), st.booleans(), st.binary(min_size=1))
-def test_a_detail_comes_back_whole(url, before, after, holds_url, memo):
+def test_a_detail_comes_back_whole(url, before, after, holds_url, record):
     request = before + url.encode() * holds_url + after
     packed = records.pack_request(url, request)
-    detail = records.unpack_detail(bytes(4) + len(packed).to_bytes(4, "little") + packed + memo)
-    assert (detail.url, detail.request, detail.memo) == (url, request, memo)
+    detail = records.unpack_detail(bytes(4) + len(packed).to_bytes(4, "little") + packed + record)
+    assert (detail.url, detail.request, detail.record) == (url, request, record)
 
 
 @settings(derandomize=True)
 @given(st.binary())
-def test_any_bytes_give_a_detail_and_a_memo_that_can_be_used(data):
+def test_any_bytes_give_a_detail_and_a_record_that_can_be_used(data):
     assert isinstance(records.unpack_detail(data).request, bytes)
-    memo = PageRecord.unpack(data)
-    assert PageRecord.unpack(memo.pack()) == memo
-    assert isinstance(memo.given(), dict)
+    record = PageRecord.unpack(data)
+    assert PageRecord.unpack(record.pack()) == record
+    assert isinstance(record.child_arguments(), dict)
