@@ -14,7 +14,7 @@ from scrapy_fedfresh.frontier.outcomes import OBSERVATION
 from scrapy_fedfresh.frontier.pages import PAGE, START, Flag, Outcome, place
 from scrapy_fedfresh.model.columns import Kind
 from scrapy_fedfresh.storage.base import Batch, Change
-from scrapy_fedfresh.storage.page_record import HISTORY_LENGTH, PageRecord
+from scrapy_fedfresh.storage.schema import HISTORY_LENGTH, PageRecord
 from speed.spiders import Shop
 from speed.web import LINKS, PAGE_BYTES, url_of
 

@@ -16,8 +16,7 @@ from scrapy_fedfresh.frontier.scoring import Scorer
 from scrapy_fedfresh.lab.times import DAY_S, parse_time
 from scrapy_fedfresh.model.columns import Hint, Records
 from scrapy_fedfresh.monitoring.next_visit import next_visit
-from scrapy_fedfresh.storage.page_record import PageRecord
-from scrapy_fedfresh.storage.schema import host_records
+from scrapy_fedfresh.storage.schema import PageRecord, host_records
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:

@@ -13,8 +13,7 @@ from scrapy_fedfresh.commands.state import (
 )
 from scrapy_fedfresh.commands.status import agreed_model
 from scrapy_fedfresh.errors import FedfreshError
-from scrapy_fedfresh.model.network import graph
-from scrapy_fedfresh.model.network.features import FEATURES
+from scrapy_fedfresh.model.network import FEATURES, graph
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:

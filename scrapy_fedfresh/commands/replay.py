@@ -23,7 +23,7 @@ from scrapy_fedfresh.lab.metrics import Metrics, mean_ratio
 from scrapy_fedfresh.lab.replay import OURS, POLICIES, Setup, replay
 from scrapy_fedfresh.lab.sitemap import Hinting, Manner
 from scrapy_fedfresh.lab.trace import find_traces, load_traces
-from scrapy_fedfresh.model.parts import Parts
+from scrapy_fedfresh.model.change_model import Parts
 from scrapy_fedfresh.settings import Config, parse_duration
 from scrapy_fedfresh.settings.table import read_given
 from scrapy_fedfresh.settings.values import parse_non_negative, parse_share

@@ -10,7 +10,7 @@ from scrapy_fedfresh.commands.state import State
 from scrapy_fedfresh.errors import FedfreshError
 from scrapy_fedfresh.frontier.pages import Flag, page_key
 from scrapy_fedfresh.settings.focus import is_url
-from scrapy_fedfresh.storage.page_record import PageRecord
+from scrapy_fedfresh.storage.schema import PageRecord
 
 _REGEX_SIGNS = re.compile(r"[\\^$\[(|]|\.[*+]")
 # A scan for a page that has no plain GET's key must not make an answer slow.

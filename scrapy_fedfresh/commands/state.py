@@ -19,8 +19,7 @@ from scrapy.utils.request import RequestFingerprinterProtocol
 from scrapy_fedfresh.coordinator.stores import open_store
 from scrapy_fedfresh.errors import FedfreshError, NoStateError, StateInUseError
 from scrapy_fedfresh.frontier.policy import Policy
-from scrapy_fedfresh.model.change_model import ChangeModel
-from scrapy_fedfresh.model.parts import Parts
+from scrapy_fedfresh.model.change_model import ChangeModel, Parts
 from scrapy_fedfresh.monitoring.left_out import REASONS, LeftOutLog
 from scrapy_fedfresh.monitoring.summary import Summary
 from scrapy_fedfresh.settings import Config

@@ -17,16 +17,22 @@ from scrapy_fedfresh.frontier.frontier import Frontier
 from scrapy_fedfresh.frontier.pages import Flag
 from scrapy_fedfresh.frontier.policy import Policy
 from scrapy_fedfresh.frontier.queues import IDLE, FreeSlots
-from scrapy_fedfresh.model.change_model import ChangeModel
+from scrapy_fedfresh.model.change_model import ChangeModel, Parts
 from scrapy_fedfresh.model.columns import Records, Rows
 from scrapy_fedfresh.model.network.training import MEMORY
-from scrapy_fedfresh.model.parts import Parts
 from scrapy_fedfresh.monitoring.history import HistoryWriter
 from scrapy_fedfresh.monitoring.overview import StatusWriter
 from scrapy_fedfresh.monitoring.summary import Summary
 from scrapy_fedfresh.storage.base import Batch, Store
-from scrapy_fedfresh.storage.page_record import PageRecord
-from scrapy_fedfresh.storage.schema import FRONTIER, HISTORY, MODEL, OVERVIEW, POLICY, SUMMARY
+from scrapy_fedfresh.storage.schema import (
+    FRONTIER,
+    HISTORY,
+    MODEL,
+    OVERVIEW,
+    POLICY,
+    SUMMARY,
+    PageRecord,
+)
 
 # A crash loses what the model learned in this long, apart from the evidence in the pages' rows.
 MODEL_INTERVAL_S = 15.0

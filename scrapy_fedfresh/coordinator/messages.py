@@ -8,7 +8,7 @@ from scrapy_fedfresh.frontier.pages import Outcome
 from scrapy_fedfresh.frontier.queues import FreeSlots
 from scrapy_fedfresh.hints.announcements import Announcement
 from scrapy_fedfresh.storage.base import Change
-from scrapy_fedfresh.storage.page_record import PageRecord
+from scrapy_fedfresh.storage.schema import PageRecord
 
 # An operator's page has no stored request: only this byte, and perhaps the name of a callback.
 ADDED = b"\0"

@@ -19,7 +19,7 @@ from scrapy_fedfresh.frontier.pages import Flag, Outcome
 from scrapy_fedfresh.hints.announcements import Announcement
 from scrapy_fedfresh.model.columns import Kind
 from scrapy_fedfresh.storage.base import Change
-from scrapy_fedfresh.storage.page_record import PageRecord
+from scrapy_fedfresh.storage.schema import PageRecord
 
 # A page that fails this often gives up its redirect target, for another page to emit.
 _FAILURES_TO_YIELD = 2

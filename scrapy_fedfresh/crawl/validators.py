@@ -10,7 +10,7 @@ from scrapy_fedfresh.crawl.hosts import Host, Hosts
 from scrapy_fedfresh.crawl.tracker import TrackedRequest
 from scrapy_fedfresh.dates import http_date
 from scrapy_fedfresh.frontier.pages import Flag
-from scrapy_fedfresh.storage.page_record import PageRecord
+from scrapy_fedfresh.storage.schema import PageRecord
 
 logger = logging.getLogger(__name__)
 

@@ -22,5 +22,3 @@ class Recent(FIFOCache[int, V]):
 
     def newest(self, most: int | None = None) -> list[tuple[int, V]]:
         return list(self.items())[-(most or 0) :]
-
-    put, dump = __setitem__, newest  # STOPGAP

@@ -19,13 +19,12 @@ from scrapy_fedfresh.federation.identity import (
 )
 from scrapy_fedfresh.federation.messages import KINDS, M, Message, PeerError, decode, encode
 from scrapy_fedfresh.model import network
-from scrapy_fedfresh.model.network import features
 
 PROTOCOL_VERSION = 1
 
 
 def schema_digest() -> bytes:
-    layout = (features.FEATURES, network.WIDTHS, averaging.BITS, averaging.MOST_NORM)
+    layout = (network.FEATURES, network.WIDTHS, averaging.BITS, averaging.MOST_NORM)
     return digest_of(repr(layout).encode())[:8]
 
 

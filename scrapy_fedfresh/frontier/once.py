@@ -22,7 +22,7 @@ from scrapy_fedfresh.frontier.queues import (
 from scrapy_fedfresh.frontier.scoring import CHUNK, Scorer, is_stored
 from scrapy_fedfresh.model.columns import Bools, Floats, Records, Rows
 from scrapy_fedfresh.model.estimator.trust import is_left_to_index
-from scrapy_fedfresh.model.network.losses import mean_freshness
+from scrapy_fedfresh.model.network.scorer import mean_freshness
 
 # Hosts take turns within a level of the plan. Each level costs some 250 bytes for each host.
 LEVELS, LEVELS_OF_LONG_PLAN = 16, 4

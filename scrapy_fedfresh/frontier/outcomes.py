@@ -7,7 +7,7 @@ from scrapy_fedfresh.frontier.policy import Limits
 from scrapy_fedfresh.model.change_model import ChangeModel
 from scrapy_fedfresh.model.columns import Bools, Floats, Hint, Records
 from scrapy_fedfresh.model.estimator.trust import USEFUL_COVERAGE
-from scrapy_fedfresh.model.network.losses import EXAMPLE
+from scrapy_fedfresh.model.network.training import EXAMPLE
 
 # One fetch, as it is logged. The layout is part of the stored format.
 OBSERVATION = np.dtype(

@@ -5,7 +5,7 @@ import numpy as np
 from scrapy_fedfresh.frontier.pages import START, source_id
 from scrapy_fedfresh.frontier.scoring import Scorer
 from scrapy_fedfresh.model.columns import Floats, Records
-from scrapy_fedfresh.model.estimator.groups import Groups
+from scrapy_fedfresh.model.estimator.evidence import Groups
 from scrapy_fedfresh.model.estimator.trust import USEFUL_COVERAGE, is_left_to_index
 
 # Reading perfect hints may take this share of what a budget has left after the changed pages.

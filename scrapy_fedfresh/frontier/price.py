@@ -14,7 +14,7 @@ import numpy as np
 
 from scrapy_fedfresh.frontier.policy import Budget, Policy
 from scrapy_fedfresh.model.columns import Floats
-from scrapy_fedfresh.model.network.losses import mean_freshness
+from scrapy_fedfresh.model.network.scorer import mean_freshness
 
 # When the target is out of reach, come this close to the best there is, as a share of the
 # staleness that the target allows. The rest would cost fetches without end.

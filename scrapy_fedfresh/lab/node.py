@@ -7,9 +7,8 @@ from scrapy_fedfresh.frontier.outcomes import OBSERVATION
 from scrapy_fedfresh.frontier.pages import PAGE, Flag, Outcome, place
 from scrapy_fedfresh.frontier.policy import Policy
 from scrapy_fedfresh.frontier.queues import FreeSlots
-from scrapy_fedfresh.model.change_model import ChangeModel
+from scrapy_fedfresh.model.change_model import ChangeModel, Parts
 from scrapy_fedfresh.model.columns import Bools, Floats, Kind, Rows
-from scrapy_fedfresh.model.parts import Parts
 
 # A live crawl acts on what it finds at once. Here, that takes a minute.
 SHORTEST_STEP_S = 60.0

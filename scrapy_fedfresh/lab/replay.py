@@ -18,8 +18,8 @@ from scrapy_fedfresh.lab.process_pool import ProcessPool, assemble
 from scrapy_fedfresh.lab.run import NodeRun, Run
 from scrapy_fedfresh.lab.sitemap import HintedRun, Hinting, Sitemap
 from scrapy_fedfresh.lab.trace import Trace
+from scrapy_fedfresh.model.change_model import Parts
 from scrapy_fedfresh.model.columns import Floats
-from scrapy_fedfresh.model.parts import Parts
 
 OURS = ("local", "federated", "central")
 POLICIES = (*BASELINES, *OURS)

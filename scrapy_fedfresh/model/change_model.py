@@ -1,24 +1,75 @@
 """The change model: local evidence and activity, corrected by the network."""
 
+from dataclasses import dataclass
+
 import msgspec
 import numpy as np
 
 from scrapy_fedfresh.model import network
-from scrapy_fedfresh.model.columns import Bools, Floats, Records
+from scrapy_fedfresh.model.columns import Bools, Floats, Records, Rows
 from scrapy_fedfresh.model.estimator.activity import Activity
-from scrapy_fedfresh.model.estimator.calibration import Calibration
 from scrapy_fedfresh.model.estimator.evidence import Evidence
 from scrapy_fedfresh.model.estimator.trust import Trust
-from scrapy_fedfresh.model.network.features import FEATURES, Estimate, features
-from scrapy_fedfresh.model.network.losses import EXAMPLE
+from scrapy_fedfresh.model.network import FEATURES, Estimate, features
 from scrapy_fedfresh.model.network.scorer import Scores, score
-from scrapy_fedfresh.model.network.training import Trainer, loss_and_gradient
-from scrapy_fedfresh.model.parts import Parts
+from scrapy_fedfresh.model.network.training import EXAMPLE, Trainer, loss_and_gradient
+
+HAZARD_BANDS = np.array([0.01, 0.1, 0.3, 0.7, 1.5, 3.0])
+RATE_BANDS = np.array([0.3, 2.0, 6.0])  # changes in one revisit interval
+# A crawl that believed itself fresh would stop fetching, and never find out otherwise.
+LEAST_FACTOR = 0.6
+PRIOR_CHANGES = 0.5
+CALIBRATION_MEMORY = 20.0  # revisit intervals
 
 REGRET_EXAMPLES = 512
 SURPRISE_SIGMAS = 2.5
 TRIAL_MARGIN_NATS = 1.0
 TRIAL_MARGIN_SHARE = 0.01
+
+
+@dataclass(frozen=True)
+class Parts:
+    """Switches for the model's parts, so that the lab can measure what each one earns."""
+
+    rhythm: bool = True
+    neighbours: bool = True
+    network: bool = True
+    reinforcement: bool = False
+
+
+class Calibration:
+    """Corrects the chance of being stale for the fact that the crawler chooses what to fetch.
+
+    Fetches cluster at the ages at which they pay, so a model that fits them can be wrong at every
+    other age. Outcomes are therefore tallied apart for each band of predicted hazard and of rate,
+    and a page is judged by its own band. Random probes fill the bands that the schedule avoids.
+    """
+
+    def __init__(self) -> None:
+        #: Changes found, changes expected, and fetches, in each band.
+        self.tally = np.zeros((3, (len(HAZARD_BANDS) + 1) * (len(RATE_BANDS) + 1)))
+        self.at = 0.0
+
+    def observe(self, scores: Scores, changed: Bools, now: float, scale_s: float) -> None:
+        self.tally *= np.exp(min(self.at - now, 0) / scale_s / CALIBRATION_MEMORY)
+        self.at = now
+        bands = _bands(scores, scale_s)
+        self.tally += [
+            np.bincount(bands, x, self.tally.shape[1]) for x in (changed, 1 - scores.fresh, None)
+        ]
+
+    def fresh(self, scores: Scores, scale_s: float) -> Floats:
+        shares = (self.tally[:2] + PRIOR_CHANGES) / (self.tally[2] + 2 * PRIOR_CHANGES)
+        found, expected = np.log1p(-shares)
+        factors = np.maximum(found / expected, LEAST_FACTOR)
+        fresh: Floats = np.exp(-scores.hazard * factors[_bands(scores, scale_s)])
+        return fresh
+
+
+def _bands(scores: Scores, scale_s: float) -> Rows:
+    by_rate = RATE_BANDS.searchsorted(scores.rate_per_s * scale_s)
+    bands: Rows = by_rate * (len(HAZARD_BANDS) + 1) + HAZARD_BANDS.searchsorted(scores.hazard)
+    return bands
 
 
 class ModelState(msgspec.Struct):
@@ -42,7 +93,7 @@ class ChangeModel:
         self.parts = parts
         self.weights = self.shared = network.initial_weights()
         self.evidence = Evidence(neighbours=parts.neighbours)
-        self.activity = Activity(parts)
+        self.activity = Activity(rhythm=parts.rhythm, bursts=parts.neighbours)
         self.trainer = Trainer(rng, reinforces=parts.reinforcement)
         self.calibration = Calibration()
         self.trust = Trust()
@@ -158,7 +209,6 @@ class ChangeModel:
 
     def restore(self, state: ModelState, *, recount: bool = True) -> None:
         """Take over a stored model. To ``recount`` is to leave its sums to be added from pages."""
-        state = msgspec.convert(state, ModelState)  # STOPGAP
         self.weights, self.shared = (
             network.convert(np.frombuffer(data, "<f4"), state.features, state.widths)
             for data in (state.weights, state.shared)

@@ -14,7 +14,7 @@ import numpy as np
 from scrapy_fedfresh.errors import CorruptError
 from scrapy_fedfresh.frontier.scoring import Outlook
 from scrapy_fedfresh.model.columns import Floats, Records
-from scrapy_fedfresh.model.network.losses import mean_freshness
+from scrapy_fedfresh.model.network.scorer import mean_freshness
 from scrapy_fedfresh.monitoring.summary import Summary
 from scrapy_fedfresh.storage.base import Store
 from scrapy_fedfresh.storage.schema import HISTORY, StoredHistory

@@ -13,8 +13,7 @@ from scrapy_fedfresh.frontier.frontier import Frontier
 from scrapy_fedfresh.frontier.pages import Flag, host_name
 from scrapy_fedfresh.model.columns import Rows
 from scrapy_fedfresh.storage.base import Store
-from scrapy_fedfresh.storage.page_record import PageRecord
-from scrapy_fedfresh.storage.schema import OVERVIEW, HostHints, Overview
+from scrapy_fedfresh.storage.schema import OVERVIEW, HostHints, Overview, PageRecord
 
 SLOT_S = 300
 REMEMBERED_S = 86_400

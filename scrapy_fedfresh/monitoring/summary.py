@@ -1,7 +1,7 @@
 """A small digest of the state, so that reporting never has to read every page."""
 
 import math
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from msgspec.structs import astuple, replace
@@ -67,13 +67,6 @@ class Summary(StoredSummary, frozen=True):
         names = ("pages", "unfetched", "gone", "failing", "undelivered")
         backlog = ("due", "resting", "deadlines")
         return replace(self, **{name: getattr(later, name) for name in names + backlog})
-
-    def dump(self) -> Any:  # STOPGAP
-        return SUMMARY.encode(self)
-
-    @classmethod
-    def restore(cls, state: Any) -> Self:  # STOPGAP
-        return cls(*astuple(SUMMARY.decode(state)))
 
 
 def _deadlines(frontier: Frontier, rows: Rows) -> bytes:

@@ -22,10 +22,6 @@ class Detail:
     request: bytes
     record: bytes | None  # a packed ``PageRecord``
 
-    @property
-    def memo(self) -> bytes | None:  # STOPGAP
-        return self.record
-
 
 @dataclass(frozen=True, slots=True)
 class Change:
@@ -86,21 +82,13 @@ class Batch:
     records: dict[int, bytes] = field(default_factory=dict)  # packed ``PageRecord``s
     observations: Records = field(default_factory=lambda: np.empty(0, OBSERVATION))
     changes: list[Change] = field(default_factory=list)
-    hosts: dict[str, Any] = field(default_factory=dict)
+    hosts: dict[str, Any] = field(default_factory=dict)  # each a ``HostRecord``
     documents: dict[str, Any] = field(default_factory=dict)
     released: list[int] = field(default_factory=list)
     orders_done: list[str] = field(default_factory=list)
     # For a copy of another state: how many earlier changes its log no longer holds.
     changes_skipped: int = 0
     presence: Presence | None = None
-
-    @property
-    def memos(self) -> dict[int, bytes]:  # STOPGAP
-        return self.records
-
-    @memos.setter
-    def memos(self, value: dict[int, bytes]) -> None:
-        self.records = value
 
     def __bool__(self) -> bool:
         return any(len(part) for part in vars(self).values() if isinstance(part, Sized))

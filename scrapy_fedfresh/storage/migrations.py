@@ -16,7 +16,7 @@ from scrapy_fedfresh.errors import require_format
 from scrapy_fedfresh.frontier.outcomes import OBSERVATION
 from scrapy_fedfresh.frontier.pages import HEAD, PAGE
 from scrapy_fedfresh.model.columns import Records
-from scrapy_fedfresh.model.network.features import FEATURES
+from scrapy_fedfresh.model.network import FEATURES
 from scrapy_fedfresh.storage.schema import Layout, columns_of, dtype_of
 
 _FEATURES = "example.features"

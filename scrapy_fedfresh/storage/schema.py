@@ -1,25 +1,33 @@
-"""Every stored format: the layouts of rows, the named documents and the record of a host.
+"""Every stored format: the layouts of rows, the records of pages and hosts, and the documents.
 
 Stored field names outlive any rename. A new field with a default needs no migration, and any
-other change is a step in ``migrations.py``. A page's record has a module of its own.
+other change is a step in ``migrations.py``.
 """
 
 import re
+import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Annotated, Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import Annotated, Any, Generic, NamedTuple, Protocol, Self, TypeVar
 
 import msgspec
 import numpy as np
 from msgspec import Meta, Struct, field
+from msgspec.structs import astuple, replace
 
 from scrapy_fedfresh.errors import reading, require_format
 from scrapy_fedfresh.frontier.frontier import FrontierState
+from scrapy_fedfresh.frontier.pages import Outcome
 from scrapy_fedfresh.frontier.policy import Policy
 from scrapy_fedfresh.model.change_model import ModelState
 
 T = TypeVar("T")
+
+HISTORY_LENGTH = 8
+_VISIT = struct.Struct("<IB")
+_CHILD = struct.Struct("<qI")
+_CHANGED, _BLIND = bytes([Outcome.CHANGED]), bytes([Outcome.FAILED, Outcome.CACHED])
 
 
 class _Source(Protocol):
@@ -104,6 +112,55 @@ def columns_of(row: np.dtype[np.void], prefix: str = "") -> list[Column]:
 def dtype_of(columns: list[Column]) -> np.dtype[np.void]:
     row: np.dtype[np.void] = np.dtype([tuple(column.split(":")) for column in columns])
     return row.newbyteorder("<")
+
+
+class PageRecord(Struct, array_like=True):
+    """What is remembered of a page's last delivered version. Add new fields at the end."""
+
+    version: bytes | None = None
+    body: int = 0  # a hash of the response's bytes
+    code: int = 0  # a hash of the spider's code that parsed them
+    etag: bytes | None = None
+    last_modified: bytes | None = None
+    final_url: str | None = None  # where redirects led; the validators belong to it
+    unchecked: int = 0  # 304s since the last full response
+    children: bytes = b""  # each child's key, and a digest of the arguments that it was given
+    history: bytes = b""
+    volatile: bytes = b""  # what differs, for as long as the page changes on every fetch
+
+    def pack(self) -> bytes:
+        return msgspec.msgpack.encode(self if self.volatile else astuple(self)[:-1])
+
+    @classmethod
+    def unpack(cls, data: bytes | None) -> Self:
+        """A malformed record counts as none, so the page's items are emitted again."""
+        with suppress(msgspec.DecodeError, ValueError):
+            record = msgspec.msgpack.decode(data or b"\x90", type=cls)
+            if not (len(record.children) % _CHILD.size or len(record.history) % _VISIT.size):
+                return record
+        return cls()
+
+    def child_arguments(self) -> dict[int, int]:
+        return dict(_CHILD.iter_unpack(self.children))
+
+    def set_child_arguments(self, digests: dict[int, int]) -> None:
+        self.children = b"".join(_CHILD.pack(*child) for child in digests.items())
+
+    def revalidated(self) -> Self:
+        """Return the record after a 304."""
+        return replace(self, unchecked=self.unchecked + 1, volatile=b"")
+
+    def visits(self) -> list[tuple[int, Outcome]]:
+        return [(at, Outcome(outcome)) for at, outcome in _VISIT.iter_unpack(self.history)]
+
+    def changes_in_a_row(self) -> int:
+        """Count the latest fetches that found a change, passing over those that saw nothing."""
+        outcomes = self.history[_VISIT.size - 1 :: _VISIT.size].translate(None, _BLIND)
+        return len(outcomes) - len(outcomes.rstrip(_CHANGED))
+
+    def add_visit(self, at: float, outcome: Outcome) -> None:
+        history = self.history + _VISIT.pack(int(at), outcome)
+        self.history = history[-HISTORY_LENGTH * _VISIT.size :]
 
 
 class HostRecord(Struct):
@@ -202,9 +259,6 @@ class Overview(Struct, array_like=True):
     hints: list[HostHints] = []
     hint_hosts: int = 0
     believed_hosts: int = 0
-
-    def dump(self) -> Any:  # STOPGAP
-        return to_plain(self)
 
 
 class LeftOutPages(Struct):

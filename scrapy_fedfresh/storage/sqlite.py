@@ -352,4 +352,4 @@ _ENVIRONMENT_ERRORS = tuple(
 
 
 def _packed(values: dict[str, Any]) -> Iterator[tuple[str, bytes]]:
-    return ((name, msgpack.packb(value, default=to_plain)) for name, value in values.items())
+    return ((name, msgpack.packb(to_plain(value))) for name, value in values.items())

@@ -16,8 +16,7 @@ from scrapy_fedfresh.errors import StateError
 from scrapy_fedfresh.frontier.frontier import Frontier
 from scrapy_fedfresh.frontier.pages import PAGE
 from scrapy_fedfresh.frontier.policy import Policy
-from scrapy_fedfresh.model.change_model import ChangeModel
-from scrapy_fedfresh.model.parts import Parts
+from scrapy_fedfresh.model.change_model import ChangeModel, Parts
 from scrapy_fedfresh.storage.base import Batch
 from scrapy_fedfresh.storage.sqlite import SqliteStore
 

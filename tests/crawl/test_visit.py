@@ -7,7 +7,7 @@ from scrapy_fedfresh.change import Comparison, Detection
 from scrapy_fedfresh.coordinator.messages import Lease
 from scrapy_fedfresh.crawl.visit import TRANSITIONS, Event, Fetch, State, Visit
 from scrapy_fedfresh.frontier.pages import PAGE, Flag, Outcome
-from scrapy_fedfresh.storage.page_record import PageRecord
+from scrapy_fedfresh.storage.schema import PageRecord
 
 RESPONSES = [Event.BODY, Event.CACHE_HIT, Event.STATUS_304, Event.STATUS_404, Event.STATUS_410]
 

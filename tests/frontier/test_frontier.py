@@ -7,8 +7,7 @@ from scrapy_fedfresh.frontier.pages import PAGE, Flag
 from scrapy_fedfresh.frontier.policy import Budget, Policy
 from scrapy_fedfresh.frontier.price import Pacer
 from scrapy_fedfresh.frontier.queues import FreeSlots
-from scrapy_fedfresh.model.change_model import ChangeModel
-from scrapy_fedfresh.model.parts import Parts
+from scrapy_fedfresh.model.change_model import ChangeModel, Parts
 
 NOW = 1.8e9
 DAY_S = 86_400

@@ -7,9 +7,8 @@ from scrapy_fedfresh.frontier.pages import PAGE, START, Flag, Outcome
 from scrapy_fedfresh.frontier.policy import Policy
 from scrapy_fedfresh.frontier.queues import FreeSlots
 from scrapy_fedfresh.hints.announcements import ENTRY, Announcement, Hints
-from scrapy_fedfresh.model.change_model import ChangeModel
+from scrapy_fedfresh.model.change_model import ChangeModel, Parts
 from scrapy_fedfresh.model.columns import Hint
-from scrapy_fedfresh.model.parts import Parts
 
 FETCHED_AT = 1_000_000.0
 A, B, ONE, OTHER = range(4)

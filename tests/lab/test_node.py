@@ -5,7 +5,7 @@ import pytest
 
 from scrapy_fedfresh.frontier.policy import Budget, Policy
 from scrapy_fedfresh.lab.node import Node
-from scrapy_fedfresh.model.parts import Parts
+from scrapy_fedfresh.model.change_model import Parts
 
 DAY_S = 86_400.0
 PAGES = 100

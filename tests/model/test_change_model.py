@@ -2,8 +2,7 @@ import msgpack
 import numpy as np
 
 from scrapy_fedfresh.frontier.pages import PAGE
-from scrapy_fedfresh.model.change_model import ChangeModel
-from scrapy_fedfresh.model.parts import Parts
+from scrapy_fedfresh.model.change_model import ChangeModel, Parts
 from scrapy_fedfresh.storage.schema import MODEL
 
 DAY_S = 86_400.0
@@ -114,3 +113,15 @@ def test_a_stored_model_with_another_network_keeps_its_evidence():
     model.restore(MODEL.decode(stored | other), recount=False)
     assert model.weights.shape == site.model.weights.shape
     assert model.evidence.dump() == stored["evidence"]
+
+
+def test_scoring_unknown_pages_changes_nothing():
+    site = Site()
+    site.live(5, np.linspace(0, 0.6, 200))
+    site.model.trust.hear(np.array([1], np.uint32), np.ones(1))
+    before, pages = site.model.dump(), site.pages.copy()
+    for name in "host", "section", "source":
+        pages[name] = np.arange(len(pages))
+    at = pages["fetched_at"].max() + 60
+    site.model.fresh(pages, site.model.score(pages, np.ones(len(pages)), at), at)
+    assert site.model.dump() == before

@@ -22,8 +22,8 @@ def summary(at):
     return Summary(at, 100, 0, 0, 0, 0, 0, None, 0, 0, sample)
 
 
-def write(store, document):
-    store.commit(Batch(documents={"history": document}))
+def write(store, history, **changes):
+    store.commit(Batch(documents={"history": HISTORY.encode(history) | changes}))
 
 
 @settings(derandomize=True, deadline=None, max_examples=60)
@@ -74,7 +74,7 @@ def test_a_write_that_another_worker_overwrote_is_made_good(open_store):
         for document in (one.updated(summary(1)), other.updated(summary(1))):
             write(store, document)
         for worker in (one, other):
-            write(store, HISTORY.encode(worker.updated(summary(2))))
+            write(store, worker.updated(summary(2)))
         bins = History.read(store).bins
     assert (bins["fetches"].sum(), bins["known_s"].sum()) == pytest.approx((42, 2))
 
@@ -84,7 +84,7 @@ def test_past_runs_are_forgotten_but_not_their_fetches(open_store):
         for at in range(MOST_WORKERS + 5):
             run = HistoryWriter(store, at)
             run.fetches = 2
-            write(store, HISTORY.encode(run.updated(summary(at))))
+            write(store, run.updated(summary(at)))
         history = History.read(store)
     assert len(history.counted) == MOST_WORKERS
     assert history.bins["fetches"].sum() == pytest.approx(2 * (MOST_WORKERS + 5))
@@ -92,9 +92,9 @@ def test_past_runs_are_forgotten_but_not_their_fetches(open_store):
 
 def test_a_newer_history_is_refused_and_a_corrupt_one_starts_again(open_store, caplog):
     with open_store() as store:
-        write(store, HISTORY.encode(History(0).dump()) | {"format": 2})
+        write(store, History(0).dump(), format=2)
         with pytest.raises(StateError, match="Upgrade"):
             HistoryWriter(store, 5).updated(summary(6))
-        write(store, HISTORY.encode(History(0).dump()) | {"bins": b"torn"})
+        write(store, History(0).dump(), bins=b"torn")
         assert HistoryWriter(store, 5).updated(summary(6)).began_at == 5
     assert "history is corrupt" in caplog.text

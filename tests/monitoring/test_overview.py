@@ -14,8 +14,7 @@ from scrapy_fedfresh.monitoring.overview import (
     requests_sent,
 )
 from scrapy_fedfresh.storage.base import Batch
-from scrapy_fedfresh.storage.page_record import PageRecord
-from scrapy_fedfresh.storage.schema import OVERVIEW, Overview
+from scrapy_fedfresh.storage.schema import OVERVIEW, Overview, PageRecord
 from scrapy_fedfresh.storage.sqlite import SqliteStore
 
 NOW = 1_800_000_000

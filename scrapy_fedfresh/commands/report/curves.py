@@ -8,7 +8,7 @@ import numpy as np
 from scrapy_fedfresh.frontier.price import Market
 from scrapy_fedfresh.frontier.scoring import Scorer
 from scrapy_fedfresh.model.columns import Floats, Records
-from scrapy_fedfresh.model.network.losses import mean_freshness
+from scrapy_fedfresh.model.network.scorer import mean_freshness
 
 _STEPS = 160
 _MOST_CORRECTION = 10.0

@@ -12,9 +12,8 @@ from scrapy_fedfresh.commands.state import State
 from scrapy_fedfresh.frontier.pages import PageTable
 from scrapy_fedfresh.frontier.price import Market, reachable
 from scrapy_fedfresh.frontier.scoring import Scorer
-from scrapy_fedfresh.model.change_model import ChangeModel
+from scrapy_fedfresh.model.change_model import HAZARD_BANDS, Calibration, ChangeModel
 from scrapy_fedfresh.model.columns import Floats
-from scrapy_fedfresh.model.estimator.calibration import HAZARD_BANDS, Calibration
 from scrapy_fedfresh.model.estimator.rhythm import DAY_S
 from scrapy_fedfresh.monitoring.history import History
 from scrapy_fedfresh.storage.schema import FEDERATION, MODEL, Agreement, Round

@@ -13,8 +13,8 @@ from scrapy_fedfresh.lab.node import Node
 from scrapy_fedfresh.lab.paper.web import HOME, STEP_S, Site
 from scrapy_fedfresh.lab.times import DAY_S
 from scrapy_fedfresh.lab.world import World
+from scrapy_fedfresh.model.change_model import Parts
 from scrapy_fedfresh.model.columns import Bools, Kind, Records, Rows
-from scrapy_fedfresh.model.parts import Parts
 
 
 @dataclass(frozen=True)

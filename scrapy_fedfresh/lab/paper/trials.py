@@ -13,7 +13,7 @@ from scrapy_fedfresh.lab.paper.crawl import BreadthFirst, Crawl, LinkBased, Link
 from scrapy_fedfresh.lab.paper.tally import Tally, tally
 from scrapy_fedfresh.lab.process_pool import ProcessPool, assemble
 from scrapy_fedfresh.lab.times import DAY_S
-from scrapy_fedfresh.model.parts import Parts
+from scrapy_fedfresh.model.change_model import Parts
 
 HEURISTICS = {"breadth-first": BreadthFirst, "link-based": LinkBased}
 METHODS = (*HEURISTICS, "reinforcement", "central", "federated")

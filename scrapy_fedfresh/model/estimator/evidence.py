@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from scrapy_fedfresh.model.columns import Bools, Floats, Records, Rows
-from scrapy_fedfresh.model.estimator.groups import Groups
+
+# Beyond this many pages at once, as when a state is loaded, other methods are quicker.
+MANY = 16_384
 
 HOST_PRIOR_CHANGES = 0.5
 SECTION_PRIOR_CHANGES = 1.0
@@ -41,6 +43,66 @@ _HABITS = [
     ("stage_found", "<f8", len(STAGE_PRIORS)),
     ("stage_expected", "<f8", len(STAGE_PRIORS)),
 ]
+
+
+class Groups:
+    """Running sums for groups of pages, such as hosts. Those of a new id are zero."""
+
+    def __init__(self, fields: list[Any]) -> None:
+        self.records: Records = np.zeros(0, [("id", "<u4"), *fields])
+        self._ids = self.records["id"].copy()
+
+    def __getitem__(self, field: str) -> Records:
+        return self.records[field]
+
+    def get(self, ids: Rows) -> Records:
+        """Return a copy of each id's record."""
+        if not len(self._ids):
+            return np.zeros(len(ids), self.records.dtype)
+        places = self._ids.searchsorted(ids)
+        records = self.records.take(places, mode="clip")
+        records[self._ids.take(places, mode="clip") != ids] = 0
+        return records
+
+    def few(self, ids: Rows) -> tuple[Records, Rows]:
+        """Return all records or one for each id, whichever are fewer, and the place of each id."""
+        if len(self._ids) > len(ids) or not len(self._ids):
+            return self.get(ids), np.arange(len(ids))
+        places = self._ids.searchsorted(ids)
+        known = self._ids.take(places, mode="clip") == ids
+        if known.all():
+            return self.records, places
+        blank = np.zeros(1, self.records.dtype)
+        return np.append(self.records, blank), np.where(known, places, len(self._ids))
+
+    def index(self, ids: Rows) -> Rows:
+        """Return the place of each id, adding the new ones. Places hold until the next call."""
+        if len(ids) > MANY:
+            # A search in order stays in the processor's cache.
+            distinct, inverse = np.unique(ids, return_inverse=True)
+            return self._search(distinct).take(inverse)
+        return self._search(ids)
+
+    def add(self, field: str, places: Rows, amounts: Floats) -> None:
+        if len(places) > MANY:
+            self.records[field] += np.bincount(places, amounts, len(self.records))
+        else:
+            np.add.at(self.records[field], places, amounts)
+
+    def replace(self, records: Records) -> None:
+        self.records, self._ids = records, records["id"].copy()
+
+    def _search(self, ids: Rows) -> Rows:
+        places = self._ids.searchsorted(ids)
+        new_ids = ids[self._ids.take(places, mode="clip") != ids] if len(self._ids) else ids
+        if not len(new_ids):
+            return places
+        new_ids = np.sort(new_ids)
+        new_ids = new_ids[np.append(True, np.diff(new_ids) > 0)]
+        unseen = np.zeros(len(new_ids), self.records.dtype)
+        unseen["id"] = new_ids
+        self.replace(np.insert(self.records, self._ids.searchsorted(new_ids), unseen))
+        return self._ids.searchsorted(ids)
 
 
 @dataclass(frozen=True)
@@ -79,13 +141,12 @@ class Evidence:
 
     def rates(self, pages: Records, scale_s: float, now: float) -> Rates:
         """Estimate rates. Without evidence, expect half a change in ``scale_s``."""
-        (_, in_host), (_, in_section) = self._places(pages)
-        hosts, in_host = _few(self._hosts.records, in_host)
+        hosts, in_host = self._hosts.few(pages["host"])
         changes = np.maximum(hosts["changes"], 0)
         doubt = 1 + hosts["pages"] / INDEPENDENT_PAGES / (1 + changes) ** 2
         host = _posterior(hosts, HOST_PRIOR_CHANGES * doubt, HOST_PRIOR_CHANGES / scale_s)[in_host]
         if self._neighbours:
-            sections = self._sections.records.take(in_section)
+            sections = self._sections.get(pages["section"])
             section = _posterior(sections, SECTION_PRIOR_CHANGES, host)
             belief = np.exp(hosts["fit"] - hosts["fit"].max(axis=1, keepdims=True))
             likeness = np.exp(belief @ np.log(LIKENESSES) / belief.sum(axis=1))[in_host]
@@ -168,13 +229,6 @@ def log_likelihood(hazard: Floats, changed: Bools | bool) -> Floats:
 def _posterior(sums: Records, strength: Floats | float, prior: Floats | float) -> Floats:
     changes, exposure_s = np.maximum(sums["changes"], 0), np.maximum(sums["exposure_s"], 0)
     return np.asarray((strength + changes) / (strength / prior + exposure_s))
-
-
-def _few(records: Records, places: Rows) -> tuple[Records, Rows]:
-    """Return whichever is fewer to work on: all the records, or one for each page."""
-    if len(records) <= len(places):
-        return records, places
-    return records.take(places), np.arange(len(places))
 
 
 def _stage(pages: Records, scale_s: float) -> Rows:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from scrapy_fedfresh.model.columns import Bools, Floats, Hint, Records, Rows
-from scrapy_fedfresh.model.estimator.groups import Groups
+from scrapy_fedfresh.model.estimator.evidence import Groups
 
 PRIOR_FALSE = 0.1
 PRIOR_MISSED = 0.05
@@ -94,13 +94,11 @@ class Trust:
 
     def doubts(self, sources: Rows) -> Bools:
         """Say which sources have changes to account for."""
-        places = self._sources.index(sources)
-        doubted: Bools = self._sources["untold"].take(places) > 0
+        doubted: Bools = self._sources.get(sources)["untold"] > 0
         return doubted
 
     def credit(self, hosts: Rows) -> Credit:
-        places = self._hosts.index(hosts)
-        sums = self._hosts.records.take(places)
+        sums = self._hosts.get(hosts)
         false = (sums["false"] + PRIOR_FALSE * PRIOR_WEIGHT) / (
             sums["could_be_false"] + PRIOR_WEIGHT
         )
@@ -178,11 +176,10 @@ class Trust:
 
     def _heard_at(self, pages: Records) -> Floats:
         """Return when each page was last vouched for, or 0."""
-        places = self._sources.index(pages["source"])
-        at, indexes = (self._sources[name].take(places) for name in ("read_at", "index"))
+        sources = self._sources.get(pages["source"])
+        at, indexes = sources["read_at"], sources["index"]
         if indexes.any():  # an index that is silent about a sitemap is as good as a reading
-            places = self._sources.index(indexes)
-            at = np.maximum(at, self._sources["read_at"].take(places) * (at > 0))
+            at = np.maximum(at, self._sources.get(indexes)["read_at"] * (at > 0))
         heard_at: Floats = at * (pages["hint"] & (Hint.VOUCHED | Hint.STRAY) == Hint.VOUCHED)
         return heard_at
 

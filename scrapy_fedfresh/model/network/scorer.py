@@ -46,6 +46,12 @@ def score(
     return Scores(*_session().run(None, inputs))
 
 
+def mean_freshness(hazard: Floats) -> Floats:
+    """Return the share of a gap for which a copy stays fresh, given the gap's hazard."""
+    hazard = np.maximum(hazard, 1e-12)
+    return -np.expm1(-hazard) / hazard
+
+
 @cache
 def _session() -> Any:
     # Unless told otherwise before it loads, ONNX Runtime may send usage data to its makers.

@@ -1,11 +1,23 @@
-"""Fitting the network to what revisits found."""
+"""Fitting the network to what revisits found. Each loss comes with its slope at an output."""
 
 import numpy as np
 
 from scrapy_fedfresh.model import network
 from scrapy_fedfresh.model.columns import Floats, Records, Rows
-from scrapy_fedfresh.model.network import losses
-from scrapy_fedfresh.model.network.losses import EXAMPLE
+from scrapy_fedfresh.model.network import FEATURES
+from scrapy_fedfresh.model.network.scorer import mean_freshness
+
+# One revisit, with the features as they stood before it. The layout is part of the stored format.
+EXAMPLE = np.dtype(
+    [
+        ("features", "<f2", len(FEATURES)),
+        ("hazard", "<f4"),  # by local evidence
+        ("gap_s", "<f4"),
+        ("page", "<u4"),
+        ("changed", "?"),
+    ]
+)
+DISCOUNT = 0.5
 
 MEMORY = 20_000
 BATCH = 256
@@ -18,19 +30,55 @@ TRIAL_EXAMPLES = 4096
 _PAGE_SLOTS = 2**16
 
 
+def censored_loss(correction: Floats, examples: Records) -> tuple[Floats, Floats]:
+    """Return the negative log likelihood of each outcome, with P(changed) = 1 − exp(−H)."""
+    hazard = _hazard(correction, examples)
+    changed = examples["changed"]
+    loss = np.where(changed, -np.log(-np.expm1(-hazard)), hazard)
+    return loss, np.where(changed, -hazard / np.expm1(hazard), hazard)
+
+
+def temporal_targets(
+    outputs: Floats, examples: Records, next_outputs: Floats, successors: Records
+) -> tuple[Floats, Floats]:
+    """Return the freshness that each fetch was expected to gain, and its one-step return.
+
+    A fetch gains ΔF if it found a change, for as long as the copy then stays fresh, which the
+    page's next fetch shows. The rest of the return is bootstrapped from that next state. The
+    reward's other term, β·B, is known before the fetch and needs no learning.
+    """
+    hazard = _hazard(outputs[:, 0], examples)
+    next_hazard = np.maximum(_hazard(next_outputs[:, 0], successors), 1e-4)
+    stretch = (successors["gap_s"] + 1e-3) / (examples["gap_s"] + 1e-3)
+    expected = -np.expm1(-hazard) * mean_freshness(hazard * stretch)
+    until_first_change = 1 / next_hazard - 1 / np.expm1(next_hazard)
+    gained = examples["changed"] * np.where(successors["changed"], until_first_change, 1)
+    return expected, (1 - DISCOUNT) * gained + DISCOUNT * expected * np.exp(next_outputs[:, 1])
+
+
+def advantage_loss(advantage: Floats, expected: Floats, target: Floats) -> tuple[Floats, Floats]:
+    """Return a Poisson deviance, which is least where ``expected · e^advantage`` is the mean."""
+    predicted = expected * np.exp(advantage)
+    return predicted - target * advantage, predicted - target
+
+
+def _hazard(correction: Floats, examples: Records) -> Floats:
+    return np.asarray(np.clip(examples["hazard"] * np.exp(correction, dtype=float), 1e-12, 60))
+
+
 def loss_and_gradient(
     weights: Floats,
     examples: Records,
     caution: float = 0.0,
     targets: tuple[Floats, Floats] | None = None,
 ) -> tuple[float, Floats]:
-    """Return the mean loss and its gradient. ``targets`` are from ``losses.temporal_targets``."""
+    """Return the mean loss and its gradient. ``targets`` are from ``temporal_targets``."""
     values = network.forward(weights, examples["features"].astype(weights.dtype))
     outputs = values[-1]
     loss, slope = caution / 2 * outputs**2, caution * outputs
-    parts = [losses.censored_loss(outputs[:, 0], examples)]
+    parts = [censored_loss(outputs[:, 0], examples)]
     if targets:
-        parts.append(losses.advantage_loss(outputs[:, 1], *targets))
+        parts.append(advantage_loss(outputs[:, 1], *targets))
     for head, (head_loss, head_slope) in enumerate(parts):
         loss[:, head] += head_loss
         slope[:, head] += head_slope
@@ -120,7 +168,7 @@ class Trainer:
         successors = self._ring.take(self._successors[places])
         inputs = np.concatenate([batch["features"], successors["features"]], dtype=np.float32)
         outputs, next_outputs = np.split(network.forward(weights, inputs)[-1], 2)
-        expected, target = losses.temporal_targets(outputs, batch, next_outputs, successors)
+        expected, target = temporal_targets(outputs, batch, next_outputs, successors)
         followed = self._successors[places] >= 0
         return followed * expected, followed * target
 

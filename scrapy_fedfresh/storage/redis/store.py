@@ -291,10 +291,7 @@ class RedisStore:
             "hosts": [
                 (name, msgpack.packb(x), x.get("rest_until", 0)) for name, x in hosts.items()
             ],
-            "documents": {
-                name: msgpack.packb(value, default=to_plain)
-                for name, value in batch.documents.items()
-            },
+            "documents": {name: msgpack.packb(value) for name, value in batch.documents.items()},
         }
         if len(found := batch.observations[-base.MOST_OBSERVATIONS :]):
             writes["observations"] = _entry(found.tobytes(), len(found), base.MOST_OBSERVATIONS)

@@ -4,11 +4,9 @@ import numpy as np
 import pytest
 
 from scrapy_fedfresh.model import network
-from scrapy_fedfresh.model.network import graph
-from scrapy_fedfresh.model.network.features import FEATURES
-from scrapy_fedfresh.model.network.losses import EXAMPLE
+from scrapy_fedfresh.model.network import FEATURES, graph
 from scrapy_fedfresh.model.network.scorer import GRAPH_PATH, score
-from scrapy_fedfresh.model.network.training import Trainer, loss_and_gradient
+from scrapy_fedfresh.model.network.training import EXAMPLE, Trainer, loss_and_gradient
 
 
 def random_examples(rng, count):

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from scrapy_fedfresh.errors import StateError
 from scrapy_fedfresh.frontier.pages import PAGE
 from scrapy_fedfresh.storage.base import Allowance, Batch, Change, Presence
-from scrapy_fedfresh.storage.page_record import PageRecord
 from scrapy_fedfresh.storage.redis import records
 from scrapy_fedfresh.storage.redis import store as redis_store
+from scrapy_fedfresh.storage.schema import PageRecord
 
 
 def rows(keys, **columns):
