@@ -10,8 +10,8 @@ from scrapy.settings import Settings
 
 from scrapy_fedfresh.commands.printing import iso
 from scrapy_fedfresh.commands.state import add_spider_options, opened
+from scrapy_fedfresh.dates import parse_time
 from scrapy_fedfresh.errors import FedfreshError
-from scrapy_fedfresh.lab.times import parse_time
 from scrapy_fedfresh.settings import parse_duration
 from scrapy_fedfresh.settings.values import parse_count
 from scrapy_fedfresh.storage.base import MOST_CHANGES, Change, Store

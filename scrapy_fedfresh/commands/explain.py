@@ -10,10 +10,10 @@ from scrapy.settings import Settings
 from scrapy_fedfresh.commands.printing import brief, iso, print_json, print_table, relative
 from scrapy_fedfresh.commands.selection import find_page, unknown_page
 from scrapy_fedfresh.commands.state import State, add_json_option, add_spider_options, opened
+from scrapy_fedfresh.dates import DAY_S, parse_time
 from scrapy_fedfresh.frontier.importance import link_factors, weight_factors
 from scrapy_fedfresh.frontier.pages import Flag, PageTable, host_name
 from scrapy_fedfresh.frontier.scoring import Scorer
-from scrapy_fedfresh.lab.times import DAY_S, parse_time
 from scrapy_fedfresh.model.columns import Hint, Records
 from scrapy_fedfresh.monitoring.next_visit import next_visit
 from scrapy_fedfresh.storage.schema import PageRecord, host_records

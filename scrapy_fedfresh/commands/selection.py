@@ -9,7 +9,7 @@ from w3lib.url import canonicalize_url
 from scrapy_fedfresh.commands.state import State
 from scrapy_fedfresh.errors import FedfreshError
 from scrapy_fedfresh.frontier.pages import Flag, page_key
-from scrapy_fedfresh.settings.focus import is_url
+from scrapy_fedfresh.settings.values import is_url
 from scrapy_fedfresh.storage.schema import PageRecord
 
 _REGEX_SIGNS = re.compile(r"[\\^$\[(|]|\.[*+]")

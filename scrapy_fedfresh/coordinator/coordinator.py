@@ -21,8 +21,7 @@ from scrapy_fedfresh.model.change_model import ChangeModel, Parts
 from scrapy_fedfresh.model.columns import Records, Rows
 from scrapy_fedfresh.model.network.training import MEMORY
 from scrapy_fedfresh.monitoring.history import HistoryWriter
-from scrapy_fedfresh.monitoring.overview import StatusWriter
-from scrapy_fedfresh.monitoring.summary import Summary
+from scrapy_fedfresh.monitoring.summary import StatusWriter, Summary
 from scrapy_fedfresh.storage.base import Batch, Store
 from scrapy_fedfresh.storage.schema import (
     FRONTIER,

@@ -1,19 +1,129 @@
-"""A small digest of the state, so that reporting never has to read every page."""
+"""Small digests of the state, so that ``status`` never has to read every page."""
 
 import math
+from collections import Counter
+from contextlib import suppress
+from itertools import chain
 from typing import Self
+from uuid import uuid4
 
 import numpy as np
 from msgspec.structs import astuple, replace
 
+from scrapy_fedfresh.change.volatile import VOLATILE_AFTER
+from scrapy_fedfresh.errors import CorruptError
 from scrapy_fedfresh.frontier.frontier import Frontier
-from scrapy_fedfresh.frontier.pages import Flag
+from scrapy_fedfresh.frontier.pages import Flag, host_name
 from scrapy_fedfresh.frontier.scoring import SAMPLE, Outlook
 from scrapy_fedfresh.model.columns import Rows
 from scrapy_fedfresh.storage.base import Store
-from scrapy_fedfresh.storage.schema import SUMMARY, StoredSummary
+from scrapy_fedfresh.storage.schema import (
+    OVERVIEW,
+    SUMMARY,
+    HostHints,
+    Overview,
+    PageRecord,
+    StoredSummary,
+)
+
+SLOT_S = 300
+REMEMBERED_S = 86_400
+MOST_VOLATILE = 100
+MOST_HOSTS = 10
 
 _CALLED = Flag.FORCED | Flag.CALLED
+
+
+def read_overview(store: Store) -> Overview:
+    """No crawl depends on it, so one that is malformed or of another format counts as none."""
+    with suppress(CorruptError):
+        if (overview := OVERVIEW.read(store)) and overview.format == OVERVIEW.version:
+            return overview
+    return Overview()
+
+
+def requests_sent(overview: Overview, now: float, within_s: float) -> int:
+    first = (now - within_s) // SLOT_S
+    slots = chain.from_iterable(overview.spending.values())
+    return sum(requests for slot, requests in slots if slot >= first)
+
+
+class StatusWriter:
+    """Adds one worker's part to the stored overview, which other workers may be writing too."""
+
+    def __init__(self, store: Store, frontier: Frontier) -> None:
+        self._store = store
+        self._frontier = frontier
+        self._worker = uuid4().hex[:12]
+        self._spent: Counter[int] = Counter()
+        self._volatile: dict[int, None] = {}
+        self._listed: set[int] = set()
+        self._settled: set[int] = set()
+        self._names: dict[int, str] = {}
+
+    def note(self, spent: int, records: dict[int, PageRecord], now: float) -> None:
+        """Take in the requests sent, and the records that their visits left, by page."""
+        if spent:
+            self._spent[int(now // SLOT_S)] += spent
+        for key, record in records.items():
+            if record.volatile and record.changes_in_a_row() >= VOLATILE_AFTER:
+                self._volatile[key] = None
+            elif key in self._listed or key in self._volatile:
+                self._volatile.pop(key, None)
+                self._settled.add(key)
+
+    def update(self, now: float, *, alone: bool) -> Overview:
+        stored = read_overview(self._store)
+        outdated = self._settled.union(self._volatile)
+        volatile = [key for key in stored.volatile if key not in outdated] + list(self._volatile)
+        overview = Overview(
+            spending=self._spending(stored, now, alone=alone), volatile=volatile[-MOST_VOLATILE:]
+        )
+        self._volatile, self._settled, self._listed = {}, set(), set(overview.volatile)
+        self._add_hints(overview)
+        return overview
+
+    def _spending(
+        self, stored: Overview, now: float, *, alone: bool
+    ) -> dict[str, list[tuple[int, int]]]:
+        # Each worker writes its whole count every time, which mends what a race has lost.
+        spending = {worker: Counter(dict(slots)) for worker, slots in stored.spending.items()}
+        spending[self._worker] = self._spent
+        if alone:  # or frequent runs would each leave an entry
+            earlier = (slots for worker, slots in spending.items() if worker != self._worker)
+            spending = {"earlier": sum(earlier, Counter()), self._worker: self._spent}
+        for slots in spending.values():
+            for slot in [slot for slot in slots if (slot + 1) * SLOT_S < now - REMEMBERED_S]:
+                del slots[slot]
+        return {worker: list(slots.items()) for worker, slots in spending.items() if slots}
+
+    def _add_hints(self, overview: Overview) -> None:
+        trust = self._frontier.model.trust
+        if not trust:
+            return
+        hosts = trust.hosts.copy()
+        credit = trust.credit(hosts)
+        checked, believed = np.flatnonzero(credit.checked >= 0.5), credit.belief >= 0.5
+        overview.hint_hosts, overview.believed_hosts = len(checked), int(believed[checked].sum())
+        notable = checked[np.lexsort((credit.coverage[checked], believed[checked]))][:MOST_HOSTS]
+        self._learn_names(hosts[notable])
+        figures = np.array([credit.precision, credit.missed, credit.checked])
+        overview.hints = [
+            HostHints(name, bool(believed[at]), *figures[:, at].tolist())
+            for at in notable.tolist()
+            if (name := self._names.get(int(hosts[at])))
+        ]
+
+    def _learn_names(self, hosts: Rows) -> None:
+        """Rows know a host by its id alone, so look up the URL of one of its pages."""
+        if unnamed := [host for host in hosts.tolist() if host not in self._names]:
+            pages = self._frontier.pages
+            rows = np.flatnonzero(np.isin(np.ascontiguousarray(pages["host"]), unnamed))
+            rows = rows[pages["flags"][rows] & (Flag.FETCHED | Flag.DROPPED) == Flag.FETCHED]
+            rows = rows[np.unique(pages["host"][rows], return_index=True)[1]]
+            self._names |= dict.fromkeys(unnamed, "")
+            for page, detail in self._store.find(pages["key"][rows].tolist()).values():
+                self._names[int(page["host"][0])] = host_name(detail.url)
 
 
 class Summary(StoredSummary, frozen=True):

@@ -12,10 +12,10 @@ from scrapy_fedfresh.commands.printing import iso, print_json
 from scrapy_fedfresh.commands.state import State, add_json_option, add_spider_options, opened
 from scrapy_fedfresh.commands.status.advice import advice, volatile_pages
 from scrapy_fedfresh.commands.status.table import print_status
+from scrapy_fedfresh.dates import DAY_S
 from scrapy_fedfresh.frontier.price import Bucket, Market, reachable
-from scrapy_fedfresh.lab.times import DAY_S
 from scrapy_fedfresh.monitoring.left_out import LeftOutLog
-from scrapy_fedfresh.monitoring.overview import MOST_HOSTS, read_overview, requests_sent
+from scrapy_fedfresh.monitoring.summary import MOST_HOSTS, read_overview, requests_sent
 from scrapy_fedfresh.storage.schema import (
     FEDERATION,
     FEDERATION_STATUS,

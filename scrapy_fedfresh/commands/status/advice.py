@@ -11,7 +11,7 @@ from scrapy_fedfresh.change import Detection
 from scrapy_fedfresh.change.volatile import VOLATILE_AFTER, VolatileFields
 from scrapy_fedfresh.commands.printing import brief, counted
 from scrapy_fedfresh.commands.state import State
-from scrapy_fedfresh.lab.times import DAY_S
+from scrapy_fedfresh.dates import DAY_S
 from scrapy_fedfresh.storage.schema import PageRecord
 
 _FAILING_SHARE = 0.1

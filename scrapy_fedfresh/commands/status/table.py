@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from scrapy_fedfresh.commands.printing import brief, counted, plain, print_table, relative
-from scrapy_fedfresh.lab.times import parse_time
+from scrapy_fedfresh.dates import parse_time
 from scrapy_fedfresh.monitoring.left_out import REASONS
-from scrapy_fedfresh.monitoring.overview import MOST_VOLATILE
+from scrapy_fedfresh.monitoring.summary import MOST_VOLATILE
 
 _PERIODS = {1: "second", 60: "minute", 3600: "hour", 86_400: "day", 604_800: "week"}
 _MOST_CAUSES = 10

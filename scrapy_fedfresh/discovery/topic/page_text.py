@@ -11,8 +11,7 @@ from urllib.parse import unquote, urljoin
 from lxml import etree
 from scrapy.http import Response, TextResponse
 
-from scrapy_fedfresh.change import Body
-from scrapy_fedfresh.change.visible import page_text
+from scrapy_fedfresh.change import Body, page_text
 
 MAX_ANCHOR_CHARS = 200
 

@@ -7,7 +7,7 @@ from scrapy_fedfresh.coordinator.coordinator import Coordinator
 from scrapy_fedfresh.coordinator.messages import Report, Result
 from scrapy_fedfresh.frontier.pages import Outcome
 from scrapy_fedfresh.frontier.policy import Policy
-from scrapy_fedfresh.monitoring.overview import (
+from scrapy_fedfresh.monitoring.summary import (
     MOST_VOLATILE,
     StatusWriter,
     read_overview,
