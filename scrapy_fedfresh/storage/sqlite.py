@@ -141,7 +141,8 @@ class SqliteStore:
     def document(self, name: str) -> Any:
         with self._reading() as conversion:
             row = self._db.execute("SELECT value FROM documents WHERE name = ?", (name,)).fetchone()
-            return conversion.document(name, msgpack.unpackb(row[0])) if row else None
+            value = msgpack.unpackb(row[0]) if row else None
+            return conversion.document(name, value) if conversion.steps else value
 
     def hosts(self) -> dict[str, Any]:
         with self._explained():

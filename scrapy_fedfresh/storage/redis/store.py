@@ -437,7 +437,8 @@ class RedisStore:
         return records.for_use(self._conversion.pages(data), self._ahead_s)
 
     def _unpack_document(self, name: str, data: bytes | None) -> Any:
-        return None if data is None else self._conversion.document(name, msgpack.unpackb(data))
+        value = None if data is None else msgpack.unpackb(data)
+        return self._conversion.document(name, value) if self._conversion.steps else value
 
     def _measure_clock(self) -> float:
         before = time()
