@@ -18,9 +18,9 @@ from pathlib import Path
 
 import psutil
 
+from scrapy_fedfresh.dates import DAY_S, parse_time
 from scrapy_fedfresh.lab.metrics import mean_ratio
 from scrapy_fedfresh.lab.replay import POLICIES, Setup, replay
-from scrapy_fedfresh.lab.times import DAY_S, parse_time
 from scrapy_fedfresh.lab.trace import find_traces, load_traces
 from scrapy_fedfresh.model.change_model import Parts
 from scrapy_fedfresh.settings import parse_duration

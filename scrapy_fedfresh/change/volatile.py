@@ -25,7 +25,6 @@ FORMAT = 1
 # In changes in a row. Study begins one sooner, to have something to compare with.
 VOLATILE_AFTER = 3
 STUDIED_AFTER = VOLATILE_AFTER - 1
-RESTLESS_AFTER = VOLATILE_AFTER
 KINDS = ("items", "links", "html", "xml", "json", "bytes")
 _STORED = msgspec.msgpack.Decoder(tuple[int, str, dict[str, str], list[str], list[str], bytes])
 _MOST_FIELDS = 50

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from scrapy_fedfresh.lab.times import DAY_S
+from scrapy_fedfresh.dates import DAY_S
 from scrapy_fedfresh.model.columns import Bools, Floats, Records, Rows
 
 # The adaptive rules keep a page's interval within this factor of the budget's.

@@ -6,10 +6,10 @@ from typing import Protocol
 
 import numpy as np
 
+from scrapy_fedfresh.dates import DAY_S
 from scrapy_fedfresh.federation.averaging import Update, average, contribution
 from scrapy_fedfresh.lab.node import Node
 from scrapy_fedfresh.lab.process_pool import ProcessPool
-from scrapy_fedfresh.lab.times import DAY_S
 from scrapy_fedfresh.model.columns import Floats, Records
 from scrapy_fedfresh.model.network.training import Trainer
 

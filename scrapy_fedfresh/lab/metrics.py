@@ -7,7 +7,7 @@ from statistics import geometric_mean
 
 import numpy as np
 
-from scrapy_fedfresh.lab.times import DAY_S
+from scrapy_fedfresh.dates import DAY_S
 from scrapy_fedfresh.lab.trace import Trace
 from scrapy_fedfresh.lab.world import Fetches
 from scrapy_fedfresh.model.columns import Floats

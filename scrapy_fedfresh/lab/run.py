@@ -5,10 +5,10 @@ from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 
+from scrapy_fedfresh.dates import DAY_S
 from scrapy_fedfresh.frontier.policy import Budget
 from scrapy_fedfresh.frontier.price import Bucket
 from scrapy_fedfresh.lab.node import Node
-from scrapy_fedfresh.lab.times import DAY_S
 from scrapy_fedfresh.lab.trace import Trace
 from scrapy_fedfresh.lab.world import World
 from scrapy_fedfresh.model.columns import Bools, Floats, Rows

@@ -5,12 +5,12 @@ from typing import Literal
 
 import numpy as np
 
+from scrapy_fedfresh.dates import DAY_S
 from scrapy_fedfresh.frontier.outcomes import OBSERVATION
 from scrapy_fedfresh.frontier.pages import PAGE, START, Flag, Outcome, place
 from scrapy_fedfresh.hints.announcements import ENTRY, Announcement, Hints
 from scrapy_fedfresh.lab.node import FIRST_KEY, Node
 from scrapy_fedfresh.lab.run import NodeRun
-from scrapy_fedfresh.lab.times import DAY_S
 from scrapy_fedfresh.lab.trace import Trace
 from scrapy_fedfresh.model.columns import Hint, Records, Rows
 

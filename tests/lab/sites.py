@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from scrapy_fedfresh.lab.times import DAY_S
+from scrapy_fedfresh.dates import DAY_S
 from scrapy_fedfresh.lab.trace import Life, cut
 
 HOUR_S = 3_600.0

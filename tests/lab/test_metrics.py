@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from scrapy_fedfresh.dates import DAY_S
 from scrapy_fedfresh.lab.metrics import mean_ratio, measure
-from scrapy_fedfresh.lab.times import DAY_S
 from scrapy_fedfresh.lab.trace import Life, cut
 from scrapy_fedfresh.lab.world import Fetches
 

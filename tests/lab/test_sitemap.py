@@ -3,9 +3,9 @@ from functools import cache
 import numpy as np
 import pytest
 
+from scrapy_fedfresh.dates import DAY_S
 from scrapy_fedfresh.lab.replay import Setup, replay
 from scrapy_fedfresh.lab.sitemap import Hinting, Sitemap
-from scrapy_fedfresh.lab.times import DAY_S
 from tests.lab import sites
 
 DAYS = 6

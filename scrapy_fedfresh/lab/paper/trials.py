@@ -6,13 +6,13 @@ from functools import partial
 from operator import methodcaller
 from typing import Any
 
+from scrapy_fedfresh.dates import DAY_S
 from scrapy_fedfresh.frontier.policy import Budget, Policy
 from scrapy_fedfresh.lab import learning
 from scrapy_fedfresh.lab.paper import traffic, web
 from scrapy_fedfresh.lab.paper.crawl import BreadthFirst, Crawl, LinkBased, LinkedNode
 from scrapy_fedfresh.lab.paper.tally import Tally, tally
 from scrapy_fedfresh.lab.process_pool import ProcessPool, assemble
-from scrapy_fedfresh.lab.times import DAY_S
 from scrapy_fedfresh.model.change_model import Parts
 
 HEURISTICS = {"breadth-first": BreadthFirst, "link-based": LinkBased}

@@ -6,7 +6,7 @@ from enum import Enum
 
 import numpy as np
 
-from scrapy_fedfresh.lab.times import DAY_S
+from scrapy_fedfresh.dates import DAY_S
 from scrapy_fedfresh.lab.trace import Life, Trace, cut
 from scrapy_fedfresh.model.columns import Floats, Rows
 

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
+from scrapy_fedfresh.dates import DAY_S
 from scrapy_fedfresh.lab.paper import web
 from scrapy_fedfresh.lab.paper.crawl import BreadthFirst, Crawl
 from scrapy_fedfresh.lab.paper.trials import Design, make_crawl
-from scrapy_fedfresh.lab.times import DAY_S
 
 
 def crawled(method):

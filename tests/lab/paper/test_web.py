@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from scrapy_fedfresh.dates import DAY_S
 from scrapy_fedfresh.lab.paper import web
-from scrapy_fedfresh.lab.times import DAY_S
 
 
 @pytest.fixture(scope="module")
