@@ -67,7 +67,7 @@ class Coordinator:
             self._linker.trim(now)
         self._began_at, self._model_at = now, now + 0.5 + len(self.pages) / 100_000
         # A summary reads every page, and must not hold up a large frontier's first fetches.
-        self._summary_at = now + len(self.pages) // 100_000 / 2
+        self._checkpoint_at = now + len(self.pages) // 100_000 / 2
         self.summary: Summary | None = None
 
     @property
@@ -96,7 +96,7 @@ class Coordinator:
         with self.lock:
             self._workers.listen(now)
             self._absorb(report, now, last=True)
-            self._summarise(now, last=True)
+            self._checkpoint(now, last=True)
             self._commit(report, Demand(FreeSlots(0, 0)), now)
 
     def obey_orders(self, now: float) -> None:
@@ -121,8 +121,8 @@ class Coordinator:
         self._workers.listen(now)
         self._inbox.obey(now)
         self._absorb(report, now)
-        if now >= self._summary_at:
-            self._summarise(now)
+        if now >= self._checkpoint_at:
+            self._checkpoint(now)
         self._commit(report, demand, now)
         self._linker.trim(now)
         rows = self.frontier.take(
@@ -173,9 +173,12 @@ class Coordinator:
         self._linker.settle(report, now, last=last)
         self.model.train(finish=last)
 
-    def _summarise(self, now: float, *, last: bool = False) -> None:
+    def _checkpoint(self, now: float, *, last: bool = False) -> None:
+        """Add what commands and the next run will read to the next commit."""
+        if not self.pages["revisits"].any():  # a first crawl may end before any plan has set it
+            self.frontier.scorer.rescale(now)
         self.summary = Summary.of(self.frontier, now)
-        self._summary_at = now + min(0.25 + len(self.pages) / 1000, 2 + len(self.pages) / 50_000)
+        self._checkpoint_at = now + min(0.25 + len(self.pages) / 1000, 2 + len(self.pages) / 50_000)
         documents = self._transaction.batch.documents
         SUMMARY.put(documents, self.summary)
         FRONTIER.put(documents, self.frontier.dump())

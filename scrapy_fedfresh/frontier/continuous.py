@@ -115,11 +115,12 @@ class ContinuousPlanner(Planner):
         return np.union1d(self._shortlist, (self._cursor + np.arange(CHUNK)) % known)
 
     def _reprice(self, now: float) -> None:
+        self._scorer.rescale(now)
         if market := self._scorer.market(now):
             scale_s = self._model.scale_s
             self._pacer.reprice(market, now, scale_s)
             if self._model.trust:
-                trust, (pages, _) = self._model.trust, self._scorer.sample(now)
+                trust, (pages, _) = self._model.trust, self._scorer.sample()
                 told = (1 - trust.weigh(pages)[0]) * trust.credit(pages["host"]).proven
                 self._pacer.coverage = float(told.mean())
             if self._scorer.policy.target is not None:

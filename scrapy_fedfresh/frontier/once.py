@@ -167,11 +167,9 @@ def plan_run(
     scorer: Scorer, pacer: Pacer, now: float, tokens: float, idle: Bools, elapsed_s: float
 ) -> Rows:
     """Rank the pages to revisit in a single run, best first."""
-    market = scorer.market(now)
-    if market is None:
+    if not _reprice(scorer, pacer, now):
         return np.empty(0, np.int64)
     model = scorer.model
-    pacer.reprice(market, now, model.scale_s)
     rows = scorer.stored()
     order, worth_s, odds = _rank(scorer, rows, now, idle)
     if model.activity.has_rhythm:
@@ -190,15 +188,22 @@ def plan_opening(scorer: Scorer, pacer: Pacer, now: float, tokens: float, idle: 
     They are the best of a sample, and so far up its ranking that the whole plan would hold them.
     """
     step = len(scorer.pages) // CHUNK
-    if step < OPENING_FROM_CHUNKS or (market := scorer.market(now)) is None:
+    if step < OPENING_FROM_CHUNKS or not _reprice(scorer, pacer, now):
         return np.empty(0, np.int64)
-    pacer.reprice(market, now, scorer.model.scale_s)
     rows = np.flatnonzero(is_stored(scorer.pages["flags"][::step])) * step
     order, worth_s, _ = _rank(scorer, rows, now, idle)
     planned = min(len(order) * step, max(tokens, 0))
     if scorer.model.activity.has_rhythm:
         planned = pacer.affordable(worth_s[order].repeat(step), tokens, scorer.run_gap_s)
     return rows.take(order[: int(OPENING_SHARE * planned / step)])
+
+
+def _reprice(scorer: Scorer, pacer: Pacer, now: float) -> bool:
+    """Set the time scale and the price, and say whether any page may be revisited."""
+    scorer.rescale(now)
+    if market := scorer.market(now):
+        pacer.reprice(market, now, scorer.model.scale_s)
+    return market is not None
 
 
 def _rank(scorer: Scorer, rows: Rows, now: float, idle: Bools) -> tuple[Rows, Floats, Floats]:

@@ -38,8 +38,8 @@ class Polling:
         self._paces = Groups([("interval_s", "<f8")])
         self.repace_at = -np.inf
 
-    def due_at(self, sources: Records) -> Floats:
-        """Return when these sources, which have been fetched, are to be read next."""
+    def schedule(self, sources: Records) -> Floats:
+        """Decide when to read these fetched sources next. A new one calls for a ``repace``."""
         scorer, ids = self._scorer, source_id(sources["key"])
         coverage = self._model.trust.credit(sources["host"]).coverage
         if scorer.policy.continuous:
@@ -67,7 +67,8 @@ class Polling:
         if not (policy.continuous and len(sources)):
             self.repace_at = np.inf
             return
-        pages, each = self._scorer.sample(now)
+        self._scorer.rescale(now)
+        pages, each = self._scorer.sample()
         told_per_s, weight = self._told_per_s(pages, now), each * self._scorer.weight(pages)
         rate_per_s = _by_source(sources, pages, weight * told_per_s)
         scale_s = self._model.scale_s

@@ -53,13 +53,11 @@ class Bucket:
         self._at = now
 
     def balance(self, now: float) -> float:
-        if now > self._at:
-            self._balance = min(self.capacity, self._balance + (now - self._at) * self.rate_per_s)
-        self._at = now
-        return self._balance
+        accrued = (now - self._at) * self.rate_per_s if now > self._at else 0
+        return min(self.capacity, self._balance + accrued)
 
     def spend(self, requests: int, now: float) -> None:
-        self._balance = self.balance(now) - requests
+        self._balance, self._at = self.balance(now) - requests, now
 
     def dump(self) -> tuple[float, float]:
         return self._balance, self._at

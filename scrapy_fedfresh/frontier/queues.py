@@ -246,7 +246,7 @@ class PageStates:
         limits = self._scorer.limits
         due_at = outcomes.due_at(pages, limits)
         if len(sources := self.note_sources(pages)):
-            read_at = np.maximum(self._polling.due_at(pages[sources]), pages["retry_at"][sources])
+            read_at = np.maximum(self._polling.schedule(pages[sources]), pages["retry_at"][sources])
             read_at[~limits.revisit[pages["rule"][sources]]] = math.inf
             due_at[sources] = np.minimum(due_at[sources], read_at)
         if not self._scorer.policy.continuous:  # each run tries what the settings name

@@ -59,12 +59,25 @@ class Scorer:
     def importance(self, pages: Records) -> Floats:
         return product(weight_factors(pages, self.limits) | link_factors(pages))
 
-    def sample(self, now: float) -> tuple[Records, float]:
-        """Set the model's time scale. Return some stored pages, and how many each stands for."""
-        pages, stored = self._sample()
-        if len(pages):
-            self._rescale(pages, stored, now)
-        return pages, stored / max(len(pages), 1)
+    def sample(self) -> tuple[Records, float]:
+        """Return some stored pages, and how many each stands for."""
+        rows = self.stored()
+        pages = self.pages.take(rows[:: len(rows) // SAMPLE + 1])
+        return pages, len(rows) / max(len(pages), 1)
+
+    def rescale(self, now: float) -> None:
+        """Set the model's time scale to the typical time between revisits."""
+        pages, each = self.sample()
+        if not len(pages):
+            return
+        if self.policy.budget and self.policy.target is None:
+            interval_s = round(each * len(pages)) / self.policy.budget.rate_per_s
+        else:
+            interval_s = float(np.mean(now - pages["fetched_at"]))
+            # Age alone must not stretch the scale, or not looking would make pages seem quiet.
+            if len(gaps_s := self.model.trainer.newest(256)["gap_s"]):
+                interval_s = min(interval_s, float(np.median(gaps_s)))
+        self.model.scale_s = max(interval_s, self.policy.min_interval_s, self.run_gap_s, 0.1)
 
     def score(self, pages: Records, now: float) -> Scores:
         return self.model.score(pages, self.importance(pages), now, self.run_gap_s)
@@ -84,20 +97,17 @@ class Scorer:
         return eligible
 
     def outlook(self, now: float) -> Outlook:
-        pages, stored = self._sample()
+        pages, _ = self.sample()
         if not len(pages):
             return Outlook(now, np.empty(0), np.empty(0), np.empty(0))
-        revisited = bool(pages["revisits"].any())
-        if not revisited:
-            self._rescale(pages, stored, now)
         scores = self.score(pages, now)
         # Before the first revisit there is no pace to project from.
-        rate_per_s = revisited * self.model.whole_rate_per_s(pages, scores)
+        rate_per_s = pages["revisits"].any() * self.model.whole_rate_per_s(pages, scores)
         return Outlook(now, self.model.fresh(pages, scores, now), rate_per_s, self.weight(pages))
 
     def market(self, now: float) -> Market | None:
-        """Set the model's time scale, and describe the pages that may be revisited."""
-        pages, each = self.sample(now)
+        """Describe the pages that may be revisited."""
+        pages, each = self.sample()
         pages = pages[self.limits.revisit[pages["rule"]]]
         if not len(pages):
             return None
@@ -113,17 +123,3 @@ class Scorer:
             changes_found=float(self.model.calibration.tally[0].sum()),
             weight=weight,
         )
-
-    def _rescale(self, sample: Records, stored: int, now: float) -> None:
-        if self.policy.budget and self.policy.target is None:
-            interval_s = stored / self.policy.budget.rate_per_s
-        else:
-            interval_s = float(np.mean(now - sample["fetched_at"]))
-            # Age alone must not stretch the scale, or not looking would make pages seem quiet.
-            if len(gaps_s := self.model.trainer.newest(256)["gap_s"]):
-                interval_s = min(interval_s, float(np.median(gaps_s)))
-        self.model.scale_s = max(interval_s, self.policy.min_interval_s, self.run_gap_s, 0.1)
-
-    def _sample(self) -> tuple[Records, int]:
-        rows = self.stored()
-        return self.pages.take(rows[:: len(rows) // SAMPLE + 1]), len(rows)

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 
@@ -8,16 +10,17 @@ from scrapy_fedfresh.frontier.policy import Budget, Policy
 from scrapy_fedfresh.frontier.price import Pacer
 from scrapy_fedfresh.frontier.queues import FreeSlots
 from scrapy_fedfresh.model.change_model import ChangeModel, Parts
+from scrapy_fedfresh.monitoring.summary import Summary
 
 NOW = 1.8e9
 DAY_S = 86_400
 COUNT = 70_000
 
 
-def large_frontier(policy):
+def large_frontier(policy, revisits=8):
     rng = np.random.default_rng(0)
     pages = np.zeros(COUNT, PAGE)
-    pages["key"], pages["flags"], pages["revisits"] = np.arange(COUNT) + 2, Flag.FETCHED, 8
+    pages["key"], pages["flags"], pages["revisits"] = np.arange(COUNT) + 2, Flag.FETCHED, revisits
     pages["host"] = pages["section"] = rng.integers(50, size=COUNT)
     pages["fetched_at"] = pages["changed_at"] = NOW - DAY_S * rng.uniform(0.1, 3, COUNT)
     pages["changes"], pages["exposure_s"] = rng.gamma(0.5, 4, COUNT), 20 * DAY_S
@@ -66,3 +69,21 @@ def test_suspected_traps_get_less_of_a_budget_than_other_new_pages(flags, least,
         taken += rows.tolist()
     assert len(taken) == 800
     assert least < np.mean(np.array(taken) >= COUNT) < most
+
+
+@pytest.mark.parametrize("continuous", [False, True])
+@pytest.mark.parametrize("revisits", [0, 8])
+def test_a_summary_and_other_queries_change_nothing(continuous, revisits):
+    frontier = large_frontier(Policy(continuous=continuous, budget=Budget(800, DAY_S)), revisits)
+    frontier.bucket.spend(500, NOW)
+
+    def snapshot():
+        pages = frontier.pages.take(np.arange(COUNT)).tobytes()
+        return pickle.dumps(frontier.model), frontier.dump(), pages
+
+    before, later = snapshot(), NOW + 3600
+    assert Summary.of(frontier, later).pages == COUNT
+    assert frontier.scorer.market(later).pages == pytest.approx(COUNT)
+    frontier.wake_at(later)
+    frontier.expects_more(later, FreeSlots(1, 1))
+    assert snapshot() == before

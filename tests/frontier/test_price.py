@@ -60,4 +60,6 @@ def test_a_budget_starts_full_when_first_set():
 def test_a_clock_that_steps_back_takes_nothing_away():
     bucket = Bucket(Budget(10, 10), 100)
     bucket.spend(4, 100)
-    assert [bucket.balance(at) for at in (50, 51)] == [6, 7]
+    assert bucket.balance(50) == 6
+    bucket.spend(0, 50)
+    assert bucket.balance(51) == 7
