@@ -82,6 +82,8 @@ class _VerbParser(argparse.ArgumentParser):
         module = import_module(f"{__name__}.{self.get_default('verb').replace('-', '_')}")
         self.set_defaults(module=module)
         module.add_options(self)
+        if self.get_default("json") is None:  # unless the verb has its own words for it
+            self.add_argument("--json", action="store_true", help="print JSON")
         self.add_argument(
             "-s",
             "--set",

@@ -10,7 +10,7 @@ from scrapy.utils.url import url_is_from_any_domain
 
 from scrapy_fedfresh.commands.printing import counted, print_json, print_table
 from scrapy_fedfresh.commands.selection import key_for
-from scrapy_fedfresh.commands.state import State, add_json_option, add_spider_options, opened
+from scrapy_fedfresh.commands.state import State, add_spider_options, opened
 from scrapy_fedfresh.commands.steering import QUEUED, carry_out
 from scrapy_fedfresh.commands.url_list import Listed, UrlList, read_url_list
 from scrapy_fedfresh.coordinator.orders import PAGES_PER_ORDER, Subject
@@ -44,7 +44,6 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--importance", type=parse_positive, metavar="N", help="for pages that are given none"
     )
-    add_json_option(parser)
 
 
 def run(opts: argparse.Namespace, settings: Settings) -> int:

@@ -14,7 +14,7 @@ from scrapy_fedfresh.dates import parse_time
 from scrapy_fedfresh.errors import FedfreshError
 from scrapy_fedfresh.settings import parse_duration
 from scrapy_fedfresh.settings.values import parse_count
-from scrapy_fedfresh.storage.base import MOST_CHANGES, Change, Store
+from scrapy_fedfresh.storage.base import MOST_CHANGES, Change
 
 POLL_S = 0.5
 # No log gets this long, and no crawl is this old in Unix seconds.
@@ -38,7 +38,11 @@ def run(opts: argparse.Namespace, settings: Settings) -> None:
     cursor, since_at = _parse_since(opts.since)
     left = opts.limit or sys.maxsize
     with opened(opts, settings) as state:
-        _check_cursor(state.store, cursor)
+        if cursor and cursor > (last := state.store.last_change()):
+            raise FedfreshError(
+                f"The cursor {cursor} is past the end of the log, at {last}. It comes from another "
+                "state, or this one was replaced. Leave out --since to start again."
+            )
         while True:
             for number, change in state.store.changes(cursor or 0):
                 if cursor is not None and number != cursor + 1:
@@ -68,14 +72,6 @@ def _parse_since(text: str | None) -> tuple[int | None, float]:
         f"--since {text!r} is not valid. Give a line's cursor, a time such as "
         "2026-03-01T09:00Z, or a duration such as 6h."
     )
-
-
-def _check_cursor(store: Store, cursor: int | None) -> None:
-    if cursor and cursor > (last := store.last_change()):
-        raise FedfreshError(
-            f"The cursor {cursor} is past the end of the log, at {last}. It comes from another "
-            "state, or this one was replaced. Leave out --since to start again."
-        )
 
 
 def _gap(cursor: int, number: int) -> FedfreshError:

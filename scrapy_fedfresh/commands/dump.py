@@ -1,31 +1,22 @@
 """``scrapy fedfresh dump``."""
 
 import argparse
-import json
 from dataclasses import asdict
 
 from scrapy.settings import Settings
 
-from scrapy_fedfresh.commands.state import (
-    add_json_option,
-    add_output_option,
-    add_spider_options,
-    opened,
-)
+from scrapy_fedfresh.commands.printing import print_result
+from scrapy_fedfresh.commands.state import add_output_option, add_spider_options, opened
 from scrapy_fedfresh.storage.dump import dump
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     add_spider_options(parser)
     add_output_option(parser)
-    add_json_option(parser)
 
 
 def run(opts: argparse.Namespace, settings: Settings) -> None:
     with opened(opts, settings) as state:
         contents = dump(state.store, opts.output)
-    if opts.json:
-        report = {"state": state.name, "file": str(opts.output), **asdict(contents)}
-        print(json.dumps(report, indent=2))
-    else:
-        print(f"Wrote {contents} of {state.name} to {opts.output}.")
+    report = {"state": state.name, "file": str(opts.output), **asdict(contents)}
+    print_result(opts, report, f"Wrote {contents} of {state.name} to {opts.output}.")

@@ -9,7 +9,7 @@ from scrapy.settings import Settings
 
 from scrapy_fedfresh.commands.printing import brief, iso, print_json, print_table, relative
 from scrapy_fedfresh.commands.selection import find_page, unknown_page
-from scrapy_fedfresh.commands.state import State, add_json_option, add_spider_options, opened
+from scrapy_fedfresh.commands.state import State, add_spider_options, opened
 from scrapy_fedfresh.dates import DAY_S, parse_time
 from scrapy_fedfresh.frontier.importance import link_factors, weight_factors
 from scrapy_fedfresh.frontier.pages import Flag, PageTable, host_name
@@ -22,7 +22,6 @@ from scrapy_fedfresh.storage.schema import PageRecord, host_records
 def add_options(parser: argparse.ArgumentParser) -> None:
     add_spider_options(parser)
     parser.add_argument("url", metavar="URL", help="the page's URL")
-    add_json_option(parser)
 
 
 def run(opts: argparse.Namespace, settings: Settings) -> None:

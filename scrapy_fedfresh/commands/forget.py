@@ -5,9 +5,9 @@ import sys
 
 from scrapy.settings import Settings
 
-from scrapy_fedfresh.commands.printing import counted, plain, print_json
+from scrapy_fedfresh.commands.printing import counted, plain, print_result
 from scrapy_fedfresh.commands.selection import add_selection_options, select
-from scrapy_fedfresh.commands.state import add_json_option, add_spider_options, opened
+from scrapy_fedfresh.commands.state import add_spider_options, opened
 from scrapy_fedfresh.commands.steering import QUEUED, carry_out
 from scrapy_fedfresh.errors import FedfreshError
 
@@ -18,7 +18,6 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add_spider_options(parser)
     add_selection_options(parser)
     parser.add_argument("-y", "--yes", action="store_true", help="do not ask first")
-    add_json_option(parser)
 
 
 def run(opts: argparse.Namespace, settings: Settings) -> None:
@@ -37,8 +36,6 @@ def run(opts: argparse.Namespace, settings: Settings) -> None:
             if sys.stdin.readline().strip().lower() not in ("y", "yes"):
                 raise FedfreshError("Nothing was dropped. Answer y, or give --yes.")
         done = carry_out(state, "forget", [(key,) for key in pages])
-    if opts.json:
-        print_json({"forgotten": len(urls), "urls": urls, "applied": done})
-        return
-    print(f"Dropped {counted(len(urls), 'page')}." if done else QUEUED)
-    print("A page returns when the spider yields it again, unless FEDFRESH_RULES blocks it.")
+    report = {"forgotten": len(urls), "urls": urls, "applied": done}
+    note = "A page returns when the spider yields it again, unless FEDFRESH_RULES blocks it."
+    print_result(opts, report, f"Dropped {counted(len(urls), 'page')}." if done else QUEUED, note)

@@ -1,11 +1,10 @@
 """``scrapy fedfresh keygen``."""
 
 import argparse
-import json
 
 from scrapy.settings import Settings
 
-from scrapy_fedfresh.commands.state import add_json_option
+from scrapy_fedfresh.commands.printing import print_result
 from scrapy_fedfresh.coordinator.membership import key_path
 from scrapy_fedfresh.federation.identity import Identity
 from scrapy_fedfresh.settings import Config
@@ -15,7 +14,6 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
         "The key is FEDFRESH_DIR/node.key. It is made if there is none, and never replaced."
     )
-    add_json_option(parser)
 
 
 def run(opts: argparse.Namespace, settings: Settings) -> None:
@@ -24,4 +22,4 @@ def run(opts: argparse.Namespace, settings: Settings) -> None:
     settings.set("FEDFRESH_FEDERATION", None, "cmdline")
     path = key_path(Config.from_settings(settings))
     line = Identity.load_or_create(path).roster_line()
-    print(json.dumps({"line": line, "key_file": str(path)}, indent=2) if opts.json else line)
+    print_result(opts, {"line": line, "key_file": str(path)}, line)

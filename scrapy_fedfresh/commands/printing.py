@@ -2,8 +2,12 @@
 
 import json
 import re
+from argparse import Namespace
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
+from pathlib import Path
+
+from scrapy_fedfresh.errors import FedfreshError
 
 # Control characters, and those that break lines or turn the direction of the text around.
 _ACTIVE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -18,12 +22,27 @@ def print_json(value: object) -> None:
     print(json.dumps(value, indent=2, allow_nan=False))
 
 
+def print_result(opts: Namespace, fields: object, *lines: str) -> None:
+    """Print the fields under ``--json``, and otherwise the lines that are not empty."""
+    if opts.json:
+        print_json(fields)
+    else:
+        print(*filter(None, lines), sep="\n")
+
+
 def print_table(rows: Iterable[Sequence[object]], indent: str = "") -> None:
     """Print rows of equal length, with their columns lined up."""
     cells = [[plain(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         print(indent + "  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def write_file(path: Path, data: bytes) -> None:
+    try:
+        path.write_bytes(data)
+    except OSError as error:
+        raise FedfreshError(f"Cannot write {path}: {error.strerror}.") from None
 
 
 def iso(at: float | None) -> str | None:

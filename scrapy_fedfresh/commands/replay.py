@@ -9,13 +9,11 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, TypeVar, get_args
 
-from rich.console import Console
 from rich.table import Table
 from scrapy.settings import SETTINGS_PRIORITIES, Settings
 
+from scrapy_fedfresh.commands.experiments import at_least, make_directory, print_wide, progress_bar
 from scrapy_fedfresh.commands.printing import brief
-from scrapy_fedfresh.commands.progress import progress_bar
-from scrapy_fedfresh.commands.state import add_json_option
 from scrapy_fedfresh.dates import DAY_S, format_time, parse_time
 from scrapy_fedfresh.errors import FedfreshError, SettingError
 from scrapy_fedfresh.frontier.policy import Policy
@@ -42,8 +40,6 @@ _HINT_OPTIONS = {
     ),
     "--hint-delay": ("delay_s", parse_duration, "DURATION", "until a hint shows (default: 0)"),
 }
-# Wider than any table, so that no figure is cut short.
-_WIDTH = 1_000
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -82,10 +78,9 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     )
     for name, (field, parse, metavar, text) in _HINT_OPTIONS.items():
         add(name, dest=field, type=_option(parse), metavar=metavar, help=text)
-    add("--seed", type=_option(_whole), default=1, metavar="N", help="default: 1")
-    add("--jobs", type=_option(_whole), metavar="N", help="processes (default: one for each core)")
+    add("--seed", type=at_least(0), default=1, metavar="N", help="default: 1")
+    add("--jobs", type=at_least(0), metavar="N", help="processes (default: one for each core)")
     add("--fetch-log", type=Path, metavar="DIR", help="write each site's fetches to DIR/SITE.csv")
-    add_json_option(parser)
 
 
 def run(opts: argparse.Namespace, settings: Settings) -> None:
@@ -168,10 +163,7 @@ def _policy(opts: argparse.Namespace, settings: Settings) -> Policy:
 
 def _log_paths(directory: Path, files: dict[str, Path]) -> dict[str, Path]:
     """Find out now, and not after a long replay, whether the logs can be written."""
-    try:
-        directory.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise FedfreshError(f"--fetch-log {directory} cannot be made ({error.strerror}).") from None
+    make_directory("--fetch-log", directory)
     logs = {name: directory / f"{name}.csv" for name in files}
     for log in logs.values():
         if log.exists() and any(map(log.samefile, files.values())):
@@ -235,8 +227,7 @@ def _print(report: dict[str, Any]) -> None:
     for key, show in (("interval_s", brief), ("every_s", brief), ("target", share)):
         if report[key]:
             terms.append(f"{key.removesuffix('_s')} {show(report[key])}")
-    console = Console(width=_WIDTH, markup=False, emoji=False, highlight=False)
-    console.print(", ".join(terms), table, sep="\n")
+    print_wide(", ".join(terms), table)
 
 
 def _option(parse: Callable[[str], T]) -> Callable[[str], T]:
@@ -255,12 +246,6 @@ def _duration(text: str) -> float:
     if (duration_s := parse_duration(text)) < 1:
         raise ValueError("Use a duration of a second or more, such as 1h or 7d.")
     return duration_s
-
-
-def _whole(text: str) -> int:
-    if not text.isdecimal():
-        raise ValueError(f"{text!r} is not a whole number of 0 or more.")
-    return int(text)
 
 
 def _parts(text: str) -> list[str]:

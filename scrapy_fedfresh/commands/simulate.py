@@ -9,12 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from rich.console import Console
-from rich.table import Table
 from scrapy.settings import Settings
 
-from scrapy_fedfresh.commands.progress import progress_bar
-from scrapy_fedfresh.commands.state import add_json_option
+from scrapy_fedfresh.commands.experiments import at_least, make_directory, print_wide, progress_bar
 from scrapy_fedfresh.errors import FedfreshError
 from scrapy_fedfresh.lab.paper import web
 from scrapy_fedfresh.lab.paper.claims import judge
@@ -23,9 +20,6 @@ from scrapy_fedfresh.lab.paper.tables import sheets
 from scrapy_fedfresh.lab.paper.traffic import FEWEST_NODES, round_bytes
 from scrapy_fedfresh.lab.paper.trials import Design, run_trials
 
-# Wider than any table, so that no figure is cut short.
-_WIDTH = 1_000
-
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     def add(name: str, least: int, text: str, nargs: str | None = None) -> None:
@@ -33,7 +27,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         shown = " ".join(map(str, default)) if nargs else default
         parser.add_argument(
             f"--{name}",
-            type=_at_least(least),
+            type=at_least(least),
             nargs=nargs,
             default=default,
             metavar="N",
@@ -46,12 +40,11 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("pages", web.SECTION_PAGES, "pages in a site")
     add("seeds", 0, "each seed makes another web", "+")
     parser.add_argument(
-        "--jobs", type=_at_least(1), metavar="N", help="processes (default: one for each core)"
+        "--jobs", type=at_least(1), metavar="N", help="processes (default: one for each core)"
     )
     parser.add_argument(
         "-o", "--output", type=Path, metavar="DIR", help="write the figures and paper.json to DIR"
     )
-    add_json_option(parser)
 
 
 def run(opts: argparse.Namespace, settings: Settings) -> None:
@@ -82,10 +75,7 @@ def _writer(directory: Path) -> Callable[[Results], None]:
         raise FedfreshError(
             f"--output needs matplotlib ({error}). Run: pip install matplotlib"
         ) from None
-    try:
-        directory.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise FedfreshError(f"--output {directory} cannot be made ({error.strerror}).") from None
+    make_directory("--output", directory)
     if not os.access(directory, os.W_OK):
         raise FedfreshError(f"{directory} cannot be written. Use another --output.")
 
@@ -113,22 +103,9 @@ def _as_json(results: Results) -> str:
 
 def _print(results: Results) -> None:
     design = results.design
-    console = Console(width=_WIDTH, markup=False, emoji=False, highlight=False)
-    console.print(
+    print_wide(
         f"{design.nodes} nodes, {design.pages} pages each, {design.weeks} weeks, a round a day. "
         f"Mean (lowest to highest) over seeds {', '.join(map(str, design.seeds))}."
     )
-    for sheet in sheets(results):
-        table = Table(*sheet.headings, box=None, pad_edge=False)
-        for row in sheet.rows:
-            table.add_row(*row)
-        console.print("", sheet.title, table, sep="\n")
-
-
-def _at_least(least: int) -> Callable[[str], int]:
-    def parse(text: str) -> int:
-        if not text.isdecimal() or int(text) < least:
-            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of {least} or more.")
-        return int(text)
-
-    return parse
+    for title, table in sheets(results):
+        print_wide("", title, table)

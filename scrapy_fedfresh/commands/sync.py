@@ -9,7 +9,7 @@ from time import sleep, time
 
 from scrapy.settings import Settings
 
-from scrapy_fedfresh.commands.state import add_json_option, add_spider_options, opened
+from scrapy_fedfresh.commands.state import add_spider_options, opened
 from scrapy_fedfresh.commands.status import agreed_model
 from scrapy_fedfresh.coordinator.coordinator import Coordinator
 from scrapy_fedfresh.coordinator.membership import Membership
@@ -29,7 +29,6 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         metavar="DURATION",
         help="how long to wait for a round (default: one round interval and a minute)",
     )
-    add_json_option(parser)
 
 
 def run(opts: argparse.Namespace, settings: Settings) -> None:

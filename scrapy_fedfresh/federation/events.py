@@ -54,11 +54,6 @@ class OtherModelCalled(Event, frozen=True):
     level, template = logging.INFO, "Ignoring a call to a round that starts from another model"
 
 
-class SittingOut(Event, frozen=True):
-    level, template = logging.WARNING, "Sitting out: {cause}"
-    cause: str
-
-
 class Problem(Event, frozen=True):
     level, template = logging.WARNING, "{text}"
     text: str

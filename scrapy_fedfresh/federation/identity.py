@@ -4,6 +4,7 @@ import base64
 import os
 import re
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 from cryptography.exceptions import InvalidSignature
@@ -92,10 +93,8 @@ def _create(path: Path) -> None:
         temporary.write(f"fedfresh-identity {_FILE_VERSION}\n{_checked(new_key()).hex()}\n")
         temporary.flush()
         os.fsync(temporary.fileno())
-        try:
+        with suppress(FileExistsError):
             os.link(temporary.name, path)
-        except FileExistsError:
-            return
 
 
 def _read_seed(path: Path) -> bytes:

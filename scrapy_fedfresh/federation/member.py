@@ -87,9 +87,7 @@ class Member:
             self._abort(str(error))
         except BoardError as error:
             self._registered = False
-            self._emit(
-                events.Problem(f"Cannot use the federation's board, and will keep trying: {error}")
-            )
+            self._warn(f"Cannot use the federation's board, and will keep trying: {error}")
             self._abort("the board is unreachable or refuses")
         except Exception:
             self._abort("a member had an error of its own")
@@ -109,7 +107,7 @@ class Member:
             try:
                 return Checkpoint.from_record(self._parameters, record)
             except PeerError as error:
-                self._emit(events.Problem(f"Not starting from the stored checkpoint: {error}"))
+                self._warn(f"Not starting from the stored checkpoint: {error}")
         return Checkpoint.initial()
 
     def _poll(self, now: float) -> None:
@@ -118,9 +116,7 @@ class Member:
         first_due = now if self._eager else now + self._interval_s
         self._due = first_due if self._due is None else min(self._due, now + self._interval_s)
         if not self._parameters.admission.admits(self._parameters.identity):
-            self._emit(
-                events.SittingOut("this node is not a member, as its key is not in the roster")
-            )
+            self._warn("Sitting out: this node is not a member, as its key is not in the roster")
             if not self._registered:
                 self._client.register()
                 self._registered = True
@@ -148,7 +144,7 @@ class Member:
                 if posted.head <= self._checkpoint.head:
                     raise PeerError("it is older than the board claims, so it was replayed")
             except PeerError as error:
-                self._emit(events.Problem(f"Refusing the checkpoint on the board: {error}"))
+                self._warn(f"Refusing the checkpoint on the board: {error}")
                 if now >= self._refused_at + self._interval_s:
                     self._refused_at = now
                     self._client.ask_for_checkpoint()
@@ -168,7 +164,7 @@ class Member:
         try:
             call = self._client.call()
         except PeerError as error:
-            self._emit(events.Problem(f"Ignoring a call to a round: {error}"))
+            self._warn(f"Ignoring a call to a round: {error}")
             return
         if self._round is not None and self._round.call == call:
             return
@@ -205,11 +201,7 @@ class Member:
         update = self._learner.update(self._checkpoint.weights)
         finite = np.isfinite(update.delta).all() and np.isfinite(update.regret)
         if update.delta.shape != (SIZE,) or not finite:
-            self._emit(
-                events.Problem(
-                    "Contributing nothing: this node's update is malformed or not finite"
-                )
-            )
+            self._warn("Contributing nothing: this node's update is malformed or not finite")
             return None
         return contribution(update) if update.examples > 0 and update.delta.any() else None
 
@@ -269,6 +261,9 @@ class Member:
         if self._due is not None and self._due > now:
             idle_s = min(idle_s, self._due - now)
         return max(idle_s, _LEAST_POLL_S)
+
+    def _warn(self, text: str) -> None:
+        self._emit(events.Problem(text))
 
     def _emit(self, event: events.Event) -> None:
         self.stats.count(event)

@@ -180,11 +180,8 @@ class Leader:
             for name in mail.frames(Join).keys() - answered:
                 answered.add(name)
                 try:
-                    admitted.append(
-                        mail.parameters.verify_introduction(
-                            Join, mail.frames(Join)[name], mail.context
-                        )
-                    )
+                    frame = mail.frames(Join)[name]
+                    admitted.append(mail.parameters.verify_introduction(Join, frame, mail.context))
                 except PeerError as error:
                     self._emit(Problem(f"Ignoring a request to join: {error}"))
             joins = [join for join in admitted if mail.why_quit(join.public) is None]
@@ -257,10 +254,8 @@ class Leader:
 
     def _certify(self, joins: Joins, proposed: Checkpoint) -> Stage[None]:
         mail, parameters = self._mail, self._mail.parameters
-        needed, statement = (
-            quorum(proposed.cohort, parameters.min_nodes),
-            proposed.statement(parameters),
-        )
+        needed = quorum(proposed.cohort, parameters.min_nodes)
+        statement = proposed.statement(parameters)
         senders = {index: join.public for index, join in enumerate(joins)}
         answers = yield from mail.gather(Endorsement, senders, enough=needed)
         endorsements = tuple(

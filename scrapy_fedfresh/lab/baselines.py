@@ -68,8 +68,8 @@ class Baseline(ABC):
         """Update the pages just fetched, in place."""
 
 
-class _Adaptive(Baseline):
-    """A rule that sets each page's wait and knows no budget. The most overdue page goes first."""
+class RoundRobin(Baseline):
+    """Every page in turn: the most overdue goes first. Subclasses adapt each page's wait."""
 
     def _priority(self, age_s: Floats) -> Floats:
         overdue: Floats = age_s / self._pages["wait_s"]
@@ -80,19 +80,12 @@ class _Adaptive(Baseline):
         adapted = self._adapt(pages["interval_s"], changed, now - pages["changed_at"])
         pages["interval_s"], pages["wait_s"] = np.clip(adapted, *limits_s)
 
-    @abstractmethod
     def _adapt(self, interval_s: Floats, changed: Bools, quiet_s: Floats) -> tuple[Floats, Floats]:
-        """Return the new interval, and the wait until the next fetch."""
-
-
-class RoundRobin(_Adaptive):
-    """Every page in turn."""
-
-    def _adapt(self, interval_s: Floats, changed: Bools, quiet_s: Floats) -> tuple[Floats, Floats]:
+        """Return the new interval, and the wait until the next fetch. No budget is heeded."""
         return interval_s, interval_s
 
 
-class Fast(_Adaptive):
+class Fast(RoundRobin):
     """The FAST crawler's rule: halve the interval after a change, and let it grow otherwise."""
 
     def _adapt(self, interval_s: Floats, changed: Bools, quiet_s: Floats) -> tuple[Floats, Floats]:
@@ -100,7 +93,7 @@ class Fast(_Adaptive):
         return interval_s, interval_s
 
 
-class Nutch(_Adaptive):
+class Nutch(RoundRobin):
     """Nutch's AdaptiveFetchSchedule, which also leans towards the time of the last change."""
 
     def _adapt(self, interval_s: Floats, changed: Bools, quiet_s: Floats) -> tuple[Floats, Floats]:
@@ -108,7 +101,7 @@ class Nutch(_Adaptive):
         return interval_s, interval_s - 0.3 * quiet_s
 
 
-class StormCrawler(_Adaptive):
+class StormCrawler(RoundRobin):
     """StormCrawler's AdaptiveScheduler."""
 
     def _adapt(self, interval_s: Floats, changed: Bools, quiet_s: Floats) -> tuple[Floats, Floats]:
@@ -170,11 +163,8 @@ class LambdaCrawl(_Estimating):
 
     # The multiplier is a sum over all pages, and so moves slowly.
     _STEPS_PER_SOLUTION = 24
-
-    def __init__(self, interval_s: float, per_day: float, step_s: float) -> None:
-        super().__init__(interval_s, per_day, step_s)
-        self._steps = 0
-        self._multiplier = 1.0
+    _steps = 0
+    _multiplier = 1.0
 
     def _priority(self, age_s: Floats) -> Floats:
         rate_per_s = self._rate_per_s

@@ -1,12 +1,12 @@
-"""Ways for nodes to learn together. ``advance`` runs them all up to a time, and holds a round."""
+"""Ways for nodes to learn together. Each runs them all up to a time, and then holds a round."""
 
 from collections.abc import Iterator
 from functools import partial
+from operator import attrgetter, methodcaller
 from typing import Protocol
 
 import numpy as np
 
-from scrapy_fedfresh.dates import DAY_S
 from scrapy_fedfresh.federation.averaging import Update, average, contribution
 from scrapy_fedfresh.lab.node import Node
 from scrapy_fedfresh.lab.process_pool import ProcessPool
@@ -23,45 +23,49 @@ class NodeOnSite(Protocol):
     def advance(self, until: float) -> None: ...
 
 
-class Federated:
+def rounds(
+    pool: ProcessPool[NodeOnSite], way: str, seed: int, start: float, end: float, gap_s: float
+) -> Iterator[float]:
+    """Yield the time at which each round has ended. In any other way, nodes learn alone."""
+    times = [*np.arange(start + gap_s, end, gap_s).tolist(), end]
+    if way == "federated":
+        return _federated(pool, times)
+    return _central(pool, times, seed) if way == "central" else _alone(pool, times)
+
+
+def _alone(pool: ProcessPool[NodeOnSite], times: list[float]) -> Iterator[float]:
+    for until in times:
+        pool.each(methodcaller("advance", until))
+        yield until
+
+
+def _federated(pool: ProcessPool[NodeOnSite], times: list[float]) -> Iterator[float]:
     """The arithmetic of a live round, without the masks, which cancel in the sum."""
-
-    def __init__(self, pool: ProcessPool[NodeOnSite]) -> None:
-        self._pool = pool
-        self._weights = shared_weights(pool)
-
-    def advance(self, until: float) -> None:
-        contributions = self._pool.each(partial(_contribute, until=until))
-        self._weights = average(self._weights, np.sum(list(contributions.values()), axis=0))
-        self._pool.each(partial(_adopt, weights=self._weights))
+    weights = shared_weights(pool)
+    for until in times:
+        contributions = pool.each(partial(_contribute, until=until))
+        weights = average(weights, np.sum(list(contributions.values()), axis=0))
+        pool.each(partial(_adopt, weights=weights))
+        yield until
 
 
-class Central:
+def _central(pool: ProcessPool[NodeOnSite], times: list[float], seed: int) -> Iterator[float]:
     """What federation would be if nodes gave away their observations."""
-
-    def __init__(self, pool: ProcessPool[NodeOnSite], seed: int) -> None:
-        self._pool = pool
-        self._weights = shared_weights(pool)
-        self._trainer = Trainer(np.random.default_rng(seed))
-        pool.each(_stop_training)
-
-    def advance(self, until: float) -> None:
-        for examples in self._pool.each(partial(_gather, until=until)).values():
-            self._trainer.remember(examples)
-        while self._trainer.behind:
-            self._weights = self._trainer.train(self._weights)
-        self._pool.each(partial(_adopt, weights=self._weights))
-
-
-def rounds(start: float, end: float, gap_s: float = DAY_S) -> Iterator[float]:
-    """Yield the time at which each round ends."""
-    yield from np.arange(start + gap_s, end, gap_s).tolist()
-    yield end
+    weights, trainer = shared_weights(pool), Trainer(np.random.default_rng(seed))
+    pool.each(_stop_training)
+    for until in times:
+        for examples in pool.each(partial(_gather, until=until)).values():
+            trainer.remember(examples)
+        while trainer.behind:
+            weights = trainer.train(weights)
+        pool.each(partial(_adopt, weights=weights))
+        yield until
 
 
 def shared_weights(pool: ProcessPool[NodeOnSite]) -> Floats:
     """Return the weights that the nodes last agreed on, or else started with."""
-    return next(iter(pool.each(_shared).values()))
+    weights: dict[str, Floats] = pool.each(attrgetter("schedule.model.shared"))
+    return next(iter(weights.values()))
 
 
 def _contribute(run: NodeOnSite, until: float) -> Floats:
@@ -81,7 +85,3 @@ def _stop_training(run: NodeOnSite) -> None:
 def _adopt(run: NodeOnSite, weights: Floats) -> None:
     # A copy, so that nodes in one process are as separate as nodes in several.
     run.schedule.model.adopt(weights.copy())
-
-
-def _shared(run: NodeOnSite) -> Floats:
-    return run.schedule.model.shared

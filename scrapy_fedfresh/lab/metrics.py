@@ -4,13 +4,14 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from statistics import geometric_mean
+from typing import Literal
 
 import numpy as np
 
 from scrapy_fedfresh.dates import DAY_S
 from scrapy_fedfresh.lab.trace import Trace
 from scrapy_fedfresh.lab.world import Fetches
-from scrapy_fedfresh.model.columns import Floats
+from scrapy_fedfresh.model.columns import Floats, Rows
 
 # One site that was never stale must not bring a geometric mean to zero.
 LEAST_RATIO = 1e-3
@@ -45,11 +46,8 @@ def measure(
     order = np.argsort(trace.change_page, kind="stable")
     page, at = trace.change_page[order], trace.change_at[order]
     died_at = trace.died_at[page]
-    # Complex numbers sort by their real part and then their imaginary one: by page, then time.
-    log = np.append(np.sort(fetches.page + 1j * fetches.at), math.inf)
-    following = log[log.searchsorted(page + 1j * at)]
-    caught = (following.real == page) & (following.imag < died_at)
-    fresh_at = np.where(caught, following.imag, died_at)
+    fresh_at = np.minimum(next_at(fetches.page, fetches.at, page, at, "left"), died_at)
+    caught = fresh_at < died_at
     # A spell of staleness begins with the first change that a copy lacks.
     begins = (np.diff(page, prepend=-1) != 0) | (np.diff(fresh_at, prepend=-1) != 0)
     spells_s = (fresh_at - at)[begins]
@@ -73,6 +71,16 @@ def measure(
         stale_ratio=stale_s / yardstick_s if yardstick_s else None,
         round_robin_fetches=round_robin.rate_for(stale_s) * window_s if stale_s else None,
     )
+
+
+def next_at(
+    event_page: Rows, event_at: Floats, page: Rows, at: Floats, side: Literal["left", "right"]
+) -> Floats:
+    """Return the time of each page's next event. One at ``at`` counts if ``side`` is left."""
+    # Complex numbers sort by their real part and then their imaginary one: by page, then time.
+    events = np.append(np.sort(event_page + 1j * event_at), math.inf)
+    following = events[events.searchsorted(page + 1j * at, side)]
+    return np.where(following.real == page, following.imag, math.inf)
 
 
 def mean_ratio(ratios: Iterable[float | None]) -> float | None:

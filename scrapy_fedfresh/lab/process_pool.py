@@ -29,15 +29,10 @@ class ProcessPool(Generic[T_co]):
 
     def each(self, function: Callable[[T_co], R]) -> dict[str, R]:
         """Apply a picklable function to every member. Results are in order of name."""
-        return self._call(function, {})
+        return self.each_with(function, {})
 
-    def each_with(
-        self, function: Callable[[T_co, T], R], arguments: Mapping[str, T]
-    ) -> dict[str, R]:
+    def each_with(self, function: Callable[..., R], arguments: Mapping[str, Any]) -> dict[str, R]:
         """Do as ``each`` does, and pass each member's own argument too."""
-        return self._call(function, arguments)
-
-    def _call(self, function: Callable[..., R], arguments: Mapping[str, Any]) -> dict[str, R]:
         for pipe in self._pipes:
             _send(pipe, (function, arguments))
         results = _apply(self._members, function, arguments)

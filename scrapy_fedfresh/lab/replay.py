@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
-from operator import methodcaller
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,7 @@ from scrapy_fedfresh.lab import learning
 from scrapy_fedfresh.lab.baselines import BASELINES, Baseline
 from scrapy_fedfresh.lab.metrics import Metrics, measure
 from scrapy_fedfresh.lab.node import Node
-from scrapy_fedfresh.lab.process_pool import ProcessPool, assemble
+from scrapy_fedfresh.lab.process_pool import assemble
 from scrapy_fedfresh.lab.run import NodeRun, Run
 from scrapy_fedfresh.lab.sitemap import HintedRun, Hinting, Sitemap
 from scrapy_fedfresh.lab.trace import Trace
@@ -70,9 +69,8 @@ def replay(
     builders = {name: partial(build, trace, setup) for name, trace in traces.items()}
     costs = {name: _OVERHEAD_PAGES + trace.mean_pages for name, trace in traces.items()}
     with assemble(builders, costs, jobs) as pool:
-        advance = _advancer(pool, setup, len(traces))
-        for until in learning.rounds(start, end):
-            advance(until)
+        way = "local" if setup.policy == "federated" and len(traces) == 1 else setup.policy
+        for until in learning.rounds(pool, way, setup.seed, start, end, DAY_S):
             on_progress((until - start) / (end - start))
         if logs:
             pool.each_with(_write_log, logs)
@@ -98,14 +96,6 @@ def baseline_run(trace: Trace, setup: Setup) -> Run[Baseline]:
         raise ValueError(f"{setup.policy} needs a budget.")
     step_s = setup.every_s or min(_BASELINE_STEP_S, setup.interval_s / _STEPS_PER_INTERVAL)
     return Run(trace, BASELINES[setup.policy](setup.interval_s, per_day, step_s), per_day)
-
-
-def _advancer(pool: ProcessPool[Any], setup: Setup, sites: int) -> Callable[[float], object]:
-    if setup.policy == "central":
-        return learning.Central(pool, setup.seed).advance
-    if setup.policy == "federated" and sites > 1:
-        return learning.Federated(pool).advance
-    return lambda until: pool.each(methodcaller("advance", until))
 
 
 def _write_log(run: Run[Any], path: Path) -> None:

@@ -15,6 +15,7 @@ from array import array
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
@@ -172,9 +173,8 @@ class Archive:
             _require_empty(store)
             store.commit(Batch(documents={LOADING.name: self._digest}))
         logged = max((number for number, _ in store.changes()), default=0)
-        for batches in (self._page_batches(), self._change_batches(logged)):
-            for batch in batches:
-                store.commit(batch)
+        for batch in chain(self._page_batches(), self._change_batches(logged)):
+            store.commit(batch)
         if self._checked_digest() != self._digest:
             raise FedfreshError(f"{self._path} was replaced during the load, which is incomplete.")
         self._rest.documents[LOADING.name] = None

@@ -141,8 +141,7 @@ class SqliteStore:
     def document(self, name: str) -> Any:
         with self._reading() as conversion:
             row = self._db.execute("SELECT value FROM documents WHERE name = ?", (name,)).fetchone()
-            value = msgpack.unpackb(row[0]) if row else None
-            return conversion.document(name, value) if conversion.steps else value
+            return conversion.document(name, msgpack.unpackb(row[0])) if row else None
 
     def hosts(self) -> dict[str, Any]:
         with self._explained():

@@ -77,12 +77,12 @@ def test_results_depend_neither_on_the_workers_nor_on_the_order_of_sites(policy,
     assert outcomes[0] == outcomes[1]
 
 
-@pytest.mark.parametrize("way", [learning.Federated, partial(learning.Central, seed=1)])
+@pytest.mark.parametrize("way", ["federated", "central"])
 def test_after_a_round_all_nodes_hold_the_same_new_weights(way):
     builders = {str(n): partial(node_run, sites.trace(sites.lives(n, 40)), SETUP) for n in (1, 2)}
     with assemble(builders, dict.fromkeys(builders, 1), jobs=1) as pool:
         initial = learning.shared_weights(pool)
-        way(pool).advance(START + 2 * DAY_S)
+        list(learning.rounds(pool, way, 1, START, START + 2 * DAY_S, 2 * DAY_S))
         first, second = pool.each(lambda run: run.schedule.model.weights).values()
     assert (first == second).all()
     assert (first != initial).any()

@@ -9,10 +9,10 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from scrapy.settings import Settings
 
-from scrapy_fedfresh.commands.printing import brief, counted, plain, print_json
+from scrapy_fedfresh.commands.printing import brief, counted, plain, print_result, write_file
 from scrapy_fedfresh.commands.report import plots
 from scrapy_fedfresh.commands.report.figures import figures
-from scrapy_fedfresh.commands.state import add_json_option, add_spider_options, opened
+from scrapy_fedfresh.commands.state import add_spider_options, opened
 from scrapy_fedfresh.errors import FedfreshError
 from scrapy_fedfresh.model.estimator.rhythm import DAY_S
 
@@ -23,7 +23,6 @@ _LONGEST_NAME = 120
 def add_options(parser: argparse.ArgumentParser) -> None:
     add_spider_options(parser)
     parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="the HTML file to write")
-    add_json_option(parser)
 
 
 def run(opts: argparse.Namespace, settings: Settings) -> None:
@@ -32,14 +31,8 @@ def run(opts: argparse.Namespace, settings: Settings) -> None:
     with opened(opts, settings) as state:
         found = figures(state, time())
     if opts.output:
-        try:
-            opts.output.write_text(render(found), encoding="utf-8")
-        except OSError as error:
-            raise FedfreshError(f"Cannot write {opts.output}: {error.strerror}.") from None
-    if opts.json:
-        print_json(found)
-    else:
-        print(f"Wrote the report on {plain(state.name)} to {plain(opts.output)}.")
+        write_file(opts.output, render(found).encode())
+    print_result(opts, found, f"Wrote the report on {plain(state.name)} to {plain(opts.output)}.")
 
 
 def render(found: dict[str, Any]) -> str:

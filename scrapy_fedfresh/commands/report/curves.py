@@ -39,11 +39,10 @@ def market(scorer: Scorer, sample: Records, pages: int, at: float) -> Market:
     """Describe all stored pages as if each change had to be found by a fetch."""
     limits, rule = scorer.limits, sample["rule"]
     rate_per_s = scorer.model.whole_rate_per_s(sample, scorer.score(sample, at))
-    intervals_s = (
+    least_s, most_s = (
         np.where(limits.revisit[rule], np.maximum(limit_s[rule], scorer.run_gap_s), np.inf)
         for limit_s in (limits.min_interval_s, limits.max_interval_s)
     )
-    least_s, most_s = intervals_s
     importance, weight = scorer.importance(sample), scorer.weight(sample)
     return Market(
         np.maximum(rate_per_s, 1e-15),

@@ -27,15 +27,7 @@ FEWEST_FETCHES = 20
 LONGEST_WINDOW_S = 28 * 86_400.0
 # The time since the last crawl may take up this much of the plot, against the crawl's own.
 LONGEST_TAIL = 0.25
-
-
-@dataclass(frozen=True)
-class Point:
-    at: float
-    freshness: float
-    round_robin: float
-    lowest: float
-    highest: float
+_POINT = ("at", "freshness", "round_robin", "lowest", "highest")
 
 
 @dataclass(frozen=True)
@@ -70,8 +62,8 @@ def figures(state: State, now: float) -> dict[str, Any]:
         "run_gap_s": run_gap_s,
         "estimated_freshness": summary and summary.outlook.freshness(now),
         "recent": recent and _recent(recent, market),
-        "history": [asdict(x) for x in _points(history)] if history else [],
-        "projection": [asdict(x) for x in _tail(history, now)] if history else [],
+        "history": _points(history) if history else [],
+        "projection": _tail(history, now) if history else [],
         "curve": market and _curve(state, market, recent, run_gap_s),
         "rhythms": places.rhythms(state.store, pages, model.activity),
         "calibration": _calibration(model.calibration),
@@ -160,17 +152,17 @@ def _federation(agreed: Agreement | None) -> dict[str, Any] | None:
     return {"name": agreed.name, "rounds": rounds}
 
 
-def _points(history: History) -> list[Point]:
+def _points(history: History) -> list[dict[str, float]]:
     known = history.bins["known_s"] > 0
     bins, edges = history.bins[known], history.edges
     means = bins["fresh_s"] / bins["known_s"][:, None]
     at = edges[1:][known] - bins["known_s"] / 2
     columns = np.column_stack([at, means, 1 - bins["most_stale"], bins["most_fresh"]])
     # A last run is a sliver of its bin, so the line is taken on to where that run left it.
-    return [Point(*row) for row in columns.tolist()] + _projected(history, np.array([history.at]))
+    return _named(columns) + _projected(history, np.array([history.at]))
 
 
-def _tail(history: History, now: float) -> list[Point]:
+def _tail(history: History, now: float) -> list[dict[str, float]]:
     """Project the decay since the history's end."""
     end = min(now, history.at + LONGEST_TAIL * (history.at - history.began_at))
     return _projected(history, np.linspace(history.at, end, 16)) if end > history.at else []
@@ -195,7 +187,11 @@ def _averages(history: History, run_gap_s: float) -> Recent | None:
     return Recent(window_s, fetches, float(bins["fetches"].sum()) - fetches, ours, in_turn)
 
 
-def _projected(history: History, at: Floats) -> list[Point]:
+def _projected(history: History, at: Floats) -> list[dict[str, float]]:
     values = history.projected(at)
-    rows = np.column_stack([at, values]).tolist() if values.any() else []
-    return [Point(when, ours, in_turn, ours, ours) for when, ours, in_turn in rows]
+    # A projection has no range, so its lowest and highest are its freshness.
+    return _named(np.column_stack([at, values[:, [0, 1, 0, 0]]])) if values.any() else []
+
+
+def _named(points: Floats) -> list[dict[str, float]]:
+    return [dict(zip(_POINT, row, strict=True)) for row in points.tolist()]

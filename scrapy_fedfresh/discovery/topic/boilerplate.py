@@ -50,7 +50,8 @@ class Boilerplate:
         site = self._sites.get(host)
         if site is None:
             return np.ones(len(ids), np.bool_)
-        repeated = _among(_triples(place, ids), _repeated(site))
+        common = site.triples[site.counts >= max(_MIN_PAGES, _MIN_SHARE * site.pages)]
+        repeated = _among(_triples(place, ids), common)
         return ~(repeated[:-2] | repeated[1:-1] | repeated[2:])
 
     def dump(self) -> list[tuple[int, int, bytes]]:
@@ -63,10 +64,6 @@ class Boilerplate:
         for host, pages, data in state:
             triples, counts = np.frombuffer(data, "<u4").reshape(2, -1).astype(np.uint32)
             self._sites[host] = _Site(triples, counts, pages)
-
-
-def _repeated(site: _Site) -> Ids:
-    return site.triples[site.counts >= max(_MIN_PAGES, _MIN_SHARE * site.pages)]
 
 
 def _triples(place: int, ids: Ids) -> Ids:

@@ -44,13 +44,9 @@ class Topic:
         self._words = [0.0, 0.0, 0.0]
         self._bar = _FIRST_BAR
 
-    @property
-    def known_pages(self) -> float:
-        return self._pages[_KNOWN]
-
-    @property
-    def rejected_pages(self) -> float:
-        return self._pages[_REJECTED]
+    def is_ready(self, least_rejected: int) -> bool:
+        """Whether it knows a page on the topic, and has rejected that many others."""
+        return self._pages[_KNOWN] > 0 and self._pages[_REJECTED] >= least_rejected
 
     def teach(self, ids: Ids, weight: float = 1.0) -> None:
         """Count a page that is known to be on the topic."""

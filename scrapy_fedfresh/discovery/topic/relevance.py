@@ -82,7 +82,7 @@ class Relevance:
         passages, ids = self._own_words(response.url, wording, learn=learn)
         mentions = self._mentions(response.url, *passages)
         odds = math.log((mentions + _NO_MENTION) / (_ENOUGH_MENTIONS + _NO_MENTION))
-        if len(ids) and self._can_classify():
+        if len(ids) and self._topic.is_ready(0 if self.examples else _MIN_REJECTED_PAGES):
             lead = self._topic.lead(ids)
             if learn and odds < 0:
                 self._topic.calibrate(lead)
@@ -118,10 +118,6 @@ class Relevance:
                 self._topic.restore(stored.topic)
                 self._boilerplate.restore(stored.boilerplate)
                 self.examples.update(stored.examples)
-
-    def _can_classify(self) -> bool:
-        has_background = self._topic.rejected_pages >= _MIN_REJECTED_PAGES
-        return self._topic.known_pages > 0 and (has_background or bool(self.examples))
 
     def _own_words(self, url: str, wording: Wording, *, learn: bool) -> tuple[list[list[str]], Ids]:
         """The title, prose and listing less the site's boilerplate, and the ids to classify."""

@@ -41,21 +41,14 @@ def judge(results: Results) -> list[Claim]:
             _above(f"Fresher than {rival}", gain, 0),
             _above(f"... by {100 * bound:.0f} points", gain, bound),
         ]
+    over_alone = {key: _growth(ours[key], alone[key]) for key in ("latency_s", "efficiency")}
     quicker = -_growth(ours["latency_s"], quickest_s)
     claims += [
         _above("Coverage is over 92%", ours["coverage"], 0.92),
         _above("Latency is below the best heuristic's", quicker, 0),
         _above("... by 44%", quicker, 0.44),
-        _above(
-            "Latency is 30% below reinforcement learning's",
-            -_growth(ours["latency_s"], alone["latency_s"]),
-            0.3,
-        ),
-        _above(
-            "Efficiency is 25% above reinforcement learning's",
-            _growth(ours["efficiency"], alone["efficiency"]),
-            0.25,
-        ),
+        _above("Latency is 30% below reinforcement learning's", -over_alone["latency_s"], 0.3),
+        _above("Efficiency is 25% above reinforcement learning's", over_alone["efficiency"], 0.25),
         _above("Communication is 40% below central training's", saving, 0.4),
         _above(f"... and {AIM:.0%} below", saving, AIM),
     ]

@@ -1,7 +1,7 @@
 """Crawlers that know only the pages to which they have seen a link, and one's run on a site."""
 
 from dataclasses import dataclass
-from typing import Generic, Protocol, TypeVar
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -36,16 +36,6 @@ class Findings:
     outlinks: Rows
     #: Known pages, once for each link to them from a page that was fetched for the first time.
     cited: Rows
-
-
-class Crawler(Protocol):
-    def discover(self, sightings: list[Sighting], now: float) -> None: ...
-
-    def choose(self, now: float, tokens: float) -> Rows: ...
-
-    def record(self, findings: Findings, now: float) -> None: ...
-
-    def wake_at(self, now: float) -> float: ...
 
 
 class BreadthFirst:
@@ -126,7 +116,7 @@ class LinkedNode(Node):
         self._log.append(found)
 
 
-C_co = TypeVar("C_co", bound=Crawler, covariant=True)
+C_co = TypeVar("C_co", bound=BreadthFirst | LinkedNode, covariant=True)
 
 
 class Crawl(Generic[C_co]):

@@ -1,7 +1,9 @@
 """The results as tables of text."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
+
+from rich.table import Table
 
 from scrapy_fedfresh.lab.paper.claims import judge
 from scrapy_fedfresh.lab.paper.results import AIM, CRAWL_SIZES, PAPER, Results
@@ -28,24 +30,25 @@ MEASURES = {
 }
 
 
-@dataclass(frozen=True)
-class Sheet:
-    title: str
-    headings: list[str]
-    rows: list[list[str]]
+def _table(headings: list[str], rows: list[list[str]]) -> Table:
+    table = Table(*headings, box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*row)
+    return table
 
 
-def sheets(results: Results) -> Iterator[Sheet]:
-    yield _comparison(results, "Table 2", "freshness")
-    yield _comparison(results, "Table 3", "coverage", "latency_s")
-    yield _comparison(results, "Table 4", "efficiency", "bytes")
-    yield _scaling(results)
-    yield _costs(results)
+def sheets(results: Results) -> Iterator[tuple[str, Table]]:
+    yield "Table 2", _comparison(results, "freshness")
+    yield "Table 3", _comparison(results, "coverage", "latency_s")
+    yield "Table 4", _comparison(results, "efficiency", "bytes")
+    fewest = min(results.scaling)
+    yield f"Scaling, with the freshness of the first {fewest} sites", _scaling(results)
+    yield "Federation against central training, by a node's fetches in a round", _costs(results)
     rows = [[c.text, _spread(100 * c.measured), c.verdict] for c in judge(results)]
-    yield Sheet("Claims", ["Of the federated crawler", "Measured, % or points", "Verdict"], rows)
+    yield "Claims", _table(["Of the federated crawler", "Measured, % or points", "Verdict"], rows)
 
 
-def _comparison(results: Results, title: str, *keys: str) -> Sheet:
+def _comparison(results: Results, *keys: str) -> Table:
     headings, rows = ["Method"], [[method] for method in results.methods]
     for key in keys:
         measure = MEASURES[key]
@@ -54,13 +57,12 @@ def _comparison(results: Results, title: str, *keys: str) -> Sheet:
             paper = PAPER[method].get(key)
             row.append(_spread(measure.scale * figures[key]))
             row.append("-" if paper is None else f"{measure.paper_scale * paper:.0f}")
-    return Sheet(title, headings, rows)
+    return _table(headings, rows)
 
 
-def _scaling(results: Results) -> Sheet:
+def _scaling(results: Results) -> Table:
     shown = {key: MEASURES[key] for key in ("freshness", "bytes")}
-    return Sheet(
-        f"Scaling, with the freshness of the first {min(results.scaling)} sites",
+    return _table(
         ["Nodes", *(f"{measure.name}, {measure.unit}" for measure in shown.values())],
         [
             [str(nodes), *(_spread(m.scale * figures[key]) for key, m in shown.items())]
@@ -69,31 +71,15 @@ def _scaling(results: Results) -> Sheet:
     )
 
 
-def _costs(results: Results) -> Sheet:
-    forms = results.costs
-    measured = forms["examples"].fetches
-
-    def row(label: str, show: Callable[[str], str]) -> list[str]:
-        return [label, *map(show, forms)]
-
-    def saving(fetches: float, note: str) -> list[str]:
+def _costs(results: Results) -> Table:
+    costs, measured = results.costs.values(), results.costs["examples"].fetches
+    rows = [["Log bytes per fetch", *(f"{x.log_bytes_per_fetch:.1f}" for x in costs)]]
+    for fetches, note in [(measured, "measured"), *((n, "extrapolated") for n in CRAWL_SIZES)]:
         label = f"Saving at {fetches:,.0f} fetches ({note})"
-        return row(label, lambda form: f"{forms[form].saving(fetches):+.0%}")
-
-    return Sheet(
-        "Federation against central training, by a node's fetches in a round",
-        row("The central baseline ships", str),
-        [
-            row("Log bytes per fetch", lambda form: f"{forms[form].log_bytes_per_fetch:.1f}"),
-            saving(measured, "measured"),
-            *(saving(fetches, "extrapolated") for fetches in CRAWL_SIZES),
-            row("Fetches to break even", lambda form: f"{forms[form].fetches_to_save(0):,.0f}"),
-            row(
-                f"Fetches to save {AIM:.0%}",
-                lambda form: f"{forms[form].fetches_to_save(AIM):,.0f}",
-            ),
-        ],
-    )
+        rows.append([label, *(f"{x.saving(fetches):+.0%}" for x in costs)])
+    for goal, saving in (("break even", 0), (f"save {AIM:.0%}", AIM)):
+        rows.append([f"Fetches to {goal}", *(f"{x.fetches_to_save(saving):,.0f}" for x in costs)])
+    return _table(["The central baseline ships", *results.costs], rows)
 
 
 def _spread(values: Floats) -> str:

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Iterable
 from dataclasses import astuple, dataclass
-from typing import Literal
 
 import numpy as np
 
+from scrapy_fedfresh.lab.metrics import next_at
 from scrapy_fedfresh.lab.trace import Trace
 from scrapy_fedfresh.lab.world import Fetches
-from scrapy_fedfresh.model.columns import Floats, Rows
+from scrapy_fedfresh.model.columns import Floats
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,8 @@ def tally(trace: Trace, fetches: Fetches, since: float) -> Tally:
     refetched = np.diff(page, append=-1) == 0
     held_until = np.where(refetched, np.roll(at, -1), trace.end)
     live_until = np.minimum(held_until, died_at)
-    outdated_at = np.minimum(_next(trace.change_page, trace.change_at, page, at, "right"), died_at)
+    changed_at = next_at(trace.change_page, trace.change_at, page, at, "right")
+    outdated_at = np.minimum(changed_at, died_at)
     replaces_outdated = np.roll(refetched & copied & (outdated_at <= held_until), 1)
     useful = replaces_outdated | (copied & ~np.roll(refetched, 1))
 
@@ -58,7 +59,7 @@ def tally(trace: Trace, fetches: Fetches, since: float) -> Tally:
     counted = (trace.change_at >= since) & (trace.change_at > indexed_at[trace.change_page])
     change_page, change_at = trace.change_page[counted], trace.change_at[counted]
     seen_at = np.minimum(
-        _next(page, at, change_page, change_at, "left"), trace.died_at[change_page]
+        next_at(page, at, change_page, change_at, "left"), trace.died_at[change_page]
     )
 
     def span_s(begin: Floats, end: Floats) -> float:
@@ -74,16 +75,6 @@ def tally(trace: Trace, fetches: Fetches, since: float) -> Tally:
         fetches=int((at >= since).sum()),
         useful=int(useful[at >= since].sum()),
     )
-
-
-def _next(
-    event_page: Rows, event_at: Floats, page: Rows, at: Floats, side: Literal["left", "right"]
-) -> Floats:
-    """Return the time of each page's next event. One at ``at`` counts if ``side`` is left."""
-    # Complex numbers sort by their real part and then their imaginary one: by page, then time.
-    events = np.append(np.sort(event_page + 1j * event_at), math.inf)
-    following = events[events.searchsorted(page + 1j * at, side)]
-    return np.where(following.real == page, following.imag, math.inf)
 
 
 def _ratio(part: float, whole: float) -> float:

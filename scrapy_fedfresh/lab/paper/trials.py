@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from operator import methodcaller
+from itertools import product
 from typing import Any
 
 from scrapy_fedfresh.dates import DAY_S
@@ -56,19 +56,18 @@ def run_trials(
     plan = [(method, design.nodes) for method in METHODS if method != "federated"]
     plan += [("federated", nodes) for nodes in design.sizes]
     work_s = sum(nodes for _, nodes in plan) * len(design.seeds) * design.weeks * web.WEEK_S
-    done_s = 0.0
-
-    def count_round(nodes: int) -> None:
-        nonlocal done_s
-        done_s += nodes * web.ROUND_S
-        on_progress(done_s / work_s)
-
-    return {
-        (method, nodes): [
-            _trial(design, method, nodes, seed, jobs, count_round) for seed in design.seeds
-        ]
-        for method, nodes in plan
-    }
+    done_s, end = 0.0, web.START + design.weeks * web.WEEK_S
+    trials: Trials = {}
+    for (method, nodes), seed in product(plan, design.seeds):
+        builders = {f"{n:09}": partial(make_crawl, design, method, seed, n) for n in range(nodes)}
+        # The heuristics would be done before a worker had started.
+        processes = 1 if method in HEURISTICS else jobs
+        with assemble(builders, dict.fromkeys(builders, 1), processes) as pool:
+            for _ in learning.rounds(pool, method, seed, web.START, end, web.ROUND_S):
+                done_s += nodes * web.ROUND_S
+                on_progress(done_s / work_s)
+            trials.setdefault((method, nodes), []).append(_trial(pool, method))
+    return trials
 
 
 def make_crawl(design: Design, method: str, seed: int, number: int) -> Crawl[Any]:
@@ -81,36 +80,12 @@ def make_crawl(design: Design, method: str, seed: int, number: int) -> Crawl[Any
     return Crawl(site, LinkedNode(policy, Parts(reinforcement=reinforce), web.START, seed))
 
 
-def _trial(
-    design: Design,
-    method: str,
-    nodes: int,
-    seed: int,
-    jobs: int | None,
-    on_round: Callable[[int], None],
-) -> Trial:
-    builders = {f"{n:09}": partial(make_crawl, design, method, seed, n) for n in range(nodes)}
-    # The heuristics would be done before a worker had started.
-    with assemble(
-        builders, dict.fromkeys(builders, 1), 1 if method in HEURISTICS else jobs
-    ) as pool:
-        advance = _advancer(pool, method, seed)
-        for until in learning.rounds(web.START, web.START + design.weeks * web.WEEK_S, web.ROUND_S):
-            advance(until)
-            on_round(nodes)
-        sites = list(pool.each(_tally).values())
-        if method != "central":
-            return Trial(sites)
-        weights = learning.shared_weights(pool)
-        return Trial(sites, list(pool.each(_ship).values()), traffic.weights_size(weights))
-
-
-def _advancer(pool: ProcessPool[Any], method: str, seed: int) -> Callable[[float], object]:
-    if method == "central":
-        return learning.Central(pool, seed).advance
-    if method == "federated":
-        return learning.Federated(pool).advance
-    return lambda until: pool.each(methodcaller("advance", until))
+def _trial(pool: ProcessPool[Crawl[Any]], method: str) -> Trial:
+    sites = list(pool.each(_tally).values())
+    if method != "central":
+        return Trial(sites)
+    weights = learning.shared_weights(pool)
+    return Trial(sites, list(pool.each(_ship).values()), traffic.weights_size(weights))
 
 
 def _tally(crawl: Crawl[Any]) -> Tally:

@@ -154,8 +154,10 @@ class RedisStore:
         return float(answer[b"wait_s"])
 
     def document(self, name: str) -> Any:
-        read = partial(self._do, "hget", self._key("documents"), name)
-        return self._converted(lambda: self._unpack_document(name, read()))
+        return self._converted(partial(self._document, name))
+
+    def _document(self, name: str) -> Any:
+        return self._unpack_document(name, self._do("hget", self._key("documents"), name))
 
     def documents(self) -> dict[str, Any]:
         def read() -> dict[str, Any]:
@@ -261,13 +263,8 @@ class RedisStore:
             self._hear(answer)
 
     def _writes(self, batch: Batch) -> dict[str, Any]:
-        rows = dict(
-            zip(
-                batch.pages["key"].tolist(),
-                records.pack_rows(batch.pages, self._ahead_s),
-                strict=True,
-            )
-        )
+        packed = records.pack_rows(batch.pages, self._ahead_s)
+        rows = dict(zip(batch.pages["key"].tolist(), packed, strict=True))
         requests = {key: records.pack_request(*request) for key, request in batch.requests.items()}
         dropped = batch.pages["key"][batch.pages["flags"] & Flag.DROPPED > 0].tolist()
         blanks = dict.fromkeys(dropped, b"")
@@ -278,12 +275,7 @@ class RedisStore:
         }
         writes: dict[str, Any] = {
             "pages": [
-                (
-                    KEY.pack(key),
-                    rows.get(key, False),
-                    requests.get(key, False),
-                    page_records.get(key, False),
-                )
+                (KEY.pack(key), *(part.get(key, False) for part in (rows, requests, page_records)))
                 for key in rows | requests | page_records
             ],
             "released": [KEY.pack(key) for key in batch.released],
@@ -411,9 +403,7 @@ class RedisStore:
             name: msgpack.packb(value)
             for step in conversion.steps
             for name in step.documents
-            if (
-                value := self._unpack_document(name, self._do("hget", self._key("documents"), name))
-            )
+            if (value := self._document(name))
         }
         self._migration("switch", obsolete=obsolete, documents=documents)
 
@@ -437,8 +427,7 @@ class RedisStore:
         return records.for_use(self._conversion.pages(data), self._ahead_s)
 
     def _unpack_document(self, name: str, data: bytes | None) -> Any:
-        value = None if data is None else msgpack.unpackb(data)
-        return self._conversion.document(name, value) if self._conversion.steps else value
+        return self._conversion.document(name, None if data is None else msgpack.unpackb(data))
 
     def _measure_clock(self) -> float:
         before = time()
