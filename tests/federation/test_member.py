@@ -199,7 +199,7 @@ def test_a_node_outside_the_roster_changes_and_learns_nothing(caplog, listed, ca
     ("module", "name", "value", "cause"),
     [
         (parameters, "PROTOCOL_VERSION", 2, "protocol version 1 and this one version 2"),
-        (parameters.features, "FEATURES", ("other",), "another model schema"),
+        (parameters.network, "FEATURES", ("other",), "another model schema"),
     ],
 )
 def test_another_release_sits_out_and_says_why(caplog, monkeypatch, module, name, value, cause):
