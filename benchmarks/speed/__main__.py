@@ -7,13 +7,14 @@ from tempfile import TemporaryDirectory
 
 sys.path[0] = str(Path(__file__).resolve().parent.parent)
 
-from speed import commands, peers, scale, shared  # noqa: E402
+from speed import commands, peers, safety, scale, shared  # noqa: E402
 
 MEASURES = {
     measure.__name__.replace("_", "-"): measure
     for measure in (
         peers.crawl,
         peers.queue,
+        safety.safety,
         shared.redis_crawl,
         shared.redis_memory,
         scale.memory,
@@ -42,6 +43,7 @@ def main() -> int:
     add("--fetches", type=int, default=2200, help="fetches from a large state (2,200)")
     add("--case", dest="cases", action="append", choices=scale.CASES, help="(all)")
     add("--states", type=Path, help="keep built states here, for use on the same day")
+    add("--baseline-python", help="the interpreter of another installation, to compare with")
     options = parser.parse_args()
     options.cases = options.cases or scale.CASES
     with TemporaryDirectory() as directory:

@@ -17,16 +17,23 @@ def fedfresh(directory, **settings):
     return {"ADDONS": {"scrapy_fedfresh.Addon": 300}} | {f"FEDFRESH_{k}": v for k, v in own.items()}
 
 
-def run(spider, settings, *, proxy=None, **arguments):
-    job = json.dumps({"spider": spider, "settings": settings, "arguments": arguments})
+def run(spider, settings, *, proxy=None, python=None, days_ahead=0, **arguments):
+    """Run a spider. Another interpreter, *python*, uses the package that is installed in it."""
+    job = json.dumps(
+        {"spider": spider, "settings": settings, "arguments": arguments, "days_ahead": days_ahead}
+    )
     environment = {k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")}
     environment["PYTHONPATH"] = os.pathsep.join(
-        filter(None, [str(BENCHMARKS), os.getenv("PYTHONPATH")])
+        filter(None, [str(BENCHMARKS), None if python else os.getenv("PYTHONPATH")])
     )
+    # Cookies would make Scrapy download the public suffix list.
+    environment["TLDEXTRACT_PUBLIC_SUFFIX_LIST_URLS"] = ""
     if proxy:
         environment["http_proxy"] = proxy
     began_at = time.time()
-    command = [sys.executable, "-m", "speed.spiders", job]
+    # -P keeps a package in the working directory from hiding the other installation's.
+    interpreter = [python, "-P"] if python else [sys.executable]
+    command = [*interpreter, "-m", "speed.spiders", job]
     output = subprocess.check_output(command, env=environment, timeout=PATIENCE_S)
     figures = json.loads(output) | {"began_at": began_at}
     if figures.get("fetches", 0) < arguments.get("fetches", 0):

@@ -13,6 +13,7 @@ from scrapy.exceptions import DontCloseSpider
 from speed.web import url_of
 
 BEAT_S = 0.005
+DAY_S = 86_400
 
 
 def memory_bytes():
@@ -109,11 +110,37 @@ class Queue(Spider):
         await self.crawler.engine.close_spider_async()
 
 
+class Counting(Spider):
+    """Counts its pages in an attribute, and yields items for products alone."""
+
+    name = "counting"
+    pages = 0
+
+    @property
+    def figures(self):
+        return {"fetches": self.pages}
+
+    def parse(self, response):
+        self.pages += 1
+        if price := response.css(".price::text").get():
+            yield {"name": response.css("h1::text").get(), "price": price}
+        yield from response.follow_all(css="a")
+
+
+def shift_clock(days):
+    """Call this before the add-on is imported, as it keeps the function."""
+    true_time = time.time
+    time.time = lambda: true_time() + days * DAY_S
+
+
 def main():
     job = json.loads(sys.argv[1])
+    if job["days_ahead"]:
+        shift_clock(job["days_ahead"])
     quiet = {"LOG_LEVEL": "WARNING", "TELNETCONSOLE_ENABLED": False}
     process = AsyncCrawlerProcess(quiet | job["settings"])
-    crawler = process.create_crawler({"shop": Shop, "queue": Queue}[job["spider"]])
+    spiders = {spider.name: spider for spider in (Shop, Queue, Counting)}
+    crawler = process.create_crawler(spiders[job["spider"]])
     process.crawl(crawler, **job["arguments"])
     process.start()
     print(json.dumps(crawler.spider.figures | {"cpu_s": time.process_time()}))
