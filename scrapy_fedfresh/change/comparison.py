@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -13,13 +13,18 @@ from xxhash import xxh3_64_intdigest, xxh32_digest
 
 from scrapy_fedfresh.change.content import Body, content_digest
 from scrapy_fedfresh.change.detection import Detection
+from scrapy_fedfresh.change.pdf import is_pdf
 from scrapy_fedfresh.change.values import (
+    CLASS,
+    Fields,
     IncomparableError,
     Path,
     Position,
     encode,
     flatten,
     matches_clock,
+    may_hold_noise,
+    without_noise,
 )
 
 FORMAT = 1
@@ -128,6 +133,24 @@ class Comparison:
         self._waiting: list[Body] = []
         self._waiting_bytes = 0
         self._body_digests: set[int] = set()
+        # The same with PDFs as bytes, which is how a stored version may have them.
+        self._verbatim_digests: set[int] = set()
+
+    @property
+    def has_items(self) -> bool:
+        return bool(self._items.rows or self._items.incomparable)
+
+    @property
+    def had_items(self) -> bool:
+        return self._previous is not None and self._previous.had_items
+
+    @property
+    def has_requests(self) -> bool:
+        return bool(self._requests)
+
+    @property
+    def had_requests(self) -> bool:
+        return self._previous is not None and self._previous.had_requests
 
     def add_items(self, items: Sequence[object], started: float, now: float) -> list[bool]:
         """For each item, whether it is new or changed. The callback ran from ``started``."""
@@ -142,8 +165,9 @@ class Comparison:
         if self._waiting_bytes > _MAX_WAITING_BYTES and len(self._waiting) > 1:
             self._digest_waiting()
 
-    def item_digests(self) -> list[int]:
-        return [xxh3_64_intdigest(row.columns + row.cells) for row in self._items.rows]
+    def item_digests(self, url: str = "") -> list[int]:
+        """A digest of each item, less its scrape times and any field that is just ``url``."""
+        return self._items.digests(_cell([((), self._detection.cut(url))]) if url else _ANY_TIME)
 
     def differs(self) -> bool:
         """Whether ``finish`` would report a change if nothing more were added."""
@@ -151,14 +175,28 @@ class Comparison:
             return False
         if self._compares_items() and any(self._items.difference()):
             return True
-        return self._content() != self._previous.content
+        if self._content() == self._previous.content:
+            return False
+        return not self._compares_bodies() or (
+            _set_digest(self._verbatim_digests) != self._previous.content
+        )
+
+    def is_hollow(self) -> bool:
+        """Whether there are items, but each has at most half as many filled values as before."""
+        previous, items = self._previous, self._items
+        # Ignored fields and incomparable items are not counted, so they would look like a loss.
+        if previous is None or self._rebased or not (previous.filled_values and items.rows):
+            return False
+        return items.filled_values / len(items.rows) <= (
+            previous.filled_values / max(len(previous.rows), 1) / 2
+        )
 
     def thinner(self) -> bool:
         """Whether the output has clearly lost substance, as it does on a login page."""
         previous = self._previous
         if previous is None:
             return False
-        if previous.had_items and not self._has_items():
+        if previous.had_items and not self.has_items:
             return True
         if previous.had_requests and not self._requests:
             return True
@@ -174,8 +212,8 @@ class Comparison:
             settings=self._detection.digest,
             content=self._content(),
             filled_values=items.filled_values,
-            had_items=self._has_items(),
-            had_requests=bool(self._requests),
+            had_items=self.has_items,
+            had_requests=self.has_requests,
             clocks=frozenset(items.clocks),
             retired=items.retired(),
             rows=items.rows,
@@ -205,25 +243,27 @@ class Comparison:
     def _compares_items(self) -> bool:
         return self._detection.mode in ("auto", "items")
 
-    def _has_items(self) -> bool:
-        return bool(self._items.rows or self._items.incomparable)
+    def _compares_bodies(self) -> bool:
+        if not self._compares_items() or self._items.incomparable:
+            return True
+        return not (self._items.rows or self._requests or self._detection.mode == "items")
 
     def _content(self) -> int | None:
         """A digest of what is compared besides the items, if anything is."""
-        if self._compares_items() and not self._items.incomparable:
-            if self._items.rows or self._detection.mode == "items":
-                return None
-            if self._requests:
-                return xxh3_64_intdigest(repr(sorted(self._requests)).encode())
-        self._digest_waiting()
-        return xxh3_64_intdigest(repr(sorted(self._body_digests)).encode())
+        if self._compares_bodies():
+            self._digest_waiting()
+            return _set_digest(self._body_digests)
+        if self._items.rows or self._detection.mode == "items":
+            return None
+        return _set_digest(self._requests)
 
     def _digest_waiting(self) -> None:
         for body in self._waiting:
-            if self._detection.mode == "body":
-                self._body_digests.add(xxh3_64_intdigest(body.data))
-            else:
-                self._body_digests.add(content_digest(self._detection, body, self._notes))
+            digest = verbatim = xxh3_64_intdigest(body.data)
+            if self._detection.mode != "body":
+                digest = content_digest(self._detection, body, self._notes)
+            self._body_digests.add(digest)
+            self._verbatim_digests.add(verbatim if is_pdf(body.data) else digest)
         self._waiting.clear()
         self._waiting_bytes = 0
 
@@ -245,26 +285,31 @@ class ItemTable:
         # Only a version made under other settings can hold columns that are ignored now.
         self._rebased = previous is not None and previous.settings != detection.digest
         self._ignored: set[bytes] = set()
+        # The rows again, each in the form in which the previous version holds it, if it does.
+        self._as_stored: list[Row] = []
         self._unmatched: Counter[Row] = Counter()
         self._unmatched_under: tuple[set[bytes], set[bytes]] | None = None
 
     def add(self, items: Sequence[object], started: float, now: float) -> list[bool]:
         """For each item, whether the previous version lacks it."""
         # All rows come first: one item that fails to match the clock speaks for the whole field.
-        rows = [self._row(item, started, now) for item in items]
+        forms = [self._forms(item, started, now) for item in items]
         if self._old_rows:
             self._refresh_unmatched()
-            flags = [row is None or not self._take_match(row) for row in rows]
-        else:
-            flags = [True] * len(rows)
-        self.rows += [row for row in rows if row is not None]
+        flags = []
+        for rows in forms:
+            match = next(filter(self._take_match, rows), None) if self._old_rows else None
+            flags.append(match is None)
+            if rows:
+                self.rows.append(rows[0])
+                self._as_stored.append(match or rows[0])
         return flags
 
     def difference(self) -> tuple[list[Row], list[Row]]:
         """The rows that came and the rows that went."""
         if not self._old_rows:
             return self.rows, []
-        new, old = self._count(self.rows), self._count(self._old_rows)
+        new, old = self._count(self._as_stored), self._count(self._old_rows)
         return list((new - old).elements()), list((old - new).elements())
 
     def differing_fields(self, came: list[Row], went: list[Row]) -> tuple[str, ...]:
@@ -275,16 +320,26 @@ class ItemTable:
         paths = (self._paths.get(column) for column, _ in (new - old) + (old - new))
         return tuple(sorted({path[0] for path in paths if path}))
 
+    def digests(self, blanked: bytes) -> list[int]:
+        digests = []
+        for row in map(self._masked, self.rows):
+            cells = [
+                _ANY_TIME if cell == blanked else cell for cell in split(row.cells, CELL_BYTES)
+            ]
+            digests.append(xxh3_64_intdigest(b"".join([row.columns, *cells])))
+        return digests
+
     def scrape_times(self) -> list[str]:
         return [".".join(self._paths[column]) for column in self.clocks]
 
     def retired(self) -> list[bytes]:
         return [column for column in self._old_compared if column not in self._paths][:_MAX_RETIRED]
 
-    def _row(self, item: object, started: float, now: float) -> Row | None:
+    def _forms(self, item: object, started: float, now: float) -> list[Row]:
+        """The item's row, then any that a stored version may hold instead. None if incomparable."""
         try:
             fields = flatten(item, self._detection)
-            cells = sorted([(_column(path), _cell(values)) for path, values in fields.items()])
+            rows = [_row(form) for form in self._with_ever_more_noise(fields)]
         except Exception as error:  # The spider's own classes run here.
             known = isinstance(error, IncomparableError)
             reason = error if known else f"reading it raised {type(error).__name__}"
@@ -293,12 +348,28 @@ class ItemTable:
                 "It is emitted on every fetch; FEDFRESH_IGNORE_FIELDS can leave the field out"
             )
             self.incomparable += 1
-            return None
+            return []
         for path, values in fields.items():
             self._observe(path, values, started, now)
         if self._rebased:
             self._ignored.update(map(_column, flatten(item, _NOTHING_IGNORED).keys() - fields))
-        return Row(b"".join([pair[0] for pair in cells]), b"".join([pair[1] for pair in cells]))
+        return rows
+
+    def _with_ever_more_noise(self, fields: Fields) -> Iterator[Fields]:
+        """So that a setting that cuts more repeats no item that has stayed the same."""
+        detection = self._detection
+        if may_hold_noise(fields, detection):
+            yield without_noise(fields, detection)
+            patterns = detection.ignore_patterns
+            if self._rebased:
+                yield without_noise(fields, replace(detection, ignore_params=()))
+                for count in reversed(range(len(patterns))):
+                    yield without_noise(
+                        fields, replace(detection, ignore_patterns=patterns[:count])
+                    )
+            elif detection.cuts:
+                return
+        yield fields
 
     def _observe(
         self, path: Path, values: list[tuple[Position, Any]], started: float, now: float
@@ -307,7 +378,7 @@ class ItemTable:
         self._paths[column] = path
         is_clock = column not in self._compared
         for _, value in values:
-            self.filled_values += _is_filled(value)
+            self.filled_values += _is_filled(value) and CLASS not in path
             is_clock = is_clock and matches_clock(value, started, now)
         if is_clock:
             self.clocks.add(column)
@@ -318,7 +389,7 @@ class ItemTable:
     def _refresh_unmatched(self) -> None:
         if self._unmatched_under != (self.clocks, self._ignored):
             self._unmatched_under = (set(self.clocks), set(self._ignored))
-            self._unmatched = self._count(self._old_rows) - self._count(self.rows)
+            self._unmatched = self._count(self._old_rows) - self._count(self._as_stored)
 
     def _take_match(self, row: Row) -> bool:
         key = self._masked(row)
@@ -339,6 +410,15 @@ class ItemTable:
             b"".join([column for column, _ in kept]),
             b"".join([_ANY_TIME if column in self.clocks else cell for column, cell in kept]),
         )
+
+
+def _set_digest(digests: set[int] | set[tuple[int, int]]) -> int:
+    return xxh3_64_intdigest(repr(sorted(digests)).encode())
+
+
+def _row(fields: Fields) -> Row:
+    cells = sorted([(_column(path), _cell(values)) for path, values in fields.items()])
+    return Row(b"".join([pair[0] for pair in cells]), b"".join([pair[1] for pair in cells]))
 
 
 def _compared_columns(version: Version) -> list[bytes]:

@@ -16,6 +16,7 @@ from w3lib.encoding import html_to_unicode
 from xxhash import xxh3_64_intdigest
 
 from scrapy_fedfresh.change.detection import Detection, compile_selector
+from scrapy_fedfresh.change.pdf import is_pdf, pdf_digest
 
 Kind = Literal["html", "json", "xml", "other"]
 
@@ -123,14 +124,20 @@ def _canonical(detection: Detection, body: Body, notes: set[str]) -> bytes:
         raise _UnreadableError(f"it is larger than {MAX_PARSED_MB} MB")
     if not body.data or body.data.isspace():
         return b""
+    if is_pdf(body.data):
+        if digest := pdf_digest(detection, body.data):
+            return digest
+        raise _UnreadableError("it is a PDF that is damaged, locked or too large")
     match body.kind:
         case "html":
             return _html(detection, body, notes)
         case "xml":
             return _xml(detection, body.data, notes)
         case "json":
-            return _json(body.data)
-    raise _UnreadableError("it is not HTML, JSON or XML")
+            return _json(detection, body.data)
+    if detection.cuts and body.content_type.lower().startswith("text/"):
+        return _encoded(detection.cut(body.decoded()), body, notes)
+    raise _UnreadableError("it is not HTML, JSON, XML or PDF")
 
 
 def _html(detection: Detection, body: Body, notes: set[str]) -> bytes:
@@ -147,6 +154,12 @@ def _html(detection: Detection, body: Body, notes: set[str]) -> bytes:
     if parts and not any(parts):
         notes.add("FEDFRESH_SELECT matched no text on a page, so all its text is compared")
     text = "\n".join(parts) if any(parts) else page_text(root)
+    if detection.cuts:
+        text = "\n".join(" ".join(line.split()) for line in detection.cut(text).split("\n"))
+    return _encoded(text, body, notes)
+
+
+def _encoded(text: str, body: Body, notes: set[str]) -> bytes:
     if "\ufffd" not in text:
         return text.encode()
     # Every undecodable byte reads as U+FFFD, which would hide a change from one to another.
@@ -166,7 +179,8 @@ def _xml(detection: Detection, data: bytes, notes: set[str]) -> bytes:
             element.tag = etree.QName(element).localname
         _blank(_find(detection.ignore, root, notes, html=False))
     nodes = _selected(detection, root, notes, html=False) or [root]
-    return json.dumps([_outline(n) if etree.iselement(n) else str(n) for n in nodes]).encode()
+    outlines = [_outline(node) if etree.iselement(node) else str(node) for node in nodes]
+    return json.dumps(_cut_strings(detection, outlines)).encode()
 
 
 def _outline(element: etree._Element) -> list[object]:
@@ -175,9 +189,19 @@ def _outline(element: etree._Element) -> list[object]:
     return [element.tag, sorted(element.items()), (element.text or "").strip(), children]
 
 
-def _json(data: bytes) -> bytes:
+def _cut_strings(detection: Detection, value: Any) -> Any:
+    if not detection.cuts:
+        return value
+    if isinstance(value, dict):
+        return {key: _cut_strings(detection, inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [_cut_strings(detection, inner) for inner in value]
+    return detection.cut(value) if isinstance(value, str) else value
+
+
+def _json(detection: Detection, data: bytes) -> bytes:
     # A float would round away a change in the last digits of a long number.
-    document = json.loads(data, parse_float=decimal.Decimal)
+    document = _cut_strings(detection, json.loads(data, parse_float=decimal.Decimal))
     return json.dumps(
         document, sort_keys=True, default=lambda number: {"\0": str(number.normalize(_EXACT))}
     ).encode()

@@ -1,7 +1,8 @@
-"""The user's say in what counts as a change: the mode, selectors and ignored fields."""
+"""The user's say in what counts as a change: the mode, selectors, ignored fields and patterns."""
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
@@ -9,6 +10,8 @@ from cssselect import SelectorError
 from lxml import etree
 from parsel.csstranslator import GenericTranslator, HTMLTranslator
 from xxhash import xxh32_intdigest
+
+from scrapy_fedfresh.change.url_params import without_params
 
 MODES = ("auto", "items", "text", "body")
 
@@ -21,18 +24,22 @@ class Detection:
     """What to compare.
 
     ``select`` and ``ignore`` hold CSS or XPath. ``ignore_fields`` holds field names, which
-    apply at any depth, and dotted paths, which start at the item.
+    apply at any depth, and dotted paths, which start at the item. ``ignore_patterns`` holds
+    regular expressions, which are cut in their order after the URL parameters in
+    ``ignore_params``.
     """
 
     mode: str = "auto"
     select: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
     ignore_fields: tuple[str, ...] = ()
+    ignore_patterns: tuple[str, ...] = ()
+    ignore_params: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.mode not in MODES:
             raise ValueError(f"{self.mode!r} is not a detection mode; use {', '.join(MODES)}")
-        for name in ("select", "ignore", "ignore_fields"):
+        for name in ("select", "ignore", "ignore_fields", "ignore_patterns", "ignore_params"):
             given = getattr(self, name)
             object.__setattr__(self, name, (given,) if isinstance(given, str) else tuple(given))
         for selector in (*self.select, *self.ignore):
@@ -40,13 +47,31 @@ class Detection:
 
     @cached_property
     def digest(self) -> int:
-        """Equal for settings that compare alike, whatever the order of their lists."""
+        """Equal for settings that compare alike, whatever the order of selectors and names."""
         lists = [sorted(set(names)) for names in (self.select, self.ignore, self.ignore_fields)]
+        if self.cuts:  # Stored versions hold digests that were made without them.
+            lists += [list(self.ignore_patterns), sorted(set(self.ignore_params))]
         return xxh32_intdigest(ascii([self.mode, lists]).encode())
 
     def ignores(self, path: tuple[str, ...]) -> bool:
         """Whether the last field of ``path`` is named in ``ignore_fields``."""
         return path[-1] in self.ignore_fields or ".".join(path) in self.ignore_fields
+
+    @property
+    def cuts(self) -> bool:
+        return bool(self.ignore_patterns or self.ignore_params)
+
+    def cut(self, text: str) -> str:
+        """``text`` without the ignored parameters of its URLs, and what the patterns match."""
+        if self.ignore_params:
+            text = without_params(text, self.ignore_params)
+        for pattern in self._patterns:
+            text = pattern.sub("", text)
+        return text
+
+    @cached_property
+    def _patterns(self) -> list[re.Pattern[str]]:
+        return [re.compile(pattern) for pattern in self.ignore_patterns]
 
 
 #: Compares everything, as it is.

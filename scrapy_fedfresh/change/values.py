@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import re
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Set
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
 from decimal import Decimal
@@ -15,6 +15,7 @@ from enum import Enum
 from fractions import Fraction
 from ipaddress import IPv4Address, IPv6Address
 from pathlib import PurePath
+from types import FunctionType, MethodType
 from typing import Any
 from uuid import UUID
 
@@ -22,6 +23,8 @@ from itemadapter import ItemAdapter
 from xxhash import xxh32_intdigest
 
 from scrapy_fedfresh.change.detection import BYTES, Detection
+from scrapy_fedfresh.change.objects import attributes, is_plain
+from scrapy_fedfresh.change.pdf import is_pdf, pdf_digest
 
 Path = tuple[str, ...]
 #: The depth and index of each list on the way to a value.
@@ -29,7 +32,11 @@ Position = tuple[int, ...]
 #: A path has several values when it leads through a list.
 Fields = dict[Path, list[tuple[Position, Any]]]
 
+#: The field that holds the name of a plain object's class.
+CLASS = "__class__"
+
 _MAX_DEPTH = 100
+_MAX_OBJECTS = 50_000  # An object may lead to the whole of the program.
 _RECENT_S = 5.0
 _PLAIN = frozenset({str, int, float, bool, type(None)})
 _SEQUENCES = (list, tuple, deque)
@@ -69,42 +76,83 @@ class _Unreadable:
 
 def flatten(value: object, detection: Detection) -> Fields:
     """The innermost values of ``value`` by path, less the ignored fields."""
-    fields: Fields = {}
-    _walk(value, (), (), (), detection, fields)
-    return fields
+    walk = _Walk(detection)
+    walk.enter(value, (), (), 0)
+    return walk.fields
 
 
-def _walk(
-    value: Any,
-    path: Path,
-    position: Position,
-    parents: tuple[int, ...],
-    detection: Detection,
-    fields: Fields,
-) -> None:
-    try:
-        if id(value) in parents or len(parents) > _MAX_DEPTH:
-            raise IncomparableError("it contains itself or is nested too deeply")
-        entries = [(_name(key), inner) for key, inner in _entries(value) or ()]
-    except Exception as error:  # The spider's own classes run here.
-        # Kept as a value that fails to encode, so that the fields beside it still count.
-        fields.setdefault(path, []).append((position, _Unreadable(error)))
-        return
-    parents = (*parents, id(value))
-    if entries:
-        for name, inner in entries:
-            inner_path = (*path, name)
-            if detection.ignore_fields and detection.ignores(inner_path):
-                continue
-            if type(inner) in _PLAIN:
-                fields.setdefault(inner_path, []).append((position, inner))
-            else:
-                _walk(inner, inner_path, position, parents, detection, fields)
-    elif isinstance(value, _SEQUENCES) and not _PLAIN.issuperset(map(type, value)):
-        for index, inner in enumerate(value):
-            _walk(inner, path, (*position, len(path), index), parents, detection, fields)
-    else:
-        fields.setdefault(path, []).append((position, value))
+class _Walk:
+    __slots__ = ("_cycles", "_detection", "_entered", "_objects", "fields")
+
+    def __init__(self, detection: Detection) -> None:
+        self.fields: Fields = {}
+        self._detection = detection
+        # Where the values that are being walked, or that lead to a cycle, were met. Each is
+        # kept, so that no other gets its id.
+        self._entered: dict[int, tuple[Path, Position, object]] = {}
+        self._cycles = 0
+        self._objects = 0
+
+    def enter(self, value: Any, path: Path, position: Position, depth: int) -> None:
+        fields, detection = self.fields, self._detection
+        if met := self._entered.get(id(value)):
+            self._cycles += 1
+            fields.setdefault((*path, CLASS), []).append((position, met[:2]))
+            return
+        try:
+            entries = [(_name(key), inner) for key, inner in _entries(value) or ()]
+            self._objects += bool(entries) and entries[0][0] == CLASS
+            if depth > _MAX_DEPTH or self._objects > _MAX_OBJECTS:
+                raise IncomparableError("it is nested too deeply or holds too many objects")
+        except Exception as error:  # The spider's own classes run here.
+            # Kept as a value that fails to encode, so that the fields beside it still count.
+            fields.setdefault(path, []).append((position, _Unreadable(error)))
+            return
+        self._entered[id(value)], cycles = (path, position, value), self._cycles
+        if entries:
+            for name, inner in entries:
+                inner_path = (*path, name)
+                if detection.ignore_fields and detection.ignores(inner_path):
+                    continue
+                if type(inner) in _PLAIN:
+                    fields.setdefault(inner_path, []).append((position, inner))
+                else:
+                    self.enter(inner, inner_path, position, depth + 1)
+        elif isinstance(value, _SEQUENCES) and not _PLAIN.issuperset(map(type, value)):
+            for index, inner in enumerate(value):
+                self.enter(inner, path, (*position, len(path), index), depth + 1)
+        else:
+            fields.setdefault(path, []).append((position, value))
+        if self._cycles == cycles:
+            del self._entered[id(value)]
+
+
+def without_noise(fields: Fields, detection: Detection) -> Fields:
+    """``fields`` with what is ignored cut from strings, and each PDF as what it says."""
+    return {
+        path: [(position, _without_noise(value, detection)) for position, value in values]
+        for path, values in fields.items()
+    }
+
+
+def may_hold_noise(fields: Fields, detection: Detection) -> bool:
+    return detection.cuts or any(
+        isinstance(value, bytes) and is_pdf(value)
+        for values in fields.values()
+        for _, value in values
+    )
+
+
+def _without_noise(value: Any, detection: Detection) -> Any:
+    if isinstance(value, str):
+        return detection.cut(value)
+    if isinstance(value, bytes) and is_pdf(value) and detection.mode != "body":
+        return pdf_digest(detection, value) or value
+    if isinstance(value, _SEQUENCES):
+        return [_without_noise(inner, detection) for inner in value]
+    if isinstance(value, Set):
+        return {detection.cut(inner) if isinstance(inner, str) else inner for inner in value}
+    return value
 
 
 def _name(key: object) -> str:
@@ -112,14 +160,25 @@ def _name(key: object) -> str:
 
 
 def _entries(value: Any) -> Iterable[tuple[Any, Any]] | None:
-    """The keys and values of a mapping or an item, and None for anything else."""
+    """The keys and values of a mapping, an item or a plain object, and None for anything else."""
     if isinstance(value, (dict, Mapping)):
         return value.items()
-    if isinstance(value, (*_SEQUENCES, date)) or not ItemAdapter.is_item(value):
+    if isinstance(value, (*_SEQUENCES, date)):
         return None
+    if not ItemAdapter.is_item(value):
+        cls: type = type(value)
+        if not is_plain(cls) or _has_own_text(value):
+            return None
+        return [(CLASS, cls.__name__), *sorted(attributes(value).items())]
     # The adapter does not list a pydantic model's extra fields.
     extra = getattr(value, "__pydantic_extra__", None) or {}
     return [*ItemAdapter(value).items(), *extra.items()]
+
+
+def _has_own_text(value: object) -> bool:
+    return isinstance(value, (_Unreadable, Set, Enum, *_PRINTABLE)) or any(
+        hasattr(type(value), name) for name in ("unicode_string", "tolist")
+    )
 
 
 def encode(value: Any) -> bytes:
@@ -163,27 +222,28 @@ def _scalar_text(value: Any) -> str:
 
 
 def argument_digest(detection: Detection, value: object, now: float) -> int:
-    """An unsigned 32-bit digest of a request's arguments, less ignored fields and scrape times.
+    """An unsigned 32-bit digest of a request's arguments, less noise and scrape times.
 
-    What cannot be compared counts by its type alone.
+    What cannot be compared counts by its name or its type alone.
     """
-    return _digest(
-        flatten(value, detection),
-        lambda inner: not matches_clock(inner, now - _RECENT_S, now + _RECENT_S, precise=True),
-    )
+    started, now = now - _RECENT_S, now + _RECENT_S
+    fields = {
+        path: [pair for pair in values if not matches_clock(pair[1], started, now, precise=True)]
+        for path, values in flatten(value, detection).items()
+    }
+    return _digest(without_noise(fields, detection))
 
 
 def version_digest(value: object) -> int:
     """A 32-bit digest other than 0. Unlike an argument, a version may well be the time."""
-    return _digest(flatten(value, BYTES), lambda _: True) or 1
+    return _digest(flatten(value, BYTES)) or 1
 
 
-def _digest(fields: Fields, counts: Callable[[object], bool]) -> int:
+def _digest(fields: Fields) -> int:
     parts = [
         _text((path, position)).encode() + _encode_or_type(inner)
         for path, values in fields.items()
         for position, inner in values
-        if counts(inner)
     ]
     return xxh32_intdigest(b"\0".join(sorted(parts)))
 
@@ -192,7 +252,8 @@ def _encode_or_type(value: object) -> bytes:
     try:
         return encode(value)
     except Exception:
-        return type(value).__name__.encode()
+        named = value if isinstance(value, (type, FunctionType, MethodType)) else type(value)
+        return named.__name__.encode()
 
 
 def matches_clock(value: object, started: float, now: float, *, precise: bool = False) -> bool:

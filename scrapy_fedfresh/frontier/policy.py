@@ -34,6 +34,8 @@ class Rule:
     revisit: bool = True
     block: bool = False
     linker_importance: float = 1.0  # a factor for the pages that link to a blocked one
+    always: bool = False  # the pages are context pages
+    validators: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,8 @@ class Policy:
     topical: bool = False
     patience: int = 3
     max_pages: int | None = None
+    max_removed: float = 0.5  # the share of a host's pages that may lose their items at once
+    retire: bool = False  # unlinked pages count as gone
 
     def blocking(self, url: str) -> Rule | None:
         """Return the rule that blocks a URL, if one does."""

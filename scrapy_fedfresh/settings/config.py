@@ -36,6 +36,10 @@ class Config:
     policy: Policy
     focus: Focus
     detection: Detection
+    #: URL parameters that are no part of a page's identity.
+    ignore_params: tuple[str, ...]
+    #: Revisits may be conditional requests, unless a rule says otherwise.
+    validators: bool
     emit_all: bool
     #: The user has said what the output should hold, so a feed may overwrite an earlier one.
     output_chosen: bool
@@ -64,7 +68,11 @@ class Config:
                 select=values["FEDFRESH_SELECT"],
                 ignore=values["FEDFRESH_IGNORE"],
                 ignore_fields=values["FEDFRESH_IGNORE_FIELDS"],
+                ignore_patterns=values["FEDFRESH_IGNORE_PATTERNS"],
+                ignore_params=values["FEDFRESH_IGNORE_PARAMS"],
             ),
+            ignore_params=values["FEDFRESH_IGNORE_PARAMS"],
+            validators=values["FEDFRESH_VALIDATORS"],
             emit_all=values["FEDFRESH_EMIT"] == "all" or values["FEDFRESH_FULL"],
             output_chosen="FEDFRESH_EMIT" in given or "FEDFRESH_FULL" in given,
             federation=federation,
@@ -110,6 +118,8 @@ def _policy(values: Mapping[str, Any], focus: Focus) -> Policy:
         topical=focus.has_topic,
         patience=values["FEDFRESH_TOPIC_PATIENCE"],
         max_pages=values["FEDFRESH_MAX_PAGES"],
+        max_removed=values["FEDFRESH_MAX_REMOVED"],
+        retire=values["FEDFRESH_UNLINKED"] == "retire",
     )
 
 

@@ -1,7 +1,6 @@
 """Every setting, and every key of a rule, with its default and its parser."""
 
 import json
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from difflib import SequenceMatcher
@@ -21,26 +20,17 @@ _PREFIX = "FEDFRESH_"
 _PREFIX_LIKENESS = 0.85
 
 
-def _parse_pattern(value: object) -> re.Pattern[str]:
-    if isinstance(value, re.Pattern) and isinstance(value.pattern, str):
-        return value
-    if not isinstance(value, str):
-        raise ValueError("Use a regular expression, as text.")
-    try:
-        return re.compile(value)
-    except (re.error, OverflowError) as error:
-        raise ValueError(f"Correct the regular expression: {error}.") from None
-
-
 # Each key's field in Rule, and its parser.
 KEYS: dict[str, tuple[str, Callable[[object], Any]]] = {
-    "match": ("match", _parse_pattern),
+    "match": ("match", values.parse_pattern),
     "importance": ("importance", values.parse_positive),
     "min_interval": ("min_interval_s", values.parse_duration),
     "max_interval": ("max_interval_s", values.parse_duration),
     "revisit": ("revisit", values.parse_flag),
     "block": ("block", values.parse_flag),
     "linker_importance": ("linker_importance", values.parse_positive),
+    "always": ("always", values.parse_flag),
+    "validators": ("validators", values.parse_flag),
 }
 
 
@@ -115,10 +105,15 @@ SETTINGS = {
     "FEDFRESH_TOPIC_PATIENCE": Setting(values.parse_count, "3"),
     "FEDFRESH_MAX_PAGES": Setting(values.parse_count),
     "FEDFRESH_TRAPS": Setting(values.parse_flag, "True"),
+    "FEDFRESH_IGNORE_PARAMS": Setting(values.parse_parameters, "[]"),
+    "FEDFRESH_UNLINKED": Setting(values.one_of("keep", "retire"), "keep"),
+    "FEDFRESH_MAX_REMOVED": Setting(values.parse_share_or_zero, "0.5"),
+    "FEDFRESH_VALIDATORS": Setting(values.parse_flag, "True"),
     "FEDFRESH_DETECT": Setting(values.one_of("auto", "items", "text", "body"), "auto"),
     "FEDFRESH_SELECT": Setting(values.parse_selectors, "[]"),
     "FEDFRESH_IGNORE": Setting(values.parse_selectors, "[]"),
     "FEDFRESH_IGNORE_FIELDS": Setting(values.parse_fields, "[]"),
+    "FEDFRESH_IGNORE_PATTERNS": Setting(values.parse_patterns, "[]"),
     "FEDFRESH_EMIT": Setting(values.one_of("changed", "all"), "changed"),
     "FEDFRESH_FULL": Setting(values.parse_flag, "False"),
     "FEDFRESH_FEDERATION": Setting(values.parse_name),

@@ -50,6 +50,16 @@ _BUDGET = re.compile(
     re.IGNORECASE,
 )
 
+# As a regular expression, a list of texts would be a class of characters that cuts far too much.
+_LIKE_A_LIST = re.compile(r"""\s*\[\s*(r?["'].*["']\s*,?\s*)?\]\s*""", re.DOTALL)
+_INLINE_FLAGS = {
+    re.ASCII: "a",
+    re.IGNORECASE: "i",
+    re.MULTILINE: "m",
+    re.DOTALL: "s",
+    re.VERBOSE: "x",
+}
+
 _DURATION_FIX = "Use seconds, or text such as 90s, 15m, 1h30m or 2 weeks, and nothing negative."
 _BUDGET_FIX = "Use a count and a period, both above 0, such as 5000/day, 30/second or 100/15m."
 
@@ -106,12 +116,55 @@ def parse_fields(value: object) -> tuple[str, ...]:
     return parse_list(value, 'Use a list of field names, such as ["views", "seen"] or views,seen.')
 
 
+def parse_parameters(value: object) -> tuple[str, ...]:
+    fix = 'Use a list of names of URL parameters, such as ["qid", "ref"] or qid,ref.'
+    names = parse_list(value, fix)
+    if bad := next((name for name in names if re.search("[?&=#]", name)), None):
+        raise ValueError(f"{bad!r} is more than a name. {fix}")
+    return tuple(sorted(set(names)))
+
+
+def parse_pattern(value: object) -> re.Pattern[str]:
+    if isinstance(value, re.Pattern) and isinstance(value.pattern, str):
+        return value
+    if not isinstance(value, str):
+        raise ValueError("Use a regular expression, as text.")
+    try:
+        return re.compile(value)
+    except (re.error, OverflowError) as error:
+        raise ValueError(f"Correct the regular expression: {error}.") from None
+
+
+def parse_patterns(value: object) -> tuple[str, ...]:
+    """Return regular expressions as text, with the flags of compiled ones written in."""
+    fix = r'Use a regular expression or a list of them, in JSON such as ["\\d+ hours ago"].'
+    if isinstance(value, str) and _LIKE_A_LIST.fullmatch(value):
+        value = _json(value, fix)
+    if isinstance(value, str | re.Pattern):
+        value = [value]
+    if not isinstance(value, list | tuple | set | frozenset) or "" in value:
+        raise ValueError(fix)
+    texts = [each if isinstance(each, str) else _with_flags(parse_pattern(each)) for each in value]
+    for text in texts:
+        parse_pattern(text)
+    return tuple(sorted(texts) if isinstance(value, set | frozenset) else texts)
+
+
+def _with_flags(pattern: re.Pattern[str]) -> str:
+    letters = "".join(letter for flag, letter in _INLINE_FLAGS.items() if pattern.flags & flag)
+    return f"(?{letters}){pattern.pattern}" if letters else pattern.pattern
+
+
+def _json(text: str, fix: str) -> object:
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        raise ValueError(f"It is not valid JSON ({error}). {fix}") from None
+
+
 def parse_list(value: object, fix: str, separator: str = ",") -> tuple[str, ...]:
     if isinstance(value, str) and value.lstrip().startswith(("[", "{", "(", '"')):
-        try:
-            value = json.loads(value)
-        except ValueError as error:
-            raise ValueError(f"It is not valid JSON ({error}). {fix}") from None
+        value = _json(value, fix)
     if isinstance(value, str):
         value = [name for name in re.split(separator, value) if name.strip()]
     return _texts(value, fix)
@@ -221,14 +274,24 @@ def parse_budget(value: object) -> Budget:
 
 
 def parse_share(value: object) -> float:
-    """Return the fraction in ``0.95`` or ``95%``."""
-    if isinstance(value, str) and value.rstrip().endswith("%"):
-        share = _number(value.rstrip().removesuffix("%")) / 100
-    else:
-        share = _number(value)
+    share = _share(value)
     if not 0 < share <= 1:
         raise ValueError("Use a share above 0 and up to 1, such as 0.95 or 95%.")
     return share
+
+
+def parse_share_or_zero(value: object) -> float:
+    share = _share(value)
+    if not 0 <= share <= 1:
+        raise ValueError("Use a share from 0 to 1, such as 0.5 or 50%.")
+    return share
+
+
+def _share(value: object) -> float:
+    """Return the fraction in ``0.95`` or ``95%``."""
+    if isinstance(value, str) and value.rstrip().endswith("%"):
+        return _number(value.rstrip().removesuffix("%")) / 100
+    return _number(value)
 
 
 def parse_positive(value: object) -> float:

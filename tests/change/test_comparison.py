@@ -2,6 +2,8 @@ from collections import Counter
 from dataclasses import make_dataclass
 from datetime import date
 from decimal import Decimal
+from io import StringIO
+from types import SimpleNamespace
 
 import attrs
 import pytest
@@ -31,6 +33,7 @@ class Page:
             comparison.add_request(*request)
         comparison.add_body(Body(f"<p>{text}</p>".encode(), "text/html"))
         self.thinner = comparison.thinner()
+        self.hollow = comparison.is_hollow()
         verdict = comparison.finish()
         self.version = verdict.version
         self.now += 3600
@@ -130,11 +133,129 @@ def test_an_incomparable_item_is_emitted_and_the_text_decides(page):
     assert page.fetch([{"a": object()}, {"b": 1}], text="2").changed
 
 
-def test_an_item_that_contains_itself_is_emitted(page):
-    item = {}
-    item["a"] = item["b"] = [item]
-    assert "contains itself" in page.fetch([item]).notes[0]
-    assert page.flags == [True]
+def test_an_item_that_contains_itself_is_compared(page):
+    def item(price):
+        value = {"price": price}
+        value["a"] = value["b"] = [value]
+        return value
+
+    assert [page.fetch([item(price)]).changed for price in (1, 1, 2)] == [False, False, True]
+
+
+class Plain:
+    def __init__(self, **attributes):
+        for name, value in attributes.items():
+            setattr(self, name, value)
+
+
+class Slotted:
+    __slots__ = ("hours", "price", "unset")
+    __init__ = Plain.__init__
+
+
+class Both(Slotted):
+    pass
+
+
+@pytest.mark.parametrize("cls", [Plain, Slotted, Both, SimpleNamespace])
+def test_a_plain_object_is_compared_by_its_attributes(page, cls):
+    def item(price):
+        return {"offer": cls(price=[Plain(cents=price)], hours={Plain(day=1)})}
+
+    verdicts = [page.fetch([item(price)]) for price in (1, 1, 2)]
+    assert [verdict.changed for verdict in verdicts] == [False, False, True]
+    assert (verdicts[-1].fields, verdicts[-1].notes) == (("offer",), ())
+
+
+def test_the_class_of_a_plain_object_counts(page):
+    page.fetch([{"stock": Plain()}])
+    assert page.fetch([{"stock": Both()}]).changed
+
+
+def test_objects_that_all_refer_to_each_other_are_compared(page):
+    def item(price):
+        shops = [Plain(price=number) for number in (*range(30), price)]
+        for shop in shops:
+            shop.others = shops
+        return {"shops": shops}
+
+    assert [page.fetch([item(price)]).changed for price in (1, 1, 2)] == [False, False, True]
+    assert page.fetch([item(2)]).notes == ()
+
+
+@pytest.mark.parametrize("value", [StringIO("x"), lambda: 1, Plain, ValueError(1), pytest])
+def test_an_object_with_more_to_it_than_attributes_is_incomparable(page, value):
+    assert "cannot be compared" in page.fetch([{"a": Plain(inner=value)}]).notes[0]
+
+
+def test_a_graph_of_objects_too_large_to_walk_is_incomparable(page):
+    value = Plain()
+    for _ in range(40):
+        value = Plain(left=value, right=value)
+    assert "too many objects" in page.fetch([{"a": value}]).notes[0]
+
+
+def test_patterns_are_cut_from_every_string_but_not_from_the_item(page):
+    def item(hours, name="Oak"):
+        text = f"{name}, {hours} hours ago"
+        return {"a": text, "b": [text], "c": {text}, "d": [Plain(text=text)]}
+
+    patterns = (r"\d+ hours ago",)
+    page.fetch([item(1)], ignore_patterns=patterns)
+    same = item(2)
+    assert not page.fetch([same], ignore_patterns=patterns).changed
+    assert (page.flags, same["b"]) == ([False], ["Oak, 2 hours ago"])
+    assert page.fetch([item(3, "Elm")], ignore_patterns=patterns).changed
+
+
+def test_a_new_pattern_repeats_only_the_items_that_may_have_changed(page):
+    page.fetch([{"a": "Oak 1h"}], [{"a": "Elm 1h"}], [{"a": "Ash 1h #1"}])
+    batches = [{"a": "Oak 1h"}], [{"a": "Fir 2h"}], [{"a": "Ash 1h #1"}]
+    verdict = page.fetch(*batches, ignore_patterns=(r"\dh",))
+    assert (verdict.changed, verdict.items_added, page.flags) == (False, 1, [False, True, False])
+    items = [{"a": "Oak 3h"}, {"a": "Fir 3h"}, {"a": "Ash 3h #1"}]
+    page.fetch(items, ignore_patterns=(r"\dh", r"#\d"))
+    assert page.flags == [False] * 3
+
+
+@pytest.mark.parametrize(
+    ("items", "hollow"),
+    [
+        ([{"url": "u", "name": "a", "price": 1, "size": 2}], False),
+        ([{"url": "u", "name": "a", "price": 0, "size": None}] * 3, False),
+        ([{"url": "u", "name": " ", "price": 1, "size": []}] * 9, True),
+        ([], False),
+    ],
+)
+def test_items_are_hollow_with_half_their_values_whatever_their_number(page, items, hollow):
+    page.fetch([{"url": "u", "name": "a", "price": 1, "size": 2}] * 3)
+    assert not page.hollow
+    page.fetch(items)
+    assert page.hollow == hollow
+
+
+def test_digests_of_items_leave_out_scrape_times_and_the_url():
+    def digests(url, now, price=1):
+        comparison = Comparison(Detection(), None)
+        comparison.add_items([{"url": url, "at": now, "price": price}], now, now)
+        return comparison.item_digests(url)
+
+    assert digests("/a", NOW) == digests("/b", NOW + 9) != digests("/b", NOW, price=2)
+
+
+def test_ignored_parameters_are_cut_from_the_urls_in_items(page):
+    page.fetch([{"url": "http://a/b?qid=1"}])
+    for qid in (1, 2):
+        page.fetch([{"url": f"http://a/b?qid={qid}"}], ignore_params=("qid",))
+        assert page.flags == [False]
+
+
+def test_a_comparison_says_what_there_is_and_was(page):
+    page.fetch([{"a": 1}])
+    comparison = Comparison(Detection(), page.version)
+    comparison.add_request(1, 0)
+    assert (comparison.had_items, comparison.has_items) == (True, False)
+    assert (comparison.had_requests, comparison.has_requests) == (False, True)
 
 
 def test_a_nested_scrape_time_is_ignored_and_noted(page):

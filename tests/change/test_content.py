@@ -183,3 +183,21 @@ def test_the_kind_is_sniffed_when_the_content_type_is_wrong(data, content_type, 
 )
 def test_any_body_has_a_stable_digest(start, rest, content_type):
     assert digest(start + rest, content_type) == digest(start + rest, content_type)
+
+
+@pytest.mark.parametrize(
+    ("content_type", "template"),
+    [
+        ("text/html", "<p>{} <i>Posted <b>{}</b> hours ago</i></p>"),
+        ("application/json", '{{"a": [{{"b": "{} Posted {} hours ago"}}]}}'),
+        ("text/xml", '<a b="{0} Posted {1} hours ago">Posted {1} hours ago</a>'),
+        ("text/plain", "{}\nPosted {} hours ago"),
+    ],
+)
+def test_patterns_are_cut_from_text_of_every_kind(content_type, template):
+    detection = Detection(ignore_patterns=(r"Posted \d+ hours ago",))
+    first, later, edited = (
+        content_digest(detection, Body(template.format(*values).encode(), content_type))
+        for values in (("Oak", 1), ("Oak", 2), ("Elm", 2))
+    )
+    assert first == later != edited

@@ -49,3 +49,9 @@ def test_the_digest_is_the_same_in_another_process():
         [sys.executable, "-c", code], env={**os.environ, "PYTHONHASHSEED": "7"}
     )
     assert int(output) == digest({"tags": set("abcdef")}) < 2**32
+
+
+def test_patterns_are_cut_from_arguments():
+    options = {"ignore_patterns": (r"\d+ views",)}
+    assert digest({"a": "Oak, 1 views"}, **options) == digest({"a": "Oak, 2 views"}, **options)
+    assert digest({"a": "Oak, 1 views"}, **options) != digest({"a": "Elm, 1 views"}, **options)

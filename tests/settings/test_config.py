@@ -241,3 +241,48 @@ def test_only_settings_that_choose_links_call_for_a_fresh_look_at_pages():
         {"RULES": [{"match": "a", "block": True}]},
     ]
     assert len({digest(**values) for values in choices}) == len(choices)
+
+
+@pytest.mark.parametrize(
+    ("value", "patterns"),
+    [
+        (r"\d{1,2} ago ", (r"\d{1,2} ago ",)),
+        ("[0-9]", ("[0-9]",)),
+        (r'["\\d+", "b"]', (r"\d+", "b")),
+        ([re.compile("ago", re.IGNORECASE), "b"], ("(?i)ago", "b")),
+    ],
+)
+def test_patterns_are_one_expression_or_a_list(value, patterns):
+    config = Config.from_settings(Settings({"FEDFRESH_IGNORE_PATTERNS": value}))
+    assert config.detection.ignore_patterns == patterns
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "cause"),
+    [
+        ("FEDFRESH_IGNORE_PATTERNS", "(ago", "Correct the regular expression"),
+        ("FEDFRESH_IGNORE_PATTERNS", r'["\d+ ago"]', "not valid JSON"),
+        ("FEDFRESH_IGNORE_PATTERNS", [1], "as text"),
+        ("FEDFRESH_IGNORE_PARAMS", "qid=1", "more than a name"),
+        ("FEDFRESH_MAX_REMOVED", 50, "from 0 to 1"),
+        ("FEDFRESH_UNLINKED", "drop", "'keep' or 'retire'"),
+        ("FEDFRESH_VALIDATORS", "etag", "True or False"),
+    ],
+)
+def test_a_bad_choice_of_what_counts_names_its_cause(name, value, cause):
+    with pytest.raises(SettingError, match=f"{name}.*{cause}"):
+        Config.from_settings(Settings({name: value}))
+
+
+def test_the_choices_of_what_counts_reach_their_fields():
+    values = {
+        "FEDFRESH_IGNORE_PARAMS": "qid, ref",
+        "FEDFRESH_MAX_REMOVED": "0",
+        "FEDFRESH_UNLINKED": "retire",
+        "FEDFRESH_VALIDATORS": "0",
+        "FEDFRESH_RULES": [{"match": "a", "always": True, "validators": True}],
+    }
+    config = Config.from_settings(Settings(values))
+    assert (config.ignore_params, config.validators) == (("qid", "ref"), False)
+    assert (config.policy.max_removed, config.policy.retire) == (0, True)
+    assert [(rule.always, rule.validators) for rule in config.policy.rules] == [(True, True)]
