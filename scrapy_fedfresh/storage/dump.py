@@ -13,7 +13,7 @@ import tempfile
 import zlib
 from array import array
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -33,6 +33,8 @@ from scrapy_fedfresh.storage.schema import LOADING
 BATCH_LENGTH = 1000
 BATCH_BYTES = 4_000_000
 
+_MODE = 0o600  # stored requests may hold the spider's own credentials
+_DESCRIPTORS = Path("/proc/self/fd")
 _FIRST_LINE = re.compile(rb"scrapy-fedfresh dump (\d+)\n")
 
 
@@ -134,16 +136,52 @@ def _replacing(path: Path) -> Iterator[IO[bytes]]:
     try:
         if path.exists() and not _is_replaceable(path):
             raise FedfreshError(f"{path} exists and is not a dump. Choose another file.")
-        with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as folder:
-            partial = Path(folder, path.name)
-            partial.touch(0o600)  # Stored requests may hold the spider's own credentials.
-            with partial.open("wb") as file:
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(path)
+        descriptor = _open_unnamed(path.parent)
+        with _hidden(path) if descriptor is None else _linked(descriptor, path) as file:
+            yield file
     except OSError as error:
         raise FedfreshError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+def _open_unnamed(folder: Path) -> int | None:
+    """Open a file that a kill cannot leave behind. Most of Linux's file systems have them."""
+    if hasattr(os, "O_TMPFILE") and _DESCRIPTORS.is_dir():
+        with suppress(OSError):
+            return os.open(folder, os.O_TMPFILE | os.O_WRONLY, _MODE)
+    return None
+
+
+@contextmanager
+def _linked(descriptor: int, path: Path) -> Iterator[IO[bytes]]:
+    with os.fdopen(descriptor, "wb") as file, ExitStack() as stack:
+        yield file
+        _sync(file)
+        # Only with a directory's descriptor does ``os.link`` follow a symbolic link.
+        descriptors = os.open(_DESCRIPTORS, os.O_RDONLY)
+        stack.callback(os.close, descriptors)
+        name = stack.enter_context(_renamed_to(path)) if os.path.lexists(path) else path
+        os.link(str(descriptor), name, src_dir_fd=descriptors)
+
+
+@contextmanager
+def _hidden(path: Path) -> Iterator[IO[bytes]]:
+    with _renamed_to(path) as partial:
+        partial.touch(_MODE)
+        with partial.open("wb") as file:
+            yield file
+            _sync(file)
+
+
+@contextmanager
+def _renamed_to(path: Path) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as folder:
+        yield (partial := Path(folder, path.name))
+        partial.replace(path)
+
+
+def _sync(file: IO[bytes]) -> None:
+    file.flush()
+    os.fsync(file.fileno())
 
 
 def _is_replaceable(path: Path) -> bool:
