@@ -19,14 +19,18 @@ from scrapy.utils.defer import deferred_from_coro
 from twisted.internet.defer import Deferred
 
 from scrapy_fedfresh.components.observer import crawl_of
+from scrapy_fedfresh.coordinator.clock import ClockWatch
 from scrapy_fedfresh.coordinator.messages import Demand, Reply
 from scrapy_fedfresh.crawl.batcher import BUSY_INTERVAL_S
 from scrapy_fedfresh.crawl.hosts import PATIENCE_S, Host, Hosts
+from scrapy_fedfresh.crawl.overdraft import Overdraft
 from scrapy_fedfresh.crawl.requests import Yielded
 from scrapy_fedfresh.crawl.scrapy_internals import Engine
 from scrapy_fedfresh.crawl.tracker import TrackedRequest
 from scrapy_fedfresh.crawl.visit import Visit
 from scrapy_fedfresh.frontier.queues import FreeSlots
+from scrapy_fedfresh.monitoring.shortfalls import HOST_RESTING
+from scrapy_fedfresh.storage.shortfalls import Shortfall
 
 logger = logging.getLogger(__name__)
 
@@ -50,6 +54,11 @@ class Scheduler(BaseScheduler):
         self._continuous = crawl.config.policy.continuous
         self._dispatcher = Dispatcher(crawler.settings, crawl.engine, crawl.hosts)
         self._start_steps: set[Visit] = set()  # revisits wait for these, as one may be a login
+        self._overdraft, self._shortfalls = (
+            Overdraft(crawl.coordinator),
+            crawl.coordinator.shortfalls,
+        )
+        self._clock = ClockWatch()
         self._opened_at = time()
         self._settled = False  # the coordinator has nothing more, and has heard all there is
         self._coordinator_has_more = True
@@ -106,6 +115,10 @@ class Scheduler(BaseScheduler):
 
     def next_request(self) -> Request | None:
         tracked = None if self._batcher.broken else self._dispatcher.pop(time())
+        while tracked and not self._overdraft.pays_for(tracked):
+            self._visits.end(tracked)
+            self._batcher.hurry()
+            tracked = self._dispatcher.pop(time())
         if tracked is None:
             if (
                 not self._dispatcher.leases
@@ -123,6 +136,8 @@ class Scheduler(BaseScheduler):
 
     def demand(self) -> Demand:
         now = time()
+        if rewind := self._clock.rewind(now):
+            rewind.apply(self, self._batcher)
         self._visits.end_finished()
         self._give_up_on_resting_hosts(now)
         self._requests.report_sent()
@@ -137,6 +152,7 @@ class Scheduler(BaseScheduler):
         return Demand(free, self._dispatcher.leases, starting or logging_in, busy)
 
     def receive(self, reply: Reply) -> bool:
+        self._overdraft.update(self._batcher.report.spent)
         others_are_done = self._others_busy and not reply.others_busy
         self._others_busy = reply.others_busy
         for lease in reply.leases:
@@ -193,6 +209,11 @@ class Scheduler(BaseScheduler):
             if host.rest_until > now + PATIENCE_S:
                 for tracked in self._dispatcher.withdraw_begun(host, self._comes_again):
                     logger.info("Leaving %s for later, since its host is resting.", tracked.request)
+                    if not tracked.is_page:
+                        url = None if tracked.visit.lease else tracked.request.url
+                        self._shortfalls.cut(
+                            Shortfall(tracked.visit.key, HOST_RESTING, now, url=url)
+                        )
                     self._visits.end(tracked)
 
     def _comes_again(self, tracked: TrackedRequest) -> bool:
@@ -315,7 +336,7 @@ class Dispatcher:
     def free_slots(self, now: float) -> FreeSlots:
         """Ask for what will be used before the next exchange. A lease ties up budget."""
         self._land()
-        while self._recent and self._recent[0][0] < now - LEAD_S:
+        while self._recent and abs(now - self._recent[0][0]) > LEAD_S:
             self._recent.popleft()
         pace = Counter(host for _, host in self._recent)
         concurrency, default = self._concurrency, self._per_host

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from scrapy_fedfresh.coordinator.clock import StateClock
 from scrapy_fedfresh.coordinator.links import Linker
 from scrapy_fedfresh.coordinator.messages import Demand, Lease, LeftOut, Reply, Report
 from scrapy_fedfresh.coordinator.orders import Inbox
@@ -21,6 +22,7 @@ from scrapy_fedfresh.model.change_model import ChangeModel, Parts
 from scrapy_fedfresh.model.columns import Records, Rows
 from scrapy_fedfresh.model.network.training import MEMORY
 from scrapy_fedfresh.monitoring.history import HistoryWriter
+from scrapy_fedfresh.monitoring.shortfalls import UNDELIVERED, ShortfallLog
 from scrapy_fedfresh.monitoring.summary import StatusWriter, Summary
 from scrapy_fedfresh.storage.base import Batch, Store
 from scrapy_fedfresh.storage.schema import (
@@ -62,6 +64,9 @@ class Coordinator:
         self._inbox = Inbox(transaction, self._linker)
         self._history = HistoryWriter(store, now)
         self._status = StatusWriter(store, frontier)
+        self.shortfalls = ShortfallLog(store, self.pages)
+        self._clock = StateClock(self, transaction)
+        self._clock.open(now)
         if crawling:
             self._workers.join(now)
             self._linker.trim(now)
@@ -94,6 +99,7 @@ class Coordinator:
 
     def finish(self, report: Report, now: float) -> None:
         with self.lock:
+            self._clock.follow(report, now)
             self._workers.listen(now)
             self._absorb(report, now, last=True)
             self._checkpoint(now, last=True)
@@ -118,6 +124,7 @@ class Coordinator:
             self.store.close()
 
     def _exchange(self, report: Report, demand: Demand, now: float) -> Reply:
+        self._clock.follow(report, now)
         self._workers.listen(now)
         self._inbox.obey(now)
         self._absorb(report, now)
@@ -160,6 +167,7 @@ class Coordinator:
             transaction.record(report.results)
             self._history.fetches += len(report.results)
         self._status.note(report.spent, {x.key: x.record for x in report.results}, now)
+        self.shortfalls.note(report.results, now)
         if report.delivered or report.emitting:
             rows = pages.rows(report.delivered)
             rows = rows[pages["flags"][rows] & Flag.FORCED == 0]
@@ -177,7 +185,8 @@ class Coordinator:
         """Add what commands and the next run will read to the next commit."""
         if not self.pages["revisits"].any():  # a first crawl may end before any plan has set it
             self.frontier.scorer.rescale(now)
-        self.summary = Summary.of(self.frontier, now)
+        self.shortfalls.save(self._transaction.batch.documents, last=last)
+        self.summary = Summary.of(self.frontier, now, self.shortfalls.keys(UNDELIVERED))
         self._checkpoint_at = now + min(0.25 + len(self.pages) / 1000, 2 + len(self.pages) / 50_000)
         documents = self._transaction.batch.documents
         SUMMARY.put(documents, self.summary)
@@ -191,7 +200,8 @@ class Coordinator:
 
     def _recount(self, now: float) -> None:
         """Bring the summary's counts up to date, and leave the rest as the last crawl had it."""
-        summary = Summary.of(self.frontier, now)
+        self.shortfalls.save(self._transaction.batch.documents, last=False)
+        summary = Summary.of(self.frontier, now, self.shortfalls.keys(UNDELIVERED))
         if stored := Summary.read(self.store):
             summary = stored.recounted(summary)
         SUMMARY.put(self._transaction.batch.documents, summary)

@@ -9,7 +9,9 @@ from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Headers
 from scrapy.robotstxt import RobotParser
 from scrapy.settings import BaseSettings
+from scrapy.utils.httpobj import urlparse_cached
 
+from scrapy_fedfresh.coordinator.clock import ClockWatch
 from scrapy_fedfresh.coordinator.messages import Reply, Report
 from scrapy_fedfresh.dates import http_date
 from scrapy_fedfresh.frontier.pages import host_id, host_name
@@ -35,6 +37,7 @@ class Host(HostRecord, kw_only=True, eq=False):
     name: str
     id: int
     crawl_delay_s: float = 0.0
+    delays_s: dict[str, float] = {}  # noqa: RUF012 (by scheme, as each has its own robots.txt)
     introduced: bool = False  # a request has got past the robots.txt check
     in_flight: int = 0
     answered_at: float = 0.0
@@ -51,9 +54,11 @@ class Hosts:
         self._hosts: dict[str, Host] = {}
         self._changed: set[Host] = set()
         self._waiting: set[Host] = set()
+        self._clock = ClockWatch(time())
         self._merge(stored)
 
     def report(self, report: Report, save: bool) -> None:
+        self._follow_clock(time())
         changed, self._changed = self._changed, set()
         report.hosts |= {x.name: HostRecord(*(getattr(x, n) for n in _STORED)) for x in changed}
 
@@ -65,8 +70,16 @@ class Hosts:
         settings, host = self._settings, self.of(request)
         agent = settings["ROBOTSTXT_USER_AGENT"] or request.headers.get(b"User-Agent")
         delay_s = robotparser.crawl_delay(agent or settings["USER_AGENT"] or "") or 0.0
-        host.crawl_delay_s = min(delay_s, 86_400.0) if delay_s > 0 else 0.0
+        scheme = urlparse_cached(request).scheme
+        host.delays_s[scheme] = min(delay_s, 86_400.0) if delay_s > 0 else 0.0
+        host.crawl_delay_s = max(host.delays_s.values())  # one server answers them all
         self.keep_delay(host, time())
+
+    def _follow_clock(self, now: float) -> None:
+        """Call this before setting a wait, which would otherwise be taken for an earlier one."""
+        if rewind := self._clock.rewind(now):
+            rewind.apply(*self._hosts.values())
+            self._changed.update(self._hosts.values())
 
     def _merge(self, stored: dict[str, Any]) -> None:
         """Take in what an earlier run or another worker learned. No wait is ever cut short."""
@@ -100,10 +113,12 @@ class Hosts:
 
     def keep_delay(self, host: Host, now: float) -> None:
         if host.crawl_delay_s:
+            self._follow_clock(now)
             host.next_at = now + host.crawl_delay_s
             self.changed(host)
 
     def rest(self, host: Host, wait_s: float, now: float, reason: str) -> None:
+        self._follow_clock(now)
         if now + wait_s > host.rest_until:
             if host.rest_until <= now:
                 logger.info("Leaving %s alone for %.0f s: %s.", host.name, wait_s, reason)

@@ -50,8 +50,8 @@ class Lifecycle:
             self._watch.stop()
         for step in (*self.before_closing, *self.on_closing):
             await step()
-        if self.failed:
-            self._crawler.stats.set_value("finish_reason", FAILURE_REASON)
+            if self.failed:  # after each step, since the last ones report it
+                self._crawler.stats.set_value("finish_reason", FAILURE_REASON)
 
     def _notice_shutdown(self) -> None:
         # No signal says that a shutdown has begun, and it may be waiting for an absent store.

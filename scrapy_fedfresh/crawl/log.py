@@ -3,16 +3,20 @@
 import logging
 from time import time
 
+from scrapy import signals
 from scrapy.crawler import Crawler
 from scrapy.utils.asyncio import create_looping_call
 
 from scrapy_fedfresh.coordinator.coordinator import Coordinator
 from scrapy_fedfresh.crawl.hosts import Hosts
+from scrapy_fedfresh.crawl.lifecycle import FAILURE_REASON
 from scrapy_fedfresh.frontier.pages import Outcome
 from scrapy_fedfresh.monitoring.left_out import REASONS
+from scrapy_fedfresh.monitoring.shortfalls import CAUSES, UNDELIVERED
 from scrapy_fedfresh.monitoring.summary import Summary
 
 logger = logging.getLogger(__name__)
+_engine_logger = logging.getLogger("scrapy.core.engine")
 
 MOST_NOTICES = 200
 
@@ -30,31 +34,83 @@ class Notices:
             logger.warning("%s (first seen at %s).", message.rstrip("."), url)
 
 
+class ClosingLines(logging.Filter):
+    """Keeps Scrapy from logging that a crawl has finished, unless its last commit succeeds."""
+
+    def __init__(self, crawler: Crawler) -> None:
+        super().__init__()
+        self._crawler = crawler
+        self._held: logging.LogRecord | None = None
+        self._reason: str | None = None
+
+    def install(self) -> None:
+        _engine_logger.addFilter(self)
+        self._crawler.signals.connect(self._remove, signals.engine_stopped)
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        ours = getattr(record, "spider", None) is self._crawler.spider
+        if not (ours and isinstance(record.args, dict) and record.args.get("reason") == "finished"):
+            return True
+        if self._reason is None:
+            self._held = record
+            return False
+        record.args = {"reason": self._reason}
+        return True
+
+    def release(self, *, failed: bool) -> None:
+        self._reason = FAILURE_REASON if failed else "finished"
+        if self._held:
+            _engine_logger.handle(self._held)
+
+    def _remove(self) -> None:
+        _engine_logger.removeFilter(self)
+
+
 class Progress:
     def __init__(self, crawler: Crawler, coordinator: Coordinator, hosts: Hosts) -> None:
         self._crawler = crawler
         self._coordinator = coordinator
         self._hosts = hosts
         self._timer = create_looping_call(self._log)
+        self._closing_lines = ClosingLines(crawler)
 
     def start(self) -> None:
+        self._closing_lines.install()
         if interval_s := self._crawler.settings.getfloat("LOGSTATS_INTERVAL"):
             self._timer.start(interval_s, now=False)
 
     async def finish(self) -> None:
         if self._timer.running:
             self._timer.stop()
+        failed = self._crawler.stats.get_value("finish_reason") == FAILURE_REASON
+        self._closing_lines.release(failed=failed)
         if summary := self._coordinator.summary:
             sentences = [self._describe(summary)]
-            if not self._fetches():
+            shortfalls = self._shortfalls(summary, failed=failed)
+            if failed:
+                sentences.append("The run ended with an error, and is not complete.")
+            elif not (self._fetches() or shortfalls):
                 sentences.append(f"Nothing was due: {self._excuse(summary)}.")
             elif summary.unfetched and summary.balance is not None and summary.balance < 1:
                 sentences.append("The budget is spent, and the rest waits for a later run.")
             elif sum(self._fetches().values()) < summary.too_soon == summary.pages:
                 sentences.append("The other pages are within FEDFRESH_MIN_INTERVAL of a fetch.")
-            logger.info(
-                "Recrawl summary: %s", " ".join(sentences), extra={"spider": self._crawler.spider}
-            )
+            text = " ".join(sentences + shortfalls)
+            logger.info("Recrawl summary: %s", text, extra={"spider": self._crawler.spider})
+
+    def _shortfalls(self, summary: Summary, *, failed: bool) -> list[str]:
+        counts = self._coordinator.shortfalls.counts()
+        if failed:  # a feed that fails as it is closed loses the items of visits that succeeded
+            counts[UNDELIVERED] = max(counts[UNDELIVERED], summary.undelivered)
+        shortfalls = [
+            f"{n} page{'s' * (n != 1)} {CAUSES[cause]}" for cause, n in counts.items() if n
+        ]
+        if not shortfalls:
+            return []
+        return [
+            f"Not delivered: {'; '.join(shortfalls)}.",
+            "`scrapy fedfresh status` has the cure.",
+        ]
 
     def _log(self) -> None:
         if summary := self._coordinator.summary:

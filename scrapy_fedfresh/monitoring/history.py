@@ -93,6 +93,26 @@ class History:
             self._groups = np.vstack([self._groups[0], self._groups[1:] * self._decay(edges)[-1]])
         self.at = until
 
+    def rewind(self, now: float) -> None:
+        """Give up the time after ``now``, and get back the detail that was merged for it."""
+        if now >= self.at:
+            return
+        fetches = self.bins["fetches"].sum()
+        self.began_at, self.at = min(self.began_at, now), now
+        self._queue = [[count, min(at, now)] for count, at in self._queue]
+        while True:
+            self.bins = self.bins[: int((now - self.began_at) // self.bin_s) + 1]
+            if self.bin_s <= FIRST_BIN_S or 2 * len(self.bins) > MOST_BINS:
+                break
+            self.bins, self.bin_s = self.bins.repeat(2), self.bin_s / 2
+            for name in ("known_s", "fresh_s", "fetches"):
+                self.bins[name] /= 2
+        last = self.bins[-1:]
+        last["fetches"] += max(fetches - self.bins["fetches"].sum(), 0)
+        if last["known_s"] > (length_s := (now - self.began_at) % self.bin_s):
+            last["fresh_s"] *= length_s / last["known_s"]
+            last["known_s"] = length_s
+
     def advance(self, outlook: Outlook, pages: int, fetches: int) -> None:
         """Add a stretch of crawling, which ends with this outlook on so many stored pages."""
         now = max(outlook.at, self.at)  # another worker's clock may be ahead

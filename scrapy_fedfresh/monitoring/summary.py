@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
 from itertools import chain
 from typing import Self
@@ -32,6 +33,7 @@ MOST_VOLATILE = 100
 MOST_HOSTS = 10
 
 _CALLED = Flag.FORCED | Flag.CALLED
+_BITS_SET = np.array([byte.bit_count() for byte in range(256)])
 
 
 def read_overview(store: Store) -> Overview:
@@ -95,6 +97,9 @@ class StatusWriter:
         for slots in spending.values():
             for slot in [slot for slot in slots if (slot + 1) * SLOT_S < now - REMEMBERED_S]:
                 del slots[slot]
+            # These were counted by a clock that has since gone back.
+            for slot in [slot for slot in slots if (slot - 1) * SLOT_S > now]:
+                slots[int(now // SLOT_S)] += slots.pop(slot)
         return {worker: list(slots.items()) for worker, slots in spending.items() if slots}
 
     def _add_hints(self, overview: Overview) -> None:
@@ -133,8 +138,10 @@ class Summary(StoredSummary, frozen=True):
         return cls(*astuple(stored)) if stored else None
 
     @classmethod
-    def of(cls, frontier: Frontier, now: float) -> Self:
+    def of(cls, frontier: Frontier, now: float, lost: Iterable[int] = ()) -> Self:
+        """``lost`` has the keys of pages whose items were lost before any could go out."""
         pages = frontier.pages
+        unflagged = np.count_nonzero(pages["flags"][pages.rows(lost)] & Flag.UNDELIVERED == 0)
         counted = pages["flags"] & (Flag.OWN | Flag.DROPPED) == 0
         flags = pages["flags"][counted]
         gone = flags & Flag.GONE > 0
@@ -153,7 +160,7 @@ class Summary(StoredSummary, frozen=True):
             unfetched=int(np.sum((flags & (Flag.FETCHED | Flag.GONE) == 0) & ~blocked)),
             gone=int(gone.sum()),
             failing=int(np.sum((pages["failures"][counted] > 0) & ~gone)),
-            undelivered=int(np.count_nonzero(flags & Flag.UNDELIVERED)),
+            undelivered=int(np.count_nonzero(flags & Flag.UNDELIVERED) + unflagged),
             too_soon=int(too_soon[counted].sum()),
             balance=balance if math.isfinite(balance) else None,
             price_s=frontier.pacer.price_s,
@@ -162,6 +169,7 @@ class Summary(StoredSummary, frozen=True):
             due=int(due.sum()),
             resting=len(resting),
             deadlines=_deadlines(frontier, resting[:: len(resting) // SAMPLE + 1]),
+            changes=int(_BITS_SET @ np.bincount(pages["outcomes"], minlength=256)),
         )
 
     @property

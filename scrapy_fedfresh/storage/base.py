@@ -125,6 +125,9 @@ class Store(Protocol):
         A worker that is ``holding`` the turn sets its end anew. Any thread may call this.
         """
 
+    def last_commit_at(self) -> float | None:
+        """Say when the state was last written before it was opened, if the store has a clock."""
+
     def grow_impatient(self) -> None:
         """Stop waiting long for a store that is away. Any thread may call this."""
 

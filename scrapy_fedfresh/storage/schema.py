@@ -225,6 +225,7 @@ class StoredSummary(Struct, frozen=True):
     due: int = 0  # stored pages that were refreshed, or of which there is word of a change
     resting: int = 0  # the other stored pages that may be revisited
     deadlines: bytes = b""  # when a sample of those reach their maximum interval
+    changes: int | None = None  # found by the last eight revisits of each page
 
     def __post_init__(self) -> None:
         if len(self.sample) % 12 or len(self.deadlines) % 8:

@@ -1,9 +1,10 @@
 """The local store: one SQLite file, written by one process at a time."""
 
 import logging
+import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -65,6 +66,7 @@ class SqliteStore:
             self._db = sqlite3.connect(uri, uri=True, timeout=30, check_same_thread=False)
             undo.callback(self._db.close)
             self._prepare()
+            self._file = path.stat()
             undo.pop_all()
 
     def pages(self) -> Iterator[Records]:
@@ -109,10 +111,14 @@ class SqliteStore:
     def take_turn(self, host: str, hold_s: float, *, holding: bool = False) -> float:
         return 0.0
 
+    def last_commit_at(self) -> float | None:
+        return None
+
     def grow_impatient(self) -> None:
         """A file is never waited for."""
 
     def commit(self, batch: Batch) -> None:
+        self._require_file()
         if not batch:
             return
         with self._explained(), self._db as db:
@@ -259,6 +265,17 @@ class SqliteStore:
             results += self._db.execute(statement.format(f"VALUES {marks}"), values)
             start += count
         return results
+
+    def _require_file(self) -> None:
+        """SQLite would go on writing to a file that has lost its name, and report success."""
+        with self._explained(), suppress(FileNotFoundError, NotADirectoryError):
+            if os.path.samestat(self._path.stat(), self._file):
+                return
+        raise StateError(
+            f"The state {self._path} was deleted, moved or replaced while in use, so this run "
+            "cannot be stored. Keep FEDFRESH_DIR out of what deployments and clean-ups remove. "
+            "The next run starts from what is there, or afresh."
+        )
 
     def _claim(self) -> None:
         self._path.parent.mkdir(parents=True, exist_ok=True)

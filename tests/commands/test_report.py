@@ -135,7 +135,7 @@ def test_names_from_sites_and_peers_stay_text(store):
     changes = shop(host=f"user:secret@{host}", pages=5)
     changes = {url.replace("offers", section): times for url, times in changes.items()}
     from_cron(store, daily(40), changes, gap_s=DAY_S)
-    federation = ModelLearner(Coordinator(store, Policy(), MONDAY, crawling=False), "</b><iframe>")
+    federation = ModelLearner(Coordinator(store, Policy(), END + 2, crawling=False), "</b><iframe>")
     for number in range(1, 11):
         federation.agree(network.initial_weights(), number, "<a href>", b"")
     found, page = reported(store)

@@ -50,6 +50,20 @@ def test_thinning_keeps_every_fetch_and_second_in_a_bounded_document(steps):
     assert (bins["fresh_s"] <= 1.000001 * bins["known_s"][:, None]).all()
 
 
+@settings(derandomize=True, deadline=None, max_examples=40)
+@given(st.floats(0, 1e8), st.floats(-1e4, 1e6))
+def test_a_rewound_history_keeps_its_fetches_and_its_detail(ahead_s, now):
+    history = History(0)
+    for at in (100, 1e6 + ahead_s):
+        history.advance(outlook(at), 10, 10)
+    history.rewind(now)
+    history.advance(outlook(now + 1), 10, 10)
+    assert history.at == now + 1
+    assert history.bins["fetches"].sum() == pytest.approx(30)
+    assert history.bin_s <= max((history.at - history.began_at) / 64, 0.25)
+    assert (history.bins["known_s"] <= 1.000001 * history.bin_s).all()
+
+
 @pytest.mark.parametrize("step_s", [0.5, 20, 300])
 def test_round_robin_follows_the_formula_for_its_cycle(step_s):
     history = History(0)

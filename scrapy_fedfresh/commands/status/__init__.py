@@ -15,6 +15,7 @@ from scrapy_fedfresh.commands.status.table import print_status
 from scrapy_fedfresh.dates import DAY_S
 from scrapy_fedfresh.frontier.price import Bucket, Market, reachable
 from scrapy_fedfresh.monitoring.left_out import LeftOutLog
+from scrapy_fedfresh.monitoring.shortfalls import CAUSES, read_shortfalls
 from scrapy_fedfresh.monitoring.summary import MOST_HOSTS, read_overview, requests_sent
 from scrapy_fedfresh.storage.schema import (
     FEDERATION,
@@ -25,6 +26,12 @@ from scrapy_fedfresh.storage.schema import (
     Overview,
     host_records,
 )
+
+MOST_URLS = 5
+# Workers on several machines may disagree by this much, without harm.
+CLOCK_SLACK_S = 600.0
+# Until so many changes have been found, the model's rates are little more than its prior.
+CONVINCING_CHANGES = 5
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -47,6 +54,7 @@ def _status(state: State, now: float) -> dict[str, Any]:
     overview, hosts = read_overview(store), host_records(store.hosts())
     counts = ("pages", "unfetched", "failing", "gone", "undelivered")
     spending = _budget(state, overview, now)
+    behind_s = round(summary.at - now) if summary and summary.at > now + CLOCK_SLACK_S else None
     status = {
         "state": state.name,
         "updated": summary and iso(summary.at),
@@ -54,7 +62,9 @@ def _status(state: State, now: float) -> dict[str, Any]:
         "mode": "continuous" if state.policy.continuous else "once",
         **{name: getattr(summary, name, 0) for name in counts},
         "observations": store.observation_count(),
-        "estimated_freshness": summary and summary.outlook.freshness(now),
+        "estimated_freshness": None if behind_s else summary and summary.outlook.freshness(now),
+        "clock_behind_s": behind_s,
+        "not_delivered": _shortfalls(state),
         "budget": spending,
         "backlog": _backlog(state, spending["balance"], now),
         "left_out": dict(LeftOutLog(LEFT_OUT.read(store)).counts.most_common()),
@@ -72,6 +82,18 @@ def agreed_model(state: State) -> dict[str, Any]:
     if (agreed := FEDERATION.read(state.store)) is None:
         return {"round": 0, "digest": None}
     return {"round": agreed.round, "digest": agreed.digest, "in_use": agreed.used}
+
+
+def _shortfalls(state: State) -> dict[str, Any]:
+    """Count by cause the pages whose items users lack, and name the latest."""
+    shortfalls, causes = read_shortfalls(state.store), {}
+    for cause in CAUSES:
+        alike = [shortfall for shortfall in shortfalls if shortfall.cause == cause]
+        latest = alike[-MOST_URLS:]
+        found = state.store.find([shortfall.key for shortfall in latest if not shortfall.url])
+        urls = [detail.url for _, detail in found.values()] + [x.url for x in latest if x.url]
+        causes[cause] = {"pages": len(alike), "urls": sorted(urls)}
+    return causes
 
 
 def _federation(state: State) -> dict[str, Any] | None:
@@ -113,7 +135,13 @@ def _budget(state: State, overview: Overview, now: float) -> dict[str, Any]:
         "target": target,
         "target_needs_per_day": needed and round(needed, 2),
         "best_freshness": best,
+        "pace_known": best is not None and _has_seen_changes(state),
     }
+
+
+def _has_seen_changes(state: State) -> bool:
+    changes = state.summary.changes if state.summary else 0
+    return changes is None or changes >= CONVINCING_CHANGES
 
 
 def _backlog(state: State, balance: float | None, now: float) -> dict[str, Any]:

@@ -12,11 +12,31 @@ from scrapy_fedfresh.change.volatile import VOLATILE_AFTER, VolatileFields
 from scrapy_fedfresh.commands.printing import brief, counted
 from scrapy_fedfresh.commands.state import State
 from scrapy_fedfresh.dates import DAY_S
-from scrapy_fedfresh.storage.schema import PageRecord
+from scrapy_fedfresh.monitoring.shortfalls import (
+    CAUSES,
+    HOST_RESTING,
+    OVERDRAFT,
+    SET_ASIDE,
+    UNDELIVERED,
+)
+from scrapy_fedfresh.storage.schema import FRONTIER, PageRecord
 
 _FAILING_SHARE = 0.1
 _TARGET_SLACK = 0.01
 _MISSED_RUNS = 3
+_REGULAR_RUNS = 3  # two runs make a gap, but no schedule
+
+_CURES = {
+    SET_ASIDE: (
+        "Give the spider back the callback that the log names, or drop them with "
+        "`scrapy fedfresh forget`."
+    ),
+    OVERDRAFT: (
+        "Each attempt may take twice as many steps as the last. If a chain of dont_filter=True or "
+        "POST requests has no end, give it one. Otherwise raise FEDFRESH_BUDGET."
+    ),
+    HOST_RESTING: "They are tried again after the rest. If that recurs, raise DOWNLOAD_DELAY.",
+}
 
 _FIELDS, _SELECTORS = "FEDFRESH_IGNORE_FIELDS", "FEDFRESH_IGNORE"
 _SETTINGS = {"items": _FIELDS, "html": _SELECTORS, "xml": _SELECTORS}
@@ -49,6 +69,7 @@ _QUESTIONS = {
 def advice(status: dict[str, Any], state: State, now: float) -> list[str]:
     return [
         *_on_runs(status, state, now),
+        *_on_shortfalls(status),
         *_on_budget(status, state),
         *_on_pages(status),
         *_on_federation(status["federation"]),
@@ -59,10 +80,16 @@ def _on_runs(status: dict[str, Any], state: State, now: float) -> Iterator[str]:
     summary = state.summary
     if summary is None or status["running"]:
         return
-    idle_s = now - summary.at
-    if state.policy.continuous:
+    idle_s, stored = now - summary.at, FRONTIER.read(state.store)
+    is_regular = stored is not None and len(stored.run_times) >= _REGULAR_RUNS
+    if status["clock_behind_s"]:
+        yield (
+            f"The state was written {brief(-idle_s)} ahead of this clock, so its times cannot be "
+            "trusted. Correct whichever clock is wrong. The next run sets those times back."
+        )
+    elif state.policy.continuous:
         yield f"The continuous crawl stopped {brief(idle_s)} ago. Start it again to stay fresh."
-    elif summary.run_gap_s and idle_s > max(_MISSED_RUNS * summary.run_gap_s, 600):
+    elif is_regular and idle_s > max(_MISSED_RUNS * summary.run_gap_s, 600):
         yield (
             f"Runs came every {brief(summary.run_gap_s)}, but the last was {brief(idle_s)} ago. "
             "Check what starts them."
@@ -74,10 +101,23 @@ def _on_runs(status: dict[str, Any], state: State, now: float) -> Iterator[str]:
         )
 
 
+def _on_shortfalls(status: dict[str, Any]) -> Iterator[str]:
+    # Pages may be undelivered for a moment while a crawl runs, but these have failed.
+    if status["running"] and (pages := status["not_delivered"][UNDELIVERED]["pages"]):
+        yield (
+            f"{counted(pages, 'page')} {CAUSES[UNDELIVERED]}. They are tried again until they are "
+            "delivered. Mend the error that the crawl's log shows."
+        )
+    for cause, cure in _CURES.items():
+        if pages := status["not_delivered"][cause]["pages"]:
+            yield f"{counted(pages, 'page')} {CAUSES[cause]}. {cure}"
+
+
 def _on_budget(status: dict[str, Any], state: State) -> Iterator[str]:
     budget, backlog, policy = status["budget"], status["backlog"], state.policy
     target, freshness = budget["target"], status["estimated_freshness"]
     is_short = target is not None and freshness is not None and freshness < target - _TARGET_SLACK
+    is_short = is_short and budget["pace_known"]
     if policy.budget and state.summary:
         per_day = policy.budget.rate_per_s * DAY_S
         if backlog["budget_needs_s"] > max(policy.budget.period_s, 3600):

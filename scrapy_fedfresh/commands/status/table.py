@@ -7,6 +7,7 @@ from typing import Any
 from scrapy_fedfresh.commands.printing import brief, counted, plain, print_table, relative
 from scrapy_fedfresh.dates import parse_time
 from scrapy_fedfresh.monitoring.left_out import REASONS
+from scrapy_fedfresh.monitoring.shortfalls import CAUSES
 from scrapy_fedfresh.monitoring.summary import MOST_VOLATILE
 
 _PERIODS = {1: "second", 60: "minute", 3600: "hour", 86_400: "day", 604_800: "week"}
@@ -16,6 +17,7 @@ _PAGES_PER_CAUSE = 3
 
 def print_status(status: dict[str, Any], now: float) -> None:
     print_table([*_crawl(status, now), *_budget(status), *_federation(status, now)])
+    _section("Not delivered", list(_shortfalls(status["not_delivered"])))
     _section(
         "Left out",
         [(f"{count:,}", REASONS.get(why, why)) for why, count in status["left_out"].items()],
@@ -60,12 +62,19 @@ def _crawl(status: dict[str, Any], now: float) -> Iterator[tuple[str, str]]:
     yield "Estimated freshness", "unknown" if freshness is None else f"{freshness:.1%}"
 
 
+def _shortfalls(shortfalls: dict[str, Any]) -> Iterator[tuple[str]]:
+    for cause, lost in shortfalls.items():
+        if lost["pages"]:
+            yield (f"{counted(lost['pages'], 'page')} {CAUSES[cause]}",)
+            yield from ((f"  {url}",) for url in lost["urls"])
+
+
 def _budget(status: dict[str, Any]) -> Iterator[tuple[str, str]]:
     budget, backlog = status["budget"], status["backlog"]
     if budget["target"] is not None:
         needed = budget["target_needs_per_day"]
         cost = f", for about {needed:,.0f} requests a day" if needed else ""
-        if needed and budget["best_freshness"] < budget["target"]:
+        if budget["pace_known"] and budget["best_freshness"] < budget["target"]:
             cost = f", out of reach: about {budget['best_freshness']:.0%} is the most to be had"
         yield "Target", f"{budget['target']:.1%}{cost}"
     if budget["requests"] is None:

@@ -39,6 +39,8 @@ JOURNAL_LENGTH = 10_000
 KEYS_PER_READ = 16
 # Clocks that are closer than this are taken for the same.
 SAME_CLOCK_S = 0.05
+# When our clock or that of Redis steps by more than this, they are compared again.
+CLOCK_STEP_S = 1.0
 
 _PARTS = {"rows": "head", "tails": "tail"}  # the keys of each half of the rows
 _SCRIPTS = ("commit", "lease", "turn", "find", "post", "migrate")
@@ -67,7 +69,7 @@ class RedisStore:
         self._joined = False
         self._has_order = False
         self._epoch, self._cursor = b"", 0
-        self._ahead_s = self._measure_clock()
+        self._ahead_s, self._monotonic_zero = self._measure_clock(), time() - monotonic()
         meta = self._read_meta()
         self.exists = bool(meta)
         if write:
@@ -79,6 +81,7 @@ class RedisStore:
         self._epoch = meta.get(b"epoch", b"")
         with self._readable():
             self._cursor, self._deaths = int(meta.get(b"journal", 0)), int(meta.get(b"deaths", 0))
+            self._active_at = float(meta.get(b"active_at", 0))
         if write:
             self._send(Batch())
             self._joined = True
@@ -228,6 +231,9 @@ class RedisStore:
             ends = (msgpack.unpackb(worker, raw=True)[b"expires"] for worker in workers.values())
             return any(end > time() + self._ahead_s for end in ends)
 
+    def last_commit_at(self) -> float | None:
+        return self._active_at - self._ahead_s if self._active_at else None
+
     def grow_impatient(self) -> None:
         self._link.grow_impatient()
 
@@ -240,6 +246,8 @@ class RedisStore:
         self._client.close()
 
     def _send(self, batch: Batch, *, leaving: bool = False) -> None:
+        if abs(time() - monotonic() - self._monotonic_zero) > CLOCK_STEP_S:
+            self._follow_clocks()
         call = self._writes(batch)
         if presence := batch.presence:
             call["presence"] = {
@@ -260,6 +268,8 @@ class RedisStore:
         self._batches += 1
         self._poll_at = monotonic() + POLL_S
         with self._readable():
+            if abs(answer[b"now"] - self._ahead_s - time()) > CLOCK_STEP_S:
+                self._follow_clocks()
             self._hear(answer)
 
     def _writes(self, batch: Batch) -> dict[str, Any]:
@@ -428,6 +438,11 @@ class RedisStore:
 
     def _unpack_document(self, name: str, data: bytes | None) -> Any:
         return self._conversion.document(name, None if data is None else msgpack.unpackb(data))
+
+    def _follow_clocks(self) -> None:
+        ahead_s, self._monotonic_zero = self._measure_clock(), time() - monotonic()
+        if abs(ahead_s - self._ahead_s) > CLOCK_STEP_S:  # or else only an answer was slow
+            self._ahead_s = ahead_s
 
     def _measure_clock(self) -> float:
         before = time()

@@ -132,6 +132,22 @@ def test_times_are_stored_on_redis_s_clock(open_redis_store, monkeypatch):
         assert exact.hosts()["a.example"]["rest_until"] == pytest.approx(now + 60, abs=2)
 
 
+def test_a_step_of_our_clock_moves_no_stored_time(open_redis_store, monkeypatch):
+    with open_redis_store() as exact, open_redis_store() as stepping:
+        monkeypatch.setattr(redis_store, "time", lambda: time.time() + 500)
+        stepping.commit(found([1], fetched_at=time.time() + 500))
+        assert next(exact.pages())["fetched_at"][0] == pytest.approx(time.time(), abs=5)
+
+
+def test_a_rest_keeps_its_length_when_redis_s_clock_goes_back(workers, redis_server):
+    one, two = workers
+    before = time.time() + 3600
+    exchange(one, Batch(hosts={"a.example": {"rest_until": before + 60}}))
+    redis_server.client.hset("fedfresh:{shop}:meta", "active_at", before)
+    exchange(two, found([6]))
+    assert two.take_turn("a.example", 1) == pytest.approx(60, abs=5)
+
+
 def test_rows_fill_more_than_one_string(open_redis_store):
     keys = list(range(2 * redis_store.LAYOUT.rows_per_key + 3))
     with open_redis_store() as store:

@@ -8,6 +8,20 @@ if me.batch < call.batch - 1 then
   return reply({fault = 'rolled back'})
 end
 
+-- If Redis's clock has gone back, leases and waits keep the time that they had left.
+local step_s = number('active_at') - now
+if step_s > 1 then
+  for name, worker in pairs(workers) do
+    worker.expires = worker.expires - step_s
+    redis.call('HSET', key('workers'), name, cmsgpack.pack(worker))
+  end
+  for _, waits in ipairs({key('turns'), key('rests')}) do
+    for _, host in ipairs(redis.call('ZRANGE', waits, 0, -1)) do
+      redis.call('ZINCRBY', waits, -step_s, host)
+    end
+  end
+end
+
 -- If Redis was out of everyone's reach, their silence does not show that they are dead.
 local outage = workers[call.worker] and now - number('active_at') > call.lease_s / 2
 local unpaid = 0
