@@ -3,17 +3,20 @@
 import logging
 from dataclasses import dataclass, field
 from time import time
+from urllib.parse import urljoin
 
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.downloadermiddlewares.robotstxt import RobotsTxtMiddleware
 from scrapy.exceptions import IgnoreRequest
+from scrapy.http import Response
 from scrapy.http.request import NO_CALLBACK
 from scrapy.robotstxt import RobotParser
 from scrapy.utils.defer import maybe_deferred_to_future
 from scrapy.utils.httpobj import urlparse_cached
 from scrapy.utils.misc import build_from_crawler, load_object
 from twisted.internet.defer import Deferred
+from w3lib.url import safe_url_string
 
 from scrapy_fedfresh.components.observer import crawl_of
 from scrapy_fedfresh.crawl.hosts import NotNow, is_trouble
@@ -22,12 +25,14 @@ logger = logging.getLogger(__name__)
 
 REREAD_S = 86_400.0
 RETRY_S = 600.0
+MOST_REDIRECTS = 10  # RFC 9309 asks for at least five
 
 
 @dataclass
 class _Rules:
     parser: RobotParser | None = None
-    expires_at: float = 0.0
+    read_at: float = 0.0
+    valid_s: float = 0.0
     reading: bool = False
     waiters: list[Deferred[None]] = field(default_factory=list)
 
@@ -51,7 +56,7 @@ class RobotsMiddleware(RobotsTxtMiddleware):
             waiter: Deferred[None] = Deferred()
             rules.waiters.append(waiter)
             await maybe_deferred_to_future(waiter)
-        elif rules.expires_at <= time():
+        elif not 0 <= time() - rules.read_at < rules.valid_s:  # the clock may have gone back
             rules.reading = True
             try:
                 await self._read(rules, origin, request)
@@ -73,33 +78,37 @@ class RobotsMiddleware(RobotsTxtMiddleware):
             if rules.parser is None:
                 self._hosts.back_off(host, time(), "its robots.txt could not be read")
             else:
-                rules.expires_at = time() + RETRY_S
+                rules.read_at, rules.valid_s = time(), RETRY_S
             return
         parser_class = load_object(self.crawler.settings["ROBOTSTXT_PARSER"])
         rules.parser = build_from_crawler(parser_class, self.crawler, body)
-        rules.expires_at = time() + REREAD_S
+        rules.read_at, rules.valid_s = time(), REREAD_S
         await self.crawler.signals.send_catch_log_async(
             signals.robots_parsed, robotparser=rules.parser, request=request
         )
 
     async def _download(self, origin: str) -> bytes:
-        stats = self.crawler.stats
+        stats, url = self.crawler.stats, f"{origin}/robots.txt"
         stats.inc_value("robotstxt/request_count")
-        request = Request(
-            f"{origin}/robots.txt",
-            priority=self.DOWNLOAD_PRIORITY,
-            # The rules hold even where they redirect off the allowed domains.
-            meta={"dont_obey_robotstxt": True, "allow_offsite": True},
-            callback=NO_CALLBACK,
-        )
-        try:
-            response = await self.crawler.engine.download_async(request)
-        except IgnoreRequest as error:
-            if "max redirections" not in str(error):
-                raise
-            return b""
+        # Scrapy's own middleware leaves alone the redirects that the spider handles.
+        for _ in range(MOST_REDIRECTS + 1):
+            response = await self._get(url)
+            if "cached" in response.flags and is_trouble(response.status):
+                response = await self._get(url, dont_cache=True)
+            location = response.headers.get(b"Location")
+            if not (location and 300 <= response.status < 400):
+                break
+            url = urljoin(url, safe_url_string(location))
+            if not url.startswith(("http://", "https://")):
+                break
         stats.inc_value("robotstxt/response_count")
         stats.inc_value(f"robotstxt/response_status_count/{response.status}")
         if is_trouble(response.status):
             raise IgnoreRequest(f"status {response.status}")
-        return response.body
+        return b"" if 300 <= response.status < 400 else response.body
+
+    async def _get(self, url: str, **meta: bool) -> Response:
+        # The rules hold even where they redirect off the allowed domains.
+        meta |= {"dont_obey_robotstxt": True, "allow_offsite": True, "dont_redirect": True}
+        request = Request(url, priority=self.DOWNLOAD_PRIORITY, meta=meta, callback=NO_CALLBACK)
+        return await self.crawler.engine.download_async(request)
