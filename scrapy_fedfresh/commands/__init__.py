@@ -17,6 +17,7 @@ from scrapy_fedfresh.errors import FedfreshError
 VERBS = {
     "status": "Show how fresh a spider's pages are",
     "explain": "Show a page's history and estimates, and when and why it is fetched next",
+    "verify": "Run a spider as stock Scrapy would, and compare its items with the stored ones",
     "changes": "Print the log of new, changed and deleted pages, as JSON Lines",
     "add": "Seed pages from URLs or from files of them",
     "refresh": "Make pages due now",
@@ -93,7 +94,7 @@ class _VerbParser(argparse.ArgumentParser):
             metavar="NAME=VALUE",
             help="set or override a setting (may be repeated)",
         )
-        # Verbs log nothing, but scripts pass these to every scrapy command.
+        # Most verbs log nothing, but scripts pass these to every scrapy command.
         self.add_argument("--nolog", action="store_true", help=argparse.SUPPRESS)
         self.add_argument("-L", "--loglevel", help=argparse.SUPPRESS)
         # Options may stand between a verb's arguments. This way of parsing calls the usual one.

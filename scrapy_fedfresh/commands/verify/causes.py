@@ -1,0 +1,131 @@
+"""Why a page's items are not the stored ones, and what to do about it."""
+
+from typing import NamedTuple
+
+from scrapy_fedfresh.commands.state import State
+from scrapy_fedfresh.commands.verify.recorder import Page
+from scrapy_fedfresh.frontier.pages import Flag
+from scrapy_fedfresh.model.columns import Hint, Records
+
+
+class Advice(NamedTuple):
+    cause: str
+    cure: str
+
+
+_NOT_THE_PAGE = (
+    "If a field is noise, name it in FEDFRESH_IGNORE_FIELDS. If it depends on a cookie or on the "
+    'spider\'s attributes, give meta={"fedfresh_always": True} to the page that sets them.'
+)
+
+
+def diagnose(state: State, page: Page, code_digest: int, *, rebased: bool) -> Advice:
+    refresh = f"Run `scrapy fedfresh refresh {state.spider} URL`, and crawl."
+    if page.row is None:
+        return _of_unknown(state, page, refresh)
+    if not page.record.version:
+        return _of_unfetched(page.row, refresh)
+    if page.absence and not page.items:
+        return Advice(f"{page.absence}, and the crawl still holds its items.", refresh)
+    if page.comparison is None:
+        return Advice(
+            "Nothing that the spider requests leads to it any more.",
+            "FEDFRESH_UNLINKED=retire removes such pages. To have them in an archive, set "
+            "FEDFRESH_UNLINKED=keep, and they pass once a crawl has found them unlinked.",
+        )
+
+    row, number = page.row, state.policy.rule_number(page.url)
+    rule = state.policy.rules[number - 1] if number else None
+    candidates = (
+        (
+            rebased,
+            "It was stored under other settings of what counts as a change.",
+            f"Give the same -s options as the crawl had. Or else: {refresh}",
+        ),
+        (
+            page.record.code != code_digest,
+            "The spider's code or its scope has changed since it was parsed.",
+            "Crawl once with FEDFRESH_FULL=True.",
+        ),
+        (
+            rule and (rule.block or not rule.revisit),
+            "A rule in FEDFRESH_RULES keeps it from being revisited.",
+            "Change the rule, if the page matters.",
+        ),
+        (
+            row["failures"],
+            "Its last fetch failed or was taken for an outage, so an older version was kept.",
+            f"See the crawl's log and `scrapy fedfresh status`. {refresh}",
+        ),
+        (
+            page.has_same_body and not page.has_steps,
+            "The page is as it was, so its items depend on something else.",
+            _NOT_THE_PAGE,
+        ),
+        (
+            page.record.volatile,
+            "It has changed on each of its latest fetches.",
+            "If a field is noise, name it in FEDFRESH_IGNORE_FIELDS.",
+        ),
+        (
+            page.has_same_validators and not page.has_same_body,
+            "It has changed but its ETag or Last-Modified has not, so a 304 hides the change.",
+            'Set FEDFRESH_VALIDATORS=False, or "validators": False in a rule.',
+        ),
+        (
+            state.settings.getbool("HTTPCACHE_ENABLED"),
+            "It has changed, and the crawl may be reading it from Scrapy's HTTP cache.",
+            "Turn HTTPCACHE_ENABLED off, or set HTTPCACHE_EXPIRATION_SECS.",
+        ),
+        (
+            row["twin"],
+            "It has changed, and is taken for a duplicate of another page.",
+            refresh,
+        ),
+        (
+            row["hint"] & Hint.VOUCHED,
+            "It has changed, and its sitemap or listing had not said so when it was last read.",
+            f"A later run will find it. To have it now: {refresh}",
+        ),
+    )
+    return next(
+        (Advice(cause, cure) for holds, cause, cure in candidates if holds),
+        Advice(
+            "It has changed since it was last fetched.",
+            f"{refresh} A higher FEDFRESH_TARGET or FEDFRESH_BUDGET finds changes sooner.",
+        ),
+    )
+
+
+def of_failure(page: Page) -> Advice:
+    return Advice(
+        f"It or one of its steps failed in this run ({page.failure}).",
+        "Verify again later. Pages that only it leads to were not checked either.",
+    )
+
+
+def _of_unknown(state: State, page: Page, refresh: str) -> Advice:
+    while not (why := state.why_left_out(page.url)) and page.parent and page.parent.row is None:
+        page = page.parent
+    if why:
+        return Advice(
+            f"It, or a page that leads to it, was left out: {why}.",
+            "Change that setting, if the page matters.",
+        )
+    if page.parent is None:
+        return Advice("It, or the start request that leads to it, is new.", "Crawl again.")
+    return Advice(
+        f"The crawl has not seen the link to it, by way of {page.parent.url}.",
+        refresh.replace(" URL`", f" '{page.parent.url}'`"),
+    )
+
+
+def _of_unfetched(row: Records, refresh: str) -> Advice:
+    if row["flags"] & Flag.GONE:
+        return Advice("It was found gone, and has come back.", refresh)
+    if row["failures"]:
+        return Advice("The crawl's fetches of it have failed.", f"See the crawl's log. {refresh}")
+    return Advice(
+        "It is waiting for its first fetch.",
+        "Crawl again, or raise FEDFRESH_BUDGET if it is spent.",
+    )

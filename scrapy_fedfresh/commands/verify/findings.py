@@ -1,0 +1,176 @@
+"""Which pages disagree with their stored versions, and how fresh the stored pages are."""
+
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from scrapy_fedfresh.change.comparison import Version
+from scrapy_fedfresh.commands.printing import iso
+from scrapy_fedfresh.commands.state import State
+from scrapy_fedfresh.commands.verify import causes
+from scrapy_fedfresh.commands.verify.recorder import Page, Recorder
+from scrapy_fedfresh.frontier.pages import PAGE, Flag, PageTable
+from scrapy_fedfresh.frontier.scoring import Scorer
+
+_KINDS = {(True, False): "missing", (False, True): "extra", (True, True): "out_of_date"}
+
+
+@dataclass(eq=False)
+class _Difference:
+    """How many items a page's stored version lacks and has too many, and their digests."""
+
+    page: Page
+    missing: int = 0
+    extra: int = 0
+    came: Counter[int] = field(default_factory=Counter)
+    went: Counter[int] = field(default_factory=Counter)
+    fields: tuple[str, ...] = ()
+    rebased: bool = False
+    has_other_content: bool = False
+    notes: tuple[str, ...] = ()
+
+
+def findings(state: State, recorder: Recorder, now: float) -> dict[str, Any]:
+    failed = [page for page in recorder.pages if page.failure]
+    reached = [_compare(page) for page in recorder.pages if page.comparison and not page.failure]
+    absent, unknown, kept = _sort_unreached(state, recorder)
+    # An item may have come from any page, even one that could not be checked.
+    unseen = [_all_extra(page) for page in failed if page.comparison] + unknown + kept
+    moved = _cancel_moves(reached + absent + unseen)
+
+    named: dict[str, list[dict[str, Any]]] = {kind: [] for kind in _KINDS.values()}
+    for each in reached + absent:
+        if kind := _KINDS.get((each.missing > 0, each.extra > 0)):
+            advice = causes.diagnose(state, each.page, recorder.code_digest, rebased=each.rebased)
+            named[kind].append(_entry(each, advice))
+    agrees = not any(named.values())
+    named["unchecked"] = [_entry(_Difference(page), causes.of_failure(page)) for page in failed]
+    true, estimated = _freshness(state, reached + [x for x in absent if x.went], now)
+    return {
+        "state": state.name,
+        "agrees": agrees,
+        "complete": recorder.is_complete,
+        "checked": len(recorder.pages) - len(failed),
+        "true_freshness": true,
+        "estimated_freshness": estimated,
+        **{kind: sorted(pages, key=lambda page: page["url"]) for kind, pages in named.items()},
+        "items_moved": moved,
+        "kept": len(kept),
+        "notes": sorted({note for each in reached for note in each.notes}),
+    }
+
+
+def _compare(page: Page) -> _Difference:
+    assert page.comparison is not None
+    verdict = page.comparison.finish()
+    found = _digests(verdict.version)
+    missing = verdict.items_added
+    if page.record.version:  # A crawl emits what it cannot compare each time it sees it.
+        missing -= page.items - found.total()
+    difference = _Difference(page, missing, verdict.items_removed, notes=verdict.notes)
+    difference.fields, difference.rebased = verdict.fields, verdict.rebased
+    difference.has_other_content = page.is_read and verdict.changed
+    if difference.missing or difference.extra:
+        stored = _digests(page.record.version)
+        difference.came, difference.went = found - stored, stored - found
+    return difference
+
+
+def _all_extra(page: Page) -> _Difference:
+    stored = _digests(page.record.version)
+    return _Difference(page, extra=stored.total(), went=stored)
+
+
+def _digests(packed: bytes | None) -> Counter[int]:
+    """Digest each item of a version, less the fields that only tell the time."""
+    with suppress(ValueError):
+        version = Version.unpack(packed or b"")
+        return Counter(
+            hash(tuple(pair for pair in row.pairs() if pair[0] not in version.clocks))
+            for row in version.rows
+        )
+    return Counter()
+
+
+def _sort_unreached(state: State, recorder: Recorder) -> tuple[list[_Difference], ...]:
+    """Return the pages that stock would not have, those that it may have, and those kept."""
+    absences = {page.key: page.absence for page in recorder.pages if page.absence}
+    failed = [page for page in recorder.pages if page.failure]
+    failed_keys = {page.key for page in failed}
+    failed_keys.update(int(page.row["key"]) for page in failed if page.row is not None)
+    keeps = state.settings.get("FEDFRESH_UNLINKED") == "keep"  # said, and not just the default
+    absent, unknown, kept = [], [], []
+    for page in recorder.unreached():
+        assert page.row is not None
+        page.absence = absences.get(page.key)
+        if page.absence:
+            absent.append(_all_extra(page))
+        elif not recorder.is_complete or _descends(recorder.table, page.key, failed_keys):
+            unknown.append(_all_extra(page))
+        elif keeps and page.row["flags"] & Flag.UNLINKED:
+            kept.append(_all_extra(page))
+        else:
+            absent.append(_all_extra(page))
+    return absent, unknown, kept
+
+
+def _descends(table: PageTable, key: int, ancestors: set[int]) -> bool:
+    line = set()
+    while ancestors and key not in line and (page := table.peek(key)) is not None:
+        line.add(key)
+        key = int(page["parent"])
+    return not ancestors.isdisjoint(line)
+
+
+def _cancel_moves(differences: list[_Difference]) -> int:
+    """An item that is stored under one page and found on another is no difference."""
+    came: Counter[int] = Counter()
+    went: Counter[int] = Counter()
+    for each in differences:
+        came.update(each.came)
+        went.update(each.went)
+    arrived, left = came & went, came & went
+    moved = arrived.total()
+    for each in differences:
+        arrivals, departures = each.came & arrived, each.went & left
+        arrived.subtract(arrivals)
+        left.subtract(departures)
+        each.missing = max(each.missing - arrivals.total(), 0)
+        each.extra = max(each.extra - departures.total(), 0)
+        if arrivals or departures:
+            each.fields = ()
+    return moved
+
+
+def _entry(difference: _Difference, advice: causes.Advice) -> dict[str, Any]:
+    row = difference.page.row
+    return {
+        "url": difference.page.url,
+        "items_missing": difference.missing,
+        "items_extra": difference.extra,
+        "fields": list(difference.fields),
+        "last_fetched": None if row is None else iso(float(row["fetched_at"])),
+        **advice._asdict(),
+    }
+
+
+def _freshness(
+    state: State, differences: list[_Difference], now: float
+) -> tuple[float, float] | tuple[None, None]:
+    """Return the true and the estimated freshness of the same stored pages, weighed alike."""
+    stale = {each.page for each in differences if each.missing or each.extra}
+    stale.update(each.page for each in differences if each.has_other_content)
+    # A list is stale if it has gained or lost a link.
+    gained = {x.parent for x in stale if x.row is None and not state.why_left_out(x.url)}
+    lost = {int(x.row["parent"]) for x in stale if x.row is not None and not x.comparison}
+    stored = [each.page for each in differences if each.page.record.version]
+    if not stored:
+        return None, None
+    rows = np.array([page.row for page in stored], PAGE)
+    fresh = [not (x in stale or x in gained or x.key in lost) for x in stored]
+    scorer = Scorer(state.policy, PageTable(), state.read_model())
+    estimates, weights = scorer.model.fresh(rows, scorer.score(rows, now), now), scorer.weight(rows)
+    return float(np.average(fresh, weights=weights)), float(np.average(estimates, weights=weights))

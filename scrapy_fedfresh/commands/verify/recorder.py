@@ -1,0 +1,294 @@
+"""Sorts what a stock crawl yields into pages, and compares each with its stored version."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import count
+from time import time
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from scrapy import Request, signals
+from scrapy.crawler import Crawler
+from scrapy.exceptions import CloseSpider, DontCloseSpider
+from scrapy.http import Response
+from twisted.python.failure import Failure
+from xxhash import xxh32_intdigest
+
+from scrapy_fedfresh.change import Comparison
+from scrapy_fedfresh.commands.state import State
+from scrapy_fedfresh.coordinator.messages import ADDED
+from scrapy_fedfresh.crawl.hosts import is_trouble
+from scrapy_fedfresh.crawl.requests import key_of
+from scrapy_fedfresh.crawl.responses import body_of
+from scrapy_fedfresh.crawl.serialisation.requests import RequestCodec, Unreadable, Unserialisable
+from scrapy_fedfresh.crawl.validators import validator
+from scrapy_fedfresh.frontier.pages import START, Flag, PageTable
+from scrapy_fedfresh.model.columns import Records
+from scrapy_fedfresh.storage.schema import PageRecord
+
+# Retries and redirects copy a request's meta, so this key follows a request through them.
+_NUMBER = "_fedfresh_request"
+_GONE = (404, 410)
+
+
+@dataclass(eq=False, slots=True)
+class Page:
+    """A page as the stock crawl finds it, beside what is stored for it."""
+
+    key: int
+    url: str
+    parent: Page | None = None
+    # What is stored. After a redirect, it may be that of another page which ends at the same URL.
+    row: Records | None = None
+    record: PageRecord = field(default_factory=PageRecord)
+    comparison: Comparison | None = None
+    # What is found.
+    items: int = 0
+    has_requests: bool = False
+    has_steps: bool = False
+    is_read: bool = False  # the comparison has all that the page is compared by
+    has_same_body: bool = False
+    has_same_validators: bool = False
+    absence: str | None = None  # why the site has nothing for it
+    failure: str | None = None  # why it cannot be compared
+
+
+@dataclass(slots=True)
+class _Sent:
+    """A request of a page. With no page, its items are not stored or are another request's."""
+
+    page: Page | None
+    is_step: bool
+    callback: str = ""
+    is_under_way: bool = False
+    responded_at: float = 0.0
+
+
+class Recorder:
+    def __init__(
+        self, state: State, limit: int | None, on_progress: Callable[[int, int], object]
+    ) -> None:
+        self._state, self._limit, self._on_progress = state, limit, on_progress
+        self.table = PageTable()
+        for rows in state.store.pages():
+            self.table.append(rows)
+        self.pages: list[Page] = []
+        self.code_digest = 0
+        self.is_cut_short = False
+        self.finish_reason: str | None = None
+
+        redirected = self.table["target"] != 0
+        targets, keys = self.table["target"][redirected], self.table["key"][redirected]
+        self._owners: dict[int, int] = dict(zip(targets.tolist(), keys.tolist(), strict=True))
+        self._stored_count = int(np.count_nonzero(self.table["flags"] & Flag.FETCHED))
+        self._numbers = count()
+        self._open: dict[int, _Sent] = {}
+        self._parents: WeakKeyDictionary[Request, _Sent] = WeakKeyDictionary()
+        self._answered: WeakKeyDictionary[Request, _Sent] = WeakKeyDictionary()
+        # Pages are known here with their callback, as a URL may be requested for two ends.
+        self._requested: set[tuple[int, str]] = set()
+        self._reached: set[tuple[int, str]] = set()
+        self._compared: set[int] = set()
+        self._queued = 0
+        self._has_seeded = False
+
+    @property
+    def is_complete(self) -> bool:
+        return self.finish_reason == "finished" and not self.is_cut_short
+
+    def unreached(self) -> Iterator[Page]:
+        """Yield the pages with a stored version that no response was compared with."""
+        for key, detail in self._state.store.details():
+            row = self.table.find(key)
+            if row is None or key in self._compared or self.table["flags"][row] & Flag.OWN:
+                continue
+            if (record := PageRecord.unpack(detail.record)).version:
+                yield Page(key, detail.url, row=self.table.take(np.array([row]))[0], record=record)
+
+    def open(self, crawler: Crawler) -> None:
+        spider: Any = crawler.spider
+        self._crawler, self._codec = crawler, RequestCodec(spider)
+        config = self._state.config
+        self.code_digest = self._codec.code_digest ^ config.focus.digest(config.policy)
+        self._reads_seeds = hasattr(spider, "count_size")  # set by ``RedisMixin.setup_redis``
+        if self._reads_seeds:  # Those that wait in Redis are the crawl's.
+            spider.fetch_data = lambda *_: []
+            with suppress(KeyError):
+                crawler.signals.disconnect(spider.spider_idle, signals.spider_idle)
+        crawler.signals.connect(self._receive, signals.response_received)
+        crawler.signals.connect(self._item_scraped, signals.item_scraped)
+        crawler.signals.connect(self._spider_error, signals.spider_error)
+        crawler.signals.connect(self._request_seeds, signals.spider_idle)
+        crawler.signals.connect(self._spider_closed, signals.spider_closed)
+
+    def schedule(self, request: Request, enqueue: Callable[[Request], bool]) -> bool:
+        parent = self._parents.pop(request, None)
+        earlier = self._open.get(request.meta.get(_NUMBER, -1))
+        if earlier:  # a retry or a redirect
+            if not (accepted := enqueue(request)):
+                del self._open[request.meta[_NUMBER]]
+                if earlier.page and not earlier.is_step:
+                    earlier.page.absence = f"It redirects to {request.url}"
+            return accepted
+        if (sent := self._classify(request, parent)) is None or not enqueue(request):
+            return False
+        request.meta[_NUMBER] = number = next(self._numbers)
+        self._open[number] = sent
+        if sent.page and not sent.is_step:
+            self._requested.add((sent.page.key, sent.callback))
+            self._queued += 1
+        return True
+
+    def may_send(self, request: Request) -> bool:
+        """Hold the limit on pages. A page that has begun may end."""
+        sent = self._open.get(request.meta.get(_NUMBER, -1))
+        if sent is None or sent.page is None or sent.is_step or sent.is_under_way:
+            return True
+        if len(self.pages) == self._limit:
+            self.is_cut_short = True
+            return False
+        sent.is_under_way = True
+        self.pages.append(sent.page)
+        expected = max(self._queued, self._stored_count)
+        self._on_progress(len(self.pages) - 1, min(expected, self._limit or expected))
+        return True
+
+    def download_failed(self, request: Request, error: Exception, *, ignored: bool) -> None:
+        if (sent := self._answer(request)) is None or sent.page is None:
+            return
+        if not ignored:
+            sent.page.failure = type(error).__name__
+        elif not sent.is_step:
+            sent.page.absence = f"Scrapy does not fetch it ({str(error) or 'it is ignored'})"
+
+    def output(self, response: Response, output: Any) -> None:
+        assert response.request is not None
+        if sent := self._answered.get(response.request):
+            if isinstance(output, Request):
+                self._parents[output] = sent
+                if sent.page:
+                    sent.page.has_requests = True
+            elif output is not None:
+                self._add_item(sent, output)
+
+    def parsed(self, response: Response) -> None:
+        """Compare a page by its body too, if that is all there is to it."""
+        assert response.request is not None
+        sent = self._answered.get(response.request)
+        if sent and (page := sent.page) and page.comparison and not page.has_requests:
+            # Bodies that the comparison does not digest would stay in memory.
+            page.is_read = self._state.config.detection.mode != "items" and not page.items
+            if page.is_read and page.record.version:
+                page.comparison.add_body(body_of(response))
+                page.comparison.finish()
+
+    def _classify(self, request: Request, parent: _Sent | None) -> _Sent | None:
+        """Tell a page from a step as a crawl does. Return None for a page that was seen before."""
+        key = key_of(self._crawler.request_fingerprinter, request)
+        owner = parent.page if parent else None
+        if self._is_page(request, key, is_start=parent is None):
+            callback = getattr(request.callback, "__name__", "parse")
+            if (key, callback) not in self._requested:
+                return _Sent(Page(key, request.url, owner), False, callback)
+            if not request.dont_filter:
+                return None
+        if owner:
+            owner.has_steps = True
+        return _Sent(owner, True)
+
+    def _is_page(self, request: Request, key: int, *, is_start: bool) -> bool:
+        opted = request.meta.get("fedfresh")
+        if not (request.method == "GET" if opted is None else opted):
+            return False
+        if request.dont_filter and not is_start:
+            return False
+        try:
+            return self.table.find(key) is not None or bool(self._codec.encode(request))
+        except Unserialisable:
+            return False
+
+    def _answer(self, request: Request) -> _Sent | None:
+        if sent := self._open.pop(request.meta.pop(_NUMBER, -1), None):
+            sent.responded_at = time()
+            self._answered[request] = sent
+            if sent.page and not sent.is_step:
+                self._find_stored(sent, sent.page, request)
+        return sent
+
+    def _find_stored(self, sent: _Sent, page: Page, request: Request) -> None:
+        """Of the pages that end at one URL, a crawl keeps the items under any one."""
+        redirected = request.url != page.url
+        end = key_of(self._crawler.request_fingerprinter, request) if redirected else page.key
+        if (end, sent.callback) in self._reached:
+            page.absence, sent.page = f"It redirects to {request.url}", None
+            return
+        self._reached.add((end, sent.callback))
+        holders = [self._owners.get(end, end), end, page.key]
+        stored = self._state.store.find([key for key in holders if key not in self._compared])
+        if holder := next((key for key in holders if key in stored), None):
+            self._compared.add(holder)
+            (page.row,), detail = stored[holder]
+            page.record = PageRecord.unpack(detail.record)
+        if redirected and holder != page.key:
+            page.absence = f"It redirects to {request.url}"
+        page.comparison = Comparison(self._state.config.detection, page.record.version)
+
+    def _receive(self, response: Response, request: Request) -> None:
+        if (sent := self._answer(request)) is None or (page := sent.page) is None:
+            return
+        if is_trouble(response.status) or response.status in (401, 403):
+            page.failure = f"status {response.status}"
+        elif not sent.is_step:
+            record = page.record
+            if response.status in _GONE:
+                page.absence = f"It answers {response.status}"
+            page.has_same_body = record.body == xxh32_intdigest(response.body)
+            if record.etag:
+                page.has_same_validators = record.etag == validator(response, b"ETag")
+            elif record.last_modified:
+                modified = validator(response, b"Last-Modified")
+                page.has_same_validators = record.last_modified == modified
+
+    def _add_item(self, sent: _Sent, item: Any) -> None:
+        if sent.page and sent.page.comparison:
+            sent.page.comparison.add_items([item], sent.responded_at, time())
+            sent.page.items += 1
+
+    def _item_scraped(self, item: Any, response: Any) -> None:
+        """After a failed download, an errback's output passes no spider middleware."""
+        if isinstance(response, Failure) and (
+            sent := self._answered.get(vars(response)["request"])
+        ):
+            self._add_item(sent, item)
+
+    def _spider_error(self, failure: Failure, response: Any) -> None:
+        sent = self._answered.get(response.request)
+        if sent and sent.page and not isinstance(failure.value, CloseSpider):
+            sent.page.failure = f"the spider raised {type(failure.value).__name__}"
+
+    def _request_seeds(self) -> None:
+        """Give the crawl, once it is done, the pages that did not come from the spider."""
+        if self._has_seeded:
+            return
+        self._has_seeded = True
+        requested = {key for key, _ in self._requested}
+        roots = self.table["key"][self.table["parent"] == START].tolist()
+        for rows, detail in self._state.store.find(list(set(roots) - requested)).values():
+            with suppress(Unreadable):
+                if detail.request.startswith(ADDED):
+                    callback = detail.request.removeprefix(ADDED).decode(errors="replace")
+                    self._crawler.engine.crawl(self._codec.for_url(detail.url, callback))
+                elif self._reads_seeds and not rows["flags"][0] & Flag.OWN:
+                    self._crawler.engine.crawl(self._codec.decode(detail.request))
+        if len(self._requested) > len(requested):
+            raise DontCloseSpider
+
+    def _spider_closed(self, reason: str) -> None:
+        self.finish_reason = reason
+        for sent in self._open.values():
+            if sent.page:
+                sent.page.failure = "no answer"
