@@ -1,19 +1,25 @@
 """Makes sure that items have reached the feeds before their page counts as delivered."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 from typing import Any
 from urllib.parse import urlsplit
 
 from scrapy import Spider, signals
 from scrapy.crawler import Crawler
+from scrapy.exceptions import NotConfigured
 from scrapy.extensions.feedexport import (
     FeedExporter,
     FileFeedStorage,
+    FTPFeedStorage,
+    GCSFeedStorage,
+    S3FeedStorage,
     StdoutFeedStorage,
 )
 from scrapy.http import Response
+from scrapy.settings import BaseSettings
 from scrapy.utils.defer import maybe_deferred_to_future
 from scrapy.utils.misc import load_object
 from twisted.internet.defer import Deferred
@@ -37,7 +43,9 @@ _STOCK_EXPORTER = "scrapy.extensions.feedexport.FeedExporter"
 _LINE_FORMATS = {"jl", "jsonl", "jsonlines", "csv"}
 # Files in these formats are readable wherever they end. Others are of use only once closed.
 _STREAM_FORMATS = {*_LINE_FORMATS, "marshal", "pickle"}
-_REPLACING_SCHEMES = {"s3", "gs", "ftp", "ftps"}
+# Scrapy's storages for these cannot append, whatever ``overwrite`` says.
+_ALWAYS_REPLACING = {"s3": S3FeedStorage, "gs": GCSFeedStorage}
+_REPLACING_BY_DEFAULT = {"ftp": FTPFeedStorage, "ftps": FTPFeedStorage}
 
 
 class Feeds:
@@ -65,7 +73,7 @@ class Feeds:
         if self._exporter is None:
             settings = self._crawler.settings
             extensions = settings.get_component_priority_dict_with_base("EXTENSIONS")
-            if settings.getdict("FEEDS") and extensions[_STOCK_EXPORTER] is not None:
+            if _feeds(settings) and extensions[_STOCK_EXPORTER] is not None:
                 # Items would count as delivered although they went nowhere.
                 self._on_error("Scrapy could not set up FEEDS, as logged above. Mend or remove it.")
             return
@@ -88,15 +96,17 @@ class Feeds:
     def _export(self, item: Any, response: Response | None, spider: Spider) -> None:
         assert self._exporter is not None
         tracked = self._tracker.of_response(response)
-        slots = [slot for slot in feed_slots(self._exporter) if slot.filter.accepts(item)]
-        if tracked and tracked.visit.lease:
-            for slot in slots:
-                if not _streams(slot):
-                    self._awaited.setdefault(slot, set()).add(tracked.visit.key)
+        key = tracked.visit.key if tracked and tracked.visit.lease else None
+        # A feed's filter may have a memory, so only the exporter asks it, and the counts tell what
+        # it said. A page must be awaited before that, as its item may fill a batch and close it.
+        counts = {slot: slot.itemcount for slot in feed_slots(self._exporter)}
+        awaited = self._await(key, counts) if key is not None else {}
         try:
             self._export_item(item, spider)
-            for slot in slots:
-                if _streams(slot) and slot.file and not slot.file.closed:
+            for slot, count in counts.items():
+                if slot.itemcount == count and slot in awaited:
+                    awaited[slot].discard(key)
+                elif _streams(slot) and slot.file and not slot.file.closed:
                     slot.file.flush()
         except Exception as error:
             if tracked:
@@ -104,6 +114,14 @@ class Feeds:
             if not isinstance(error, OSError):
                 raise
             self._on_error(f"Cannot write to a feed: {error}. The next run emits what is missing.")
+
+    def _await(self, key: int, slots: Iterable[FeedSlot]) -> dict[FeedSlot, set[int]]:
+        """Have a page wait for the feeds that do not stream. Return those that it had not."""
+        awaited = {x: self._awaited.setdefault(x, set()) for x in slots if not _streams(x)}
+        awaited = {slot: keys for slot, keys in awaited.items() if key not in keys}
+        for keys in awaited.values():
+            keys.add(key)
+        return awaited
 
     def _slot_closed(self, slot: FeedSlot) -> None:
         keys = self._awaited.pop(slot, set())
@@ -131,9 +149,12 @@ def guard_earlier_output(crawler: Crawler, coordinator: Coordinator, *, chosen: 
         exists = path.exists() if path else _fingerprint(uri) in earlier
         if exists and not chosen and coordinator.pages["fetched_at"].any():
             name = path or f"{urlsplit(uri).scheme}://...{urlsplit(uri).path}"
+            append = (
+                "Append with -o (which S3 and GCS cannot)" if path is None else "Append with -o"
+            )
             raise SettingError(
                 f"FEEDS (-O) would overwrite {name}, but this run emits only what has changed "
-                "since the last. Append with -o, put %(time)s in the name, or set "
+                f"since the last. {append}, put %(time)s in the name, or set "
                 "FEDFRESH_FULL=True for a full snapshot or FEDFRESH_EMIT=changed to go ahead."
             )
         if path is None:
@@ -145,9 +166,9 @@ def guard_earlier_output(crawler: Crawler, coordinator: Coordinator, *, chosen: 
 def _replacing_feeds(crawler: Crawler) -> Iterator[tuple[str, Path | None]]:
     """Yield each feed that replaces its target, with its path if it is a local file."""
     settings, spider = crawler.settings, crawler.spider
-    for template, options in settings.getdict("FEEDS").items():
+    for template, options in _feeds(settings).items():
         scheme = "" if PureWindowsPath(template).drive else urlsplit(str(template)).scheme
-        if scheme == "stdout" or not options.get("overwrite", scheme in _REPLACING_SCHEMES):
+        if scheme == "stdout" or not _replaces(scheme, options, settings):
             continue
         if "time)" in str(template):
             continue
@@ -158,6 +179,25 @@ def _replacing_feeds(crawler: Crawler) -> Iterator[tuple[str, Path | None]]:
         uri = apply_uri_params(str(template), params)
         local = {"": uri, "file": file_uri_to_path(uri)}.get(scheme)
         yield uri, Path(local) if local else None
+
+
+def _feeds(settings: BaseSettings) -> dict[Any, dict[str, Any]]:
+    legacy: dict[Any, dict[str, Any]] = {settings["FEED_URI"]: {}} if settings["FEED_URI"] else {}
+    return legacy | settings.getdict("FEEDS")
+
+
+def _replaces(scheme: str, options: dict[str, Any], settings: BaseSettings) -> bool:
+    storage: type = object
+    with suppress(NotConfigured):  # Scrapy then reports the feed.
+        storage = load_object(settings.getwithbase("FEED_STORAGES").get(scheme) or object)
+
+    def is_among(kinds: Mapping[str, type]) -> bool:
+        bases = getattr(storage, "__mro__", ())
+        return scheme in kinds or any(kind in bases for kind in kinds.values())
+
+    return is_among(_ALWAYS_REPLACING) or bool(
+        options.get("overwrite", is_among(_REPLACING_BY_DEFAULT))
+    )
 
 
 def _fingerprint(uri: str) -> str:
