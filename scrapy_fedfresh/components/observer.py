@@ -16,6 +16,7 @@ from scrapy_fedfresh.crawl.feeds import Feeds, guard_earlier_output
 from scrapy_fedfresh.crawl.hosts import Hosts
 from scrapy_fedfresh.crawl.lifecycle import Lifecycle
 from scrapy_fedfresh.crawl.log import Notices, Progress
+from scrapy_fedfresh.crawl.media import Media
 from scrapy_fedfresh.crawl.output_filter import OutputFilter
 from scrapy_fedfresh.crawl.requests import RequestClassifier
 from scrapy_fedfresh.crawl.responses import Redirects, ResponseClassifier
@@ -111,14 +112,15 @@ def _build(
         sources = Sources(crawler, config, codec, requests, batcher, pages, redirects, notices)
     validators = Validators(crawler, hosts, code, enabled=not policy.full)
     feeds = Feeds(crawler, tracker, batcher, lifecycle.fail)
+    media = Media(crawler, config, notices)
     progress = Progress(crawler, coordinator, hosts)
 
     batcher.reporters += [hosts.report, url_filter.report]
-    batcher.listeners += [hosts.hear, url_filter.hear, redirects.hear]
+    batcher.listeners += [hosts.hear, url_filter.hear, redirects.hear, media.hear]
     if topic:
         batcher.reporters.append(topic.report)
         lifecycle.before_start.append(topic.fetch_examples)
-    lifecycle.on_opening += [feeds.open, progress.start]
+    lifecycle.on_opening += [feeds.open, media.open, progress.start]
     if sources:
         lifecycle.before_start.append(sources.start)
     lifecycle.on_shutdown.append(store.grow_impatient)
@@ -137,7 +139,9 @@ def _build(
         requests,
         ResponseClassifier(crawler, detection, code, tracker, redirects),
         validators,
-        OutputFilter(crawler, config, requests, sources, topic, BlockPages(hosts, engine), batcher),
+        OutputFilter(
+            crawler, config, requests, sources, topic, BlockPages(hosts, engine), batcher, media
+        ),
         Visits(
             crawler,
             codec,
@@ -147,7 +151,7 @@ def _build(
             requests,
             redirects,
             sources,
-            Results(detection, code, validators, notices, policy.full),
+            Results(detection, code, validators, notices, policy.full, media),
             feeds,
             notices,
         ),

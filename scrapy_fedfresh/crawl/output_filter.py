@@ -10,6 +10,7 @@ from scrapy.crawler import Crawler
 
 from scrapy_fedfresh.crawl.batcher import Batcher
 from scrapy_fedfresh.crawl.block_pages import BlockPages
+from scrapy_fedfresh.crawl.media import Media
 from scrapy_fedfresh.crawl.requests import RequestClassifier
 from scrapy_fedfresh.crawl.sources import Sources
 from scrapy_fedfresh.crawl.topic_focus import TopicFocus
@@ -30,6 +31,7 @@ class OutputFilter:
     _topic: TopicFocus | None
     _block_pages: BlockPages
     _batcher: Batcher
+    _media: Media
 
     async def filter(
         self, tracked: TrackedRequest, result: AsyncIterator[Any]
@@ -85,10 +87,10 @@ class OutputFilter:
             stats.inc_value("fedfresh/walled")
             return []
 
-        kept = items
+        kept, wanted = items, self._media.choose(visit, items, is_new)
         if not (self._config.emit_all or (visit.had(Flag.UNDELIVERED) and visit.had(Flag.FORCED))):
             is_fresh = visit.state is not State.CACHED
-            kept = [item for item, new in zip(items, is_new, strict=True) if new and is_fresh]
+            kept = [item for item, new in zip(items, wanted, strict=True) if new and is_fresh]
         if len(kept) < len(items):
             stats.inc_value("fedfresh/items/unchanged", len(items) - len(kept))
         if kept and not await self._may_emit(visit, differs=any(is_new)):

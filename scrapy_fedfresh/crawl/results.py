@@ -10,6 +10,7 @@ from scrapy_fedfresh.change import Detection, Verdict
 from scrapy_fedfresh.change.volatile import STUDIED_AFTER, VolatileFields, study
 from scrapy_fedfresh.coordinator.messages import Lease, Result
 from scrapy_fedfresh.crawl.log import Notices
+from scrapy_fedfresh.crawl.media import Media
 from scrapy_fedfresh.crawl.responses import body_of
 from scrapy_fedfresh.crawl.validators import Validators, validator
 from scrapy_fedfresh.crawl.visit import Fetch, State, Visit
@@ -35,6 +36,7 @@ class Results:
     _validators: Validators
     _notices: Notices
     _full: bool
+    _media: Media
 
     def of(self, visit: Visit, announcement: Announcement | None, *, awaits_feed: bool) -> Result:
         """Finish a visit. ``announcement`` is what the page said, if it is a source of hints."""
@@ -116,6 +118,7 @@ class Results:
         record = PageRecord(verdict.version, body, self._code_digest, history=old.history)
         record.final_url = None if response.url == visit.lease.url else response.url
         record.set_child_arguments(visit.links.arguments)
+        record.files = self._media.record(visit)
         again = verdict.changed and old.changes_in_a_row() + 1 >= STUDIED_AFTER
         if again and not (fetch.alias or announcement or visit.had(Flag.OWN)):
             before = VolatileFields.unpack(old.volatile)

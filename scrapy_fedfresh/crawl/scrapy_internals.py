@@ -8,9 +8,10 @@ import inspect
 import logging
 import sys
 import threading
-from collections.abc import Callable, Iterator, Set
+from collections.abc import Awaitable, Callable, Iterator, Set
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from time import monotonic
 from traceback import walk_stack
 from types import FrameType
@@ -22,6 +23,7 @@ from scrapy.core.downloader import Downloader
 from scrapy.crawler import Crawler, CrawlerRunnerBase
 from scrapy.extensions.feedexport import FeedExporter, FeedSlot, apply_uri_params
 from scrapy.http.request import NO_CALLBACK
+from scrapy.pipelines.media import MediaPipeline
 from scrapy.spiders import CrawlSpider, Rule, SitemapSpider
 
 from scrapy_fedfresh.errors import FedfreshError, SettingError
@@ -41,6 +43,10 @@ SPIDER_CALLBACKS = frozenset(
 #: The meta key that says a request's proxy came from the environment.
 PROXY_FROM_ENVIRONMENT = "_scheme_proxy"
 PRIVATE_META = frozenset({"_auth_proxy", "_dont_cache", PROXY_FROM_ENVIRONMENT})
+#: The method of a media pipeline that gets each request, whether or not it is then downloaded.
+MEDIA_REQUEST = "_process_request"
+#: The method of a ``FilesPipeline`` that gets what its store knows of a file, and the request.
+MEDIA_STAT = "_onsuccess"
 
 _CRAWL_METHODS = {inspect.unwrap(x).__code__ for x in (Crawler.crawl, Crawler.crawl_async)}
 _DEBUGGING_COMMANDS = {f"scrapy.commands.{name}" for name in ("shell", "fetch", "parse", "check")}
@@ -184,6 +190,28 @@ def take_over_exports(crawler: Crawler, exporter: FeedExporter) -> Callable[[Any
 def feed_slots(exporter: FeedExporter) -> list[FeedSlot]:
     """Return the open file or batch of each feed."""
     return exporter.slots
+
+
+def item_pipelines(crawler: Crawler) -> tuple[Any, ...]:
+    return tuple(crawler.engine.scraper.itemproc.middlewares)
+
+
+def wrap_item_processing(
+    crawler: Crawler, wrapper: Callable[[Any, Callable[[], Awaitable[None]]], Awaitable[None]]
+) -> None:
+    """Give ``wrapper`` each item, and the call that takes it through the pipelines."""
+    scraper = crawler.engine.scraper
+    process = scraper.start_itemproc_async
+
+    async def wrapped(item: Any, *, response: Any) -> None:
+        await wrapper(item, partial(process, item, response=response))
+
+    scraper.start_itemproc_async = wrapped  # type: ignore[method-assign]
+
+
+def media_results(pipeline: MediaPipeline) -> dict[bytes, Any]:
+    """Return the results that a pipeline gives again without a download, by fingerprint."""
+    return pipeline.spiderinfo.downloaded
 
 
 def compiled_rules(spider: CrawlSpider) -> list[Rule]:

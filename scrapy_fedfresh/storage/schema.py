@@ -25,6 +25,7 @@ from scrapy_fedfresh.model.change_model import ModelState
 T = TypeVar("T")
 
 HISTORY_LENGTH = 8
+_ALWAYS_PACKED = 9  # of a page record's fields; empty ones after these are left off
 _VISIT = struct.Struct("<IB")
 _CHILD = struct.Struct("<qI")
 _CHANGED, _BLIND = bytes([Outcome.CHANGED]), bytes([Outcome.FAILED, Outcome.CACHED])
@@ -127,9 +128,13 @@ class PageRecord(Struct, array_like=True):
     children: bytes = b""  # each child's key, and a digest of the arguments that it was given
     history: bytes = b""
     volatile: bytes = b""  # what differs, for as long as the page changes on every fetch
+    files: bytes = b""  # what media pipelines have stored for each item
 
     def pack(self) -> bytes:
-        return msgspec.msgpack.encode(self if self.volatile else astuple(self)[:-1])
+        fields = list(astuple(self))
+        while len(fields) > _ALWAYS_PACKED and not fields[-1]:
+            fields.pop()
+        return msgspec.msgpack.encode(fields)
 
     @classmethod
     def unpack(cls, data: bytes | None) -> Self:

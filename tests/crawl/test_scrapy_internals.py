@@ -87,6 +87,43 @@ def test_a_running_crawl_shows_what_is_read_from_it(project, site):
     assert project.feed("out.jl") == [{"name": "by hand"}], "Scrapy has changed how items are fed"
 
 
+MEDIA_PROBE = """
+from scrapy_fedfresh.crawl import scrapy_internals as internals
+
+class Shop(Base):
+    def parse(self, response):
+        [pipeline, _] = internals.item_pipelines(self.crawler)
+        for name in (internals.MEDIA_REQUEST, internals.MEDIA_STAT):
+            def call(*args, name=name, method=getattr(pipeline, name), **kwargs):
+                record(name, [type(args[0]).__name__, "request" in kwargs])
+                return method(*args, **kwargs)
+            setattr(pipeline, name, call)
+
+        async def wrapper(item, process):
+            await process()
+            record("results", [x["url"] for x in internals.media_results(pipeline).values()])
+
+        internals.wrap_item_processing(self.crawler, wrapper)
+        yield {"file_urls": [response.url]}
+"""
+
+
+@pytest.mark.crawl
+@pytest.mark.core
+def test_a_media_pipeline_shows_what_is_read_from_it(project, site):
+    site.page("/", "text")
+    pipelines = {"scrapy.pipelines.files.FilesPipeline": 1}
+    project.settings = {"ADDONS": {}, "ITEM_PIPELINES": pipelines, "FILES_STORE": "files"}
+    run = project.crawl(MEDIA_PROBE)
+    expected = {
+        internals.MEDIA_REQUEST: (["Request", False], "MediaPipeline._process_request"),
+        internals.MEDIA_STAT: (["dict", True], "FilesPipeline._onsuccess"),
+        "results": ([f"{site.url}/"], "Scraper.start_itemproc_async or SpiderInfo.downloaded"),
+    }
+    for name, (value, cause) in expected.items():
+        assert run.events(name) == [value], f"Scrapy has changed: {cause}"
+
+
 def test_requests_without_a_callback_go_to_parse():
     spider = type("Shop", (Spider,), {"name": "shop", "parse": lambda self, response: "parsed"})()
     assert getattr(spider, internals.DEFAULT_CALLBACK)(None) == "parsed"
