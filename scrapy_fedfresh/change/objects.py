@@ -5,6 +5,10 @@ from functools import lru_cache
 from types import BuiltinFunctionType, MemberDescriptorType, SimpleNamespace
 from typing import Any
 
+_HARMLESS = frozenset(
+    {"__init__", "__repr__", "__str__", "__eq__", "__dict__", "__weakref__", "__annotate_func__"}
+)
+
 
 @lru_cache(maxsize=1024)
 def is_plain(cls: type) -> bool:
@@ -15,6 +19,23 @@ def is_plain(cls: type) -> bool:
         and (cls.__dictoffset__ or "__slots__" in base)
         for base in bases
     ) and (cls is not object)
+
+
+@lru_cache(maxsize=1024)
+def is_record(cls: type) -> bool:
+    """Whether a plain class only holds data: it has no property, and no method to speak of."""
+    bases = [vars(base) for base in cls.__mro__ if base not in (object, SimpleNamespace)]
+    return (
+        type(cls) is type
+        and is_plain(cls)
+        and all(
+            name in _HARMLESS
+            or isinstance(member, MemberDescriptorType)
+            or not (callable(member) or hasattr(type(member), "__get__"))
+            for base in bases
+            for name, member in base.items()
+        )
+    )
 
 
 def attributes(value: object) -> dict[str, Any]:

@@ -12,11 +12,13 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
+from itemadapter import is_item
 from scrapy import Spider
 from scrapy.spiders import CrawlSpider, Rule, SitemapSpider
 
+from scrapy_fedfresh.change.objects import is_record
 from scrapy_fedfresh.crawl.scrapy_internals import SPIDER_CALLBACKS, compiled_rules
-from scrapy_fedfresh.crawl.serialisation.values import Unreadable, Unserialisable, pack
+from scrapy_fedfresh.crawl.serialisation.values import Unreadable, Unserialisable, look_up, pack
 
 Callback = Callable[..., Any]
 
@@ -81,6 +83,38 @@ class Methods:
                 if re.search(pattern, url):
                     return self.find(callback) if isinstance(callback, str) else callback
         return None
+
+
+class OwnCode:
+    """What meta and cb_kwargs may refer to: the spider's methods, and what its package defines.
+
+    Plugins call what they find in meta, so stored data must not be able to name any other code.
+    """
+
+    def __init__(self, spider: Spider, methods: Methods) -> None:
+        self._package = _package(type(spider))
+        self._methods = methods
+
+    def name(self, code: Any) -> str:
+        if inspect.ismethod(code):
+            return self._methods.name(code)
+        path = f"{code.__module__}:{code.__qualname__}"
+        if self._look_up(path) is not code:
+            raise Unserialisable(f"{path} is not at the top of a module in the spider's package")
+        return path
+
+    def find(self, name: str) -> Any:
+        found = self._look_up(name) if ":" in name else self._methods.find(name)
+        if found is None:
+            raise Unreadable(f"the spider's package has no {name[:100]!r}")
+        return found
+
+    def _look_up(self, path: str) -> object:
+        found = look_up(path)
+        if not (inspect.isfunction(found) or inspect.isclass(found)):
+            return None
+        is_own = _package(found) == self._package and self._package not in _FRAMEWORKS
+        return found if is_own else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -173,8 +207,8 @@ def code_digest(spider: Spider) -> int:
     return digest
 
 
-def _package(cls: type) -> str:
-    return cls.__module__.partition(".")[0]
+def _package(code: type | Callback) -> str:
+    return code.__module__.partition(".")[0]
 
 
 def _takes_a_response(method: Callback) -> bool:
@@ -199,6 +233,11 @@ def _describe(value: object) -> bytes:
         return pack(value.pattern)
     if isinstance(value, Enum):
         return pack(value.name)
+    cls: type = type(value)
+    if is_record(cls) and not is_item(
+        value
+    ):  # Stored keys of rules know such an object by its class alone.
+        return pack(cls.__name__)
     try:
         return pack(value)
     except Unserialisable:

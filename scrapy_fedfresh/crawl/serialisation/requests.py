@@ -15,6 +15,7 @@ from scrapy import Request, Spider
 from scrapy.spiders import CrawlSpider
 from scrapy.utils.httpobj import urlparse_cached
 
+from scrapy_fedfresh.crawl.rendering import has_open_page, without_results
 from scrapy_fedfresh.crawl.scrapy_internals import (
     DEFAULT_CALLBACK,
     PRIVATE_META,
@@ -24,6 +25,7 @@ from scrapy_fedfresh.crawl.scrapy_internals import (
 from scrapy_fedfresh.crawl.serialisation.callbacks import (
     Methods,
     MissingCallback,
+    OwnCode,
     RuleKey,
     Rules,
     code_digest,
@@ -99,6 +101,7 @@ class RequestCodec:
     def __init__(self, spider: Spider) -> None:
         self.code_digest: int = code_digest(spider)
         self._methods = Methods(spider)
+        self._code = OwnCode(spider, self._methods)
         self._rules = Rules(spider) if isinstance(spider, CrawlSpider) else None
         self._not_user_meta = _NOT_USER_META | _RULE_META if self._rules else _NOT_USER_META
 
@@ -108,7 +111,8 @@ class RequestCodec:
         """Return a stable name of the callback, and the data that the spider passes to it.
 
         *added* holds the meta keys that middlewares put on the parent request, which a spider
-        hands on when it copies ``response.meta``.
+        hands on when it copies ``response.meta``, and likewise the
+        :func:`argument_key` of each argument.
         """
         name = (
             DEFAULT_CALLBACK if request.callback is None else self._methods.name(request.callback)
@@ -118,8 +122,9 @@ class RequestCodec:
         if name == RULE_METHODS[0] and (rule := self._rule_key(request)):
             name = rule.action
         meta = self._user_meta(request, added)
-        if meta or request.cb_kwargs:
-            return name, {"cb_kwargs": request.cb_kwargs, "meta": meta}
+        cb_kwargs = _user_arguments(request, added)
+        if meta or cb_kwargs:
+            return name, {"cb_kwargs": cb_kwargs, "meta": meta}
         return name, {}
 
     def encode(self, request: Request, added: Collection[str | bytes] = ()) -> bytes:
@@ -129,7 +134,7 @@ class RequestCodec:
         fields = list(self._record(request, added))
         while fields[-1] is None:
             fields.pop()
-        data = pack(fields)
+        data = pack(fields, self._code)
         if len(data) > MAX_BYTES:
             raise Unserialisable(f"the request takes {len(data)} bytes, over {MAX_BYTES}")
         if type(request) is not Request:
@@ -147,7 +152,7 @@ class RequestCodec:
         the errback is left out.
         """
         try:
-            record = _read(data)
+            record = _read(data, self._code)
             request = _build(record)
             self._attach_callbacks(request, record, fallback)
         except Unreadable:
@@ -169,6 +174,8 @@ class RequestCodec:
     def _user_meta(self, request: Request, added: Collection[str | bytes]) -> dict[Any, Any]:
         if self._not_user_meta.issuperset(request.meta):
             return {}
+        if has_open_page(request):
+            raise Unserialisable("its playwright_page is an open page of the browser")
         meta = {
             key: value
             for key, value in request.meta.items()
@@ -180,7 +187,7 @@ class RequestCodec:
             meta.pop("proxy", None)
         if "download_slot" in meta and meta["download_slot"] == urlparse_cached(request).hostname:
             del meta["download_slot"]
-        return meta
+        return without_results(meta)
 
     def _record(self, request: Request, added: Collection[str | bytes]) -> _Record:
         callback = None if request.callback is None else self._methods.name(request.callback)
@@ -203,7 +210,7 @@ class RequestCodec:
             link_text=request.meta.get("link_text") if self._rules else None,
             errback=errback,
             meta=meta or None,
-            cb_kwargs=request.cb_kwargs or None,
+            cb_kwargs=_user_arguments(request, added) or None,
             priority=int(request.priority) or None,
             dont_filter=request.dont_filter or None,
             headers=headers or None,
@@ -248,6 +255,15 @@ class RequestCodec:
         return request.callback is not None
 
 
+def argument_key(name: str) -> str:
+    """Name a key of ``cb_kwargs`` apart from the keys of ``meta``."""
+    return f"cb_kwargs:{name}"
+
+
+def _user_arguments(request: Request, added: Collection[str | bytes]) -> dict[str, Any]:
+    return {name: x for name, x in request.cb_kwargs.items() if argument_key(name) not in added}
+
+
 def _split_headers(
     request: Request, added: Collection[str | bytes]
 ) -> tuple[dict[bytes, list[bytes]], list[Any] | None]:
@@ -269,10 +285,10 @@ def _describe_subclass(request: Request) -> list[Any]:
     return [class_path(type(request)), attributes, state]
 
 
-def _read(data: bytes) -> _Record:
+def _read(data: bytes, code: OwnCode) -> _Record:
     if len(data) > MAX_BYTES:
         raise Unreadable(f"the request takes {len(data)} bytes, over {MAX_BYTES}")
-    fields = unpack(data)
+    fields = unpack(data, code)
     if not (isinstance(fields, list) and fields and isinstance(fields[0], int)):
         raise Unreadable("the data is not a stored request")
     if fields[0] != FORMAT:

@@ -1,8 +1,8 @@
 """MessagePack for the values that spiders attach to requests.
 
 A value comes back with the type it had, or is refused when it is packed. Unpacking imports
-nothing that the data names and runs no item's constructor, as the data may come from a shared
-store.
+nothing that the data names and runs no constructor, as the data may come from a shared store. For
+the same reason an object is stored only if its class has no methods that such data could misuse.
 """
 
 from __future__ import annotations
@@ -14,13 +14,15 @@ from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import IntEnum
 from functools import cache, partial
-from typing import Any
+from types import FunctionType, MethodType
+from typing import Any, Protocol
 from uuid import UUID
 from zoneinfo import ZoneInfo, available_timezones
 
 import msgpack
 from scrapy import Item
 
+from scrapy_fedfresh.change.objects import attributes, instance_dict, is_record, slots
 from scrapy_fedfresh.crawl.scrapy_internals import item_state, item_without_init
 
 # Ends cycles when packing, and keeps nested extensions from exhausting the C stack when unpacking.
@@ -50,17 +52,27 @@ class _Extension(IntEnum):
     TIMEDELTA = 9
     UUID = 10
     ITEM = 11
+    RECORD = 12
+    CODE = 13
 
 
-def pack(value: Any) -> bytes:
+class CodeNames(Protocol):
+    """The functions, methods and classes that a value may refer to."""
+
+    def name(self, code: Any) -> str: ...
+
+    def find(self, name: str) -> Any: ...
+
+
+def pack(value: Any, code: CodeNames | None = None) -> bytes:
     """Serialise *value*, or raise :exc:`Unserialisable`."""
-    return _dump(_flatten(value, 0))
+    return _dump(_flatten(value, 0, code))
 
 
-def unpack(data: bytes) -> Any:
+def unpack(data: bytes, code: CodeNames | None = None) -> Any:
     """Rebuild what :func:`pack` was given, or raise :exc:`Unreadable`."""
     try:
-        return _load(data, 0)
+        return _load(data, 0, code)
     except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError) as error:
         raise Unreadable(f"the data is malformed: {error!r}") from error
 
@@ -68,20 +80,21 @@ def unpack(data: bytes) -> Any:
 def class_path(cls: type) -> str:
     """Return the name under which :func:`loaded_class` finds *cls*."""
     path = f"{cls.__module__}:{cls.__qualname__}"
-    if _look_up(path) is not cls:
+    if look_up(path) is not cls:
         raise Unserialisable(f"the class {path} cannot be found by its name")
     return path
 
 
 def loaded_class(path: str) -> type:
     """Find a class among the modules that are already imported."""
-    found = _look_up(path)
+    found = look_up(path)
     if not isinstance(found, type):
         raise Unreadable(f"{path!r} is not a loaded class")
     return found
 
 
-def _look_up(path: str) -> object:
+def look_up(path: str) -> object:
+    """Find ``module:name`` among the modules that are already imported."""
     module, _, qualified_name = path.partition(":")
     found: object = sys.modules.get(module)
     for name in qualified_name.split("."):
@@ -95,7 +108,7 @@ def _dump(flat: Any) -> bytes:
     return data
 
 
-def _flatten(value: Any, depth: int) -> Any:
+def _flatten(value: Any, depth: int, code: CodeNames | None) -> Any:
     """Turn *value* into MessagePack's own types and extensions."""
     kind = type(value)
     if kind in _SCALARS or (kind is int and value in _NATIVE_INTS):
@@ -104,23 +117,31 @@ def _flatten(value: Any, depth: int) -> Any:
         raise Unserialisable(f"a value contains itself, or is nested over {MAX_DEPTH} deep")
     depth += 1
     if kind is list:
-        return [_flatten(member, depth) for member in value]
+        return [_flatten(member, depth, code) for member in value]
     if kind is dict:
-        return {_flatten(key, depth): _flatten(member, depth) for key, member in value.items()}
+        return {
+            _flatten(key, depth, code): _flatten(member, depth, code)
+            for key, member in value.items()
+        }
     if isinstance(value, str) and kind.__module__.startswith("lxml."):
         return str(value)
+    if code and isinstance(value, FunctionType | MethodType | type):
+        return msgpack.ExtType(_Extension.CODE, _dump([code.name(value)]))
     extension, parts = _take_apart(value)
-    flat = [_flatten(part, depth) for part in parts]
+    flat = [_flatten(part, depth, code) for part in parts]
     if kind is set or kind is frozenset:
         flat.sort(key=_dump)  # Equal sets give equal bytes, whatever the hash seed.
     return msgpack.ExtType(extension, _dump(flat))
 
 
 def _take_apart(value: Any) -> tuple[_Extension, Any]:
-    kind = type(value)
+    kind: type = type(value)
     if kind in _SPLITTERS:
         extension, split = _SPLITTERS[kind]
         return extension, split(value)
+    # Without attributes it is a marker, which a copy would not equal.
+    if _field_names(kind) is None and is_record(kind) and (state := attributes(value)):
+        return _Extension.RECORD, (class_path(kind), state)
     fields = _item_fields(value)
     return _Extension.ITEM, (class_path(kind), fields)
 
@@ -187,6 +208,21 @@ def _build_item(path: str, fields: dict[str, Any]) -> Any:
     return instance
 
 
+def _build_record(path: str, state: dict[str, Any]) -> Any:
+    cls = loaded_class(path)
+    if not is_record(cls):
+        raise Unreadable(f"{path} is not a class that only holds data")
+    instance: object = cls.__new__(cls)  # type: ignore[call-overload]
+    for name, value in state.items():
+        if slot := slots(cls).get(name):
+            slot.__set__(instance, value)
+        elif cls.__dictoffset__:
+            instance_dict(instance)[name] = value
+        else:
+            raise Unreadable(f"{path} has no attribute {name!r}")
+    return instance
+
+
 _SPLITTERS: dict[type, tuple[_Extension, Callable[[Any], Any]]] = {
     tuple: (_Extension.TUPLE, list),
     set: (_Extension.SET, list),
@@ -212,21 +248,24 @@ _JOINERS: dict[int, Callable[..., Any]] = {
     _Extension.TIMEDELTA: timedelta,
     _Extension.UUID: UUID,
     _Extension.ITEM: _build_item,
+    _Extension.RECORD: _build_record,
 }
 
 
-def _load(data: bytes, depth: int) -> Any:
+def _load(data: bytes, depth: int, code: CodeNames | None) -> Any:
     return msgpack.unpackb(
         data,
-        ext_hook=partial(_load_extension, depth + 1),
+        ext_hook=partial(_load_extension, depth + 1, code),
         strict_map_key=False,
         unicode_errors="surrogatepass",
     )
 
 
-def _load_extension(depth: int, extension: int, data: bytes) -> Any:
+def _load_extension(depth: int, code: CodeNames | None, extension: int, data: bytes) -> Any:
     if depth > MAX_DEPTH:
         raise Unreadable(f"a value is nested over {MAX_DEPTH} deep")
+    if code and extension == _Extension.CODE:
+        return code.find(*_load(data, depth, code))
     if extension not in _JOINERS:
         raise Unreadable(f"the extension type {extension} is unknown")
-    return _JOINERS[extension](*_load(data, depth))
+    return _JOINERS[extension](*_load(data, depth, code))

@@ -1,6 +1,9 @@
 from contextlib import suppress
 from decimal import Decimal
+from os.path import join
+from types import SimpleNamespace
 
+import msgpack
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -12,6 +15,7 @@ from scrapy_fedfresh.crawl.serialisation.requests import (
     RequestCodec,
     Unreadable,
     Unserialisable,
+    argument_key,
 )
 from scrapy_fedfresh.crawl.serialisation.values import pack
 
@@ -174,3 +178,51 @@ def test_a_renamed_errback_is_left_out_on_request():
     with pytest.raises(MissingCallback, match="errback 'failed'"):
         edited.decode(data)
     assert edited.decode(data, fallback=True).errback is None
+
+
+async def scroll(page): ...
+
+
+def test_meta_may_refer_to_the_spiders_own_code():
+    meta = {"on_load": spider.detail, "steps": [scroll], "inject": [BrowserRequest]}
+    assert codec.decode(codec.encode(Request(URL, meta=meta))).meta == meta
+
+
+@pytest.mark.parametrize("code", [join, Decimal, lambda: 1, Shop().detail])
+def test_a_reference_to_other_code_is_refused(code):
+    with pytest.raises(Unserialisable):
+        codec.encode(Request(URL, meta={"call": code}))
+
+
+@pytest.mark.parametrize("name", ["posixpath:join", f"{__name__}:join", f"{__name__}:URL", "close"])
+def test_stored_data_cannot_name_other_code(name):
+    meta = {"call": msgpack.ExtType(13, msgpack.packb([name]))}
+    with pytest.raises(Unreadable, match="has no"):
+        codec.decode(msgpack.packb([1, URL, *[None] * 6, meta]))
+
+
+@pytest.mark.parametrize("holder", [list, lambda methods: dict(enumerate(methods))])
+def test_page_methods_are_stored_without_the_results_of_an_earlier_request(holder):
+    def request(result):
+        method = SimpleNamespace(method="click", result=result)
+        return Request(URL, meta={"playwright_page_methods": holder([method])})
+
+    used = request(object())
+    assert codec.decode(codec.encode(used)).meta == request(None).meta
+    assert codec.arguments(used) == codec.arguments(request(None))
+    assert used.meta["playwright_page_methods"][0].result is not None
+
+
+def test_an_open_browser_page_is_refused_although_a_middleware_added_it():
+    def request(*, closed):
+        return Request(URL, meta={"playwright_page": SimpleNamespace(is_closed=lambda: closed)})
+
+    with pytest.raises(Unserialisable, match="open page"):
+        codec.arguments(request(closed=False), ["playwright_page"])
+    assert codec.arguments(request(closed=True), ["playwright_page"])[1] == {}
+
+
+def test_arguments_that_a_middleware_added_are_left_out():
+    request = Request(URL, spider.detail, cb_kwargs={"page": object(), "n": 1}, meta={"page": 2})
+    rebuilt = codec.decode(codec.encode(request, [argument_key("page")]))
+    assert (rebuilt.cb_kwargs, rebuilt.meta) == ({"n": 1}, {"page": 2})

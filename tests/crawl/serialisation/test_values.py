@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from decimal import Decimal
 from http import HTTPMethod, HTTPStatus
+from types import SimpleNamespace
 from zoneinfo import ZoneInfo
 
 import attrs
@@ -17,7 +18,7 @@ from lxml import etree
 
 from scrapy_fedfresh.crawl.serialisation.values import Unreadable, Unserialisable, pack, unpack
 
-ITEM_EXTENSION = 11
+ITEM_EXTENSION, RECORD_EXTENSION = 11, 12
 
 
 class Product(scrapy.Item):
@@ -38,6 +39,31 @@ class Offer:
 class Seller:
     name: str
     _offer: Offer
+
+
+class Action:
+    def __init__(self, times):
+        self.times = times * 2
+
+
+class SlottedAction(Action):
+    __slots__ = ("times", "unset")
+
+
+class Marker:
+    pass
+
+
+class Closing(Action):
+    def close(self): ...
+
+
+class Finalised(Action):
+    def __del__(self): ...
+
+
+class Computed(Action):
+    size = property(len)
 
 
 hashables = st.recursive(
@@ -91,6 +117,20 @@ def test_items_come_back_without_their_constructors_running_again():
     assert typed(unpack(pack(items))) == typed(items)
 
 
+def test_objects_that_only_hold_data_come_back_without_their_constructors_running_again():
+    holder = unpack(pack(SimpleNamespace(actions=[Action(1), SlottedAction(2)])))
+    assert [(type(x), x.times) for x in holder.actions] == [(Action, 2), (SlottedAction, 4)]
+
+
+@pytest.mark.parametrize("cls", [Closing, Finalised, Computed])
+def test_an_object_with_behaviour_is_neither_stored_nor_rebuilt(cls):
+    with pytest.raises(Unserialisable, match=cls.__name__):
+        pack(cls(1))
+    parts = msgpack.packb([f"{__name__}:{cls.__name__}", {"times": 1}])
+    with pytest.raises(Unreadable, match="only holds data"):
+        unpack(msgpack.packb(msgpack.ExtType(RECORD_EXTENSION, parts)))
+
+
 def test_text_from_lxml_comes_back_as_str():
     [text] = etree.fromstring("<p>hello</p>").xpath("text()")
     assert typed(unpack(pack(text))) == (str, "hello")
@@ -102,7 +142,8 @@ def test_equal_sets_give_equal_bytes():
 
 
 @pytest.mark.parametrize(
-    "value", [object(), bytearray(b"x"), OrderedDict(), HTTPStatus.OK, HTTPMethod.GET, len]
+    "value",
+    [object(), Marker(), bytearray(b"x"), OrderedDict(), HTTPStatus.OK, HTTPMethod.GET, len],
 )
 def test_a_value_that_would_change_type_is_refused_by_name(value):
     with pytest.raises(Unserialisable, match=type(value).__name__):
@@ -153,7 +194,7 @@ def test_endless_nesting_is_unreadable():
 
 
 @settings(derandomize=True, deadline=None)
-@given(st.integers(0, 12), st.lists(st.none() | st.integers(-9, 2**62) | st.text(), max_size=3))
+@given(st.integers(0, 14), st.lists(st.none() | st.integers(-9, 2**62) | st.text(), max_size=3))
 def test_an_extension_with_any_parts_is_unreadable_or_a_storable_value(extension, parts):
     with suppress(Unreadable):
         assert pack(unpack(msgpack.packb(msgpack.ExtType(extension, msgpack.packb(parts)))))
