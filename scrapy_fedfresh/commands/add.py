@@ -9,7 +9,7 @@ from scrapy.settings import Settings
 from scrapy.utils.url import url_is_from_any_domain
 
 from scrapy_fedfresh.commands.printing import counted, print_json, print_table
-from scrapy_fedfresh.commands.selection import key_for
+from scrapy_fedfresh.commands.selection import page_keys
 from scrapy_fedfresh.commands.state import State, add_spider_options, opened
 from scrapy_fedfresh.commands.steering import QUEUED, carry_out
 from scrapy_fedfresh.commands.url_list import Listed, UrlList, read_url_list
@@ -55,9 +55,10 @@ def run(opts: argparse.Namespace, settings: Settings) -> int:
         if opts.callback and not callable(getattr(state.spider_class, opts.callback, None)):
             raise FedfreshError(f"The spider has no method {opts.callback!r}. Correct --callback.")
         wanted: dict[int, tuple[str, Listed]] = {}
+        keys = page_keys(state)
         for name, found in lists:
             for listed in found.urls:
-                key = key_for(state, listed.url)
+                key = keys.of_url(listed.url)
                 if cause := "it is listed twice" if key in wanted else _refusal(state, listed.url):
                     skipped.append(_skip(name, listed, cause))
                 else:

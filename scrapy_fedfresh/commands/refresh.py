@@ -17,7 +17,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 def run(opts: argparse.Namespace, settings: Settings) -> None:
     with opened(opts, settings) as state:
-        pages = select(state, opts)
+        pages = select(state, opts, reopen=True)
         blocked = sum(state.policy.blocking(url) is not None for url in pages.values())
         done = carry_out(state, "refresh", [(key,) for key in pages])
     report = {"refreshed": len(pages), "urls": sorted(pages.values()), "applied": done}

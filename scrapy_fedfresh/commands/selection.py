@@ -7,10 +7,13 @@ from scrapy import Request
 from w3lib.url import canonicalize_url
 
 from scrapy_fedfresh.commands.state import State
+from scrapy_fedfresh.crawl.page_keys import PageKeys
+from scrapy_fedfresh.discovery.traps.session_ids import SessionIds
+from scrapy_fedfresh.discovery.traps.stored import Guesses
 from scrapy_fedfresh.errors import FedfreshError
-from scrapy_fedfresh.frontier.pages import Flag, page_key
+from scrapy_fedfresh.frontier.pages import Flag
 from scrapy_fedfresh.settings.values import is_url
-from scrapy_fedfresh.storage.schema import PageRecord
+from scrapy_fedfresh.storage.schema import IGNORED_PARAMS, TRAPS, PageRecord
 
 _REGEX_SIGNS = re.compile(r"[\\^$\[(|]|\.[*+]")
 # A scan for a page that has no plain GET's key must not make an answer slow.
@@ -34,16 +37,25 @@ def add_selection_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def key_for(state: State, url: str) -> int:
-    return page_key(state.fingerprinter.fingerprint(Request(url)))
+def page_keys(state: State) -> PageKeys:
+    """Return the keys that the store has, which only a crawl brings in line with the settings."""
+    stored = IGNORED_PARAMS.read(state.store)
+    return PageKeys(state.fingerprinter, stored.names if stored else ())
+
+
+def session_ids(state: State) -> SessionIds:
+    stored = Guesses.unpack(TRAPS.read(state.store)).session_ids
+    return SessionIds(stored, lambda key: bool(state.store.find([key])))
 
 
 def find_page(state: State, url: str) -> int | None:
     """Return the key of the page at a URL, or else of one that was redirected there."""
     if not is_url(url):
         return None
-    if state.store.find([key := key_for(state, url)]):
+    if state.store.find([key := page_keys(state).of_url(url)]):
         return key
+    if "=" in url and (owner := session_ids(state).key_of(url)) and state.store.find([owner]):
+        return owner
     wanted, redirected = canonicalize_url(url), None
     ending = Request(url).url.encode()
     for scanned, (key, detail) in enumerate(state.store.details()):
@@ -58,15 +70,21 @@ def find_page(state: State, url: str) -> int | None:
     return redirected
 
 
-def select(state: State, opts: argparse.Namespace) -> dict[int, str]:
-    """Return the keys and URLs of the pages that the options name. Each must name some."""
+def select(state: State, opts: argparse.Namespace, *, reopen: bool = False) -> dict[int, str]:
+    """Return the keys and URLs of the pages that the options name. Each must name some.
+
+    To ``reopen`` a trap, a URL that was left out stands for the page that links to it.
+    """
     if not (opts.pages or opts.match):
         raise FedfreshError("Name the pages: give URLs or patterns, or --match . for all.")
     chosen: dict[int, str] = {}
     patterns = {text: _compile(text) for text in opts.match}
     for text in opts.pages:
-        if (key := find_page(state, text)) is not None:
-            chosen[key] = state.store.find([key])[key][1].url
+        key = find_page(state, text)
+        if key is None and reopen:
+            key = Guesses.unpack(TRAPS.read(state.store)).traps.parent_of(text)
+        if key is not None and (found := state.store.find([key])):
+            chosen[key] = found[key][1].url
         elif is_url(text) and not ("*" in text or _REGEX_SIGNS.search(text)):
             raise unknown_page(state, text)
         else:

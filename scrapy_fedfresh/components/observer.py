@@ -17,7 +17,9 @@ from scrapy_fedfresh.crawl.hosts import Hosts
 from scrapy_fedfresh.crawl.lifecycle import Lifecycle
 from scrapy_fedfresh.crawl.log import Notices, Progress
 from scrapy_fedfresh.crawl.media import Media
+from scrapy_fedfresh.crawl.merging import merge_pages
 from scrapy_fedfresh.crawl.output_filter import OutputFilter
+from scrapy_fedfresh.crawl.page_keys import PageKeys
 from scrapy_fedfresh.crawl.requests import RequestClassifier
 from scrapy_fedfresh.crawl.responses import Redirects, ResponseClassifier
 from scrapy_fedfresh.crawl.results import Results
@@ -68,6 +70,8 @@ class Observer:
             store = open_store(config, crawler.settings, state, write=True, create=True)
             on_error.callback(store.close)
             require_whole(store)
+            keys = PageKeys(crawler.request_fingerprinter, config.ignore_params)
+            merge_pages(store, keys, crawler.spider)
             coordinator = Coordinator(store, config.policy, time())
             guard_earlier_output(crawler, coordinator, chosen=config.output_chosen)
             crawl = _build(crawler, config, state, coordinator, Lifecycle(crawler, invocation))
@@ -101,10 +105,11 @@ def _build(
 
     batcher, tracker = Batcher(coordinator, lifecycle.fail), Tracker(engine)
     hosts = Hosts(store.hosts(), crawler.settings)
-    url_filter = UrlFilter(crawler, config, store)
+    url_filter = UrlFilter(crawler, config, coordinator)
     topic = TopicFocus(crawler, config, code, store) if config.focus.has_topic else None
+    keys = PageKeys(crawler.request_fingerprinter, config.ignore_params)
     requests = RequestClassifier(
-        crawler, codec, detection, coordinator, batcher, url_filter, topic, notices
+        crawler, keys, codec, detection, coordinator, batcher, url_filter, topic, notices
     )
     redirects = Redirects(pages, requests)
     sources = None

@@ -8,7 +8,6 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from scrapy import Request
 from scrapy.crawler import Crawler
-from scrapy.utils.request import RequestFingerprinter, RequestFingerprinterProtocol
 from xxhash import xxh32_intdigest
 
 from scrapy_fedfresh.change import Detection, argument_digest
@@ -17,15 +16,14 @@ from scrapy_fedfresh.coordinator.coordinator import Coordinator
 from scrapy_fedfresh.coordinator.messages import Link, Promotion
 from scrapy_fedfresh.crawl.batcher import Batcher
 from scrapy_fedfresh.crawl.log import Notices
+from scrapy_fedfresh.crawl.page_keys import PageKeys
 from scrapy_fedfresh.crawl.serialisation.requests import RequestCodec, Unserialisable
 from scrapy_fedfresh.crawl.topic_focus import TopicFocus
 from scrapy_fedfresh.crawl.tracker import TrackedRequest
 from scrapy_fedfresh.crawl.url_filter import UrlFilter
 from scrapy_fedfresh.crawl.visit import Visit
-from scrapy_fedfresh.frontier.pages import START, Flag, page_key
+from scrapy_fedfresh.frontier.pages import START, Flag
 from scrapy_fedfresh.settings.values import parse_positive
-
-REMEMBERED_KEYS = 1024
 
 
 @dataclass(slots=True)
@@ -43,13 +41,10 @@ class Yielded:
     worth: float = 0.0
 
 
-def key_of(fingerprinter: RequestFingerprinterProtocol, request: Request) -> int:
-    return page_key(fingerprinter.fingerprint(request))
-
-
 @dataclass(eq=False)
 class RequestClassifier:
     _crawler: Crawler
+    keys: PageKeys
     _codec: RequestCodec
     _detection: Detection
     _coordinator: Coordinator
@@ -61,7 +56,6 @@ class RequestClassifier:
     def __post_init__(self) -> None:
         self._pages = self._coordinator.pages
         self._yielded: WeakKeyDictionary[Request, Yielded] = WeakKeyDictionary()
-        self._keys: dict[str, int] = {}
         self._starts: dict[int, int] = {}
         self._step_owners: dict[int, int] = {}
         self._steps_taken: dict[int, set[int]] = {}  # by the page that took them
@@ -71,22 +65,7 @@ class RequestClassifier:
         self.starting = True
 
     def key(self, request: Request) -> int:
-        """Identify a request. Most links are a site's menus, so recent keys are remembered."""
-        fingerprinter = self._crawler.request_fingerprinter
-        by_url_alone = (
-            type(fingerprinter) is RequestFingerprinter
-            and request.method == "GET"
-            and not request.body
-            and "verbatim_url" not in request.meta
-        )
-        if by_url_alone and (key := self._keys.get(request.url)):
-            return key
-        key = key_of(fingerprinter, request)
-        if by_url_alone:
-            if len(self._keys) >= REMEMBERED_KEYS:
-                self._keys.clear()
-            self._keys[request.url] = key
-        return key
+        return self.keys.of(request)
 
     def is_known(self, key: int) -> bool:
         return self._is_on_its_way(key) or self._pages.find(key) is not None
@@ -134,12 +113,8 @@ class RequestClassifier:
             return False
         page = self._pages.peek(key)
         new = page is None and not self._is_on_its_way(key)
-        relevance, suspect, strays = 0, False, False
-        if new and visit:
-            reason, suspect = self._url_filter.judge(request.url, visit)
-            if reason:
-                self._url_filter.count(key, request.url, reason)
-                return False
+        relevance, strays = 0, False
+        suspect = new and visit is not None and self._url_filter.suspects(request.url, visit)
         if self._topic and (page is None or not page["fetched_at"]):
             relevance, strays = self._topic.grade_link(request, visit, new=new)
             if relevance and visit and not new:
@@ -218,6 +193,8 @@ class RequestClassifier:
             self._make_step(request, yielded, error)
             return yielded
         yielded.is_page, yielded.carries_data = True, bool(data)
+        if parent:
+            yielded.key = self._url_filter.identify(request, yielded.key, parent.visit)
         seed = argument_digest(self._detection, data, time()) if data else 0
         yielded.arguments = xxh32_intdigest(callback.encode(), seed)
         if "fedfresh_version" in request.meta or "fedfresh_importance" in request.meta:

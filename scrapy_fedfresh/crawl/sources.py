@@ -19,7 +19,8 @@ from xxhash import xxh3_64_intdigest
 from scrapy_fedfresh.coordinator.messages import Link
 from scrapy_fedfresh.crawl.batcher import Batcher
 from scrapy_fedfresh.crawl.log import Notices
-from scrapy_fedfresh.crawl.requests import RequestClassifier, key_of
+from scrapy_fedfresh.crawl.page_keys import SOURCE_SALT
+from scrapy_fedfresh.crawl.requests import RequestClassifier
 from scrapy_fedfresh.crawl.responses import Redirects
 from scrapy_fedfresh.crawl.scrapy_internals import is_sitemap_request
 from scrapy_fedfresh.crawl.serialisation.requests import RequestCodec
@@ -38,8 +39,6 @@ MOST_BYTES = 64 * 2**20  # a little over what is read, so that its first part ca
 MOST_DEPTH = 4
 MOST_CHILDREN = 50_000
 REMEMBERED_URLS = 200_000
-# The spider may want a source's URL as a page, so ours has a key of its own.
-_SALT = 0x5EED_FEED_5EED_FEED
 _PRIORITY = 2**30
 
 
@@ -121,7 +120,7 @@ class Sources:
         digest = xxh3_64_intdigest(url.encode(errors="replace"))
         if (key := self._keys.get(digest)) is None:
             try:
-                key = key_of(self._crawler.request_fingerprinter, Request(url))
+                key = self._requests.keys.of_url(url)
             except ValueError:
                 key = 0
             if len(self._keys) < REMEMBERED_URLS:
@@ -140,13 +139,13 @@ class Sources:
             key = int(entries["key"][n])
             if not (key and within(entry.url)):
                 self._skip("offsite", "leads off the allowed domains", entry.url)
-            elif {key, key ^ _SALT} & above:
+            elif {key, key ^ SOURCE_SALT} & above:
                 self._skip("loop", "loops back to itself", entry.url)
             elif depth >= MOST_DEPTH:
                 self._skip("too_deep", f"is nested over {MOST_DEPTH} deep, or loops", entry.url)
             else:
                 entries["key"][n] = self._add(entry.url, visit.key, depth)
-                kept.append(key ^ _SALT)
+                kept.append(key ^ SOURCE_SALT)
         if listing.complete and kept:
             self._batcher.report.own_sources[visit.key] = kept
 
@@ -155,7 +154,7 @@ class Sources:
         request = Request(url, meta={"download_maxsize": min(limit, MOST_BYTES)})
         if parent == START and self._domains and not url_is_from_any_domain(url, self._domains):
             request.meta["allow_offsite"] = True  # the user has named it
-        key = self._requests.key(request) ^ _SALT
+        key = self._requests.key(request) ^ SOURCE_SALT
         if not self._requests.is_known(key):
             data = self._codec.encode(request)
             link = Link(key, request.url, data, 0, parent, _PRIORITY, depth, False, flags=Flag.OWN)

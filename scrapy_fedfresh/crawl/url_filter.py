@@ -1,73 +1,136 @@
-"""Decides which new pages are left out, and counts them with the reason."""
+"""Decides which pages are left out, and counts them with the reason."""
 
 import logging
-from time import time
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from functools import cache
+from time import gmtime, time
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from cachetools import FIFOCache
+from scrapy import Request
 from scrapy.crawler import Crawler
-from scrapy.http import HtmlResponse, TextResponse
+from scrapy.http import HtmlResponse, Response, TextResponse
+from xxhash import xxh3_64_hexdigest
 
-from scrapy_fedfresh.change import page_text
-from scrapy_fedfresh.coordinator.messages import Lease, Reply, Report
+from scrapy_fedfresh.change import Detection, page_text
+from scrapy_fedfresh.coordinator.coordinator import Coordinator
+from scrapy_fedfresh.coordinator.messages import ADDED, Lease, Reply, Report
 from scrapy_fedfresh.crawl.visit import Visit
-from scrapy_fedfresh.discovery.traps.detector import Ruling, Traps
+from scrapy_fedfresh.discovery.recent import digest
+from scrapy_fedfresh.discovery.traps.detector import Seen, Traps
+from scrapy_fedfresh.discovery.traps.session_ids import Link, SessionIds, without_tokens
+from scrapy_fedfresh.discovery.traps.shapes import may_be_endless, shape_of, without_values
+from scrapy_fedfresh.discovery.traps.stored import Guesses
 from scrapy_fedfresh.frontier.pages import START, Flag
 from scrapy_fedfresh.frontier.policy import Rule
 from scrapy_fedfresh.monitoring.left_out import REASONS, LeftOutLog
 from scrapy_fedfresh.settings import Config
-from scrapy_fedfresh.storage.base import Store
 from scrapy_fedfresh.storage.schema import LEFT_OUT, TRAPS
 
 logger = logging.getLogger(__name__)
 
 REMEMBERED_KEYS = 200_000
 MOST_READ_BYTES = 2**20
+MOST_WARNINGS = 20
 
-_ADMIT = Ruling(None, suspect=False)
+_REFRESHED = Flag.FORCED | Flag.CALLED
+
+
+@dataclass(slots=True)
+class _Links:
+    """What a visit has yielded so far."""
+
+    urls: list[str] = field(default_factory=list)  # if the page's own URL has parameters
+    positions: Counter[str] = field(default_factory=Counter)
+    new: int = 0
 
 
 class UrlFilter:
-    def __init__(self, crawler: Crawler, config: Config, store: Store) -> None:
+    def __init__(self, crawler: Crawler, config: Config, coordinator: Coordinator) -> None:
         self._stats = crawler.stats
         self._policy = config.policy
+        self._detection = config.detection
+        self._pages = pages = coordinator.pages
         self._blocks = any(rule.block for rule in config.policy.rules)
-        self._traps = Traps(TRAPS.read(store)) if config.focus.traps else None
-        self._log = LeftOutLog(LEFT_OUT.read(store))
+        self._guesses = config.focus.traps
+        stored = Guesses.unpack(TRAPS.read(coordinator.store) if self._guesses else None)
+        self._traps = Traps(stored.traps)
+        self._session_ids = SessionIds(stored.session_ids, lambda key: pages.find(key) is not None)
+        self._unsaved = False
+        self._links: WeakKeyDictionary[Visit, _Links] = WeakKeyDictionary()
+        self._suspects_parents: WeakValueDictionary[int, Visit] = WeakValueDictionary()
+        self._log = LeftOutLog(LEFT_OUT.read(coordinator.store))
         self._counted: FIFOCache[int, None] = FIFOCache(REMEMBERED_KEYS)
+        self._warned: set[str] = set()
 
     def blocking(self, url: str) -> Rule | None:
         """Return the rule that blocks a URL, if one does."""
         return self._policy.blocking(url) if self._blocks else None
 
-    def judge(self, url: str, parent: Visit | None) -> Ruling:
-        """Rule on a link to an unknown page. What the spider starts from is never a trap."""
-        if self._traps is None or parent is None or parent.lease is None:
-            return _ADMIT
-        return self._traps.judge(url, parent.lease.url, time())
+    def identify(self, request: Request, key: int, parent: Visit) -> int:
+        """Return the key of the page that a link leads to, which a new session id leaves alone."""
+        url, lease = request.url, parent.lease
+        if not (self._guesses and lease and ("=" in url or "=" in lease.url)):
+            return key
+        links = self._links_of(parent)
+        if "=" in lease.url:
+            links.urls.append(url)
+        if "=" not in url or request.method != "GET":
+            return key
+        links.positions[form := without_values(url)] += 1
+        link = Link(key, url, lease.key, lease.url, links.positions[form])
+        page = self._session_ids.follow(link, doubt=self._is_overruled(lease))
+        if page != key and self._pages.find(page) is not None:
+            self.count(key, url, "session_id")
+        return page
+
+    def detection_for(self, url: str) -> Detection:
+        """Return how to compare a page, whose items may hold its session id."""
+        if names := self._session_ids.names(url):
+            return replace(self._detection, ignore_params=(*self._detection.ignore_params, *names))
+        return self._detection
+
+    def suspects(self, url: str, parent: Visit) -> bool:
+        """Say whether an unknown page should go last, since it may be part of a trap."""
+        if not (self._guesses and parent.lease and may_be_endless(url)):
+            return False
+        self._links_of(parent).new += 1
+        if self._is_overruled(parent.lease):
+            self._traps.reopen(url)
+            return False
+        above = (parent.key, int(parent.lease.page["parent"]))
+        if not (any(map(self._traps.is_empty, above)) and self._traps.suspects(url)):
+            return False
+        self._suspects_parents[parent.key] = parent
+        return True
 
     def refuses(self, lease: Lease) -> bool:
-        """Say whether a page has proved to be part of a trap while it waited for a first fetch."""
-        page = lease.page
-        if self._traps is None or page["fetched_at"] or page["parent"] == START:
+        """Say whether a page has proved to be part of a trap, or a copy, while it waited."""
+        parent = int(lease.page["parent"])
+        if not self._guesses or parent == START or _is_refreshed(lease):
             return False
-        if page["flags"] & (Flag.OWN | Flag.FORCED | Flag.UNDELIVERED):
+        if lease.flags & (Flag.OWN | Flag.UNDELIVERED):
             return False
-        if reason := self._traps.judge(lease.url, "", time()).reason:
-            self.count(lease.key, lease.url, reason)
-        return reason is not None
+        unlinked = bool(lease.flags & Flag.UNLINKED)
+        if self._session_ids.is_copy(lease.key, lease.url, unlinked=unlinked):
+            self.count(lease.key, lease.url, "session_id")
+            return True
+        return not (self._policy.full or lease.page["fetched_at"]) and self._cuts(lease, parent)
 
     def learn(self, visit: Visit) -> None:
         """Learn from a page that is new or has changed."""
-        fetch, lease = visit.fetch, visit.lease
-        if not (self._traps and lease and fetch and self._traps.watches(lease.url)):
-            return
-        response, comparison = fetch.response, fetch.comparison
-        if fetch.alias or not (comparison and isinstance(response, TextResponse)):
-            return
-        if len(response.body) <= MOST_READ_BYTES:
-            is_html = isinstance(response, HtmlResponse) and response.selector.type == "html"
-            text = page_text(response.selector.root) if is_html else response.text
-            self._traps.see(lease.url, text, comparison.item_digests(), len(visit.links.pages))
+        self._suspects_parents.pop(visit.key, None)
+        if self._guesses and (page := self._seen(visit)):
+            self._unsaved = True
+            self._traps.see(page, gmtime().tm_year)
+            if "=" in page.url:
+                self._session_ids.see(page.key, page.url, self._content(page, visit))
+        if self._traps and not self._traps.is_empty(visit.key):
+            rows = self._pages.rows(visit.links.pages)
+            rows = rows[self._pages["fetched_at"][rows] == 0]
+            waiting = zip(self._pages["key"][rows], self._pages["parent"][rows], strict=True)
+            self._traps.vouch(int(key) for key, above in waiting if self._traps.is_empty(above))
 
     def count(self, key: int, url: str, reason: str) -> None:
         """Count a page that is left out, once in a run however many links lead to it."""
@@ -80,9 +143,10 @@ class UrlFilter:
         self._log.add(url, reason)
 
     def report(self, report: Report, save: bool) -> None:
-        if save and self._traps and self._traps.changed:
-            TRAPS.put(report.documents, self._traps.dump())
-            self._traps.changed = False
+        if save and self._unsaved:
+            stored = Guesses(traps=self._traps.dump(), session_ids=self._session_ids.dump())
+            TRAPS.put(report.documents, stored.pack())
+            self._unsaved = False
         if save and self._log.changed:
             LEFT_OUT.put(report.documents, self._log.dump())
             self._log.changed = False
@@ -90,3 +154,69 @@ class UrlFilter:
     def hear(self, reply: Reply) -> None:
         for page in reply.left_out:
             self.count(*page)
+
+    def _links_of(self, visit: Visit) -> _Links:
+        return self._links.get(visit) or self._links.setdefault(visit, _Links())
+
+    def _is_overruled(self, lease: Lease) -> bool:
+        """Say whether the user has asked for what a page links to, whatever it looks like."""
+        just_added = lease.request.startswith(ADDED) and not lease.flags & Flag.FETCHED
+        return self._policy.full or just_added or _is_refreshed(lease)
+
+    def _cuts(self, lease: Lease, parent: int) -> bool:
+        # A link may be leased before its parent's visit ends, and a chain would then never be cut.
+        if (visit := self._suspects_parents.pop(parent, None)) and (page := self._seen(visit)):
+            self._traps.see(page, gmtime().tm_year)
+        self._unsaved |= self._traps.is_empty(parent)
+        if not self._traps.cuts(lease.key, lease.url, parent, time()):
+            return False
+        reason, pattern = shape_of(lease.url)
+        self.count(lease.key, lease.url, reason)
+        if pattern not in self._warned and len(self._warned) < MOST_WARNINGS:
+            self._warned.add(pattern)
+            logger.warning(
+                "Pages like %s have long shown nothing new, so only a few more are tried each day. "
+                "If there are real pages beyond %s, run `scrapy fedfresh refresh` on that URL, or "
+                "set FEDFRESH_TRAPS=False. If not, a block rule in FEDFRESH_RULES saves the cost.",
+                pattern,
+                lease.url,
+            )
+        return True
+
+    def _seen(self, visit: Visit) -> Seen | None:
+        """Describe a page, unless it has no bearing on any guess."""
+        fetch, lease = visit.fetch, visit.lease
+        if not (lease and fetch and fetch.comparison) or fetch.alias:
+            return None
+        parent, response = int(lease.page["parent"]), fetch.response
+        if not (self._traps.is_empty(parent) or may_be_endless(lease.url)):
+            return None
+        comparison = fetch.comparison
+        incomparable = [lease.key] * comparison.has_items
+        return Seen(
+            lease.key,
+            lease.url,
+            parent,
+            cache(lambda: _text(response)),
+            comparison.item_digests(response.url) or incomparable,
+            comparison.item_digests() or incomparable,
+            self._links_of(visit).new,
+        )
+
+    def _content(self, page: Seen, visit: Visit) -> int:
+        """Digest what must stay the same under another session id."""
+        if page.items:
+            return digest(str(sorted(page.items)))
+        urls = self._links_of(visit).urls
+        return digest(without_tokens(" ".join([page.text(), *urls]), [page.url, *urls]))
+
+
+def _is_refreshed(lease: Lease) -> bool:
+    return lease.flags & _REFRESHED == _REFRESHED
+
+
+def _text(response: Response) -> str:
+    if not isinstance(response, TextResponse) or len(response.body) > MOST_READ_BYTES:
+        return xxh3_64_hexdigest(response.body)
+    is_html = isinstance(response, HtmlResponse) and response.selector.type == "html"
+    return page_text(response.selector.root) if is_html else response.text

@@ -9,7 +9,7 @@ from scrapy_fedfresh.storage.schema import LeftOutPages
 RECENT_PER_REASON = 200
 LONGEST_URL = 500
 
-_TRAP = "(FEDFRESH_TRAPS=False lets such pages in)"
+_TRAP = "(`scrapy fedfresh refresh` or FEDFRESH_TRAPS=False lets such pages in)"
 REASONS = {
     "blocked": "a rule in FEDFRESH_RULES blocks it",
     "irrelevant": "its branch has strayed from the topic (see FEDFRESH_TOPIC_PATIENCE)",

@@ -274,6 +274,13 @@ class LeftOutPages(Struct):
     recent: dict[str, list[str]] = {}
 
 
+class IgnoredParams(Struct):
+    """The URL parameters that the pages' keys leave out."""
+
+    names: tuple[str, ...] = ()
+    merging: tuple[str, ...] = ()  # while pages are given new keys, all that may be concerned
+
+
 REPLACED_PAGE = np.dtype([("key", "<i8"), ("factor", "<f4")])
 
 
@@ -293,6 +300,7 @@ SUMMARY = Document("summary", StoredSummary, "summary")
 HISTORY = Document("history", StoredHistory, "history")
 OVERVIEW = Document("overview", Overview, "overview")
 LEFT_OUT = Document("left_out", LeftOutPages, "record of pages left out")
+IGNORED_PARAMS = Document("ignored_params", IgnoredParams, "record of ignored parameters")
 REPLACED = Document("replaced", ReplacedPages, "record of replaced pages")
 # Digests of the remote feeds that have been written.
 FEEDS = Document("feeds", list[str], "record of feeds")

@@ -105,7 +105,8 @@ def crawl_shop(project, *, ordered):
     items = {path: offer(path.rpartition("/")[2], 777) for path in changed}
     terms = "{'discount': Decimal('0.15'), 'until': datetime.date(2031, 5, 1), 'sizes': (38, 40)}"
     items["/offer"] |= {"terms": terms, "aisle": "Küche"}
-    owed = [offer("undelivered", 99), *[offer("added", 19)] * ordered]
+    # The release left out the second basket for the name of its parameter, with no proof.
+    owed = [offer("undelivered", 99), offer("basket", 21), *[offer("added", 19)] * ordered]
     assert by_name(run.items) == by_name([*items.values(), *owed])
 
     assert run.visit(f"{SHOP}/offer").headers["Accept-Language"] == "de"
@@ -116,10 +117,11 @@ def crawl_shop(project, *, ordered):
     assert not {f"{SHOP}/archive/old", f"{SHOP}/ads/banner"} & set(run.paths)
 
     pages = ["/product/weekly0", "/offer", "/search", "/reviews", "/moved", "/card", "/undelivered"]
+    basket = (f"/basket?PHPSESSID={'b' * 26}", "new")
     orders = {("/added", "new"), ("/forgotten", "dropped")} if ordered else set()
-    # A trap is probed once a day.
+    # The calendar that the release cut is followed further.
     events = {event for event in new_events(project) if not event[0].startswith("/calendar")}
-    assert events == {(path, "changed") for path in pages} | orders
+    assert events == {(path, "changed") for path in pages} | orders | {basket}
     return run
 
 

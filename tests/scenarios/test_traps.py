@@ -2,16 +2,18 @@
 
 from datetime import date, timedelta
 from itertools import count
-from urllib.parse import parse_qsl, urlencode, urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 
+from scrapy_fedfresh.discovery.traps import detector
 from tests.harness.shop import SHOP, offer, product_html
 from tests.harness.site import Reply
 from tests.harness.web import crawl_with_budget, left_out, numbered, serve
 
 pytestmark = pytest.mark.crawl
 
+FIRST_DAY = date(2026, 1, 1)
 BLOCK_ADS = [{"match": "/ad", "block": True}]
 
 
@@ -28,16 +30,6 @@ def calendar(hit):
     return Reply(f"<html><body><h1>{day:%d %B %Y}</h1><p>No events.</p>{links}</body></html>")
 
 
-def facets(hit):
-    chosen = query(hit)
-    links = "".join(
-        f'<a href="/search?{urlencode(chosen | {name: value})}">{name} {value}</a>'
-        for name in ("colour", "size", "sort", "brand", "view", "shape")
-        for value in ("aa", "bb", "cc")
-    )
-    return Reply(f"<html><body><p>Nothing was found.</p>{links}</body></html>")
-
-
 def serve_sessions(site):
     numbers = count(10**9)
 
@@ -49,37 +41,71 @@ def serve_sessions(site):
         site.route(path, page)
 
 
-@pytest.mark.parametrize(
-    ("entrance", "reason", "most"),
-    [
-        ("/calendar?date=2020-01-01", "calendar", 150),
-        ("/s0", "session_id", 100),
-        ("/search", "endless_parameters", 300),
-    ],
-)
-def test_a_run_without_a_budget_ends_with_every_real_page(site, project, entrance, reason, most):
+def serve_days(site, venues, events, last):
+    """Serve each venue's days from the first to *last*, with a product on those in *events*."""
+
+    def page(hit):
+        venue, day = query(hit)["venue"], (date.fromisoformat(query(hit)["date"]) - FIRST_DAY).days
+        onward = f'<a href="{day_path(venue, day + 1)}">Next day</a>' * (day < last)
+        if day in events:
+            return Reply(product_html(f"{venue} {day}", 1, onward), etag=True)
+        return Reply(f"<html><body><h1>{venue}</h1><p>Nothing on</p>{onward}</body></html>")
+
+    site.route("/events", page)
+    site.links("/", [day_path(venue, 0) for venue in venues])
+
+
+def day_path(venue, day):
+    return f"/events?venue={venue}&date={FIRST_DAY + timedelta(day)}"
+
+
+def test_venues_that_begin_with_empty_days_give_all_their_items(site, project):
+    serve_days(site, "abcd", range(5, 14), 13)
+    run = project.crawl(SHOP)
+    assert (len(run.items), left_out(run)) == (36, {})
+    site.links("/", [day_path(venue, 1) for venue in "abcde"])
+    assert len(project.crawl(SHOP).items) == 9
+
+
+def test_a_run_without_a_budget_ends_with_every_real_page(site, project):
     real = numbered("p", 10)
     serve(site, {"/": real} | {page: [f"{page}/detail"] for page in real})
-    site.links("/", [entrance, *real])
+    site.links("/", ["/calendar?date=2020-01-01", "/s0", *real])
     site.route("/calendar", calendar)
-    site.route("/search", facets)
     serve_sessions(site)
     project.settings.clear()
     run = project.crawl(SHOP)
     assert len([path for path in run.paths if path.startswith("/p")]) == 20
-    assert len(run.hits) < most
-    assert left_out(run)[reason] > 0
-    assert len(run.lines("INFO", "^Leaving out")) == len(left_out(run))
+    assert len(run.hits) < 600
+    assert set(left_out(run)) == {"calendar", "session_id"}
+    assert len(run.lines("INFO", "^Leaving out")) == 2
+    assert len(run.lines("WARNING", r"/calendar\* .* FEDFRESH_TRAPS=False")) == 1
     assert f"{sum(left_out(run).values())} left out" in run.summary
 
 
-def test_a_trap_stays_shut_in_later_runs_unless_the_guard_is_turned_off(site, project, state):
+@pytest.mark.parametrize("cure", ["refresh", "add", "full"])
+def test_the_user_overrules_a_cut(site, project, cure):
+    serve_days(site, "a", [40], 40)
+    project.settings.clear()
+    # Less patience keeps the test quick.
+    spider = f"import {detector.__name__} as traps\ntraps.LONGEST_CHAIN = 30\n{SHOP}"
+    run = project.crawl(spider)
+    assert (run.items, left_out(run)) == ([], {"calendar": 1})
+    if cure != "full":
+        project.command(cure, "shop", site.url + day_path("a", len(run.hits) - 1))
+    assert project.crawl(spider, {"FEDFRESH_FULL": cure == "full"}).items == [offer("a 40", 1)]
+
+
+def test_a_session_id_stays_known_in_later_runs_unless_guesses_are_turned_off(site, project, state):
     site.links("/", ["/s0"])
     serve_sessions(site)
     project.crawl(SHOP)
-    assert "new" not in project.crawl(SHOP).fetches
-    run = project.crawl(SHOP, {"FEDFRESH_TRAPS": False, "FEDFRESH_BUDGET": "150/week"})
-    assert (len(run.hits), left_out(run)) == (150, {})
+    run = project.crawl(SHOP)
+    assert run.items == []
+    assert len(run.hits) < 12
+    assert "/s1?sid=" in project.command("explain", "shop", f"{site.url}/s1?sid=a99999999").stdout
+    run = project.crawl(SHOP, {"FEDFRESH_TRAPS": False, "FEDFRESH_BUDGET": "60/week"})
+    assert (len(run.hits), left_out(run)) == (60, {})
 
 
 def test_a_rule_blocks_pages_start_urls_steps_and_redirects(site, project):

@@ -19,10 +19,10 @@ from twisted.python.failure import Failure
 from xxhash import xxh32_intdigest
 
 from scrapy_fedfresh.change import Comparison
+from scrapy_fedfresh.commands.selection import page_keys
 from scrapy_fedfresh.commands.state import State
 from scrapy_fedfresh.coordinator.messages import ADDED
 from scrapy_fedfresh.crawl.hosts import is_trouble
-from scrapy_fedfresh.crawl.requests import key_of
 from scrapy_fedfresh.crawl.responses import body_of
 from scrapy_fedfresh.crawl.serialisation.requests import RequestCodec, Unreadable, Unserialisable
 from scrapy_fedfresh.crawl.validators import validator
@@ -73,6 +73,7 @@ class Recorder:
         self, state: State, limit: int | None, on_progress: Callable[[int, int], object]
     ) -> None:
         self._state, self._limit, self._on_progress = state, limit, on_progress
+        self._keys = page_keys(state)
         self.table = PageTable()
         for rows in state.store.pages():
             self.table.append(rows)
@@ -188,7 +189,7 @@ class Recorder:
 
     def _classify(self, request: Request, parent: _Sent | None) -> _Sent | None:
         """Tell a page from a step as a crawl does. Return None for a page that was seen before."""
-        key = key_of(self._crawler.request_fingerprinter, request)
+        key = self._keys.of(request)
         owner = parent.page if parent else None
         if self._is_page(request, key, is_start=parent is None):
             callback = getattr(request.callback, "__name__", "parse")
@@ -222,7 +223,7 @@ class Recorder:
     def _find_stored(self, sent: _Sent, page: Page, request: Request) -> None:
         """Of the pages that end at one URL, a crawl keeps the items under any one."""
         redirected = request.url != page.url
-        end = key_of(self._crawler.request_fingerprinter, request) if redirected else page.key
+        end = self._keys.of(request) if redirected else page.key
         if (end, sent.callback) in self._reached:
             page.absence, sent.page = f"It redirects to {request.url}", None
             return

@@ -1,227 +1,189 @@
-"""Keeps calendars, session ids and endless parameters from eating the budget.
+"""Ends the endless parts of a site: calendars, paginations, filters and paths that loop.
 
-URLs are grouped into shapes, and a shape is cut after a run of empty pages. Even then, only links
-found on empty pages are left out: a trap feeds itself, whereas real pages are finite, and so are
-their links. Memory is bounded, and what is forgotten costs fetches rather than pages.
+A page is *empty* if neither it nor a page that it links to shows anything new. Only links that
+were found on empty pages alone are ever left out, after hundreds of empty pages of their shape in
+a row, and even then a few are let through each day. Memory is bounded, and what is forgotten costs
+fetches rather than pages.
 """
 
-import json
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
+from urllib.parse import unquote_plus
 
-import msgspec
-from cachetools import FIFOCache
+from msgspec import Struct
 
+from scrapy_fedfresh.dates import DAY_S
 from scrapy_fedfresh.discovery.recent import Pairs, Recent, digest
-from scrapy_fedfresh.discovery.traps.empty_pages import (
-    REPEATS,
-    Contents,
-    Record,
-    names_a_month,
-    patience,
-)
-from scrapy_fedfresh.discovery.traps.session_ids import SURE_NAME, SessionIds, StoredSessionIds
-from scrapy_fedfresh.discovery.traps.shapes import (
-    Kind,
-    Shape,
-    absurdity,
-    host_of,
-    may_be_endless,
-    shape_of,
-)
-from scrapy_fedfresh.errors import reading, require_format
+from scrapy_fedfresh.discovery.traps.shapes import DATE_WORDS, shape_of, year_of
+from scrapy_fedfresh.frontier.pages import host_name
 
-FORMAT = 1
-PROBE_INTERVAL_S = 86_400.0
+# Empty pages of one shape in a row. Higher numbers cost fetches, and lower ones delay real pages.
+SUSPECT_AFTER = 25
+LONGEST_CHAIN = 400  # each linked from the one before: over a year of days
+MOST_EMPTY = {
+    "calendar": 5000,
+    "endless_parameters": 1000,
+    "repeating_path": 1000,
+    "url_too_long": SUSPECT_AFTER,
+}
+PROBES_PER_DAY = 10
 
-_YEAR_S = 365.2425 * 86_400
-_CUT = 1 - 1e-9
-_SUSPECT = 0.3
-# All the calendars of one template together get this many times the patience of each.
-_SERIES = 10
-_NEAR_YEARS = 1 / 12
-_SUSPECT_YEARS_AHEAD = 2
-_MAX_YEARS_AHEAD = 10
-_FIRST_YEAR = 1600
-_DATED_PAGES = 24
-_MAX_HOSTS = 10_000
-_MAX_LINKS = 20_000
-
-_REASONS = {Kind.CALENDAR: "calendar", Kind.LOOPED: "repeating_path"}
+# What a page counts for if it may be a real one that says no more than its number,
+_NUMBERED = 0.2
+# and if it is dated so far ahead that no calendar is filled in.
+_FAR_AHEAD, _FAR_YEARS = 16.0, 10
+_WORD = re.compile(r"[^\W_]+")
 
 
-class _Stored(msgspec.Struct):
-    format: int
-    year: float
-    hosts: list[str]
-    records: list[tuple[int, Record]]
-    parents: Pairs
-    contents: tuple[Pairs, Pairs]
-    session_ids: StoredSessionIds
-    empty: Pairs = msgspec.field(name="hollow")
+class Seen(NamedTuple):
+    """A page that has been fetched, and is new or has changed."""
+
+    key: int
+    url: str
+    parent: int
+    text: Callable[[], str]
+    items: Sequence[int]  # digests, in which the page's own URL does not count
+    exact_items: Sequence[int]
+    new_links: int
 
 
-class Ruling(NamedTuple):
-    reason: str | None
-    """Why the page is left out, or None to admit it."""
-    suspect: bool
-    """Admit it, but fetch it after other new pages."""
+class _Shape(Struct, array_like=True):
+    empty: float = 0.0  # pages since the last real one
+    had_items: bool = False
+    probes: int = 0
+    probes_at: float = 0.0
 
 
-_ADMIT = Ruling(None, False)
-_DOUBT = Ruling(None, True)
+class _Empty(NamedTuple):
+    shape: int
+    chain: float  # empty pages in a row, up to and with this one
+    branches: bool
+
+
+class StoredTraps(Struct):
+    shapes: list[tuple[int, _Shape]] = []
+    empty: list[tuple[int, _Empty]] = []
+    contents: Pairs = []
+    vouched: Pairs = []
+    cut: Pairs = []
+
+    def parent_of(self, url: str) -> int | None:
+        """Return the page on which a URL was found, if it was lately left out."""
+        return dict(self.cut).get(digest(url))
 
 
 class Traps:
-    def __init__(self, stored: bytes | None = None) -> None:
-        self.changed = False
-        self._year = 1970.0
-        # Hosts with any sign of a trap. The URLs of others are not even parsed.
-        self._hosts: FIFOCache[str, None] = FIFOCache(_MAX_HOSTS)
-        self._records: Recent[Record] = Recent(5000)
-        self._empty: Recent[int] = Recent(10_000)
-        self._parents: Recent[int] = Recent(_MAX_LINKS)
-        self._contents = Contents()
-        self._session_ids = SessionIds()
-        if stored is not None:
-            self._load(stored)
-
-    def judge(self, url: str, parent_url: str, now: float) -> Ruling:
-        """Rule on a link to an unknown page, and with no parent, just before its first fetch."""
-        self._year = 1970 + now / _YEAR_S
-        has_parameters = "?" in url or ";" in url
-        if (has_parameters or len(url) > 50) and (reason := absurdity(url, parent_url)):
-            return Ruling(reason, False)
-        if self._hosts and host_of(url) in self._hosts:
-            if not may_be_endless(url):
-                return _ADMIT
-        elif not (has_parameters and SURE_NAME.search(url.lower())):
-            return _ADMIT
-        shape, page = shape_of(url), digest(url)
-        ruling = self._rule(page, shape, parent_url, now)
-        if ruling.reason is None and self._session_ids.is_copy(page, shape, now):
-            return Ruling("session_id", False)
-        self._note_session_ids()
-        return ruling
-
-    def watches(self, url: str) -> bool:
-        """Whether ``see`` has any use for this page."""
-        return may_be_endless(url)
-
-    def see(self, url: str, text: str, items: Sequence[int], links: int) -> None:
-        """Learn from a fetched page. It may be seen again when it has changed."""
-        shape, page = shape_of(url), digest(url)
-        likeness = self._contents.add(page, shape, text, items, links)
-        copied = self._session_ids.see(page, shape, text, items)
-        self._note_session_ids()
-
-        records = [self._records.get(key) or Record() for key in self._keys(shape)]
-        limit = patience(shape, records[0], likeness, self._year)
-        dated = shape.year is not None and names_a_month(text)
-        for key, record, scale in zip(self._keys(shape), records, (1, _SERIES), strict=False):
-            # A long run of real pages teaches nothing that is worth a write.
-            self.changed |= limit is not None or record.strain > 0 or record.real < 3
-            self.changed |= dated and record.dated < _DATED_PAGES
-            if limit is None:
-                record.strain, record.offered, record.probe_at = 0.0, 0, 0.0
-                record.real, record.empty = record.real + 1, 0
-            elif page not in self._empty:
-                record.strain += 1 / (limit * scale)
-                record.empty += 1
-            record.most_links = max(record.most_links, links)
-            record.had_items |= likeness.has_items
-            record.dated = record.dated + 1 if dated else 0
-            self._records[key] = record
-        if limit is None:
-            self._empty.pop(page, None)
-        else:
-            self._empty[page] = 1
-        if limit is not None or copied or records[0].dated >= _DATED_PAGES:
-            self._mark(shape.host)
-
-    def dump(self) -> bytes:
-        stored = _Stored(
-            format=FORMAT,
-            year=self._year,
-            hosts=list(self._hosts),
-            records=self._records.newest(),
-            parents=self._parents.newest(),
-            contents=self._contents.dump(),
-            session_ids=self._session_ids.dump(),
-            empty=self._empty.newest(),
-        )
-        return json.dumps(msgspec.to_builtins(stored), separators=(",", ":")).encode()
-
-    def _rule(self, page: int, shape: Shape, parent_url: str, now: float) -> Ruling:
-        records = [record for key in self._keys(shape) if (record := self._records.get(key))]
-        records = records or [Record()]
-        record = max(records, key=lambda record: record.strain)
-        ahead = 0.0 if shape.year is None else shape.year - self._year
-        if shape.year is not None and records[0].dated >= _DATED_PAGES and parent_url:
-            absurd = ahead > _MAX_YEARS_AHEAD or shape.year < _FIRST_YEAR
-            if absurd and shape_of(parent_url).series == shape.series:
-                return Ruling("calendar", False)
-        # Grids of days and of facets are queued before any of their pages has been seen.
-        if record.strain == 0 and shape.kind not in (Kind.CALENDAR, Kind.TANGLED):
-            return _ADMIT
-
-        # Events are added to the days around today, so these stay open for longer.
-        near = shape.year is not None and abs(ahead) < _NEAR_YEARS
-        cut = record.strain >= (_SERIES if near else _CUT)
-        if cut and self._comes_from_empty(page, record, parent_url):
-            if not self._probes(page, record, now):
-                return Ruling(_REASONS.get(shape.kind, "endless_parameters"), False)
-        elif parent_url:
-            # The parent may not have been seen yet, so it is looked up before the fetch.
-            self._parents[page] = digest(parent_url)
-            record.offered += 1
-            self.changed = True
-        far = ahead > _SUSPECT_YEARS_AHEAD and records[0].dated > 0
-        # The parent has yet to be seen when its links come, so all of its shape stand for it.
-        feeds_itself = record.empty >= REPEATS and shape.kind is Kind.LISTED and not shape.paged
-        feeds_itself = feeds_itself and shape_of(parent_url or "/").template == shape.template
-        return _DOUBT if far or feeds_itself or record.strain >= _SUSPECT else _ADMIT
-
-    def _comes_from_empty(self, page: int, record: Record, parent_url: str) -> bool:
-        parent = digest(parent_url) if parent_url else self._parents.get(page)
-        if parent is None:
-            # Only an explosion of links pushes their parents out of memory.
-            return record.offered > _MAX_LINKS
-        return parent in self._empty
-
-    def _probes(self, page: int, record: Record, now: float) -> bool:
-        """Let one page of a cut shape through now and then, at both of its rulings."""
-        if page != record.probe and (not record.probe_at or now >= record.probe_at):
-            if record.probe_at:
-                record.probe = page
-            record.probe_at = now + PROBE_INTERVAL_S
-            self.changed = True
-        return page == record.probe
-
-    def _keys(self, shape: Shape) -> list[int]:
-        if shape.kind is not Kind.CALENDAR:
-            return [digest(shape.template)]
-        # An empty future says nothing about the past.
-        future = shape.year is not None and shape.year > self._year
-        return [digest(f"{shape.series} {future}"), digest(f"{shape.template} all {future}")]
-
-    def _mark(self, host: str) -> None:
-        if host not in self._hosts:
-            self.changed, self._hosts[host] = True, None
-
-    def _note_session_ids(self) -> None:
-        self.changed |= self._session_ids.changed
-        self._session_ids.changed = False
-
-    def _load(self, data: bytes) -> None:
-        with reading("record of crawler traps"):
-            state = json.loads(data)
-            require_format("The stored record of crawler traps", state["format"], FORMAT)
-            stored = msgspec.convert(state, _Stored)
-        self._year = stored.year
-        self._hosts.update(dict.fromkeys(stored.hosts))
-        self._records.update(stored.records)
+    def __init__(self, stored: StoredTraps) -> None:
+        self._shapes: Recent[_Shape] = Recent(5000)
+        self._empty: Recent[_Empty] = Recent(20_000)
+        self._contents: Recent[int] = Recent(50_000)  # texts and items, by who had them first
+        self._vouched: Recent[int] = Recent(20_000)
+        self._cut: Recent[int] = Recent(1000)
+        self._cut.update(stored.cut)
+        self._shapes.update(stored.shapes)
         self._empty.update(stored.empty)
-        self._parents.update(stored.parents)
-        self._contents.restore(*stored.contents)
-        self._session_ids.restore(stored.session_ids)
+        self._contents.update(stored.contents)
+        self._vouched.update(stored.vouched)
+
+    def __bool__(self) -> bool:
+        """Say whether any page is known to be empty."""
+        return bool(self._empty)
+
+    def is_empty(self, key: int) -> bool:
+        return key in self._empty
+
+    def suspects(self, url: str) -> bool:
+        shape = self._shapes.get(_name(url))
+        return shape is not None and shape.empty >= SUSPECT_AFTER
+
+    def cuts(self, key: int, url: str, parent: int, now: float) -> bool:
+        """Say whether to leave out a page that is about to be fetched for the first time."""
+        above = self._empty.get(parent)
+        if above is None or key in self._vouched or not (shape := self._shapes.get(_name(url))):
+            return False
+        # One list must not be cut at its first empty page because others like it are endless.
+        spreads = above.branches or above.chain >= SUSPECT_AFTER
+        too_many = spreads and shape.empty >= MOST_EMPTY[shape_of(url)[0]]
+        if not too_many and min(above.chain, shape.empty) < LONGEST_CHAIN:
+            return False
+        if abs(now - shape.probes_at) >= DAY_S:
+            shape.probes, shape.probes_at = PROBES_PER_DAY if shape.probes_at else 0, now
+        if shape.probes:
+            shape.probes -= 1
+            return False
+        self._cut[digest(url)] = parent
+        return True
+
+    def vouch(self, keys: Iterable[int]) -> None:
+        """Note pages that were found on empty pages, and to which a real page links as well."""
+        self._vouched.update(dict.fromkeys(keys, 1))
+
+    def reopen(self, url: str) -> None:
+        """Forget the empty pages that were counted against URLs like this one."""
+        if shape := self._shapes.get(_name(url)):
+            shape.empty = shape.probes_at = 0.0
+
+    def see(self, page: Seen, this_year: int) -> None:
+        name = _name(page.url)
+        shape = self._shapes[name] = self._shapes.get(name) or _Shape()
+        above = self._empty.get(page.parent)
+        weight = self._emptiness(page, shape, this_year)
+        if weight:
+            shape.empty += weight * (page.key not in self._empty)
+            chain = weight + (above.chain if above else 0)
+            self._empty[page.key] = _Empty(name, chain, page.new_links > 1)
+            return
+        # A page that leads to a real one was worth its fetch too.
+        for real in (shape, above and self._shapes.get(above.shape)):
+            if real:
+                real.empty = real.probes_at = 0.0
+                real.had_items |= bool(page.items)
+        self._empty.pop(page.key, None)
+        self._empty.pop(page.parent, None)
+
+    def dump(self) -> StoredTraps:
+        return StoredTraps(
+            self._shapes.newest(),
+            self._empty.newest(),
+            self._contents.newest(5000),
+            self._vouched.newest(),
+            self._cut.newest(),
+        )
+
+    def _emptiness(self, page: Seen, shape: _Shape, this_year: int) -> float:
+        """Return how much a page counts against its shape, which is 0 for a real page."""
+        has_new_urls = page.exact_items != page.items and self._are_new(page.exact_items, page)
+        if self._are_new(page.items, page):
+            return 0.0
+        year = year_of(page.url)
+        if year and year > this_year + _FAR_YEARS and not has_new_urls:
+            return _FAR_AHEAD
+        if page.items and not has_new_urls:
+            return 1.0
+        text, host = page.text(), host_name(page.url)
+        is_unique = self._are_new([digest(f"{host} {text}")], page)
+        if self._are_new([digest(f"{host}\n{_gist(text, page.url, dated=bool(year))}")], page):
+            return 0.0
+        may_be_real = (is_unique or not text) and not (year or shape.had_items)
+        return _NUMBERED if may_be_real else 1.0
+
+    def _are_new(self, contents: Sequence[int], page: Seen) -> bool:
+        """Say whether this page was the first to have any of these."""
+        return page.key in [self._contents.setdefault(content, page.key) for content in contents]
+
+
+def _name(url: str) -> int:
+    return digest(" ".join(shape_of(url)))
+
+
+def _gist(text: str, url: str, *, dated: bool) -> str:
+    """Return a text less what it repeats of its URL, and a calendar's less all dates."""
+    words = _WORD.findall(text.lower())
+    if dated:
+        words = [word for word in words if not (word[0].isdigit() or word in DATE_WORDS)]
+    own = set(_WORD.findall(unquote_plus(url).lower()))
+    # Links to the previous and the next page show the neighbouring numbers.
+    numbers = [int(word) for word in own if word.isdecimal() and len(word) < 10]
+    own.update(str(number + step) for number in numbers for step in (-1, 0, 1))
+    return " ".join([word for word in words if word not in own])

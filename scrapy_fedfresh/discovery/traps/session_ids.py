@@ -1,132 +1,250 @@
-"""Parameters whose value does not choose the page, and the one URL kept for each such page."""
+"""Learns which parameters are session ids or signatures, and gives their URLs one key.
+
+The proof is a link that comes back, in the same place on the same page, with new values and the
+same content behind it. Such a link then keeps its page, whatever its values. A *rival* is another
+link that differs from it only in those values. It could be a page of its own, as the next cursor
+of a list is, so rivals are fetched until many in a row have proved to be copies.
+"""
 
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from scrapy_fedfresh.discovery.recent import Pairs, Recent, digest
-from scrapy_fedfresh.discovery.traps.shapes import Shape, is_paging, is_token, path_template
+from msgspec import Struct
 
-SURE_NAME = re.compile(r"phpsessid|jsessionid|aspsessionid|oscsid|zenid|cftoken")
-# These also name real things, such as a talk at a conference, so they need evidence.
-_LIKELY_NAME = re.compile(r"sid|.*sess.*")
+from scrapy_fedfresh.change.url_params import without_params
+from scrapy_fedfresh.discovery.recent import Recent, digest
+from scrapy_fedfresh.discovery.traps.shapes import parameters, without_values, year_of
+from scrapy_fedfresh.frontier.pages import host_name, page_key, place
 
-_PAGES_TO_LEARN = 3
-_CLAIM_S = 3600.0
-_FETCHED = -1.0
-_SAME, _DIFFERENT = 1, 0
+COPIES_TO_TRUST = 10
+# How many more copies it takes after a rival has proved to be a page of its own.
+SETBACK = 25
+
+_TOKEN_NAME = re.compile(r"sid$|sess|token|sig|expir|nonce", re.IGNORECASE)
+_TOKEN_CHARS = 8
+_DATE_CHARS = 10
+_QUARTER_HOUR_S = 900
 
 
-class StoredSessionIds(NamedTuple):
-    owners: list[tuple[int, tuple[int, float]]]
-    samples: list[tuple[int, tuple[int, int]]]
-    proofs: list[tuple[int, list[int]]]
-    findings: Pairs
+class Link(NamedTuple):
+    key: int  # that of its exact URL
+    url: str
+    parent: int
+    parent_url: str
+    position: int  # among its parent's links with the same path and names
+
+
+class _Rule(Struct, array_like=True):
+    """The parameters that have changed to no effect, in URLs of one shape."""
+
+    names: set[str]
+    copies: int = 0
+
+
+class _Sample(NamedTuple):
+    key: int
+    url: str
+    content: int
+    shape: int
+
+
+class _Owner(NamedTuple):
+    key: int
+    content: int
+
+
+class StoredSessionIds(Struct):
+    proofs: list[tuple[int, tuple[str, list[int]]]] = []
+    rules: list[tuple[int, _Rule]] = []
+    samples: list[tuple[int, _Sample]] = []
+    owners: list[tuple[int, _Owner]] = []
 
 
 class SessionIds:
-    def __init__(self) -> None:
-        # For a URL less its session ids: the URL kept, and until when it holds the place.
-        self._owners: Recent[tuple[int, float]] = Recent(20_000)
-        # For a URL less one parameter: the URL first fetched, and its content.
-        self._samples: Recent[tuple[int, int]] = Recent(5000)
-        # For a host's parameter: distinct contents that each came under several values.
-        self._proofs: Recent[list[int]] = Recent(1000)
-        # For a parameter under one path template: whether its value mattered.
-        self._findings: Recent[int] = Recent(5000)
-        self.changed = False
+    def __init__(self, stored: StoredSessionIds, is_known: Callable[[int], bool]) -> None:
+        self._is_known = is_known
+        # For a host's parameter: its name, and two contents that came back under new values.
+        # One proves little, as it may be the "not found" of real ids.
+        self._proofs: Recent[tuple[str, list[int]]] = Recent(1000)
+        self._rules: Recent[_Rule] = Recent(5000)
+        self._samples: Recent[_Sample] = Recent(20_000)  # where each link led last
+        # By identity, which is a URL less its ids: the page that stands for it, and its link.
+        self._owners: Recent[_Owner] = Recent(100_000)
+        self._claims: Recent[Link] = Recent(20_000)
+        self._unfetched: Recent[Link] = Recent(20_000)
+        self._doubted: Recent[bool] = Recent(100_000)
+        self._proofs.update(stored.proofs)
+        self._rules.update(stored.rules)
+        self._samples.update(stored.samples)
+        self._owners.update(stored.owners)
 
-    def is_copy(self, page: int, shape: Shape, now: float) -> bool:
-        """Whether another URL stands for this page. If none does, this one will."""
-        names = self._names(shape)
-        if not names:
+    def names(self, url: str) -> set[str]:
+        """Return the parameters of a URL that are taken for session ids."""
+        rule = self._rules.get(_shape(url)) if self._rules else None
+        return rule.names if rule and rule.copies >= 0 else set()
+
+    def noise(self) -> list[str]:
+        """Return the parameters that have changed to no effect, whether or not they are ids."""
+        names = {name for name, contents in self._proofs.values() if len(contents) > 1}
+        return sorted(name for name in names if not _choose_pages({name}, self._samples.values()))
+
+    def key_of(self, url: str) -> int | None:
+        """Return the key of the page that stands for a URL, if the URL holds a session id."""
+        names = self.names(url)
+        return self._owner(_identity(url, names)) if names else None
+
+    def follow(self, link: Link, *, doubt: bool) -> int:
+        """Return the key of the page that a link leads to. In ``doubt``, every rival is fetched."""
+        key = self._key(link, doubt) if self.names(link.url) else link.key
+        if not self._is_known(key):
+            self._unfetched.setdefault(key, link)
+        if doubt:
+            self._doubted[key] = True
+        return key
+
+    def is_copy(self, key: int, url: str, *, unlinked: bool) -> bool:
+        """Say whether another page stands for this one, which is then not worth a fetch."""
+        owner = self.key_of(url)
+        if owner is None or owner == key or not self._is_known(owner):
             return False
-        base = _without(shape, names)
-        if sample := self._samples.get(base):
-            return sample[0] != page
-        owner, until = self._owners.get(base) or (page, now)
-        if until == _FETCHED or now < until:
-            return owner != page
-        # The claim lapses, lest a URL that is never fetched keep its page out for good.
-        self._owners[base] = (page, now + _CLAIM_S)
-        self.changed = True
-        return False
+        return unlinked or (self._is_trusted(url) and key not in self._doubted)
 
-    def see(self, page: int, shape: Shape, text: str, items: Sequence[int]) -> bool:
-        """Learn from a page, and say whether any of its parameters seems not to matter."""
-        copied = False
-        for name, value in shape.parameters[:20]:
-            if _is_candidate(name, value):
-                self._compare(page, shape, name, _content(name, value, text, items))
-                copied |= self._findings.get(_place(shape, name)) == _SAME
-        if names := self._names(shape):
-            base = _without(shape, names)
-            owner = self._owners.get(base)
-            if owner is None or owner[1] != _FETCHED:
-                self._owners[base] = (page, _FETCHED)
-                self.changed = True
-        return copied
+    def see(self, key: int, url: str, content: int) -> None:
+        """Learn from a page that is new or has changed."""
+        link, earlier, shape = self._unfetched.pop(key, None), None, _shape(url)
+        if link:
+            slot = _slot(link)
+            earlier = self._samples.get(slot)
+            self._samples[slot] = _Sample(key, url, content, shape)
+            if earlier and earlier.content == content:
+                self._prove(link, earlier)
+        if not (rule := self._rules.get(shape)):
+            return
+        names = rule.names
+        identity = _identity(url, names)
+        owner = self._owners.get(identity)
+        if not (owner and self._is_known(owner.key)) or owner.key in (key, earlier and earlier.key):
+            self._owners[identity] = _Owner(key, content)
+        elif link and owner.content != content:
+            rule.copies = -SETBACK
+        elif link and not (_is_circular(link, names) or _is_inherited(link, names)):
+            rule.copies += 1
 
     def dump(self) -> StoredSessionIds:
         return StoredSessionIds(
-            self._owners.newest(),
-            self._samples.newest(1000),
             self._proofs.newest(),
-            self._findings.newest(),
+            self._rules.newest(),
+            self._samples.newest(5000),
+            self._owners.newest(),
         )
 
-    def restore(self, stored: StoredSessionIds) -> None:
-        self._owners.update(stored.owners)
-        self._samples.update(stored.samples)
-        self._proofs.update(stored.proofs)
-        self._findings.update(stored.findings)
+    def _key(self, link: Link, doubt: bool) -> int:
+        names = self.names(link.url)
+        identity = _identity(link.url, names)
+        owner = self._owner(identity)
+        if self._is_trusted(link.url) and not doubt:
+            return owner
+        if link.key != owner and self._is_known(link.key):
+            return link.key
+        # A page that is fetched under an older id hands that id on.
+        handed_on = _is_inherited(link, names) and self.key_of(link.parent_url) == link.parent
+        claim = self._claims.get(identity) or link
+        same_link = (claim.parent, claim.position) == (link.parent, link.position)
+        if not _is_circular(link, names) and (same_link or claim.key == link.key):
+            self._claims[identity] = link
+            return owner
+        if handed_on and (not doubt or _is_circular(link, names)):
+            return owner
+        return identity if link.key == owner else link.key
 
-    def _names(self, shape: Shape) -> Sequence[str]:
-        return [
-            name
-            for name, value in shape.parameters
-            if SURE_NAME.match(name) or (_is_candidate(name, value) and self._learned(shape, name))
-        ]
+    def _owner(self, identity: int) -> int:
+        owner = self._owners.get(identity)
+        return owner.key if owner and self._is_known(owner.key) else identity
 
-    def _learned(self, shape: Shape, name: str) -> bool:
-        # One page that repeats proves nothing: it may be the "not found" of real ids.
-        proofs = self._proofs.get(digest(f"{shape.host} {name}")) or ()
-        return len(proofs) >= _PAGES_TO_LEARN and self._findings.get(_place(shape, name)) == _SAME
+    def _is_trusted(self, url: str) -> bool:
+        """Say whether rivals are taken for copies without a fetch."""
+        rule = self._rules[_shape(url)]
+        proofs = (self._proofs.get(_on_host(url, name)) for name in rule.names)
+        return rule.copies >= COPIES_TO_TRUST and all(x and len(x[1]) > 1 for x in proofs)
 
-    def _compare(self, page: int, shape: Shape, name: str, content: int) -> None:
-        base = _without(shape, [name])
-        sample = self._samples.get(base)
-        if sample is None:
-            self._samples[base] = (page, content)
-            self.changed = True
+    def _prove(self, link: Link, earlier: _Sample) -> None:
+        """Take in a link that has come back with the same content."""
+        before, now = parameters(earlier.url), parameters(link.url)
+        names = {name for name, value in now.items() if value != before.get(name)}
+        if not names or _is_circular(link, names) or any(_is_date(now[name]) for name in names):
             return
-        place = _place(shape, name)
-        if sample[0] == page or self._findings.get(place) == _DIFFERENT:
+        keys = {name: _on_host(link.url, name) for name in names}
+        # The days of a calendar hand their values on too, so some link must have brought its own.
+        if _is_inherited(link, names) and not all(key in self._proofs for key in keys.values()):
             return
-        self.changed = True
-        self._findings[place] = _SAME if sample[1] == content else _DIFFERENT
-        key = digest(f"{shape.host} {name}")
-        proofs = self._proofs.get(key) or []
-        if sample[1] == content and content not in proofs:
-            self._proofs[key] = [*proofs, content][:_PAGES_TO_LEARN]
+        for name, key in keys.items():
+            contents = {earlier.content, *self._proofs.get(key, (name, []))[1]}
+            self._proofs[key] = (name, sorted(contents)[:2])
+        if not all(_is_token(name, now[name]) for name in names):
+            return
+        rule = self._rules.setdefault(earlier.shape, _Rule(set()))
+        if rule.copies < -1:
+            rule.copies += 1
+        elif rule.copies < 0 or not names <= rule.names:
+            rule.names |= names
+            samples = [x for x in self._samples.values() if x.shape == earlier.shape]
+            rule.copies = -SETBACK if _choose_pages(rule.names, samples) else 0
+            for key, url, content, _ in samples:
+                self._owners[_identity(url, rule.names)] = _Owner(key, content)
 
 
-def _is_candidate(name: str, value: str) -> bool:
-    return _LIKELY_NAME.fullmatch(name) is not None or (is_token(value) and not is_paging(name))
+def _choose_pages(names: set[str], samples: Iterable[_Sample]) -> bool:
+    """Say whether these parameters alone have made for several contents."""
+    contents = defaultdict(set)
+    for sample in samples:
+        contents[without_values(sample.url, names)].add(sample.content)
+    # Two may be one page before and after a change.
+    return any(len(found) > 2 for found in contents.values())
 
 
-def _content(name: str, value: str, text: str, items: Sequence[int]) -> int:
-    """What must stay the same under another value. Items often hold the URL, id and all."""
-    if not (text and len(value) >= 8 and _LIKELY_NAME.fullmatch(name)):
-        return digest(f"{text} {sorted(items)}")
-    return digest(f"{text} {len(items)}" if items else text.replace(value, ""))
+def _on_host(url: str, name: str) -> int:
+    return digest(f"{host_name(url)} {name}")
 
 
-def _place(shape: Shape, name: str) -> int:
-    names = [other for other, _ in shape.parameters]
-    return digest(f"{shape.host}{path_template(shape.path)} {names} {name}")
+def without_tokens(text: str, urls: list[str]) -> str:
+    """Return a text less all that could be a session id in these URLs."""
+    pairs = {pair for url in urls for pair in parameters(url).items() if _is_token(*pair)}
+    return without_params(text, tuple(sorted({name for name, _ in pairs})))
 
 
-def _without(shape: Shape, names: Sequence[str]) -> int:
-    rest = [(name, "" if name in names else value) for name, value in shape.parameters]
-    return digest(f"{shape.host}{shape.path} {rest}")
+def _shape(url: str) -> int:
+    return digest(f"{place(url.partition(';')[0])} {sorted(parameters(url))}")
+
+
+def _identity(url: str, names: set[str]) -> int:
+    """It is not the key of the URL without the ids, which may be another page."""
+    return page_key(without_values(url, names).encode())
+
+
+def _slot(link: Link) -> int:
+    """Name a link by its place, whatever ids it and its parent have."""
+    tokens = {name for name, value in parameters(link.parent_url).items() if _is_token(name, value)}
+    parent = without_values(link.parent_url, tokens)
+    return digest(f"{parent} {without_values(link.url)} {link.position}")
+
+
+def _is_circular(link: Link, names: set[str]) -> bool:
+    """Say whether a link differs from its parent only in these values, as "next day" does."""
+    return without_values(link.url, names) == without_values(link.parent_url, names)
+
+
+def _is_inherited(link: Link, names: set[str]) -> bool:
+    own, parents = parameters(link.url), parameters(link.parent_url)
+    return all(own.get(name) == parents.get(name) for name in names)
+
+
+def _is_token(name: str, value: str) -> bool:
+    return (len(value) >= _TOKEN_CHARS and not _is_date(value)) or bool(_TOKEN_NAME.search(name))
+
+
+def _is_date(value: str) -> bool:
+    """Midnight is a whole number of quarter hours since 1970, in every time zone."""
+    is_midnight = value.isdecimal() and len(value) in (10, 13) and not int(value) % _QUARTER_HOUR_S
+    return is_midnight or (len(value) <= _DATE_CHARS and year_of(value) is not None)

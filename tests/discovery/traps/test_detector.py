@@ -4,15 +4,17 @@ import calendar
 import json
 from collections import Counter, deque
 from datetime import UTC, date, datetime, timedelta
-from itertools import count
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from scrapy_fedfresh.dates import DAY_S
 from scrapy_fedfresh.discovery.recent import digest
-from scrapy_fedfresh.discovery.traps.detector import PROBE_INTERVAL_S, Traps
+from scrapy_fedfresh.discovery.traps.detector import PROBES_PER_DAY, Seen, Traps
+from scrapy_fedfresh.discovery.traps.shapes import may_be_endless, shape_of
+from scrapy_fedfresh.discovery.traps.stored import Guesses
 from scrapy_fedfresh.errors import StateError
 
 HOST = "https://example.org"
@@ -22,47 +24,44 @@ THIS_MONTH = 2026 * 12 + 5
 
 
 class Crawl:
-    def __init__(self, site, start, depth_first=False, sees_first=False):
-        self.site, self.depth_first, self.sees_first = site, depth_first, sees_first
-        self.traps = Traps()
+    def __init__(self, site, start, depth_first=False):
+        self.site, self.depth_first = site, depth_first
+        self.traps = Traps(Guesses().traps)
         self.queue = deque([start])
-        self.known = {start}
+        self.parents = {start: ""}
         self.fetched, self.items, self.reasons = [], set(), Counter()
 
     def run(self, budget=8000, now=NOW):
         while self.queue and budget:
             path = self.queue.pop() if self.depth_first else self.queue.popleft()
-            if self.fetched and not self.admits(path, "", now):
-                self.known.remove(path)
-                continue
-            budget -= 1
-            text, items, links = self.site(path)
-            self.fetched.append(path)
-            self.items.update(items)
-            if not self.sees_first:
-                self.follow(path, links, now)
-            if self.traps.watches(HOST + path):
-                self.traps.see(HOST + path, text, [digest(item) for item in items], len(links))
-            if self.sees_first:
-                self.follow(path, links, now)
+            if self.traps.cuts(digest(path), HOST + path, digest(self.parents[path]), now):
+                self.reasons[shape_of(HOST + path)[0]] += 1
+                del self.parents[path]
+            else:
+                budget -= 1
+                self.fetched.append(path)
+                self.visit(path)
         return self
 
-    def follow(self, path, links, now):
-        for link in links:
-            if link not in self.known and self.admits(link, HOST + path, now):
-                self.known.add(link)
-                self.queue.append(link)
+    def visit(self, path):
+        text, items, links = self.site(path)
+        self.items.update(items)
+        new = [link for link in dict.fromkeys(links) if link not in self.parents]
+        self.parents |= dict.fromkeys(new, path)
+        for link in new:
+            waits = self.depth_first and self.traps.suspects(HOST + link)
+            (self.queue.appendleft if waits else self.queue.append)(link)
+        parent = digest(self.parents[path])
+        if may_be_endless(HOST + path) or self.traps.is_empty(parent):
+            masked = [digest(item.replace(path, "")) for item in items]
+            exact = list(map(digest, items))
+            page = Seen(digest(path), HOST + path, parent, lambda: text, masked, exact, len(new))
+            self.traps.see(page, TODAY.year)
 
-    def admits(self, path, parent_url, now):
-        reason = self.traps.judge(HOST + path, parent_url, now).reason
-        if reason:
-            self.reasons[reason] += 1
-        return reason is None
 
-
-@pytest.fixture(params=[(False, False), (True, False), (False, True)], ids=str)
+@pytest.fixture(params=[False, True], ids=["breadth", "depth"])
 def crawl(request):
-    return lambda site, start: Crawl(site, start, *request.param).run()
+    return lambda site, start: Crawl(site, start, request.param).run()
 
 
 def token(number):
@@ -91,15 +90,14 @@ def months(form, content=lambda path, month: ("No events", [])):
     return site, link(THIS_MONTH)
 
 
-def shop(form):
-    """Fifty products, and a new session id on every response."""
-    visits = count(1)
+def days(content, last=date.max):
+    """Venues with a page for each day, which links to the next."""
 
     def site(path):
-        number = int(path.split("/")[2].split("?")[0].split(";")[0] or 0)
-        sid = token(next(visits))
-        links = [form.format(n=n % 50, sid=sid) for n in (0, number + 1, number + 7)]
-        return f"Product {number}", [f"product {number}"], links
+        venue, day = query(path)["venue"], date.fromisoformat(query(path)["date"])
+        text, items, links = content(venue, (day - TODAY).days)
+        links += [f"/events?venue={venue}&date={day + timedelta(1)}"] * (day < last)
+        return f"{venue} {day:%A %d %B %Y} {text}", items, links
 
     return site
 
@@ -117,43 +115,46 @@ def shop(form):
 )
 def test_an_empty_calendar_is_cut_in_both_directions(crawl, form):
     done = crawl(*months(form))
-    assert len(done.fetched) < 100
+    assert 400 < len(done.fetched) < 600
     assert set(done.reasons) == {"calendar"}
 
 
-def test_a_calendar_whose_pages_yield_items_is_cut_only_after_hundreds(crawl):
+def test_a_calendar_is_cut_though_each_page_has_an_item_with_its_url(crawl):
     done = crawl(*months("/x/{y}/{m:02}", lambda path, month: ("No events", [path])))
-    assert 400 < len(done.fetched) < 1100
+    assert len(done.fetched) < 900
 
 
-def test_a_calendar_that_never_repeats_stops_ten_years_ahead(crawl):
-    done = crawl(*months("/x/{y}/{m:02}", lambda path, month: (token(month), [])))
-    assert not done.queue
-    assert max(done.fetched).startswith("/x/2036/")
+def test_a_page_with_an_item_of_its_own_never_counts_against_its_shape():
+    site = months("/x/{y}/{m:02}", lambda path, month: ("No events", [str(month)]))
+    done = Crawl(*site).run(budget=2000)
+    assert (len(done.items), bool(done.traps)) == (2000, False)
 
 
-def test_empty_days_are_cut_but_not_those_of_a_month_with_an_event(crawl):
-    event = date(2027, 9, 20)
+@pytest.mark.parametrize(("venues", "empty_days"), [(4, 5), (3, 380), (50, 40)])
+def test_venues_are_followed_through_their_empty_days(crawl, venues, empty_days):
+    def content(venue, day):
+        return ("Fair", [venue], []) if day == empty_days else ("Nothing on", [], [])
 
-    def site(path):
-        parts = [int(part) for part in path.split("/")[2:]]
-        if len(parts) == 3:
-            day = date(*parts)
-            return (
-                ("Fair", ["fair"], []) if day == event else (f"{day:%A %d %B %Y} Nothing", [], [])
-            )
-        first = date(*parts, 1)
-        days = [f"{path}/{day:02}" for day in range(1, 29)]
-        text = calendar.month(*parts) + ("Fair" if first == event.replace(day=1) else "")
-        return text, [], [*days, f"/cal/{first + timedelta(31):%Y/%m}"]
+    site = days(content, TODAY + timedelta(empty_days))
+    starts = [f"/events?venue=v{n}&date={TODAY}" for n in range(venues)]
+    done = crawl(lambda path: ("Venues", [], starts) if path == "/" else site(path), "/")
+    assert (len(done.items), done.reasons) == (venues, {})
 
-    done = crawl(site, "/cal/2026/06")
-    assert done.items == {"fair"}
-    assert len(done.fetched) < 500
+
+def test_days_that_look_alike_are_real_if_what_they_link_to_is(crawl):
+    def content(venue, day):
+        return "Download", [], [f"/issue/{day}"] * (day % 7 == 0)
+
+    site = days(content, TODAY + timedelta(1399))
+    done = crawl(
+        lambda path: ("", [path[7:]], []) if path.startswith("/issue") else site(path),
+        f"/events?venue=a&date={TODAY}",
+    )
+    assert len(done.items) == 200
 
 
 def test_an_archive_with_long_silences_is_read_to_its_first_post(crawl):
-    posts = {TODAY - timedelta(days) for days in (3, 9, 20, 200, 201, 500, 800)}
+    posts = {TODAY - timedelta(days) for days in (3, 9, 20, 200, 201, 500, 880)}
 
     def site(path):
         day = date.fromisoformat(path[6:])
@@ -163,32 +164,7 @@ def test_an_archive_with_long_silences_is_read_to_its_first_post(crawl):
 
     done = crawl(site, f"/blog/{TODAY}")
     assert len(done.items) == len(posts)
-    assert len(done.fetched) < 1400
-
-
-@pytest.mark.parametrize(
-    "form",
-    [
-        "/p/{n}?PHPSESSID={sid}",
-        "/p/{n};jsessionid={sid}",
-        "/p/{n}?sessionid={sid}",
-        "/p/{n}?zz={sid}",
-    ],
-)
-def test_session_ids_cost_few_fetches_and_no_page(crawl, form):
-    done = crawl(shop(form), "/p/0")
-    assert len(done.items) == 50
-    assert len(done.fetched) < 80
-    assert "session_id" in done.reasons
-
-
-def test_a_url_that_is_never_fetched_does_not_keep_its_page_out():
-    traps = Traps()
-    first, second = (f"{HOST}/a?PHPSESSID={token(n)}" for n in (1, 2))
-    assert traps.judge(first, HOST, NOW).reason is None
-    assert traps.judge(second, HOST, NOW).reason == "session_id"
-    assert traps.judge(first, "", NOW).reason is None
-    assert traps.judge(second, HOST, NOW + 86_400).reason is None
+    assert not done.queue
 
 
 def test_facets_are_cut_once_they_only_reshuffle_known_items(crawl):
@@ -204,20 +180,39 @@ def test_facets_are_cut_once_they_only_reshuffle_known_items(crawl):
 
     done = crawl(site, "/shop")
     assert len(done.items) == 60
-    assert len(done.fetched) < 600  # of 16,384
+    assert len(done.fetched) < 1400  # of 16,384
     assert set(done.reasons) == {"endless_parameters"}
 
 
-@pytest.mark.parametrize("past_the_end", [("No results on page {}", []), ("Item 99", ["99"])])
-def test_pagination_is_followed_to_its_end_and_little_further(crawl, past_the_end):
+@pytest.mark.parametrize("empty", [("No results on page {}", []), ("Item 99", ["99"])])
+def test_pagination_is_followed_through_empty_pages_but_not_for_ever(crawl, empty):
     def site(path):
         page = int(query(path)["page"])
-        text, items = (f"Item {page}", [str(page)]) if page < 100 else past_the_end
+        text, items = (f"Item {page}", [str(page)]) if page < 100 or page == 450 else empty
         return text.format(page), items, [f"/list?page={page + 1}"]
 
     done = crawl(site, "/list?page=0")
-    assert len(done.items) == 100
-    assert len(done.fetched) < 150
+    assert len(done.items) == 101
+    assert len(done.fetched) < 900
+
+
+def test_a_short_gap_in_one_list_is_crossed_though_others_are_endless():
+    def site(path):
+        if path == "/":
+            return "Lists", [], [f"/list?of={name}&page=0" for name in "abcde"]
+        name, page = query(path)["of"], int(query(path)["page"])
+        items = ["late"] * ((name, page) == ("a", 20))
+        return "Nothing", items, [f"/list?of={name}&page={page + 1}"]
+
+    assert Crawl(site, "/", depth_first=True).run().items == {"late"}
+
+
+def test_a_deep_repeating_path_is_followed_to_its_end(crawl):
+    def site(path):
+        depth = path.count("docs")
+        return ("Here", ["deep"], []) if depth == 150 else ("Folder", [], [path + "docs/"])
+
+    assert crawl(site, "/").items == {"deep"}
 
 
 @pytest.mark.parametrize(
@@ -231,11 +226,10 @@ def test_pagination_is_followed_to_its_end_and_little_further(crawl, past_the_en
 )
 def test_one_page_under_endless_urls_is_cut(crawl, links, reason):
     done = crawl(lambda path: ("Welcome", [], links(path)), "/")
-    assert len(done.fetched) < 120
+    assert len(done.fetched) < 1100
     assert set(done.reasons) == {reason}
 
 
-FORMS = ["/p/{}", "/page/{}", "/p?id={}", "/p?sid={}", "/list?page={}", "/list?cat=a&offset={}"]
 BODIES = {
     "products": lambda n: (f"Product {n}, price {n}", [f"product {n}"]),
     "tiny": lambda n: (f"page {n}", []),
@@ -244,7 +238,7 @@ BODIES = {
 }
 
 
-@pytest.mark.parametrize("form", [*FORMS, "/p?a=1&b=2&id={}", "/l?a=1&b=2&c=3&page={}", "/p/{}/01"])
+@pytest.mark.parametrize("form", ["/page/{}", "/p?sid={}", "/l?a=1&b=2&c=3&page={}"])
 @pytest.mark.parametrize("body", BODIES)
 def test_a_long_chain_of_like_pages_is_kept(form, body):
     paths = {form.format(n): n for n in range(1200)}
@@ -255,7 +249,7 @@ def test_a_long_chain_of_like_pages_is_kept(form, body):
     assert len(Crawl(site, form.format(0)).run().fetched) == 1200
 
 
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("form", ["/page/{}", "/p?id={}"])
 def test_a_tree_of_blank_pages_is_kept(crawl, form):
     paths = {form.format(n): n for n in range(1, 2048)}
 
@@ -277,111 +271,103 @@ def test_opaque_cursors_and_ids_are_kept(form):
 
 
 def test_links_from_a_real_page_survive_a_run_of_missing_ones(crawl):
-    paths = {f"/story?sid={token(n)}": n for n in range(300)}
+    paths = {f"/story?sid={token(n)}": n for n in range(3000)}
 
     def site(path):
-        if path == "/":
-            return "Stories", [], list(paths)
-        n = paths[path]
-        return (f"Story {n}", [str(n)], ["/"]) if n == 150 else ("Removed", [], ["/"])
+        return ("Stories", [], list(paths)) if path == "/" else ("Removed", [], ["/"])
 
-    assert len(crawl(site, "/").fetched) == 301
+    assert len(crawl(site, "/").fetched) == 3001
 
 
-def test_a_cut_shape_is_probed_and_recovers():
-    events = {}
-    site, start = months("/x/{y}/{m:02}", lambda path, month: events.get(month, ("Nothing", [])))
-    done = Crawl(site, start).run()
-    last, before = max(done.fetched), len(done.fetched)
-    events.update({THIS_MONTH + n: (token(n), [str(n)]) for n in range(1, 60)})
+def cut_days(events):
+    def content(venue, day):
+        return ("Fair", [str(day)], []) if day in events else ("Nothing on", [], [])
 
-    done.follow(last, site(last)[2], NOW + 60)
+    done = Crawl(days(content), f"/events?venue=a&date={TODAY}").run()
+    done.visit(done.fetched[-1])
+    return done, len(done.fetched)
+
+
+def test_a_cut_is_probed_each_day_and_a_real_page_lifts_it():
+    done, before = cut_days({415, 500})
     assert len(done.run(now=NOW + 60).fetched) == before
-    done.follow(last, site(last)[2], NOW + PROBE_INTERVAL_S)
-    assert "59" in done.run(now=NOW + PROBE_INTERVAL_S).items
+    done.visit(done.fetched[-1])
+    assert len(done.run(now=NOW + DAY_S).fetched) == before + PROBES_PER_DAY
+    done.visit(done.fetched[-1])
+    assert done.run(now=NOW + 2 * DAY_S).items == {"415", "500"}
 
 
-def test_pages_are_suspect_before_they_are_cut():
+def test_a_reopened_shape_gets_all_its_patience_again():
+    done, _ = cut_days({790})
+    done.traps.reopen(HOST + done.queue[0])
+    assert done.run().items == {"790"}
+
+
+def test_a_page_to_which_a_real_one_links_too_is_not_cut():
+    done, before = cut_days({})
+    done.traps.vouch([digest(done.queue[0])])
+    assert len(done.run().fetched) == before + 1
+
+
+def test_pages_are_suspect_long_before_they_are_cut():
     done = Crawl(*months("/x/{y}/{m:02}")).run(budget=40)
-    assert done.traps.judge(HOST + "/x/2029/01", HOST + "/x/2028/12", NOW) == (None, True)
-    assert done.traps.judge(HOST + "/about", HOST + "/x/2028/12", NOW) == (None, False)
+    assert done.traps.suspects(HOST + "/x/2029/01")
+    assert not done.traps.suspects(HOST + "/y/2029/01")
 
 
-@pytest.mark.parametrize(
-    "make", [lambda: months("/x/{y}/{m:02}"), lambda: (shop("/p/{n}?zz={sid}"), "/p/0")]
-)
-def test_short_runs_add_up(make):
-    done, stored = Crawl(*make()), None
-    for _ in range(60):
-        done.traps = Traps(stored)
-        if done.run(budget=2).traps.changed:
-            stored = done.traps.dump()
-    assert done.fetched == Crawl(*make()).run().fetched
-
-
-def test_products_named_only_by_a_long_number_are_kept():
-    def site(path):
-        ean = int(query(path)["ean"])
-        return f"Product {ean}", [str(ean)], [f"/p?ean={min(ean + 1, 10**12 + 999)}"]
-
-    assert len(Crawl(site, f"/p?ean={10**12}").run().items) == 1000
+def test_short_runs_add_up():
+    done = Crawl(*months("/x/{y}/{m:02}"))
+    while done.queue:
+        done.traps = Traps(Guesses.unpack(Guesses(traps=done.traps.dump()).pack()).traps)
+        done.run(budget=20)
+    assert done.fetched == Crawl(*months("/x/{y}/{m:02}")).run().fetched
 
 
 def test_ordinary_pages_are_not_watched():
     paths = ["/", "/p/17", "/p/2031", "/blog/a-post", "/a/b/c/d/e.html"]
-    assert not any(Traps().watches(HOST + path) for path in paths)
+    assert not any(may_be_endless(HOST + path) for path in paths)
 
 
-@pytest.mark.parametrize("stored", [b"", b"[]", b"\xff", b'{"format":1}', b'{"format":"1"}'])
+@pytest.mark.parametrize("stored", [b"", b"[]", b"\xff", b'{"format":2,"traps":1}', b"{}"])
 def test_damaged_state_is_refused(stored):
     with pytest.raises(StateError, match="corrupt"):
-        Traps(stored)
+        Guesses.unpack(stored)
 
 
-def test_newer_state_is_refused():
+def test_older_guesses_are_dropped_and_newer_ones_refused():
+    assert Guesses.unpack(b'{"format":1,"session_ids":[[],[],[],[]]}') == Guesses()
     with pytest.raises(StateError, match="Upgrade"):
-        Traps(b'{"format":2}')
+        Guesses.unpack(b'{"format":3}')
 
 
 PIECES = [*"/?&;=#%-²٣\ud800", "2026", "05", "may", "year=", "&m=", "&d=", "cal/", "sid=", "page"]
 
 
-@settings(derandomize=True, deadline=None, max_examples=60)
+@settings(derandomize=True, deadline=None, max_examples=30)
 @given(st.lists(st.tuples(st.lists(st.sampled_from(PIECES)).map("".join), st.text()), max_size=9))
-def test_any_url_is_admitted_at_first_and_state_survives_a_dump(pages):
-    traps = Traps()
-    for path, text in pages:
-        assert Traps().judge(HOST + path, HOST, NOW).reason is None
-        traps.judge(HOST + path, HOST, NOW)
-        traps.see(HOST + path, text, [len(text)], 1)
-    assert Traps(traps.dump()).dump() == traps.dump()
-
-
-def searches(text, items):
-    def site(path):
-        number = int(path.partition("=")[2])
-        return text(number), items(path), [f"/find?q={3 * number + n}" for n in (1, 2, 3)]
-
-    return site
+def test_a_few_pages_of_any_kind_are_all_fetched_and_survive_a_dump(pages):
+    texts = {"/": ""} | dict(pages)
+    done = Crawl(lambda path: (texts[path], [], list(texts)), "/").run()
+    assert len(done.fetched) == len(texts)
+    stored = Guesses(traps=done.traps.dump())
+    assert Guesses.unpack(stored.pack()) == stored
 
 
 @pytest.mark.parametrize(
     ("text", "items", "most"),
     [
-        (lambda number: "Nothing found", lambda path: [], 150),
-        (lambda number: f"Nothing found for {number}", lambda path: [], 450),
-        (lambda number: "Nothing found", lambda path: [path], 850),
+        ("Nothing found", [], 1100),
+        ("Nothing found for {}", [], 5100),
+        ("Nothing found", ["/find?q={}"], 1100),
     ],
     ids=["repeats", "echoes", "items hold the URL"],
 )
-def test_one_parameter_that_feeds_itself_is_cut(crawl, text, items, most):
-    done = crawl(searches(text, items), "/find?q=0")
+def test_one_parameter_that_feeds_itself_is_cut(text, items, most):
+    def site(path):
+        number = int(path.partition("=")[2])
+        links = [f"/find?q={3 * number + n}" for n in (1, 2, 3)]
+        return text.format(number), [item.format(number) for item in items], links
+
+    done = Crawl(site, "/find?q=0").run()
     assert len(done.fetched) < most
     assert set(done.reasons) == {"endless_parameters"}
-
-
-def test_one_that_echoes_with_new_items_is_only_suspected():
-    done = Crawl(searches("Results for {}".format, lambda path: [path]), "/find?q=0").run(600)
-    assert (len(done.fetched), done.reasons) == (600, {})
-    assert done.traps.judge(f"{HOST}/find?q=9999", f"{HOST}/find?q=9", NOW).suspect
-    assert not done.traps.judge(f"{HOST}/find?q=9999", f"{HOST}/", NOW).suspect

@@ -1,0 +1,74 @@
+"""Links whose parameters change while their pages do not."""
+
+from itertools import count
+from urllib.parse import urlsplit
+
+import pytest
+
+from tests.harness.shop import links_html, product_html
+from tests.harness.site import Reply
+from tests.harness.web import rows_of
+
+pytestmark = pytest.mark.crawl
+
+IGNORE = {"FEDFRESH_IGNORE_PARAMS": ["qid"]}
+WITH_URL = """
+class Shop(Base):
+    def parse(self, response):
+        yield from response.follow_all(css="a")
+        if response.css(".price"):
+            yield product(response) | {"url": response.url}
+"""
+
+
+def serve(site, prices, query):
+    """Serve a list whose links end in ``query()``, and products whose prices may change."""
+
+    def product(hit):
+        path = urlsplit(hit.path).path
+        return Reply(product_html(path, prices[path]), etag=True)
+
+    site.route("/", lambda hit: Reply(links_html([f"{path}?{query()}" for path in prices])))
+    for path in prices:
+        site.route(path, product)
+
+
+def counter():
+    numbers = count()
+    return lambda: f"qid={next(numbers)}&lang=en"
+
+
+def names(run):
+    return [item["name"] for item in run.items]
+
+
+def test_an_ignored_parameter_causes_no_repeat_and_no_second_fetch(site, project):
+    prices = {"/a": 1, "/b": 1, "/c": 1}
+    serve(site, prices, counter())
+    project.settings |= IGNORE
+    assert names(project.crawl(WITH_URL)) == ["/a", "/b", "/c"]
+    prices["/b"] = 2
+    run = project.crawl(WITH_URL)
+    assert (names(run), run.fetches) == (["/b"], {"changed": 1, "unchanged": 3})
+    assert project.command("refresh", "shop", f"{site.url}/a?lang=en&qid=77").stdout
+    assert "known already" in project.command("add", "shop", f"{site.url}/a?lang=en").stdout
+
+
+def test_a_later_setting_merges_the_stored_pages_and_can_be_undone(site, project, state):
+    prices = {"/a": 1, "/b": 1, "/c": 1}
+    serve(site, prices, counter())
+    project.crawl(WITH_URL)
+    project.crawl(WITH_URL)
+    assert len(rows_of(state, site)) == 7
+
+    prices["/b"] = 2
+    run = project.crawl(WITH_URL, IGNORE)
+    assert (names(run), len(run.hits), run.signals("page_gone")) == (["/b"], 4, [])
+    rows = rows_of(state, site)
+    home = rows.pop("/")["key"]
+    assert [row["parent"] for row in rows.values()] == [home] * 3
+
+    site.links("/", rows)
+    run = project.crawl(WITH_URL)
+    assert (len(run.hits), len(rows_of(state, site))) == (4, 4)
+    assert "new" not in run.fetches
