@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -116,6 +116,8 @@ class Verdict:
     fields: tuple[str, ...]
     #: Lines for the log, free of URLs and values so that each can be logged once.
     notes: tuple[str, ...]
+    #: The strings of the first item that differed, for each of ``fields`` that has any.
+    texts: dict[str, str] = field(default_factory=dict)
 
 
 class Comparison:
@@ -223,14 +225,16 @@ class Comparison:
                 f"The item field {name!r} is taken for a scrape time, "
                 "and is ignored for as long as it matches the clock"
             )
+        fields = items.differing_fields(came, went) if went else ()
         return Verdict(
             version=version.pack(),
             changed=self.differs(),
             rebased=self._rebased,
             items_added=len(came) + items.incomparable,
             items_removed=len(went),
-            fields=items.differing_fields(came, went) if went else (),
+            fields=fields,
             notes=tuple(sorted(self._notes)),
+            texts=items.texts(fields),
         )
 
     def _read(self, stored: bytes) -> Version | None:
@@ -287,6 +291,7 @@ class ItemTable:
         self._ignored: set[bytes] = set()
         # The rows again, each in the form in which the previous version holds it, if it does.
         self._as_stored: list[Row] = []
+        self._first_unmatched: Fields = {}
         self._unmatched: Counter[Row] = Counter()
         self._unmatched_under: tuple[set[bytes], set[bytes]] | None = None
 
@@ -297,9 +302,11 @@ class ItemTable:
         if self._old_rows:
             self._refresh_unmatched()
         flags = []
-        for rows in forms:
+        for rows, fields in forms:
             match = next(filter(self._take_match, rows), None) if self._old_rows else None
             flags.append(match is None)
+            if match is None and not self._first_unmatched:
+                self._first_unmatched = fields
             if rows:
                 self.rows.append(rows[0])
                 self._as_stored.append(match or rows[0])
@@ -329,14 +336,23 @@ class ItemTable:
             digests.append(xxh3_64_intdigest(b"".join([row.columns, *cells])))
         return digests
 
+    def texts(self, names: tuple[str, ...]) -> dict[str, str]:
+        strings: dict[str, list[str]] = {}
+        for path, values in self._first_unmatched.items():
+            if path and path[0] in names:
+                for _, value in values:
+                    members = value if isinstance(value, list | tuple) else [value]
+                    strings.setdefault(path[0], []).extend(x for x in members if isinstance(x, str))
+        return {name: "\n".join(map(self._detection.cut, x)) for name, x in strings.items() if x}
+
     def scrape_times(self) -> list[str]:
         return [".".join(self._paths[column]) for column in self.clocks]
 
     def retired(self) -> list[bytes]:
         return [column for column in self._old_compared if column not in self._paths][:_MAX_RETIRED]
 
-    def _forms(self, item: object, started: float, now: float) -> list[Row]:
-        """The item's row, then any that a stored version may hold instead. None if incomparable."""
+    def _forms(self, item: object, started: float, now: float) -> tuple[list[Row], Fields]:
+        """The item's row, then any that a stored version may hold instead, and its fields."""
         try:
             fields = flatten(item, self._detection)
             rows = [_row(form) for form in self._with_ever_more_noise(fields)]
@@ -348,12 +364,12 @@ class ItemTable:
                 "It is emitted on every fetch; FEDFRESH_IGNORE_FIELDS can leave the field out"
             )
             self.incomparable += 1
-            return []
+            return [], {}
         for path, values in fields.items():
             self._observe(path, values, started, now)
         if self._rebased:
             self._ignored.update(map(_column, flatten(item, _NOTHING_IGNORED).keys() - fields))
-        return rows
+        return rows, fields
 
     def _with_ever_more_noise(self, fields: Fields) -> Iterator[Fields]:
         """So that a setting that cuts more repeats no item that has stayed the same."""

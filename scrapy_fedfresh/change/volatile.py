@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import lru_cache
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import msgpack
@@ -19,6 +19,7 @@ from xxhash import xxh32_digest
 from scrapy_fedfresh.change.comparison import Verdict, Version, split
 from scrapy_fedfresh.change.content import MAX_PARSED_MB, Body, content_digest
 from scrapy_fedfresh.change.detection import Detection, compile_selector
+from scrapy_fedfresh.change.patterns import patterns_for
 from scrapy_fedfresh.change.values import flatten
 
 FORMAT = 1
@@ -26,10 +27,11 @@ FORMAT = 1
 VOLATILE_AFTER = 3
 STUDIED_AFTER = VOLATILE_AFTER - 1
 KINDS = ("items", "links", "html", "xml", "json", "bytes")
-_STORED = msgspec.msgpack.Decoder(tuple[int, str, dict[str, str], list[str], list[str], bytes])
 _MOST_FIELDS = 50
 _LONGEST_SAMPLE = 80
 _LONGEST_PLACE = 500
+_LONGEST_TEXT = 4000
+_MOST_TEXTS = 4
 
 MOST_BLOCKS = 4096
 MOST_PLACES = 12
@@ -50,6 +52,10 @@ class VolatileFields(NamedTuple):
     #: The fields or selectors that the crawl ignored already.
     ignored: list[str]
     blocks: bytes
+    #: The whole text at a few of the places that differed.
+    texts: dict[str, str] = {}  # noqa: RUF012 (never altered)
+    #: A value of FEDFRESH_IGNORE_PATTERNS that would cut all the culprits, if one is known.
+    patterns: list[str] = []  # noqa: RUF012
 
     @property
     def culprits(self) -> dict[str, str]:
@@ -64,10 +70,10 @@ class VolatileFields(NamedTuple):
     def unpack(cls, data: bytes) -> VolatileFields | None:
         """Return None for anything but a whole record in this format. The next fetch makes one."""
         try:
-            number, *fields = _STORED.decode(data)
-        except (msgspec.DecodeError, UnicodeDecodeError):
+            number, *fields = msgspec.msgpack.decode(data, type=list[Any])
+            found = msgspec.convert(fields, cls)
+        except (msgspec.DecodeError, ValueError, RecursionError):
             return None
-        found = cls._make(fields)
         is_sound = found.kind in KINDS and set(found.again) <= set(found.differing)
         return found if number == FORMAT and is_sound else None
 
@@ -82,18 +88,28 @@ def study(
     if kind == "items":
         differing, digests = dict.fromkeys(verdict.fields[:_MOST_FIELDS], ""), b""
     else:
-        blocks = Blocks(body, links=kind == "links")
+        blocks = Blocks(body, detection, links=kind == "links")
         digests = blocks.digests()
         if kind in ("html", "xml"):
             differing = blocks.to_ignore(before.blocks, detection, before.differing)
         else:
             differing = blocks.differing(before.blocks)
+    texts = verdict.texts if kind == "items" else {} if kind == "links" else differing
+    texts = {
+        place: texts[place]
+        for place in islice(texts, _MOST_TEXTS)
+        if len(place) <= _LONGEST_PLACE and len(texts[place]) <= _LONGEST_TEXT
+    }
     differing = {
         place: _shortened(text) for place, text in differing.items() if len(place) <= _LONGEST_PLACE
     }
     again = [place for place in differing if place in before.differing]
     ignored = detection.ignore_fields if kind == "items" else detection.ignore
-    return VolatileFields(kind, differing, again, list(ignored), digests)
+    found = VolatileFields(kind, differing, again, list(ignored), digests, texts)
+    cures = [patterns_for(before.texts.get(x, ""), texts.get(x, "")) for x in found.culprits]
+    if not (cures and all(cures)):
+        return found
+    return found._replace(patterns=list(dict.fromkeys(chain(detection.ignore_patterns, *cures))))
 
 
 def _kind(detection: Detection, verdict: Verdict, body: Body) -> str:
@@ -120,7 +136,7 @@ class Block(NamedTuple):
 class Blocks:
     """A body as the text of each element or JSON value, or else as the ``links`` of its HTML."""
 
-    def __init__(self, body: Body, *, links: bool = False) -> None:
+    def __init__(self, body: Body, detection: Detection, *, links: bool = False) -> None:
         self._body = body
         self._html = body.kind == "html"
         self._root: Any = None
@@ -130,7 +146,7 @@ class Blocks:
         except Exception:  # Parsers and the body's own callables fail in many ways.
             blocks = []
         for block in blocks if len(blocks) <= MOST_BLOCKS else ():
-            self._groups[block.place].append(block)
+            self._groups[block.place].append(block._replace(text=detection.cut(block.text)))
 
     def digests(self) -> bytes:
         """What ``differing`` needs to know of these blocks. A group's digest shows their order."""

@@ -1,6 +1,7 @@
 import json
 from dataclasses import replace
 
+import msgpack
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -137,3 +138,24 @@ def test_a_record_that_is_cut_short_counts_as_none(length):
     record = VolatileFields("html", {"p": "text"}, ["p"], ["i"], b"1234")
     whole = record.pack()
     assert VolatileFields.unpack(whole[:length]) == (record if length >= len(whole) else None)
+
+
+def test_patterns_are_suggested_for_noise_within_a_text_a_field_or_json():
+    texts = [f"Oak, viewed {n} times" for n in range(3)]
+    documents = [Body(json.dumps({"a": text}).encode(), "application/json") for text in texts]
+    items = [[{"name": "Elm"}, {"name": "Oak", "about": [text]}] for text in texts]
+    pages = [html(f"<p>{text}</p>") for text in texts]
+    for volatile in (studied(pages), studied(documents), studied(pages, items=items)):
+        assert volatile.patterns == [r"viewed\s+\d+\s+times"]
+    assert studied(pages, Detection(ignore_patterns=("Elm",))).patterns[0] == "Elm"
+
+
+def test_no_pattern_is_suggested_unless_it_cures_all_that_differs():
+    assert studied([html(f"<p>viewed {n} times</p><b>{n}</b>") for n in range(3)]).patterns == []
+
+
+def test_a_record_without_texts_is_read():
+    stored = msgpack.packb([1, "html", {"p": "text"}, ["p"], [], b"1234"])
+    assert VolatileFields.unpack(stored) == VolatileFields(
+        "html", {"p": "text"}, ["p"], [], b"1234"
+    )
