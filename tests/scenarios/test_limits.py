@@ -70,6 +70,30 @@ def test_a_long_chain_leaves_room_for_other_pages_and_gets_to_its_end(chain, pro
     assert project.status()["not_delivered"]["overdraft"]["pages"] == 0
 
 
+def test_a_continuous_crawl_cuts_the_steps_of_a_start_request_that_is_no_page(chain, project):
+    spider = """
+    class Shop(Base):
+        async def start(self):
+            yield Request(SITE + "/", meta={"fedfresh": False})
+
+        def parse(self, response):
+            if response.url == SITE + "/":
+                yield from (FormRequest(SITE + "/step", formdata={"n": str(n)}) for n in range(300))
+    """
+    run = project.start(spider, {"FEDFRESH_MODE": "continuous"})
+    run.wait_until(lambda: run.lines("WARNING", "Steps are being cut")).stop()
+    assert 115 <= len(run.hits) <= 125
+    assert "1 page had steps cut" in run.summary
+    [url] = project.status()["not_delivered"]["overdraft"]["urls"]
+    assert url == project.site.url + "/step"
+
+
+def test_steps_that_a_resting_host_cuts_are_counted(chain, project, site):
+    site.page("/step", status=429, headers={"Retry-After": "600"})
+    summary = project.crawl(CHAIN + "    start_urls = [SITE + '/']\n", {"LENGTH": 3}).summary
+    assert "1 page had steps cut while a host was resting" in summary
+
+
 def assert_failed(run, cause):
     assert (run.status, run.stats["finish_reason"]) == (1, "fedfresh_error")
     assert run.lines("ERROR", cause)
