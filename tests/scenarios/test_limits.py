@@ -192,6 +192,20 @@ class Away(BlockingFeedStorage):
     assert project.status()["undelivered"] == 2
 
 
+def test_a_page_whose_file_could_not_be_downloaded_is_counted(project, site):
+    spider = """
+    class Shop(Base):
+        def parse(self, response):
+            yield {"file_urls": [SITE + "/manual.pdf"]}
+    """
+    site.page("/", "A manual")
+    site.page("/manual.pdf", status=500)
+    pipelines = {"scrapy.pipelines.files.FilesPipeline": 1}
+    run = project.crawl(spider, {"ITEM_PIPELINES": pipelines, "FILES_STORE": "files"}, errors=True)
+    assert "Not delivered: 1 page lost items" in run.summary
+    assert project.status()["undelivered"] == 1
+
+
 def test_a_request_that_is_set_aside_is_named(project, site):
     site.shop({"/a": 1})
     project.crawl(SHOP)

@@ -69,6 +69,18 @@ def test_the_suggested_settings_quiet_restless_pages(state, project, site):
     assert project.crawl(MIXED, args=args).signals("page_changed") == ["/item", "/text"]
 
 
+def test_the_suggested_pattern_quiets_a_counter_within_a_field(project, site):
+    ticks = count()
+    site.route("/", lambda hit: Reply(product_html(f"Oak, viewed {next(ticks)} times", 1)))
+    for _ in range(4):
+        project.crawl(SHOP)
+    [page] = project.status()["restless"]
+    assert page["pattern_setting"] in table(project)
+    args = shlex.split(f"-s {page['pattern_setting']}")
+    project.crawl(SHOP, args=args)
+    assert project.crawl(SHOP, args=args).items == []
+
+
 def test_a_small_budget_is_set_against_the_backlog(state, project, site):
     project.settings |= {
         "FEDFRESH_BUDGET": "5/day",

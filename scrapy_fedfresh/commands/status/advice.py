@@ -10,6 +10,7 @@ from typing import Any
 from scrapy_fedfresh.change import Detection
 from scrapy_fedfresh.change.volatile import VOLATILE_AFTER, VolatileFields
 from scrapy_fedfresh.commands.printing import brief, counted
+from scrapy_fedfresh.commands.selection import session_ids
 from scrapy_fedfresh.commands.state import State
 from scrapy_fedfresh.dates import DAY_S
 from scrapy_fedfresh.monitoring.shortfalls import (
@@ -39,6 +40,7 @@ _CURES = {
 }
 
 _FIELDS, _SELECTORS = "FEDFRESH_IGNORE_FIELDS", "FEDFRESH_IGNORE"
+_PATTERNS = "FEDFRESH_IGNORE_PATTERNS"
 _SETTINGS = {"items": _FIELDS, "html": _SELECTORS, "xml": _SELECTORS}
 _BARE_FIELD = re.compile(r"(?![Nn]one$)[\w.-]+", re.ASCII)
 _RULE = "a min_interval in FEDFRESH_RULES limits what the page costs"
@@ -72,6 +74,7 @@ def advice(status: dict[str, Any], state: State, now: float) -> list[str]:
         *_on_shortfalls(status),
         *_on_budget(status, state),
         *_on_pages(status),
+        *_on_parameters(state),
         *_on_federation(status["federation"]),
     ]
 
@@ -167,6 +170,16 @@ def _on_pages(status: dict[str, Any]) -> Iterator[str]:
         )
 
 
+def _on_parameters(state: State) -> Iterator[str]:
+    ignored = state.config.ignore_params
+    if names := [name for name in session_ids(state).noise() if name not in ignored]:
+        yield (
+            f"Links come back with new values of {', '.join(names)}, and lead to the same "
+            "content. If these never choose the page, save the repeats with "
+            f"FEDFRESH_IGNORE_PARAMS = {json.dumps([*ignored, *names])}."
+        )
+
+
 def _on_federation(federation: dict[str, Any] | None) -> Iterator[str]:
     if federation is None:
         return
@@ -193,7 +206,9 @@ def volatile_pages(state: State, keys: list[int]) -> list[dict[str, Any]]:
         if fields and changes >= VOLATILE_AFTER:
             page = {"url": detail.url, "changes_in_a_row": changes, "compared_by": fields.kind}
             differs = [{"where": x, "text": text or None} for x, text in fields.culprits.items()]
-            pages.append(page | {"differs": differs} | _remedy(fields, state.config.detection))
+            patterns = f"{_PATTERNS}={shlex.quote(json.dumps(fields.patterns))}"
+            page |= {"differs": differs} | _remedy(fields, state.config.detection)
+            pages.append(page | {"pattern_setting": patterns if fields.patterns else None})
     return sorted(pages, key=lambda page: (page["setting"] is None, page["url"]))
 
 

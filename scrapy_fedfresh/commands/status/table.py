@@ -138,9 +138,9 @@ def _print_volatile(pages: list[dict[str, Any]]) -> None:
     print(f"\nPages that change on every fetch: {len(pages)}{more}")
     causes = defaultdict(list)
     for page in pages:
-        causes[page["question"], page["setting"]].append(page)
+        causes[page["question"], page["setting"], page["pattern_setting"]].append(page)
     ranked = sorted(causes.items(), key=lambda cause: -len(cause[1]))
-    for number, ((question, setting), alike) in enumerate(ranked[:_MOST_CAUSES]):
+    for number, ((question, setting, patterns), alike) in enumerate(ranked[:_MOST_CAUSES]):
         print("\n" * bool(number), end="")
         for page in alike[:_PAGES_PER_CAUSE]:
             print(f"  {plain(page['url'])}")
@@ -152,5 +152,7 @@ def _print_volatile(pages: list[dict[str, Any]]) -> None:
         if len(alike) > _PAGES_PER_CAUSE:
             print(f"  and {len(alike) - _PAGES_PER_CAUSE} more like them")
         print(f"  {question}" + (f"\n    {plain(setting)}" if setting else ""))
+        if patterns:
+            print(f"  To ignore only the words that differ:\n    {plain(patterns)}")
     if len(ranked) > _MOST_CAUSES:
         print("\n  --json lists the rest.")
