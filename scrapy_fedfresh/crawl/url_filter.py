@@ -18,7 +18,7 @@ from scrapy_fedfresh.coordinator.coordinator import Coordinator
 from scrapy_fedfresh.coordinator.messages import ADDED, Lease, Reply, Report
 from scrapy_fedfresh.crawl.visit import Visit
 from scrapy_fedfresh.discovery.recent import digest
-from scrapy_fedfresh.discovery.traps.detector import Seen, Traps
+from scrapy_fedfresh.discovery.traps.detector import SUSPECT_AFTER, Seen, Traps
 from scrapy_fedfresh.discovery.traps.session_ids import Link, SessionIds, without_tokens
 from scrapy_fedfresh.discovery.traps.shapes import may_be_endless, shape_of, without_values
 from scrapy_fedfresh.discovery.traps.stored import Guesses
@@ -93,14 +93,15 @@ class UrlFilter:
 
     def suspects(self, url: str, parent: Visit) -> bool:
         """Say whether an unknown page should go last, since it may be part of a trap."""
-        if not (self._guesses and parent.lease and may_be_endless(url)):
+        if not (self._guesses and parent.lease and _is_watched(url, parent.lease)):
             return False
         self._links_of(parent).new += 1
         if self._is_overruled(parent.lease):
             self._traps.reopen(url)
             return False
-        above = (parent.key, int(parent.lease.page["parent"]))
-        if not (any(map(self._traps.is_empty, above)) and self._traps.suspects(url)):
+        # The parent has yet to be judged, so all of its shape stand for it.
+        urls = (url, parent.lease.url)
+        if not all(self._traps.suspects(x) and _is_watched(x, parent.lease) for x in urls):
             return False
         self._suspects_parents[parent.key] = parent
         return True
@@ -168,7 +169,7 @@ class UrlFilter:
         if (visit := self._suspects_parents.pop(parent, None)) and (page := self._seen(visit)):
             self._traps.see(page, gmtime().tm_year)
         self._unsaved |= self._traps.is_empty(parent)
-        if not self._traps.cuts(lease.key, lease.url, parent, time()):
+        if not self._traps.cuts(lease.key, lease.url, parent, int(lease.page["depth"]), time()):
             return False
         reason, pattern = shape_of(lease.url)
         self.count(lease.key, lease.url, reason)
@@ -189,7 +190,7 @@ class UrlFilter:
         if not (lease and fetch and fetch.comparison) or fetch.alias:
             return None
         parent, response = int(lease.page["parent"]), fetch.response
-        if not (self._traps.is_empty(parent) or may_be_endless(lease.url)):
+        if not (self._traps.is_empty(parent) or _is_watched(lease.url, lease)):
             return None
         comparison = fetch.comparison
         incomparable = [lease.key] * comparison.has_items
@@ -209,6 +210,11 @@ class UrlFilter:
             return digest(str(sorted(page.items)))
         urls = self._links_of(visit).urls
         return digest(without_tokens(" ".join([page.text(), *urls]), [page.url, *urls]))
+
+
+def _is_watched(url: str, lease: Lease) -> bool:
+    """Plain URLs are spared the work, unless they lie at the end of a long chain."""
+    return may_be_endless(url) or bool(lease.page["depth"] >= SUSPECT_AFTER)
 
 
 def _is_refreshed(lease: Lease) -> bool:

@@ -13,6 +13,8 @@ from tests.harness.web import crawl_with_budget, left_out, numbered, serve
 
 pytestmark = pytest.mark.crawl
 
+# Less patience keeps a test quick.
+IMPATIENT = f"import {detector.__name__} as traps\ntraps.LONGEST_CHAIN = 30\n"
 FIRST_DAY = date(2026, 1, 1)
 BLOCK_ADS = [{"match": "/ad", "block": True}]
 
@@ -87,13 +89,30 @@ def test_a_run_without_a_budget_ends_with_every_real_page(site, project):
 def test_the_user_overrules_a_cut(site, project, cure):
     serve_days(site, "a", [40], 40)
     project.settings.clear()
-    # Less patience keeps the test quick.
-    spider = f"import {detector.__name__} as traps\ntraps.LONGEST_CHAIN = 30\n{SHOP}"
+    spider = IMPATIENT + SHOP
     run = project.crawl(spider)
     assert (run.items, left_out(run)) == ([], {"calendar": 1})
     if cure != "full":
         project.command(cure, "shop", site.url + day_path("a", len(run.hits) - 1))
     assert project.crawl(spider, {"FEDFRESH_FULL": cure == "full"}).items == [offer("a 40", 1)]
+
+
+def test_a_chain_of_plain_urls_is_cut_though_links_are_leased_before_their_parents_end(
+    site, project
+):
+    for number in range(150):
+        site.page(f"/n/{number}", f'<html><body><a href="/n/{number + 1}">On</a></body></html>')
+    site.links("/", ["/n/0"])
+    spider = f"""{IMPATIENT}
+import asyncio
+
+class Shop(Base):
+    async def parse(self, response):
+        yield response.follow(response.css("a")[0])
+        await asyncio.sleep(0.1)
+"""
+    run = project.crawl(spider)
+    assert left_out(run) == {"endless_parameters": 1}
 
 
 def test_a_session_id_stays_known_in_later_runs_unless_guesses_are_turned_off(site, project, state):

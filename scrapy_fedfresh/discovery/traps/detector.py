@@ -94,16 +94,17 @@ class Traps:
         return key in self._empty
 
     def suspects(self, url: str) -> bool:
-        shape = self._shapes.get(_name(url))
+        shape = self._shapes.get(_name(url)) if self._empty else None
         return shape is not None and shape.empty >= SUSPECT_AFTER
 
-    def cuts(self, key: int, url: str, parent: int, now: float) -> bool:
+    def cuts(self, key: int, url: str, parent: int, depth: int, now: float) -> bool:
         """Say whether to leave out a page that is about to be fetched for the first time."""
         above = self._empty.get(parent)
         if above is None or key in self._vouched or not (shape := self._shapes.get(_name(url))):
             return False
         # One list must not be cut at its first empty page because others like it are endless.
-        spreads = above.branches or above.chain >= SUSPECT_AFTER
+        # Its depth stands in for a chain of which other workers have fetched parts.
+        spreads = above.branches or above.chain >= SUSPECT_AFTER or depth >= LONGEST_CHAIN
         too_many = spreads and shape.empty >= MOST_EMPTY[shape_of(url)[0]]
         if not too_many and min(above.chain, shape.empty) < LONGEST_CHAIN:
             return False

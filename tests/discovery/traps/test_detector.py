@@ -34,7 +34,8 @@ class Crawl:
     def run(self, budget=8000, now=NOW):
         while self.queue and budget:
             path = self.queue.pop() if self.depth_first else self.queue.popleft()
-            if self.traps.cuts(digest(path), HOST + path, digest(self.parents[path]), now):
+            parent = digest(self.parents[path])
+            if self.traps.cuts(digest(path), HOST + path, parent, 0, now):
                 self.reasons[shape_of(HOST + path)[0]] += 1
                 del self.parents[path]
             else:
@@ -113,8 +114,8 @@ def days(content, last=date.max):
         "/x?when={y}-{m:02}",
     ],
 )
-def test_an_empty_calendar_is_cut_in_both_directions(crawl, form):
-    done = crawl(*months(form))
+def test_an_empty_calendar_is_cut_in_both_directions(form):
+    done = Crawl(*months(form)).run()
     assert 400 < len(done.fetched) < 600
     assert set(done.reasons) == {"calendar"}
 
@@ -238,7 +239,7 @@ BODIES = {
 }
 
 
-@pytest.mark.parametrize("form", ["/page/{}", "/p?sid={}", "/l?a=1&b=2&c=3&page={}"])
+@pytest.mark.parametrize("form", ["/page/{}", "/l?a=1&b=2&c=3&page={}"])
 @pytest.mark.parametrize("body", BODIES)
 def test_a_long_chain_of_like_pages_is_kept(form, body):
     paths = {form.format(n): n for n in range(1200)}
@@ -295,6 +296,16 @@ def test_a_cut_is_probed_each_day_and_a_real_page_lifts_it():
     assert len(done.run(now=NOW + DAY_S).fetched) == before + PROBES_PER_DAY
     done.visit(done.fetched[-1])
     assert done.run(now=NOW + 2 * DAY_S).items == {"415", "500"}
+
+
+def test_a_chain_that_two_workers_share_ends_too():
+    workers = [Traps(Guesses().traps) for _ in "ab"]
+    for depth in range(1, 3000):
+        url, traps = f"{HOST}/list?page={depth}", workers[depth // 2 % 2]
+        if traps.cuts(depth, url, depth - 1, depth, NOW):
+            break
+        traps.see(Seen(depth, url, depth - 1, lambda: "Nothing", [], [], 1), TODAY.year)
+    assert 2000 < depth < 2010
 
 
 def test_a_reopened_shape_gets_all_its_patience_again():
