@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.harness.shop import SHOP, catalogue, product_html
+from tests.harness.shop import SHOP, catalogue, links_html, product_html
 from tests.harness.site import Reply
 from tests.harness.workers import shared
 
@@ -167,6 +167,21 @@ def test_each_cause_comes_with_its_cure(site, project):
     assert "fedfresh_always" in groups[f"{site.url}/cookie"]
     assert "FEDFRESH_RULES" in groups[f"{site.url}/private/1"]
     assert "/forbidden" not in run.paths
+
+
+def test_ignored_parameters_are_ignored_and_text_stands_for_an_incomparable_item(site, project):
+    def links(hit):
+        return Reply(links_html(f"{path}?qid={len(site.hits)}" for path in ("/a", "/b")))
+
+    site.shop({"/a": 1, "/b": 1})
+    site.route("/", links)
+    project.settings["FEDFRESH_IGNORE_PARAMS"] = ["qid"]
+    spider = SHOP.replace("product(response)", '{"url": response.url, "reader": lambda: 0}')
+    project.crawl(spider)
+    site.product("/b", 2)
+    [named] = verify(project, status=3)["named"].items()
+    assert named[0] == "out_of_date"
+    assert [path[:2] for path in named[1]] == ["/b"]
 
 
 def test_added_pages_and_seeds_are_checked_and_waiting_seeds_are_left(site, project, redis_server):

@@ -27,7 +27,7 @@ def diagnose(state: State, page: Page, code_digest: int, *, rebased: bool) -> Ad
         return _of_unfetched(page.row, refresh)
     if page.absence and not page.items:
         return Advice(f"{page.absence}, and the crawl still holds its items.", refresh)
-    if page.comparison is None:
+    if not page.was_reached:
         return Advice(
             "Nothing that the spider requests leads to it any more.",
             "FEDFRESH_UNLINKED=retire removes such pages. To have them in an archive, set "

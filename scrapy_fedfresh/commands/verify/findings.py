@@ -35,10 +35,10 @@ class _Difference:
 
 def findings(state: State, recorder: Recorder, now: float) -> dict[str, Any]:
     failed = [page for page in recorder.pages if page.failure]
-    reached = [_compare(page) for page in recorder.pages if page.comparison and not page.failure]
+    reached = [_compare(page) for page in recorder.pages if page.was_reached and not page.failure]
     absent, unknown, kept = _sort_unreached(state, recorder)
     # An item may have come from any page, even one that could not be checked.
-    unseen = [_all_extra(page) for page in failed if page.comparison] + unknown + kept
+    unseen = [_all_extra(page) for page in failed if page.was_reached] + unknown + kept
     moved = _cancel_moves(reached + absent + unseen)
 
     named: dict[str, list[dict[str, Any]]] = {kind: [] for kind in _KINDS.values()}
@@ -64,18 +64,21 @@ def findings(state: State, recorder: Recorder, now: float) -> dict[str, Any]:
 
 
 def _compare(page: Page) -> _Difference:
-    assert page.comparison is not None
-    verdict = page.comparison.finish()
+    verdict = page.comparison.finish() if page.comparison else page.verdict
+    assert verdict is not None
     found = _digests(verdict.version)
-    missing = verdict.items_added
-    if page.record.version:  # A crawl emits what it cannot compare each time it sees it.
-        missing -= page.items - found.total()
-    difference = _Difference(page, missing, verdict.items_removed, notes=verdict.notes)
+    difference = _Difference(page, verdict.items_added, verdict.items_removed, notes=verdict.notes)
     difference.fields, difference.rebased = verdict.fields, verdict.rebased
-    difference.has_other_content = page.is_read and verdict.changed
+    changed = page.verdict is not None and verdict.changed
+    if page.record.version and (incomparable := page.items - found.total()):
+        # As in a crawl, the page's text speaks for the items that cannot be compared.
+        difference.missing -= incomparable * (not changed)
+        difference.extra += incomparable * changed
     if difference.missing or difference.extra:
         stored = _digests(page.record.version)
         difference.came, difference.went = found - stored, stored - found
+    else:
+        difference.has_other_content = changed
     return difference
 
 
@@ -165,7 +168,7 @@ def _freshness(
     stale.update(each.page for each in differences if each.has_other_content)
     # A list is stale if it has gained or lost a link.
     gained = {x.parent for x in stale if x.row is None and not state.why_left_out(x.url)}
-    lost = {int(x.row["parent"]) for x in stale if x.row is not None and not x.comparison}
+    lost = {int(x.row["parent"]) for x in stale if x.row is not None and not x.was_reached}
     stored = [each.page for each in differences if each.page.record.version]
     if not stored:
         return None, None

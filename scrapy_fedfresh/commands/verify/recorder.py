@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count
 from time import time
 from typing import Any
@@ -18,11 +18,12 @@ from scrapy.http import Response
 from twisted.python.failure import Failure
 from xxhash import xxh32_intdigest
 
-from scrapy_fedfresh.change import Comparison
-from scrapy_fedfresh.commands.selection import page_keys
+from scrapy_fedfresh.change import Comparison, Verdict
+from scrapy_fedfresh.commands.selection import page_keys, session_ids
 from scrapy_fedfresh.commands.state import State
 from scrapy_fedfresh.coordinator.messages import ADDED
 from scrapy_fedfresh.crawl.hosts import is_trouble
+from scrapy_fedfresh.crawl.page_keys import PageKeys
 from scrapy_fedfresh.crawl.responses import body_of
 from scrapy_fedfresh.crawl.serialisation.requests import RequestCodec, Unreadable, Unserialisable
 from scrapy_fedfresh.crawl.validators import validator
@@ -45,16 +46,20 @@ class Page:
     # What is stored. After a redirect, it may be that of another page which ends at the same URL.
     row: Records | None = None
     record: PageRecord = field(default_factory=PageRecord)
-    comparison: Comparison | None = None
     # What is found.
+    comparison: Comparison | None = None
+    verdict: Verdict | None = None  # in its place, of a page that was compared by its body too
     items: int = 0
     has_requests: bool = False
     has_steps: bool = False
-    is_read: bool = False  # the comparison has all that the page is compared by
     has_same_body: bool = False
     has_same_validators: bool = False
     absence: str | None = None  # why the site has nothing for it
     failure: str | None = None  # why it cannot be compared
+
+    @property
+    def was_reached(self) -> bool:
+        return self.comparison is not None or self.verdict is not None
 
 
 @dataclass(slots=True)
@@ -73,7 +78,7 @@ class Recorder:
         self, state: State, limit: int | None, on_progress: Callable[[int, int], object]
     ) -> None:
         self._state, self._limit, self._on_progress = state, limit, on_progress
-        self._keys = page_keys(state)
+        self._session_ids = session_ids(state)
         self.table = PageTable()
         for rows in state.store.pages():
             self.table.append(rows)
@@ -113,6 +118,7 @@ class Recorder:
     def open(self, crawler: Crawler) -> None:
         spider: Any = crawler.spider
         self._crawler, self._codec = crawler, RequestCodec(spider)
+        self._keys = PageKeys(crawler.request_fingerprinter, page_keys(self._state).ignored)
         config = self._state.config
         self.code_digest = self._codec.code_digest ^ config.focus.digest(config.policy)
         self._reads_seeds = hasattr(spider, "count_size")  # set by ``RedisMixin.setup_redis``
@@ -177,19 +183,18 @@ class Recorder:
                 self._add_item(sent, output)
 
     def parsed(self, response: Response) -> None:
-        """Compare a page by its body too, if that is all there is to it."""
+        """Finish a page that yields no requests. Others keep no body, which would fill memory."""
         assert response.request is not None
         sent = self._answered.get(response.request)
         if sent and (page := sent.page) and page.comparison and not page.has_requests:
-            # Bodies that the comparison does not digest would stay in memory.
-            page.is_read = self._state.config.detection.mode != "items" and not page.items
-            if page.is_read and page.record.version:
-                page.comparison.add_body(body_of(response))
-                page.comparison.finish()
+            page.comparison.add_body(body_of(response))
+            page.verdict, page.comparison = page.comparison.finish(), None
 
     def _classify(self, request: Request, parent: _Sent | None) -> _Sent | None:
         """Tell a page from a step as a crawl does. Return None for a page that was seen before."""
         key = self._keys.of(request)
+        if self.table.find(key) is None:
+            key = self._session_ids.key_of(request.url) or key
         owner = parent.page if parent else None
         if self._is_page(request, key, is_start=parent is None):
             callback = getattr(request.callback, "__name__", "parse")
@@ -236,7 +241,10 @@ class Recorder:
             page.record = PageRecord.unpack(detail.record)
         if redirected and holder != page.key:
             page.absence = f"It redirects to {request.url}"
-        page.comparison = Comparison(self._state.config.detection, page.record.version)
+        detection = self._state.config.detection
+        if names := self._session_ids.names(page.url):
+            detection = replace(detection, ignore_params=(*detection.ignore_params, *names))
+        page.comparison = Comparison(detection, page.record.version)
 
     def _receive(self, response: Response, request: Request) -> None:
         if (sent := self._answer(request)) is None or (page := sent.page) is None:
