@@ -16,7 +16,7 @@ from w3lib.encoding import html_to_unicode
 from xxhash import xxh3_64_intdigest
 
 from scrapy_fedfresh.change.detection import Detection, compile_selector
-from scrapy_fedfresh.change.pdf import is_pdf, pdf_digest
+from scrapy_fedfresh.change.pdf import is_pdf, pdf_digest, undated
 
 Kind = Literal["html", "json", "xml", "other"]
 
@@ -120,14 +120,17 @@ def content_digest(detection: Detection, body: Body, notes: set[str] | None = No
 
 
 def _canonical(detection: Detection, body: Body, notes: set[str]) -> bytes:
+    if is_pdf(body.data):
+        if digest := pdf_digest(detection, body.data):
+            return digest
+        notes.add(
+            "A PDF is damaged, locked or too large, so it is compared as bytes less its dates"
+        )
+        return undated(body.data)
     if len(body.data) > MAX_PARSED_MB * 2**20:
         raise _UnreadableError(f"it is larger than {MAX_PARSED_MB} MB")
     if not body.data or body.data.isspace():
         return b""
-    if is_pdf(body.data):
-        if digest := pdf_digest(detection, body.data):
-            return digest
-        raise _UnreadableError("it is a PDF that is damaged, locked or too large")
     match body.kind:
         case "html":
             return _html(detection, body, notes)

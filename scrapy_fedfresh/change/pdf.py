@@ -5,8 +5,10 @@ The limits count work and not time, so that one file always has one digest.
 
 from __future__ import annotations
 
+import logging
+import re
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from io import BytesIO
 from typing import Any
 
@@ -31,6 +33,9 @@ _SKIPPED = frozenset(
         *("/BaseFont", "/Name", "/Length", "/Filter", "/DecodeParms"),
     }
 )
+_DATES_AND_IDS = re.compile(
+    rb"/(?:Creation|Mod)Date\s*\([^()]{0,40}\)|/ID\s*\[[<>\s0-9A-Fa-f]{0,200}\]"
+)
 
 
 class _TooMuchError(Exception):
@@ -39,6 +44,11 @@ class _TooMuchError(Exception):
 
 def is_pdf(data: bytes) -> bool:
     return data.startswith(b"%PDF-")
+
+
+def undated(data: bytes) -> bytes:
+    """A digest of the bytes less the dates and ids that show, for a file that cannot be read."""
+    return xxh3_128_digest(_DATES_AND_IDS.sub(b"", data))
 
 
 @cached(LRUCache(maxsize=16), key=lambda detection, data: (detection, xxh3_128_digest(data)))
@@ -51,6 +61,7 @@ def pdf_digest(detection: Detection, data: bytes) -> bytes | None:
 
     with (
         suppress(Exception),  # A parser fails in many ways.
+        _quiet(),
         apply_configuration(
             zlib_maximum_output_length=MAX_PDF_MB * 2**20,
             lzw_maximum_output_length=MAX_PDF_MB * 2**20,
@@ -60,6 +71,18 @@ def pdf_digest(detection: Detection, data: bytes) -> bytes | None:
     ):
         return _Reader(detection).digest(data)
     return None
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Keep a file's small flaws out of the log of a crawl that did not ask to read it."""
+    logger = logging.getLogger("pypdf")
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
 
 
 class _Reader:

@@ -24,7 +24,7 @@ from xxhash import xxh32_intdigest
 
 from scrapy_fedfresh.change.detection import BYTES, Detection
 from scrapy_fedfresh.change.objects import attributes, is_plain
-from scrapy_fedfresh.change.pdf import is_pdf, pdf_digest
+from scrapy_fedfresh.change.pdf import is_pdf, pdf_digest, undated
 
 Path = tuple[str, ...]
 #: The depth and index of each list on the way to a value.
@@ -147,7 +147,7 @@ def _without_noise(value: Any, detection: Detection) -> Any:
     if isinstance(value, str):
         return detection.cut(value)
     if isinstance(value, bytes) and is_pdf(value) and detection.mode != "body":
-        return pdf_digest(detection, value) or value
+        return pdf_digest(detection, value) or undated(value)
     if isinstance(value, _SEQUENCES):
         return [_without_noise(inner, detection) for inner in value]
     if isinstance(value, Set):

@@ -6,7 +6,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pypdf import PdfReader, PdfWriter
 from pypdf.annotations import Link
-from xxhash import xxh3_64_intdigest
 
 from scrapy_fedfresh.change import Body, Comparison, Detection, content_digest
 from scrapy_fedfresh.change.comparison import Version
@@ -58,10 +57,20 @@ def test_pages_past_the_limit_on_reading_still_count():
     assert long("Elm 5", 2024) == long("Elm 5", 2025) != long("Elm 6", 2025)
 
 
-def test_a_file_that_unpacks_to_too_much_is_compared_as_bytes():
-    data, notes = pdf([b" " * 20_000_000], pack=zlib.compress), set()
-    assert digest(data, notes) == xxh3_64_intdigest(data)
-    assert "PDF" in notes.pop()
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda text, year: pdf([showing(text) + b" " * 9_000_000], year=year, pack=zlib.compress),
+        lambda text, year: pdf([showing(text)], year=year).partition(b"xref")[0],
+    ],
+)
+def test_a_huge_or_damaged_file_is_compared_as_bytes_less_its_dates(make, caplog):
+    notes = set()
+    assert (
+        digest(make("Oak", 2024), notes) == digest(make("Oak", 2025)) != digest(make("Elm", 2025))
+    )
+    assert "as bytes" in notes.pop()
+    assert caplog.records == []
 
 
 @settings(derandomize=True, deadline=None, max_examples=40)
