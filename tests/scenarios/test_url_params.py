@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from tests.harness.shop import links_html, product_html
+from tests.harness.shop import SHOP, links_html, product_html
 from tests.harness.site import Reply
 from tests.harness.web import rows_of
 
@@ -60,6 +60,7 @@ def test_a_later_setting_merges_the_stored_pages_and_can_be_undone(site, project
     project.crawl(WITH_URL)
     project.crawl(WITH_URL)
     assert len(rows_of(state, site)) == 7
+    assert any('FEDFRESH_IGNORE_PARAMS = ["qid"]' in line for line in project.status()["advice"])
 
     prices["/b"] = 2
     run = project.crawl(WITH_URL, IGNORE)
@@ -72,3 +73,12 @@ def test_a_later_setting_merges_the_stored_pages_and_can_be_undone(site, project
     run = project.crawl(WITH_URL)
     assert (len(run.hits), len(rows_of(state, site))) == (4, 4)
     assert "new" not in run.fetches
+
+
+def test_a_signature_is_learned_and_its_copies_are_dropped(site, project):
+    prices = {"/a": 1, "/b": 1, "/c": 1}
+    for day in range(3):
+        serve(site, prices, lambda day=day: f"sig=signed-on-day-{day}")
+        prices["/b"] += day == 2
+        run = project.crawl(SHOP)
+    assert (names(run), len(run.hits), run.stats["fedfresh/pages"]) == (["/b"], 4, 4)
