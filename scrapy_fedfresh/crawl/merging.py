@@ -91,29 +91,31 @@ class _Merge:
         )
 
     def _plan(self) -> None:
-        sources = {
-            key
-            for pages in self._store.pages()
-            for key in pages["key"][pages["flags"] & Flag.OWN > 0].tolist()
-        }
+        sources, starts, before = set(), set(), self._keys.ignoring(self._stored.names)
+        for pages in self._store.pages():
+            sources.update(pages["key"][pages["flags"] & Flag.OWN > 0].tolist())
+            starts.update(pages["key"][pages["parent"] == START].tolist())
         for key, detail in self._store.details():
             for url in self._affected(detail.url, PageRecord.unpack(detail.record).final_url):
                 for text in (url, "/" + url.split("/", 3)[-1]):
-                    before = _cell(without_params(text, self._stored.names))
-                    self._cells[before] = _cell(without_params(text, self._keys.ignored))
-            if any(self._affected(detail.url)):
-                new = self._key(detail) ^ SOURCE_SALT * (key in sources)
-                if new != key:
-                    self._moves[key] = new
+                    old = _cell(without_params(text, before.ignored))
+                    self._cells[old] = _cell(without_params(text, self._keys.ignored))
+            if not any(self._affected(detail.url)):
+                continue
+            salt = SOURCE_SALT * (key in sources)
+            # Start requests that share a URL are told apart by more than what is stored of them.
+            is_variant = key in starts and self._key(before, detail) ^ salt != key
+            if not is_variant and (new := self._key(self._keys, detail) ^ salt) != key:
+                self._moves[key] = new
 
     def _affected(self, *urls: str | None) -> Iterator[str]:
         return (url for url in urls if url and without_params(url, self._stored.merging) != url)
 
-    def _key(self, detail: Detail) -> int:
+    def _key(self, keys: PageKeys, detail: Detail) -> int:
         if not detail.request.startswith(ADDED):
             with suppress(Unreadable):
-                return self._keys.of(self._codec.decode(detail.request, fallback=True))
-        return self._keys.of_url(detail.url)
+                return keys.of(self._codec.decode(detail.request, fallback=True))
+        return keys.of_url(detail.url)
 
     def _rewrite(self, groups: Sequence[tuple[int, ...]], edit: _Edit) -> bool:
         """Have ``edit`` make the page of each group's first key from the pages of all its keys."""

@@ -21,6 +21,9 @@ class PageKeys:
         self._fingerprinter = fingerprinter
         self._recent: dict[str, int] = {}
 
+    def ignoring(self, names: tuple[str, ...]) -> "PageKeys":
+        return PageKeys(self._fingerprinter, names)
+
     def of(self, request: Request) -> int:
         """Identify a request. Most links are a site's menus, so recent keys are remembered."""
         url = without_params(request.url, self.ignored)

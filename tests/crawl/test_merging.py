@@ -90,6 +90,17 @@ def test_a_page_may_take_the_key_that_another_gives_up(open_store):
             assert pages(store, keys(*ignored)) == {"/p?a=1": (None, 0), "/p?b=1": ("/p?a=1", 1)}
 
 
+def test_a_variant_of_a_start_request_is_not_merged_with_the_first(open_store):
+    with open_store() as store:
+        fill(store, {"/p?q=1": ""})
+        [(row, detail)] = store.find([keys().of_url(f"{HOST}/p?q=1")]).values()
+        variant = row.copy()
+        variant["key"] = 7
+        store.commit(Batch(variant, {7: (detail.url, detail.request)}))
+        merging.merge_pages(store, keys("q"), SPIDER)
+        assert {key for key, _ in store.details()} == {7, keys().of_url(f"{HOST}/p")}
+
+
 def test_pages_that_another_worker_holds_are_left_as_they_are(open_redis_store, monkeypatch):
     monkeypatch.setattr(merging, "PATIENCE_S", 0)
     with open_redis_store() as other, open_redis_store() as store:
