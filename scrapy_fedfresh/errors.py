@@ -24,6 +24,10 @@ class FedfreshError(Exception):
     """Something the user can fix. The message names the cause and the fix."""
 
 
+class PageGone(Exception):  # noqa: N818
+    """Raise this in a callback to say that the page is gone, whatever its status."""
+
+
 class SettingError(FedfreshError):
     """A setting is bad, misspelt or in conflict with another."""
 

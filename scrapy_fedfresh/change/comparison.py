@@ -36,7 +36,6 @@ _STORED = msgspec.msgpack.Decoder(
 )
 
 _MAX_WAITING_BYTES = 16 * 2**20  # A page with many steps must not keep them all in memory.
-_THIN_SHARE = 2 / 3
 
 _MAX_RETIRED = 64  # Items keyed by ever new ids must not grow the version without end.
 _NOTHING_IGNORED = Detection()
@@ -192,20 +191,6 @@ class Comparison:
         return items.filled_values / len(items.rows) <= (
             previous.filled_values / max(len(previous.rows), 1) / 2
         )
-
-    def thinner(self) -> bool:
-        """Whether the output has clearly lost substance, as it does on a login page."""
-        previous = self._previous
-        if previous is None:
-            return False
-        if previous.had_items and not self.has_items:
-            return True
-        if previous.had_requests and not self._requests:
-            return True
-        # Ignored fields and incomparable items are not counted, so they would look like a loss.
-        if self._rebased or self._items.incomparable or not previous.filled_values:
-            return False
-        return self._items.filled_values <= _THIN_SHARE * previous.filled_values
 
     def finish(self) -> Verdict:
         items = self._items

@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from time import time
 from typing import Self
 
@@ -11,21 +12,31 @@ from scrapy.crawler import Crawler
 from scrapy_fedfresh.coordinator.coordinator import Coordinator
 from scrapy_fedfresh.coordinator.stores import open_store
 from scrapy_fedfresh.crawl.batcher import Batcher
-from scrapy_fedfresh.crawl.block_pages import BlockPages
+from scrapy_fedfresh.crawl.code import code_digest, scope_digest
+from scrapy_fedfresh.crawl.effects import EffectWatcher
 from scrapy_fedfresh.crawl.feeds import Feeds, guard_earlier_output
 from scrapy_fedfresh.crawl.hosts import Hosts
 from scrapy_fedfresh.crawl.lifecycle import Lifecycle
 from scrapy_fedfresh.crawl.log import Notices, Progress
+from scrapy_fedfresh.crawl.losses import LossClassifier
 from scrapy_fedfresh.crawl.media import Media
 from scrapy_fedfresh.crawl.merging import merge_pages
 from scrapy_fedfresh.crawl.output_filter import OutputFilter
 from scrapy_fedfresh.crawl.page_keys import PageKeys
+from scrapy_fedfresh.crawl.redirects import Redirects
 from scrapy_fedfresh.crawl.requests import RequestClassifier
-from scrapy_fedfresh.crawl.responses import Redirects, ResponseClassifier
+from scrapy_fedfresh.crawl.responses import ResponseClassifier
 from scrapy_fedfresh.crawl.results import Results
-from scrapy_fedfresh.crawl.scrapy_internals import Engine, Invocation, spider_arguments
+from scrapy_fedfresh.crawl.scrapy_internals import (
+    Engine,
+    Invocation,
+    connect_before_throttle,
+    spider_arguments,
+)
 from scrapy_fedfresh.crawl.serialisation.requests import RequestCodec
 from scrapy_fedfresh.crawl.sources import Sources
+from scrapy_fedfresh.crawl.spider_calls import SpiderCalls
+from scrapy_fedfresh.crawl.stored_requests import StoredRequests
 from scrapy_fedfresh.crawl.topic_focus import TopicFocus
 from scrapy_fedfresh.crawl.tracker import Tracker
 from scrapy_fedfresh.crawl.url_filter import UrlFilter
@@ -51,6 +62,7 @@ class Crawl:
     requests: RequestClassifier
     responses: ResponseClassifier
     validators: Validators
+    effects: EffectWatcher
     output: OutputFilter
     visits: Visits
 
@@ -72,9 +84,13 @@ class Observer:
             require_whole(store)
             keys = PageKeys(crawler.request_fingerprinter, config.ignore_params)
             merge_pages(store, keys, crawler.spider)
+            code = code_digest(crawler, config)
             coordinator = Coordinator(store, config.policy, time())
+            coordinator.context.begin(code, scope_digest(crawler, config))
             guard_earlier_output(crawler, coordinator, chosen=config.output_chosen)
-            crawl = _build(crawler, config, state, coordinator, Lifecycle(crawler, invocation))
+            crawl = _build(
+                crawler, config, state, code, coordinator, Lifecycle(crawler, invocation)
+            )
             on_error.pop_all()
         connect = crawler.signals.connect
         connect(crawl.lifecycle.spider_opened, signals.spider_opened)
@@ -94,14 +110,17 @@ def crawl_of(crawler: Crawler) -> Crawl:
 
 
 def _build(
-    crawler: Crawler, config: Config, state: str, coordinator: Coordinator, lifecycle: Lifecycle
+    crawler: Crawler,
+    config: Config,
+    state: str,
+    code: int,
+    coordinator: Coordinator,
+    lifecycle: Lifecycle,
 ) -> Crawl:
     assert crawler.spider is not None
     policy, detection, store = config.policy, config.detection, coordinator.store
     pages = coordinator.pages
     codec, engine, notices = RequestCodec(crawler.spider), Engine(crawler), Notices()
-    # Other choices of links call for a fresh look at each page, just as other code does.
-    code = codec.code_digest ^ config.focus.digest(policy)
 
     batcher, tracker = Batcher(coordinator, lifecycle.fail), Tracker(engine)
     hosts = Hosts(store.hosts(), crawler.settings)
@@ -115,9 +134,15 @@ def _build(
     sources = None
     if Sources.may_exist(crawler, config, pages):
         sources = Sources(crawler, config, codec, requests, batcher, pages, redirects, notices)
-    validators = Validators(crawler, hosts, code, enabled=not policy.full)
-    feeds = Feeds(crawler, tracker, batcher, lifecycle.fail)
+    validators = Validators(crawler, config, hosts, tracker, code)
     media = Media(crawler, config, notices)
+    effects = EffectWatcher(crawler, coordinator.context)
+    responses = ResponseClassifier(crawler, url_filter, code, tracker, redirects, effects)
+    output = OutputFilter(
+        crawler, config, requests, sources, topic, coordinator.losses, batcher, media
+    )
+    calls = SpiderCalls(tracker, responses, effects, output)
+    feeds = Feeds(crawler, tracker, batcher, lifecycle.fail)
     progress = Progress(crawler, coordinator, hosts)
 
     batcher.reporters += [hosts.report, url_filter.report]
@@ -125,7 +150,14 @@ def _build(
     if topic:
         batcher.reporters.append(topic.report)
         lifecycle.before_start.append(topic.fetch_examples)
-    lifecycle.on_opening += [feeds.open, media.open, progress.start]
+    lifecycle.on_opening += [
+        feeds.open,
+        media.open,
+        progress.start,
+        responses.open,
+        partial(engine.intercept_spider, calls.run),
+        partial(connect_before_throttle, crawler, validators.response_downloaded),
+    ]
     if sources:
         lifecycle.before_start.append(sources.start)
     lifecycle.on_shutdown.append(store.grow_impatient)
@@ -142,20 +174,23 @@ def _build(
         hosts,
         tracker,
         requests,
-        ResponseClassifier(crawler, detection, code, tracker, redirects),
+        responses,
         validators,
-        OutputFilter(
-            crawler, config, requests, sources, topic, BlockPages(hosts, engine), batcher, media
-        ),
+        effects,
+        output,
         Visits(
             crawler,
-            codec,
+            policy.retire,
+            StoredRequests(crawler, codec, requests, validators, notices),
             tracker,
             batcher,
             url_filter,
             requests,
+            responses,
             redirects,
             sources,
+            effects,
+            LossClassifier(policy, coordinator.losses, redirects),
             Results(detection, code, validators, notices, policy.full, media),
             feeds,
             notices,

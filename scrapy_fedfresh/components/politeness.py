@@ -31,7 +31,7 @@ class PolitenessMiddleware:
         self._crawler = crawler
         crawl = crawl_of(crawler)
         self._hosts, self._tracker, self._validators = crawl.hosts, crawl.tracker, crawl.validators
-        self._batcher, self._engine = crawl.batcher, crawl.engine
+        self._batcher, self._engine, self._effects = crawl.batcher, crawl.engine, crawl.effects
         store = crawl.coordinator.store
         self._lock = HostLock(crawl.engine, store) if crawl.config.shared else None
         self._in_flight: dict[Request, Host] = {}
@@ -55,14 +55,14 @@ class PolitenessMiddleware:
             if tracked.is_page:
                 self._validators.attach(request, tracked, host, now)
 
-    async def process_response(self, request: Request, response: Response) -> Response:
+    async def process_response(self, request: Request, response: Response) -> Request | Response:
+        tracked = self._tracker.of_request(request)
+        self._effects.see_cookies(tracked, request, response)
         host = self._land(request)
-        if host is None:
+        if host is None:  # another middleware has answered
+            self._hosts.of(request).introduced |= tracked is not None
             return response
         status = response.status
-        tracked = self._tracker.of_request(request)
-        if tracked and tracked.is_page:
-            tracked.revalidated = status == 304
         if status >= 400 and (wait_s := retry_after_s(response.headers, time())):
             self._crawler.stats.inc_value("fedfresh/hosts/retry_after")
             self._hosts.rest(host, wait_s, time(), "it sent Retry-After")
@@ -74,6 +74,8 @@ class PolitenessMiddleware:
             self._hosts.succeeded(host)
         if self._lock:
             await self._lock.answered(request, host)
+        if tracked and tracked.conditional:
+            return self._validators.answer(tracked, response)
         return response
 
     async def process_exception(self, request: Request, exception: Exception) -> None:
@@ -82,7 +84,8 @@ class PolitenessMiddleware:
         if tracked and host:
             self._hosts.failed(host, tracked.visit.key, time())
         elif tracked and isinstance(exception, IgnoreRequest):
-            tracked.ignored = not isinstance(exception, NotNow)
+            tracked.hidden = isinstance(exception, NotNow)
+            tracked.ignored = "" if tracked.hidden else str(exception) or "ignored"
         if host and self._lock:
             await self._lock.answered(request, host)
 

@@ -24,6 +24,7 @@ from scrapy_fedfresh.coordinator.messages import Demand, Reply
 from scrapy_fedfresh.crawl.batcher import BUSY_INTERVAL_S
 from scrapy_fedfresh.crawl.hosts import PATIENCE_S, Host, Hosts
 from scrapy_fedfresh.crawl.overdraft import Overdraft
+from scrapy_fedfresh.crawl.redirects import Route
 from scrapy_fedfresh.crawl.requests import Yielded
 from scrapy_fedfresh.crawl.scrapy_internals import Engine
 from scrapy_fedfresh.crawl.tracker import TrackedRequest
@@ -59,6 +60,7 @@ class Scheduler(BaseScheduler):
             crawl.coordinator.shortfalls,
         )
         self._clock = ClockWatch()
+        self._redirected: list[TrackedRequest] = []  # each waits for another page's visit
         self._opened_at = time()
         self._settled = False  # the coordinator has nothing more, and has heard all there is
         self._coordinator_has_more = True
@@ -86,8 +88,6 @@ class Scheduler(BaseScheduler):
         return pending
 
     def enqueue_request(self, request: Request) -> bool:
-        if request is self._engine.wake_up_call:
-            return True
         if self._settled:
             self._settled = False
             self._batcher.leave_within(BUSY_INTERVAL_S)
@@ -95,12 +95,7 @@ class Scheduler(BaseScheduler):
         if yielded is None:
             tracked = self._tracker.of_request(request)
             if tracked and tracked.request not in self._engine.scraping:
-                if self._requests.blocks(request, self._requests.key(request), None):
-                    tracked.ignored = True
-                    return False
-                self._tracker.came_back(tracked, request)
-                self._dispatcher.add_begun(tracked)
-                return self._count(accepted=True)
+                return self._go_on(tracked, request)
             # It comes from an errback, or from a component that calls ``engine.crawl``.
             if tracked:
                 tracked.note_additions()
@@ -139,6 +134,7 @@ class Scheduler(BaseScheduler):
         if rewind := self._clock.rewind(now):
             rewind.apply(self, self._batcher)
         self._visits.end_finished()
+        self._follow_redirects()
         self._give_up_on_resting_hosts(now)
         self._requests.report_sent()
         self._top_priority = -math.inf
@@ -155,6 +151,7 @@ class Scheduler(BaseScheduler):
         self._overdraft.update(self._batcher.report.spent)
         others_are_done = self._others_busy and not reply.others_busy
         self._others_busy = reply.others_busy
+        self._visits.hear_verdicts(reply.verdicts)
         for lease in reply.leases:
             if tracked := self._visits.begin(lease):
                 self._dispatcher.add_lease(tracked)
@@ -167,6 +164,31 @@ class Scheduler(BaseScheduler):
         ):
             self._engine.wake()
         return not self._settled
+
+    def _go_on(self, tracked: TrackedRequest, request: Request) -> bool:
+        """Take a request back as a retry or a redirect."""
+        if self._requests.blocks(request, self._requests.key(request), None):
+            tracked.ignored = "blocked"
+            return False
+        redirected = tracked.is_page and request.url != tracked.request.url
+        self._tracker.came_back(tracked, request)
+        if redirected:
+            self._redirected.append(tracked)
+            self._follow_redirects()
+        else:
+            self._dispatcher.add_begun(tracked)
+        return self._count(accepted=True)
+
+    def _follow_redirects(self) -> None:
+        redirected, self._redirected = self._redirected, []
+        for tracked in redirected:
+            match self._visits.route(tracked):
+                case Route.FETCH:
+                    self._dispatcher.add_begun(tracked)
+                case Route.WAIT:
+                    self._redirected.append(tracked)
+                case Route.ALIAS:
+                    self._visits.end(tracked)
 
     def _count(self, *, accepted: bool) -> bool:
         self._crawler.stats.inc_value("scheduler/enqueued" if accepted else "dupefilter/filtered")
@@ -234,6 +256,7 @@ class Scheduler(BaseScheduler):
     async def _close(self) -> None:
         await self._batcher.stop()
         self._visits.end_finished()
+        self._visits.give_up_waiting()
         unfinished = {tracked.visit.key for tracked in self._tracker if tracked.visit.lease}
         self._batcher.report.returned += unfinished
 

@@ -32,6 +32,7 @@ class OutputMiddleware:
                 if isinstance(output, Request):
                     requests.yielded(output, None)
                 yield output
+            requests.has_started()
         except SettingError as error:
             lifecycle.fail(str(error))
         finally:
@@ -59,5 +60,3 @@ class ExceptionMiddleware:
         tracked = self._tracker.of_response(response)
         if tracked and not isinstance(exception, HttpError):
             tracked.visit.handle(Event.OUTPUT_LOST)
-        elif tracked and tracked.is_page:
-            tracked.visit.handle(Event.ERROR)

@@ -9,17 +9,20 @@ from typing import Any
 import numpy as np
 
 from scrapy_fedfresh.coordinator.clock import StateClock
+from scrapy_fedfresh.coordinator.leases import Leases
 from scrapy_fedfresh.coordinator.links import Linker
+from scrapy_fedfresh.coordinator.losses import Losses
 from scrapy_fedfresh.coordinator.messages import Demand, Lease, LeftOut, Reply, Report
 from scrapy_fedfresh.coordinator.orders import Inbox
 from scrapy_fedfresh.coordinator.transaction import Transaction
+from scrapy_fedfresh.coordinator.unlinked import UnlinkedPages
 from scrapy_fedfresh.coordinator.workers import Workers
 from scrapy_fedfresh.frontier.frontier import Frontier
 from scrapy_fedfresh.frontier.pages import Flag
 from scrapy_fedfresh.frontier.policy import Policy
 from scrapy_fedfresh.frontier.queues import IDLE, FreeSlots
 from scrapy_fedfresh.model.change_model import ChangeModel, Parts
-from scrapy_fedfresh.model.columns import Records, Rows
+from scrapy_fedfresh.model.columns import Records
 from scrapy_fedfresh.model.network.training import MEMORY
 from scrapy_fedfresh.monitoring.history import HistoryWriter
 from scrapy_fedfresh.monitoring.shortfalls import UNDELIVERED, ShortfallLog
@@ -32,7 +35,6 @@ from scrapy_fedfresh.storage.schema import (
     OVERVIEW,
     POLICY,
     SUMMARY,
-    PageRecord,
 )
 
 # A crash loses what the model learned in this long, apart from the evidence in the pages' rows.
@@ -62,6 +64,9 @@ class Coordinator:
         self._workers = Workers(store, frontier, transaction.duplicates)
         self._linker = Linker(transaction, self._workers.writing)
         self._inbox = Inbox(transaction, self._linker)
+        self.context, self.losses = transaction.context, Losses(transaction)
+        self._unlinked = UnlinkedPages(transaction, self._linker)
+        self._leases = Leases(transaction, self.losses)
         self._history = HistoryWriter(store, now)
         self._status = StatusWriter(store, frontier)
         self.shortfalls = ShortfallLog(store, self.pages)
@@ -132,15 +137,29 @@ class Coordinator:
             self._checkpoint(now)
         self._commit(report, demand, now)
         self._linker.trim(now)
-        rows = self.frontier.take(
-            now, demand.room, reserved=demand.reserved, starting=demand.starting
-        )
-        leases = self._lease(rows)
-        more = self.frontier.expects_more(now, demand.room) or self._workers.has_unwritten
-        more = more or bool(self._inbox)
-        left_out = self.drain_left_out()
+        leases = self._take(demand, now)
+        idle = not (leases or demand.busy or self._has_more(demand, now))
+        # Open visits may be holding their pages' children back, so they are judged first.
+        reviewed = self.losses.review(now, idle=idle) or self._unlinked.review(now, idle=idle)
+        if reviewed or self._leases.need_commit(leases):
+            self._commit_more(now)
+        more = reviewed or self.losses.has_open or self._has_more(demand, now)
         reply = self._workers.reply(leases, now, more=more, held=demand.starting)
-        return replace(reply, left_out=left_out) if left_out else reply
+        return replace(reply, left_out=self.drain_left_out(), verdicts=self.losses.drain_verdicts())
+
+    def _take(self, demand: Demand, now: float) -> list[Lease]:
+        rows = self.frontier.take(
+            now, demand.slots, reserved=demand.reserved, starting=demand.starting
+        )
+        return self._leases.grant(rows, now)
+
+    def _has_more(self, demand: Demand, now: float) -> bool:
+        waiting = self._workers.has_unwritten or bool(self._inbox)
+        return waiting or self.frontier.expects_more(now, demand.slots)
+
+    def _commit_more(self, now: float) -> None:
+        self._transaction.commit(None)
+        self._workers.listen(now)
 
     def _stored_pages(self, valid_rules: int) -> Iterator[Records]:
         for pages in self.store.pages():
@@ -157,15 +176,14 @@ class Coordinator:
     def _absorb(self, report: Report, now: float, *, last: bool = False) -> None:
         transaction, batch, pages = self._transaction, self._transaction.batch, self.pages
         self.frontier.bucket.spend(report.spent, now)
-        if report.returned:
-            self.frontier.release(pages.rows(report.returned))
-        if report.refused:
-            transaction.drop(pages.rows(report.refused), now)
-        batch.released += report.returned + report.refused
+        self._leases.take_back(report, self._workers.lost, now)
         self._linker.absorb(report, self._workers.links_to_retry(), now)
+        if retried := self._workers.detachments_to_retry():
+            transaction.detach(pages.rows(retried))
         if report.results:
             transaction.record(report.results)
             self._history.fetches += len(report.results)
+        self.losses.hear(report.doubts, pages.rows(x.key for x in report.results), now)
         self._status.note(report.spent, {x.key: x.record for x in report.results}, now)
         self.shortfalls.note(report.results, now)
         if report.delivered or report.emitting:
@@ -179,6 +197,9 @@ class Coordinator:
             FRONTIER.put(batch.documents, self.frontier.dump())
         transaction.ranking.update(batch, now, shared=self._workers.has_met_others, last=last)
         self._linker.settle(report, now, last=last)
+        self._workers.detaching(transaction.detached)
+        transaction.detached = []
+        self.context.settle(batch, save=last or now >= self._checkpoint_at)
         self.model.train(finish=last)
 
     def _checkpoint(self, now: float, *, last: bool = False) -> None:
@@ -209,20 +230,6 @@ class Coordinator:
     def _commit(self, report: Report, demand: Demand, now: float) -> None:
         self._transaction.commit(self._workers.presence(report, demand, now))
         self._workers.listen(now)
-
-    def _lease(self, rows: Rows) -> list[Lease]:
-        if not len(rows):
-            return []
-        pages = self.pages.take(rows)
-        keys = pages["key"].tolist()
-        details = self.store.lease(keys)
-        if len(details) < len(keys):
-            self.frontier.release(rows[[key not in details for key in keys]])
-        return [
-            Lease(key, detail.url, detail.request, PageRecord.unpack(detail.record), page)
-            for key, page in zip(keys, pages, strict=True)
-            if (detail := details.get(key))
-        ]
 
 
 def _stored_model(store: Store, policy: Policy) -> ChangeModel:

@@ -3,19 +3,22 @@
 from collections.abc import Callable, Iterable
 
 import numpy as np
+from cachetools import FIFOCache
 
 from scrapy_fedfresh.coordinator.capacity import Capacity
 from scrapy_fedfresh.coordinator.messages import LeftOut, Link, Promotion, Report
 from scrapy_fedfresh.coordinator.transaction import Transaction
 from scrapy_fedfresh.discovery.topic.branches import Branches
-from scrapy_fedfresh.frontier.pages import ORPHAN, PAGE, START, Flag, place
-from scrapy_fedfresh.model.columns import Hint, Records
+from scrapy_fedfresh.frontier.ancestors import Mark
+from scrapy_fedfresh.frontier.pages import ORPHAN, PAGE, START, Flag, Page, place
+from scrapy_fedfresh.model.columns import Bools, Hint, Records, Rows
 
 MOST_INLINKS = 60_000
+MOST_OFFERS = 10_000
 _PRIORITY_BOUND = 2**31 - 1
 _COLUMNS = [
     *("key", "parent", "arguments", "host", "section", "priority", "depth", "flags"),
-    *("rule", "newcomer", "worth", "relevance", "barren", "hint"),
+    *("rule", "newcomer", "worth", "relevance", "barren", "hint", "tokens", "callback"),
 ]
 
 
@@ -33,7 +36,12 @@ class Linker:
         self._branches = (
             Branches[Link](self._frontier, self._ranking.links_of) if self._policy.topical else None
         )
+        self._ancestors = transaction.frontier.ancestors
+        # Links that differ from the stored request, kept in case its parent drops the page.
+        self._offers: FIFOCache[int, Link] = FIFOCache(MOST_OFFERS)
+        self._starts: list[Rows] = []
         self.is_full = False
+        self.has_relinked = False
 
     def absorb(self, report: Report, retried: list[Link], now: float) -> None:
         """Take in what a report says of links."""
@@ -47,8 +55,30 @@ class Linker:
             inlinks = self._pages["inlinks"][rows]
             with self._pages.untracked():  # they are stored with the page's next fetch
                 self._pages.set("inlinks", rows, inlinks + links * (inlinks < MOST_INLINKS))
-        for row in self._pages.rows(report.starts).tolist():
-            self._frontier.start_from(row)
+        if report.starts:
+            self._start(self._pages.rows(report.starts))
+        if report.has_started:
+            started = self._pages["flags"] & Flag.STARTED > 0
+            rows = np.flatnonzero(started & ~self._started_now())
+            self._pages.set_bits("flags", rows, off=Flag.STARTED)
+            self._transaction.detach(rows[self._pages["parent"][rows] == START])
+
+    def seed(self, page: Page, worth: float) -> None:
+        """Note that ``add`` has named a known page."""
+        self._hang(page, int(page["parent"]), int(page["depth"]))
+        page["flags"], page["worth"] = page["flags"] | Flag.SEEDED, worth or page["worth"]
+
+    def adopt(self, key: int, parent: int, arguments: int) -> None:
+        """Hang a page from another that links to it, with data of this digest or none."""
+        page, above = self._pages.peek(key), self._pages.peek(parent)
+        if page["parent"] == parent and not page["flags"] & Flag.DETACHED:
+            return
+        self._hang(page, parent, int(above["depth"]) + 1)
+        if (offer := self._offers.pop(key, None)) and offer.parent == parent:
+            self._relink(offer, page.row)
+        elif (arguments or page["flags"] & Flag.CARRIES_DATA) and arguments != page["arguments"]:
+            self._ancestors.mark(above.row, Mark.STALE)  # only its callback can give the request
+            self._ancestors.summon(above.row)
 
     def link(self, links: list[Link], now: float) -> None:
         new: dict[int, Link] = {}
@@ -68,6 +98,11 @@ class Linker:
 
     def settle(self, report: Report, now: float, *, last: bool = False) -> None:
         """Take in the links that the report's visits, now recorded, have made a way or room for."""
+        for key in self._transaction.detached if self._offers else ():
+            if (offer := self._offers.pop(key, None)) and (
+                row := self._pages.find(key)
+            ) is not None:
+                self._relink(offer, row)
         links = self._capacity.contenders() if self._capacity else []
         if self._branches:
             self._branches.hold(report.strayed)
@@ -124,7 +159,9 @@ class Linker:
         self._transaction.batch.requests.update(
             (link.key, (link.url, link.request)) for link in links
         )
-        self._hints.apply_to_new(self._frontier.discover(pages))
+        rows = self._frontier.discover(pages)
+        self._ancestors.mark(rows[pages["arguments"] != 0], Mark.YIELDED)
+        self._hints.apply_to_new(rows)
 
     def _new_pages(self, links: list[Link], now: float) -> Records:
         values = [
@@ -135,13 +172,15 @@ class Linker:
                 *place(link.url),
                 max(-_PRIORITY_BOUND, min(link.priority, _PRIORITY_BOUND)),
                 max(0, min(link.depth, 65_535)),
-                Flag.CARRIES_DATA * link.carries_data | link.flags,
+                Flag.CARRIES_DATA * link.carries_data | Flag.SEEDED * link.seed | link.flags,
                 0 if link.flags & Flag.OWN else self._policy.rule_number(link.url),
                 link.newcomer,
                 link.worth,
                 link.relevance,
                 link.barren,
                 Hint.SOURCE if link.flags & Flag.OWN else 0,
+                link.tokens,
+                link.callback,
             )
             for link in links
         ]
@@ -151,27 +190,96 @@ class Linker:
         self._ranking.introduce(pages)
         return pages
 
+    def _start(self, rows: Rows) -> None:
+        self._starts.append(rows)
+        unflagged = self._pages["flags"][rows] & (Flag.STARTED | Flag.OWN) == 0
+        self._pages.set_bits("flags", rows[unflagged], Flag.STARTED)
+        self._ancestors.mark(rows, Mark.YIELDED)
+        for row in rows.tolist():
+            self._frontier.start_from(row)
+
+    def _started_now(self) -> Bools:
+        started = np.zeros(len(self._pages), bool)
+        while self._starts:
+            started[self._starts.pop()] = True
+        return started
+
     def _relink(self, link: Link, row: int) -> None:
         page, rows = self._pages.peek(link.key), np.array([row])
-        entitled = link.differs or link.seed or page["parent"] in (link.parent, ORPHAN)
-        entitled = entitled or not page["arguments"]  # the spider knows best how to ask for it
-        renews = entitled and page["arguments"] != link.arguments
-        if renews:
-            page["parent"], page["arguments"] = link.parent, link.arguments
-            data = Flag.CARRIES_DATA
-            self._pages.set_bits("flags", row, data * link.carries_data, off=data)
+        was_unlinked, other_data = (
+            page["flags"] & Flag.UNLINKED,
+            page["arguments"] != link.arguments,
+        )
+        if link.seed:
+            page["flags"] = page["flags"] | Flag.SEEDED
+        takes = self._takes_over(link, page)
+        if takes or (not other_data and page["flags"] & Flag.EXPIRES):
+            self._store_request(link, page)
+        elif other_data:
+            self._offers[link.key] = link
+            parent = self._pages.find(int(page["parent"]))
+            if parent is not None and (link.differs or not link.newcomer):
+                self._ancestors.check(parent)  # the page may have moved
+        elif link.version:
+            self._transaction.batch.requests[link.key] = (link.url, link.request)
         # Of several pages that state its importance, its parent decides, unless another says more.
-        revalues = link.worth and (entitled or link.parent == START or link.worth > page["worth"])
+        revalues = link.worth and (takes or link.parent == START or link.worth > page["worth"])
         if revalues:
             page["worth"] = link.worth
             self._frontier.reorder_new(rows)
-        if renews or (link.version and page["arguments"] == link.arguments):
-            self._transaction.batch.requests[link.key] = (link.url, link.request)
-        if renews or revalues or link.seed or link.version:
+        if takes or revalues or link.version:
             self._on_rewrite(link)
+
         revisits = self._frontier.limits.revisit[page["rule"]] or not page["flags"] & Flag.FETCHED
-        if link.seed or (renews and revisits):
-            # Pages that give each other data could otherwise make each other due without end.
-            may_loop = self._policy.continuous and link.depth > page["depth"]
-            at = self._frontier.rested_at(rows) if may_loop else 0
-            self._frontier.force(rows, at, again=link.seed)
+        if page["flags"] & Flag.GONE:
+            is_new_link = link.differs or not link.newcomer or was_unlinked
+            once_there = (page["fetched_at"] or self._policy.full) and not self._policy.continuous
+            due = not page["flags"] & Flag.UNLINKED and (is_new_link or once_there)
+            if link.seed or (due and revisits and link.parent != START):
+                self._frontier.force(rows, again=bool(link.seed or was_unlinked or link.differs))
+        elif link.seed or (takes and other_data and revisits):
+            self._frontier.force(rows, again=link.parent != START or link.seed)
+
+    def _takes_over(self, link: Link, page: Page) -> bool:
+        """Say whether a link's request replaces the stored one. If so, its page is the parent.
+
+        In a stock run the first link to a page wins, and an ancestor's comes before any other's.
+        """
+        if page["parent"] == link.parent and not page["flags"] & Flag.DETACHED:
+            page["depth"] = min(max(link.depth, 0), 65_535)
+            return True
+        parent = self._pages.find(link.parent)
+        above = [] if parent is None else [parent, *self._ancestors.above(parent)]
+        # The spider knows best how to ask for a page that was added, or could not be made.
+        unknown = not page["arguments"] or page["parent"] == ORPHAN
+        if page.row in above or (parent is not None and not self._ancestors.is_linked(parent)):
+            return bool(unknown or page["parent"] == link.parent)
+        owner = self._pages.find(int(page["parent"]))
+        comes_first = page["flags"] & Flag.STARTED or owner in above
+        takes = unknown or link.seed or link.flags & Flag.STARTED
+        takes = takes or not self._ancestors.is_linked(page.row)
+        takes = takes or (link.differs and page["arguments"] != link.arguments and not comes_first)
+        if takes:
+            self._hang(page, link.parent, link.depth)
+        return bool(takes)
+
+    def _hang(self, page: Page, parent: int, depth: int) -> None:
+        flags = int(page["flags"])
+        self.has_relinked |= bool(flags & (Flag.UNLINKED | Flag.DETACHED))
+        page["parent"], page["depth"] = parent, min(max(depth, 0), 65_535)
+        page["flags"] = flags & ~(Flag.DETACHED | Flag.UNLINKED)
+        self._ancestors.reconsider()
+        self._frontier.reconsider(np.array([page.row]))
+
+    def _store_request(self, link: Link, page: Page) -> None:
+        flags = int(page["flags"]) & ~(Flag.CARRIES_DATA | Flag.ALWAYS | Flag.IN_MEMORY)
+        flags |= link.flags & ~Flag.SUSPECT | Flag.CARRIES_DATA * link.carries_data
+        if page["tokens"] and link.tokens >> 16 != page["tokens"] >> 16:
+            # Other headers may ask for another language. If they keep changing, they are tokens.
+            flags |= Flag.EXPIRES | Flag.REPARSE * (not page["flags"] & Flag.EXPIRES)
+            if page["outlinks"]:  # it may hand them down
+                flags |= Flag.CONTEXT
+                self._ancestors.reconsider()
+        page["flags"], page["arguments"] = flags, link.arguments
+        page["tokens"], page["callback"] = link.tokens, link.callback
+        self._transaction.batch.requests[link.key] = (link.url, link.request)

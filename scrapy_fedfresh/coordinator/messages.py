@@ -1,7 +1,9 @@
 """What passes between a crawl's event loop and the coordinator's thread."""
 
-from collections.abc import Collection
+import math
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from scrapy_fedfresh.frontier.pages import Outcome
@@ -12,6 +14,8 @@ from scrapy_fedfresh.storage.schema import PageRecord
 
 # An operator's page has no stored request: only this byte, and perhaps the name of a callback.
 ADDED = b"\0"
+# The notice of a page that redirects to one without items.
+REDIRECTED = 1
 
 
 @dataclass(slots=True)
@@ -26,14 +30,16 @@ class Link:
     priority: int
     depth: int
     carries_data: bool
-    differs: bool = False  # from what the same parent gave before
+    differs: bool = False  # from what the same parent gave before, if anything
+    tokens: int = 0
+    callback: int = 0
     seed: bool = False
     newcomer: bool = False  # a revisit found it
     version: int = 0
     worth: float = 0.0
     relevance: int = 0
     barren: int = 0
-    flags: int = 0  # for a new page's row
+    flags: int = 0
 
 
 class Promotion(NamedTuple):
@@ -58,10 +64,47 @@ class Lease:
     request: bytes
     record: PageRecord
     page: Any
+    at: float = 0.0
+    yielded: bool = False  # the spider has yielded the request in this process
+    needs_body: bool = False  # other pages wait for its callback
+    renewable: bool = False  # if it is refused, its ancestors may give a request that is not
+    has_context: bool = False  # a context page of its host has run
+    believed: bool = False  # items that have lost most of their values are no sign of an outage
     flags: int = field(init=False)
 
     def __post_init__(self) -> None:
         self.flags = int(self.page["flags"])
+
+
+class Effects(NamedTuple):
+    """What a visit did that later pages could depend on."""
+
+    names: frozenset[str]
+    counters: frozenset[str]  # numbers on the spider that only went up
+    leads: bool  # it is the parent of another page
+    differs: bool  # its bytes are not those of the last visit
+
+
+class Loss(Enum):
+    CERTAIN = auto()  # the spider or the user says that the page is gone
+    MISSING = auto()  # by its status
+    EMPTY = auto()  # it has no items any more
+    BLANK = auto()  # its items have lost most of their values
+    NEVER_HAD = auto()  # its first fetch gave no output at all
+
+
+class Doubt(NamedTuple):
+    """A visit that stays open until the coordinator has judged its loss."""
+
+    key: int
+    loss: Loss
+    notice: int
+
+
+class Verdict(Enum):
+    GONE = auto()
+    CHANGE = auto()
+    WAIT = auto()
 
 
 @dataclass(slots=True)
@@ -78,7 +121,13 @@ class Result:
     changed: bool | None = None  # what to teach the model
     modified_at: float = 0.0  # when it changed, if the site can be believed
     change: Change | None = None
-    dropped: list[int] = field(default_factory=list)  # children it no longer gives data to
+    #: The pages that it no longer links to, or None if its earlier links were not stored.
+    dropped: Sequence[int] | None = ()
+    effects: Effects | None = None  # if its callback has run
+    not_modified: bool = False
+    refused: bool = False
+    incomplete: bool = False  # the version stands for an error, or for part of the body
+    wakes: int = 0  # a redirect target that must emit for itself from now on
     unreadable: bool = False  # the stored request could not be made
     links: Collection[int] | None = None  # every page that it now links to, if that is known
     announcement: Announcement | None = None
@@ -96,7 +145,10 @@ class Report:
     #: The add-on's own sources that the settings (under START) or an index name now.
     own_sources: dict[int, list[int]] = field(default_factory=dict)
     starts: list[int] = field(default_factory=list)
+    has_started: bool = False  # every start request has been reported
     results: list[Result] = field(default_factory=list)
+    doubts: list[Doubt] = field(default_factory=list)
+    renewals: list[Lease] = field(default_factory=list)  # refused, and to be fetched again
     returned: list[int] = field(default_factory=list)
     refused: list[int] = field(default_factory=list)  # leased pages that are not wanted after all
     emitting: list[int] = field(default_factory=list)
@@ -113,7 +165,7 @@ class Report:
 class Demand:
     """What the crawler can take now."""
 
-    room: FreeSlots
+    slots: FreeSlots
     reserved: int = 0
     starting: bool = False
     busy: bool = False  # visits are open, or the spider has yet to finish starting
@@ -129,3 +181,6 @@ class Reply:
     hosts: dict[str, Any] = field(default_factory=dict)  # as other workers have left them
     targets: dict[int, int] = field(default_factory=dict)  # by the page that redirects to each
     left_out: list[LeftOut] = field(default_factory=list)
+    verdicts: dict[int, Verdict] = field(default_factory=dict)
+    lost: frozenset[int] = frozenset()  # leases that have passed to another worker
+    heard_at: float = math.inf  # when that was last known, on the monotonic clock

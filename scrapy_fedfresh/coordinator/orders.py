@@ -98,7 +98,7 @@ class Inbox:
         for key, url, callback, worth in subjects:
             if (page := self._pages.peek(key)) is None:
                 request = ADDED + callback.encode()
-                links.append(Link(key, url, request, 0, START, 0, 0, False, worth=worth))
-            elif worth:
-                page["worth"] = worth
+                links.append(Link(key, url, request, 0, START, 0, 0, False, worth=worth, seed=True))
+            else:
+                self._linker.seed(page, worth)
         self._linker.link(links, now)

@@ -7,7 +7,7 @@ import numpy as np
 from scrapy_fedfresh.discovery.link_graph import LinkGraph, Ranks
 from scrapy_fedfresh.frontier.frontier import Frontier
 from scrapy_fedfresh.frontier.importance import as_steps
-from scrapy_fedfresh.frontier.pages import START, Flag
+from scrapy_fedfresh.frontier.pages import Flag
 from scrapy_fedfresh.model.columns import Records, Rows
 from scrapy_fedfresh.storage.base import Batch, Store
 from scrapy_fedfresh.storage.schema import LINKS
@@ -46,7 +46,7 @@ class Ranking:
     def prepare(self) -> None:
         """Rank the stored graph now, if this run has no ranks yet."""
         if not len(self._keys) and self._loaded().edges:
-            self._apply(self._loaded().rank(), whole=False)
+            self._apply(self._loaded().rank())
 
     def introduce(self, pages: Records) -> None:
         """Give new pages their last ranks, or else those of a page with one weak link."""
@@ -65,8 +65,7 @@ class Ranking:
         grown = graph.changed >= max(graph.edges / 5, len(self._pages) / 8)
         overdue = now >= self._ranked_at + 0.5 + (graph.edges + len(self._pages)) / 10_000
         if graph.changed and (grown or overdue or saves):
-            # Until a save, other workers' links are missing, and some pages only seem unlinked.
-            self._apply(graph.rank(), whole=saves or not shared)
+            self._apply(graph.rank())
             self._ranked_at = now
             if not last and self._frontier.policy.discovery in _RANKS:
                 self._frontier.reorder_new()
@@ -86,7 +85,7 @@ class Ranking:
         if stored := LINKS.read(self._store):
             graph.merge(stored)
 
-    def _apply(self, ranks: Ranks, *, whole: bool) -> None:
+    def _apply(self, ranks: Ranks) -> None:
         self.rankings += 1
         self._keys = (ranks.keys ^ _SIGN).view(np.int64)
         self._steps = np.zeros(len(self._keys) + 1, self._steps.dtype)
@@ -103,14 +102,3 @@ class Ranking:
             with self._pages.untracked():
                 self._pages.set(name, rows[moved], steps[moved])
             self._moved.update(rows[known][moves >= HYSTERESIS].tolist())
-        unlinked = flags & Flag.UNLINKED > 0
-        # After a crash, the graph lacks the links of the pages fetched since its last save.
-        recorded = len(self._loaded()) >= np.count_nonzero(self._pages["outlinks"])
-        if whole and ranks.complete and recorded:
-            unlinked = (self._pages["parent"] != START) & (flags & Flag.FETCHED > 0)
-            unlinked &= flags & Flag.OWN == 0
-        unlinked[rows[known & ranks.linked]] = False
-        flipped = np.flatnonzero(unlinked != (flags & Flag.UNLINKED > 0))
-        with self._pages.untracked():
-            self._pages.set("flags", flipped, flags[flipped] ^ Flag.UNLINKED)
-        self._moved.update(flipped.tolist())

@@ -2,12 +2,14 @@
 
 import numpy as np
 
+from scrapy_fedfresh.coordinator.context import ContextFinder
 from scrapy_fedfresh.coordinator.messages import Result
 from scrapy_fedfresh.coordinator.ranking import Ranking
 from scrapy_fedfresh.discovery.duplicates import Duplicates
+from scrapy_fedfresh.frontier.ancestors import Mark
 from scrapy_fedfresh.frontier.frontier import Frontier
 from scrapy_fedfresh.frontier.outcomes import OBSERVATION
-from scrapy_fedfresh.frontier.pages import ORPHAN, Flag, Outcome
+from scrapy_fedfresh.frontier.pages import START, Flag, Outcome
 from scrapy_fedfresh.frontier.queues import LEASED
 from scrapy_fedfresh.hints.announcements import Hints
 from scrapy_fedfresh.model.columns import Records, Rows
@@ -23,7 +25,9 @@ class Transaction:
         self.hints = Hints(frontier)
         self.duplicates = Duplicates(frontier)
         self.ranking = Ranking(store, frontier, now)
+        self.context = ContextFinder(store, frontier)
         self.batch = Batch()
+        self.detached: list[int] = []  # keys, since the last commit
         self._pages = frontier.pages
         self._pages.track_writes()
 
@@ -36,6 +40,7 @@ class Transaction:
         found["modified_at"] = [result.modified_at for result in results]
         found["example"]["changed"] = [bool(result.changed) for result in results]
         rows = self._pages.rows(result.key for result in results)
+        self._find_dropped_without_record(results)
         for row, result in zip(rows.tolist(), results, strict=True):
             self._note(row, result)
         unreadable = np.array([result.unreadable for result in results])
@@ -45,6 +50,7 @@ class Transaction:
         self.batch.observations = fetches[logged & (fetches["outcome"] <= Outcome.GONE.value)]
         if unreadable.any():
             self._set_aside(rows[unreadable], found[unreadable])
+        self._follow_up(rows, results)
         self.hints.retry()
 
     def drop(self, rows: Rows, now: float) -> dict[int, str]:
@@ -66,6 +72,36 @@ class Transaction:
         self.store.commit(self.batch)
         self.batch = Batch()
 
+    def detach(self, rows: Rows) -> None:
+        """Note that the pages' parents no longer lead to them."""
+        rows = rows[self._pages["flags"][rows] & (Flag.SEEDED | Flag.DETACHED | Flag.OWN) == 0]
+        if len(rows):
+            self._pages.set_bits("flags", rows, Flag.DETACHED)
+            self.detached += self._pages["key"][rows].tolist()
+            self.frontier.ancestors.mark(rows, off=Mark.YIELDED)
+            self.frontier.ancestors.reconsider()
+
+    def _find_dropped_without_record(self, results: list[Result]) -> None:
+        """A record that an older format stored does not say what its page linked to."""
+        unknown = {x.key: x for x in results if x.dropped is None}
+        if unknown:
+            rows = np.flatnonzero(np.isin(self._pages["parent"], list(unknown)))
+            for result in unknown.values():
+                result.dropped = []
+            for key, parent in self._pages.take(rows)[["key", "parent"]].tolist():
+                if key not in ((result := unknown[parent]).links or ()):
+                    result.dropped = [*(result.dropped or ()), key]
+
+    def _follow_up(self, rows: Rows, results: list[Result]) -> None:
+        frontier = self.frontier
+        for row, result in zip(rows.tolist(), results, strict=True):
+            failed = frontier.ancestors.has(row, Mark.FAILED) and result.outcome != Outcome.GONE
+            if result.incomplete or (failed and frontier.ancestors.needs_body(row)):
+                own = np.array([row])
+                frontier.force(own, result.at + frontier.planner.back_off_s(self._pages.take(own)))
+            if result.wakes:
+                frontier.force(self._pages.rows([result.wakes]), again=True)
+
     def _note(self, row: int, result: Result) -> None:
         page, batch = self._pages.peek(result.key), self.batch
         for column, value in result.columns.items():
@@ -74,6 +110,17 @@ class Transaction:
         result.record.add_visit(result.at, result.outcome)
         batch.records[result.key] = result.record.pack()
         batch.released.append(result.key)
+        if result.effects:
+            self.context.note(row, result, result.effects)
+            if page["parent"] == START:
+                self.frontier.has_run(row)
+        self.frontier.ancestors.visited(
+            row,
+            result.at,
+            ran=result.effects is not None,
+            failed=not result.not_modified,
+            refused=result.refused,
+        )
         if result.change:
             batch.changes.append(result.change)
         if result.dropped:
@@ -90,7 +137,7 @@ class Transaction:
     def _disown(self, parent: int, rows: Rows) -> None:
         self.hints.disown(parent, rows)
         rows = rows[self._pages["parent"][rows] == self._pages["key"][parent]]
-        self._pages.set("parent", rows, ORPHAN)
+        self.detach(rows)
 
     def _set_aside(self, rows: Rows, found: Records) -> None:
         """Keep pages whose request cannot be made, and ask their parents for a new one."""
@@ -98,5 +145,4 @@ class Transaction:
         parents = self._pages.rows(self._pages["parent"][rows].tolist())
         self.frontier.force(parents[self.frontier.states[parents] != LEASED])
         rows = np.setdiff1d(rows, np.array(renewed, np.int64))
-        self._pages.set("parent", rows, ORPHAN)
         self._pages.set("arguments", rows, 0)

@@ -1,6 +1,8 @@
 """Keeps a frontier in step with the other workers on its store, if there are any."""
 
+import math
 from dataclasses import replace
+from time import monotonic
 from typing import Any
 
 import numpy as np
@@ -8,6 +10,7 @@ import numpy as np
 from scrapy_fedfresh.coordinator.messages import Demand, Lease, Link, Reply, Report
 from scrapy_fedfresh.discovery.duplicates import Duplicates
 from scrapy_fedfresh.frontier import outcomes
+from scrapy_fedfresh.frontier.ancestors import Mark
 from scrapy_fedfresh.frontier.frontier import Frontier
 from scrapy_fedfresh.frontier.pages import Flag
 from scrapy_fedfresh.frontier.queues import AWAY, IDLE, LEASED, QUEUED
@@ -38,12 +41,17 @@ class Workers:
         self._leased: set[int] = set()
         self._hosts: dict[str, Any] = {}
         self._targets: dict[int, int] = {}
+        #: The keys of pages that another worker took over while this one was silent.
+        self.lost: set[int] = set()
+        self._heard_at = math.inf  # a store that is not shared has no news
+        self._detaching: set[int] = set()
+        self._undetached: set[int] = set()
         self._writing: dict[int, Link] = {}
         self._unwritten: dict[int, Link] = {}
 
     @property
     def has_unwritten(self) -> bool:
-        return bool(self._unwritten)
+        return bool(self._unwritten or self._undetached)
 
     def join(self, now: float) -> None:
         news = self._store.news()
@@ -65,14 +73,25 @@ class Workers:
 
     def listen(self, now: float) -> None:
         if news := self._store.news():
+            self._heard_at = monotonic()
             # To write back what others wrote would be rejected, or undo their next write.
             with self._pages.untracked():
                 self._take_in(news, now)
         self._writing.clear()
+        self._detaching.clear()
 
     def writing(self, link: Link) -> None:
         """Note a link that changes a known page, in case another worker gets in its way."""
         self._writing[link.key] = link
+
+    def detaching(self, keys: list[int]) -> None:
+        """Note the same of pages that have lost their link."""
+        self._detaching.update(keys)
+
+    def detachments_to_retry(self) -> set[int]:
+        free = self._undetached - self._leased
+        self._undetached -= free
+        return free
 
     def links_to_retry(self) -> list[Link]:
         free = [key for key in self._unwritten if key not in self._leased]
@@ -82,7 +101,17 @@ class Workers:
         wake_at = self._frontier.wake_at(now)
         wake_at = min(wake_at, now + LOOK_AGAIN_S) if self._others else wake_at
         hosts, targets, self._hosts, self._targets = self._hosts, self._targets, {}, {}
-        return Reply(leases, more, held, wake_at, self._others_busy, hosts, targets)
+        return Reply(
+            leases,
+            more,
+            held,
+            wake_at,
+            self._others_busy,
+            hosts,
+            targets,
+            lost=frozenset(self.lost),
+            heard_at=self._heard_at,
+        )
 
     def _take_in(self, news: News, now: float) -> None:
         frontier = self._frontier
@@ -90,6 +119,7 @@ class Workers:
             self._unwritten[key] = replace(self._writing[key], differs=True)
             if (page := frontier.pages.peek(key)) is not None:
                 page["arguments"] = 0  # unless the news says otherwise
+        self._undetached |= self._detaching.intersection(news.rejected)
         if len(news.pages):
             self._merge(news.pages)
         self._leased = set(news.leased)
@@ -129,6 +159,9 @@ class Workers:
         outcomes.follow(old, pages, frontier.model)
         self._pages.put(rows, pages)
         states.note_sources(pages)
+        self.lost.update(pages["key"][fetched & (states[rows] == LEASED)].tolist())
+        if (pages["flags"] & (Flag.CONTEXT | Flag.DETACHED)).any():
+            frontier.ancestors.reconsider()
         visited = rows[fetched & (states[rows] != LEASED)]
         states.set(visited, frontier.planner.after_visit)
         idle = states[rows] == IDLE
@@ -138,19 +171,25 @@ class Workers:
         logins = [row for row in visited.tolist() if frontier.awaits(row)]
         frontier.stop_waiting_for(visited)
         for row in logins:  # every worker needs cookies of its own
-            if self._pages["flags"][row] & Flag.STEPS:
+            if self._pages["flags"][row] & (Flag.STEPS | Flag.CONTEXT | Flag.IN_MEMORY):
                 frontier.start_from(row)
 
     def _set_away(self, rows: Rows) -> None:
         """Note which pages other workers hold now. Those let go without a fetch come back."""
         held = set(rows.tolist())
         for row in [row for row in self._away if row not in held]:
-            if self._away.pop(row) or self._frontier.awaits(row):
+            if (
+                self._away.pop(row)
+                or self._frontier.ancestors.has(row, Mark.SUMMONED)
+                or self._frontier.awaits(row)
+            ):
                 self._frontier.release(np.array([row]))
             else:
                 self._states.rest(np.array([row]))
         for row in held.difference(self._away):
-            if self._states[row] in (IDLE, QUEUED):
+            if self._states[row] == LEASED:
+                self.lost.add(int(self._pages["key"][row]))
+            elif self._states[row] in (IDLE, QUEUED):
                 self._away[row] = bool(self._states[row] == QUEUED)
                 self._states.set(row, AWAY)
 

@@ -1,8 +1,9 @@
 """Carries batches between the event loop and the coordinator, which works in a thread."""
 
 import logging
+import math
 from collections.abc import Callable
-from time import time
+from time import monotonic, time
 from typing import Protocol
 
 from scrapy.utils.asyncio import CallLaterResult, call_later, run_in_thread
@@ -19,6 +20,8 @@ BUSY_INTERVAL_S = 0.05
 IDLE_INTERVAL_S = 1.0
 SHORTEST_INTERVAL_S = 0.002
 SAVE_INTERVAL_S = 30.0
+# Well within the time after which a silent worker loses its leases.
+CURRENT_S = 1.5
 
 
 class Client(Protocol):
@@ -38,6 +41,8 @@ class Batcher:
         #: Each adds to the report before it leaves, and is told whether to save its documents.
         self.reporters: list[Callable[[Report, bool], None]] = []
         self.listeners: list[Callable[[Reply], None]] = []
+        self._lost: frozenset[int] = frozenset()
+        self._heard_at = math.inf
         self._save_at = time() + SAVE_INTERVAL_S
         self._coordinator = coordinator
         self._on_error = on_error
@@ -80,6 +85,13 @@ class Batcher:
         await maybe_deferred_to_future(waiter)
         return not self.broken
 
+    async def holds_lease(self, key: int) -> bool:
+        """Say whether a page is still this worker's, asking first after a long silence."""
+        while monotonic() > self._heard_at + CURRENT_S:
+            if not await self.committed():
+                return False
+        return not self.broken and key not in self._lost
+
     async def stop(self) -> None:
         """Make no more exchanges, and wait for the one under way."""
         self._client = None
@@ -115,6 +127,7 @@ class Batcher:
             report, self.report = self.report, Report()
             waiters, self._waiters = self._waiters, []
             reply = await run_in_thread(self._coordinator.exchange, report, demand, time())
+            self._lost, self._heard_at = reply.lost, reply.heard_at
             self._tell(reply)
             busy = client.receive(reply)
             self.leave_within(

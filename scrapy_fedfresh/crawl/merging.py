@@ -147,6 +147,7 @@ class _Merge:
         record = PageRecord.unpack(packed)
         children = record.child_arguments().items()
         record.set_child_arguments({self._moves.get(key, key): x for key, x in children})
+        record.set_linked_pages({self._moves.get(key, key) for key in record.linked_pages()})
         with suppress(ValueError):  # the next visit reports an unreadable version
             version = Version.unpack(record.version or b"")
             rows = [row._replace(cells=self._reworded(row.cells)) for row in version.rows]

@@ -8,8 +8,8 @@ from typing import Any
 from scrapy import Request
 from scrapy.crawler import Crawler
 
+from scrapy_fedfresh.coordinator.losses import Losses
 from scrapy_fedfresh.crawl.batcher import Batcher
-from scrapy_fedfresh.crawl.block_pages import BlockPages
 from scrapy_fedfresh.crawl.media import Media
 from scrapy_fedfresh.crawl.requests import RequestClassifier
 from scrapy_fedfresh.crawl.sources import Sources
@@ -29,7 +29,7 @@ class OutputFilter:
     _requests: RequestClassifier
     _sources: Sources | None
     _topic: TopicFocus | None
-    _block_pages: BlockPages
+    _losses: Losses
     _batcher: Batcher
     _media: Media
 
@@ -38,11 +38,14 @@ class OutputFilter:
     ) -> AsyncIterator[Any]:
         await self._read_page(tracked)
         # A revisit's output is judged as a whole before any of it goes on.
-        holds = tracked.visit.is_revisit or self._block_pages.seen_on(tracked.request)
+        holds = tracked.visit.is_revisit
         held: list[Any] = []
-        first, error = True, None
+        error = None
         try:
             async for output in result:
+                if output is not None:
+                    tracked.failed = False
+                    tracked.visit.handle(Event.OUTPUT)
                 if isinstance(output, Request):
                     self._requests.yielded(output, tracked)
                     if not holds:
@@ -52,43 +55,40 @@ class OutputFilter:
                     held.append(output)
                 if not holds or len(held) >= MOST_HELD:
                     batch, held = held, []
-                    for kept in await self._sift(batch, tracked, is_first=holds and first):
+                    for kept in await self._sift(batch, tracked):
                         yield kept
-                    first = False
         except Exception as raised:
             tracked.visit.handle(Event.OUTPUT_LOST)
             error = raised
-        for kept in await self._sift(held, tracked, is_first=holds and first):
+        for kept in await self._sift(held, tracked):
             yield kept
         if error:
             raise error
 
     async def _read_page(self, tracked: TrackedRequest) -> None:
         """Look at a page for hints or for its topic, before its callback's output."""
-        if tracked.is_page and tracked.visit.comparison:
+        if tracked.is_page and tracked.visit.state in (State.PARSING, State.CACHED):
             if self._sources and self._sources.wants(tracked):
                 await self._sources.read(tracked.visit)
             elif self._topic:
                 self._topic.read(tracked.visit)
 
-    async def _sift(
-        self, batch: list[Any], tracked: TrackedRequest, *, is_first: bool
-    ) -> list[Any]:
+    async def _sift(self, batch: list[Any], tracked: TrackedRequest) -> list[Any]:
         visit, stats = tracked.visit, self._crawler.stats
-        if visit.state in (State.BLOCKED, State.NOT_MODIFIED) or visit.had(Flag.OWN):
+        if not visit.passes_items or visit.had(Flag.OWN):
             return []
         if visit.comparison is None:
             return batch
         requests = [output for output in batch if isinstance(output, Request)]
         items = [] if visit.is_alias else [x for x in batch if not isinstance(x, Request)]
         is_new = visit.comparison.add_items(items, tracked.responded_at, time()) if items else []
-        if is_first and tracked.is_page and await self._block_pages.is_one(visit):
-            visit.handle(Event.BLOCK_PAGE)
-            stats.inc_value("fedfresh/walled")
-            return []
+        if items and self._are_suspect(visit):
+            visit.handle(Event.BLANK_ITEMS)
+            return requests
 
         kept, wanted = items, self._media.choose(visit, items, is_new)
-        if not (self._config.emit_all or (visit.had(Flag.UNDELIVERED) and visit.had(Flag.FORCED))):
+        owed = visit.had(Flag.UNDELIVERED) and visit.had(Flag.FORCED | Flag.REPORTED_GONE)
+        if not (self._config.emit_all or owed):
             is_fresh = visit.state is not State.CACHED
             kept = [item for item, new in zip(items, wanted, strict=True) if new and is_fresh]
         if len(kept) < len(items):
@@ -105,5 +105,17 @@ class OutputFilter:
         """Have the store note first that its version may not be the one that users hold."""
         if visit.is_revisit and differs and not visit.emitted:
             self._batcher.report.emitting.append(visit.key)
-            return await self._batcher.committed()
-        return not self._batcher.broken
+            if not await self._batcher.committed():
+                return False
+        return await self._batcher.holds_lease(visit.key)
+
+    def _are_suspect(self, visit: Visit) -> bool:
+        """Say whether items have lost so many values that the whole site may be to blame."""
+        lease, fetch = visit.lease, visit.fetch
+        if not (lease and fetch and fetch.comparison and visit.state is State.PARSING):
+            return False
+        if visit.emitted or fetch.is_error or not fetch.comparison.is_hollow():
+            return False
+        if lease.believed or visit.is_refreshed or self._config.policy.full:
+            return False
+        return self._losses.is_guarded(int(lease.page["host"])) or visit.may_lack_context

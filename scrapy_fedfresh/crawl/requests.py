@@ -1,5 +1,6 @@
 """Sorts the spider's requests into pages, which are stored, and steps, which are not."""
 
+import re
 from dataclasses import dataclass
 from time import time
 from typing import Any
@@ -13,7 +14,7 @@ from xxhash import xxh32_intdigest
 from scrapy_fedfresh.change import Detection, argument_digest
 from scrapy_fedfresh.change.values import version_digest
 from scrapy_fedfresh.coordinator.coordinator import Coordinator
-from scrapy_fedfresh.coordinator.messages import Link, Promotion
+from scrapy_fedfresh.coordinator.messages import ADDED, Link, Promotion
 from scrapy_fedfresh.crawl.batcher import Batcher
 from scrapy_fedfresh.crawl.log import Notices
 from scrapy_fedfresh.crawl.page_keys import PageKeys
@@ -22,8 +23,12 @@ from scrapy_fedfresh.crawl.topic_focus import TopicFocus
 from scrapy_fedfresh.crawl.tracker import TrackedRequest
 from scrapy_fedfresh.crawl.url_filter import UrlFilter
 from scrapy_fedfresh.crawl.visit import Visit
-from scrapy_fedfresh.frontier.pages import START, Flag
+from scrapy_fedfresh.frontier.pages import START, Flag, Page, page_key
 from scrapy_fedfresh.settings.values import parse_positive
+
+# These say nothing of what is asked for, or for whom.
+_PLAIN_HEADERS = (b"Referer", b"User-Agent")
+_CREDENTIAL = re.compile(rb"auth|token|key|sess|[cx]srf|sign|cookie|nonce|jwt", re.IGNORECASE)
 
 
 @dataclass(slots=True)
@@ -35,7 +40,11 @@ class Yielded:
     inherited: list[str | bytes]
     is_start: bool = False
     is_page: bool = False
+    is_duplicate: bool = False
     arguments: int = 0
+    callback: str = ""
+    headers: int = 0  # a digest of its own headers and cookies, or 0 if it has none
+    flags: int = 0
     carries_data: bool = False
     version: int = 0
     worth: float = 0.0
@@ -56,7 +65,8 @@ class RequestClassifier:
     def __post_init__(self) -> None:
         self._pages = self._coordinator.pages
         self._yielded: WeakKeyDictionary[Request, Yielded] = WeakKeyDictionary()
-        self._starts: dict[int, int] = {}
+        self._starts: dict[int, list[tuple[int, int]]] = {}  # the variants of each start request
+        self._in_memory: dict[int, Request] = {}
         self._step_owners: dict[int, int] = {}
         self._steps_taken: dict[int, set[int]] = {}  # by the page that took them
         # New pages on their way to the table: in the report, and in the exchange under way.
@@ -92,6 +102,16 @@ class RequestClassifier:
             self._steps_taken[visit.key] &= visit.links.steps
         return self._topic.columns(visit) if self._topic else {}
 
+    def in_memory(self, key: int) -> Request | None:
+        """Return a start request that is not stored, if the spider has yielded it."""
+        request = self._in_memory.get(key)
+        return request and request.copy()
+
+    def has_started(self) -> None:
+        """Note that ``Spider.start`` has run to its end, so that any other start page is off it."""
+        # A RedisSpider starts from the seeds of the moment.
+        self._batcher.report.has_started = not hasattr(self._crawler.spider, "count_size")
+
     def end_start(self) -> None:
         self.starting = False
         self._starts.clear()
@@ -107,7 +127,7 @@ class RequestClassifier:
         """
         key, report = yielded.key, self._batcher.report
         visit = yielded.parent.visit if yielded.parent else None
-        if visit and key in visit.links.pages:
+        if yielded.is_duplicate or (visit and key in visit.links.pages):
             return False
         if self.blocks(request, key, visit):
             return False
@@ -120,30 +140,25 @@ class RequestClassifier:
             if relevance and visit and not new:
                 report.promotions.append(Promotion(key, relevance))
         seed = request.dont_filter and not visit and not yielded.is_start
-        differs = (
-            visit is not None
-            and visit.links.earlier_arguments.get(key, yielded.arguments) != yielded.arguments
-        )
-        if new or seed or _is_news(yielded, page):
+        differs = visit is not None and _differs(yielded, visit)
+        if new or seed or _is_news(request, yielded, page):
             try:
-                data = self._codec.encode(request, yielded.inherited)
+                data = self._encode(request, yielded)
             except Unserialisable as error:
                 self._make_step(request, yielded, error)
                 return False
             link = _link(request, yielded, data, visit)
             link.differs, link.seed = differs, seed
             link.barren = self._topic.barren(visit) if self._topic and visit else 0
-            link.relevance, link.flags = relevance, Flag.SUSPECT * suspect
+            link.relevance, link.flags = relevance, yielded.flags | Flag.SUSPECT * suspect
             if strays:
                 self._url_filter.count(key, request.url, "irrelevant")
                 report.strayed.append(link)
                 return False
             self.add_link(link)
-        if visit:
-            self._note_link(visit, yielded, new=new)
-        elif yielded.is_start:
-            report.starts.append(key)
-        return new or seed or differs or yielded.is_start
+        self._note_link(request, yielded, page, differs=differs, new=new)
+        renewed = differs and page is not None and page["arguments"] != yielded.arguments
+        return new or seed or renewed or yielded.is_start
 
     def add_link(self, link: Link) -> None:
         self._batcher.report.links.append(link)
@@ -182,10 +197,7 @@ class RequestClassifier:
     ) -> Yielded:
         inherited = parent.inherited_by(request) if parent else []
         yielded = Yielded(self.key(request), parent, inherited, is_start)
-        opted = request.meta.get("fedfresh")
-        if not (request.method == "GET" if opted is None else opted) or (
-            parent and request.dont_filter
-        ):
+        if is_step(request, is_start=is_start, has_parent=parent is not None):
             return yielded
         try:
             callback, data = self._codec.arguments(request, inherited)
@@ -199,13 +211,32 @@ class RequestClassifier:
         yielded.arguments = xxh32_intdigest(callback.encode(), seed)
         if "fedfresh_version" in request.meta or "fedfresh_importance" in request.meta:
             self._read_meta(request, yielded)
-        if (
-            is_start
-            and self._starts.setdefault(yielded.key, yielded.arguments) != yielded.arguments
-        ):
-            # One URL started twice for different ends. The second is no duplicate of the first.
-            yielded.is_page = False
+        yielded.callback, yielded.headers = callback, _header_digest(request, inherited)
+        yielded.flags = Flag.ALWAYS * bool(request.meta.get("fedfresh_always"))
+        if yielded.headers and parent and _hands_down_token(request, parent):
+            yielded.flags |= Flag.EXPIRES
+        if is_start:
+            in_memory = request.method != "GET" and not request.meta.get("fedfresh")
+            yielded.flags |= Flag.STARTED | Flag.IN_MEMORY * in_memory
+            self._tell_apart(request, yielded)
         return yielded
+
+    def _tell_apart(self, request: Request, yielded: Yielded) -> None:
+        """Make separate pages of the start requests that ask for one URL in different ways."""
+        variants = self._starts.setdefault(yielded.key, [])
+        variant = (yielded.arguments, yielded.headers)
+        if variants and not request.dont_filter:  # a stock run would drop it
+            yielded.is_duplicate = True
+        elif variant not in variants:
+            variants.append(variant)
+        # They are told by their order, since a header may hold a token.
+        if not yielded.is_duplicate and (number := variants.index(variant)):
+            yielded.key = page_key(f"{yielded.key} {number}".encode())
+
+    def _encode(self, request: Request, yielded: Yielded) -> bytes:
+        if yielded.flags & Flag.IN_MEMORY:
+            return ADDED
+        return self._codec.encode(request, yielded.inherited)
 
     def _is_on_its_way(self, key: int) -> bool:
         return key in self._unsent or key in self._sent
@@ -223,7 +254,18 @@ class RequestClassifier:
                     topic="importance",
                 )
 
-    def _note_link(self, visit: Visit, yielded: Yielded, *, new: bool) -> None:
+    def _note_link(
+        self, request: Request, yielded: Yielded, page: Page | None, *, differs: bool, new: bool
+    ) -> None:
+        if yielded.is_start:
+            self._batcher.report.starts.append(yielded.key)
+        if yielded.flags & Flag.IN_MEMORY:
+            self._in_memory[yielded.key] = request
+        if yielded.parent is None:
+            return
+        visit = yielded.parent.visit
+        if new or (page is not None and (page["parent"] == visit.key or differs)):
+            _note_child(visit, request, yielded, page)
         visit.links.pages.add(yielded.key)
         if yielded.carries_data or yielded.version:
             visit.links.arguments[yielded.key] = yielded.arguments
@@ -254,18 +296,89 @@ def _link(request: Request, yielded: Yielded, data: bytes, visit: Visit | None) 
         request.priority,
         depth if isinstance(depth, int) else 0,
         yielded.carries_data,
+        tokens=_tokens(request, yielded),
+        callback=xxh32_intdigest(yielded.callback.encode()) & 0xFFFF,
         newcomer=visit is not None and visit.is_revisit,
         version=yielded.version,
         worth=yielded.worth,
     )
 
 
-def _is_news(yielded: Yielded, page: Any) -> bool:
+def is_step(request: Request, *, is_start: bool, has_parent: bool) -> bool:
+    """Say whether a request runs whenever it is yielded, rather than being a page of its own."""
+    opted = request.meta.get("fedfresh")
+    if opted is None:
+        opted = is_start or request.method == "GET"
+    return not opted or (has_parent and request.dont_filter)
+
+
+def _header_digest(request: Request, inherited: list[str | bytes]) -> int:
+    own = [
+        pair
+        for pair in dict.items(request.headers)  # Scrapy's own view is slow
+        if pair[0] not in _PLAIN_HEADERS and pair[0] not in inherited
+    ]
+    if not (own or request.cookies):
+        return 0
+    return xxh32_intdigest(ascii((sorted(own), request.cookies)).encode()) % 0xFFFF + 1
+
+
+def _tokens(request: Request, yielded: Yielded) -> int:
+    """Digest the parts of a request that may change while its page stays the same."""
+    return yielded.headers << 16 | xxh32_intdigest(request.url.encode()) & 0xFFFF | 1
+
+
+def _hands_down_token(request: Request, parent: TrackedRequest) -> bool:
+    """Say whether a request has credentials that its parent was not given, or that expire."""
+    if parent.visit.had(Flag.EXPIRES) or (
+        request.cookies and request.cookies != parent.request.cookies
+    ):
+        return True
+    given = parent.request.headers
+    return any(
+        _CREDENTIAL.search(name) and given.getlist(name) != values
+        for name, values in request.headers.items()
+    )
+
+
+def _differs(yielded: Yielded, visit: Visit) -> bool:
+    """Say whether a page's last visit gave no such link, or gave it other data."""
+    links = visit.links
+    if yielded.key in links.earlier_arguments:
+        return links.earlier_arguments[yielded.key] != yielded.arguments
+    known = visit.is_revisit and links.earlier_pages is not None
+    return known and (yielded.carries_data or yielded.key not in (links.earlier_pages or ()))
+
+
+def _note_child(visit: Visit, request: Request, yielded: Yielded, page: Page | None) -> None:
+    visit.links.led_to.append(request.url)
+    if page is None:
+        expires = yielded.flags & Flag.EXPIRES
+    else:
+        rotates = page["tokens"] and page["tokens"] >> 16 != yielded.headers
+        expires = (yielded.flags | page["flags"]) & Flag.EXPIRES or rotates
+    if expires and yielded.headers:
+        visit.trace.effects.add("token")
+
+
+def _is_news(request: Request, yielded: Yielded, page: Any) -> bool:
     """Say whether a link tells something of a known page, or of one that is on its way."""
     if page is None:
         return bool(yielded.version or yielded.worth)
+    flags = int(page["flags"])
+    if page["arguments"] != yielded.arguments or flags & (
+        Flag.DETACHED | Flag.UNLINKED | Flag.GONE
+    ):
+        return True
+    is_parent = page["parent"] == (yielded.parent.visit.key if yielded.parent else START)
+    if (is_parent or flags & Flag.EXPIRES) and page["tokens"] != _tokens(request, yielded):
+        return True
+    if is_parent:
+        stated = (flags ^ yielded.flags) & Flag.ALWAYS
+        if stated or page["depth"] != request.meta.get("depth", 0):
+            return True
     return bool(
-        page["arguments"] != yielded.arguments
+        (yielded.is_start and not is_parent)
         or (yielded.version and page["version"] != yielded.version)
         or (yielded.worth and page["worth"] != np.float32(yielded.worth))
     )

@@ -21,8 +21,9 @@ from scrapy import Item, Request, Spider, signals
 from scrapy.commands import ScrapyCommand
 from scrapy.core.downloader import Downloader
 from scrapy.crawler import Crawler, CrawlerRunnerBase
+from scrapy.extensions.closespider import CloseSpider
 from scrapy.extensions.feedexport import FeedExporter, FeedSlot, apply_uri_params
-from scrapy.http.request import NO_CALLBACK
+from scrapy.extensions.throttle import AutoThrottle
 from scrapy.pipelines.media import MediaPipeline
 from scrapy.spiders import CrawlSpider, Rule, SitemapSpider
 
@@ -47,6 +48,9 @@ PRIVATE_META = frozenset({"_auth_proxy", "_dont_cache", PROXY_FROM_ENVIRONMENT})
 MEDIA_REQUEST = "_process_request"
 #: The method of a ``FilesPipeline`` that gets what its store knows of a file, and the request.
 MEDIA_STAT = "_onsuccess"
+
+#: Scrapy lets other tasks run this many times before it calls a callback.
+PAUSES_BEFORE_CALLBACK = 2
 
 _CRAWL_METHODS = {inspect.unwrap(x).__code__ for x in (Crawler.crawl, Crawler.crawl_async)}
 _DEBUGGING_COMMANDS = {f"scrapy.commands.{name}" for name in ("shell", "fetch", "parse", "check")}
@@ -122,7 +126,6 @@ class Engine:
 
     def __init__(self, crawler: Crawler) -> None:
         self._crawler = crawler
-        self.wake_up_call = Request("data:,", callback=NO_CALLBACK, dont_filter=True)
 
     @property
     def downloading(self) -> Set[Request]:
@@ -136,9 +139,18 @@ class Engine:
         return slot.active
 
     def wake(self) -> None:
-        """An idle engine polls only every 5 s, but scheduling any request wakes it."""
-        if self._crawler.engine.running:
-            self._crawler.engine.crawl(self.wake_up_call)
+        """Have the engine ask the scheduler now. An idle one does so only every 5 s."""
+        engine = self._crawler.engine
+        if engine.running and engine._slot:
+            engine._slot.nextcall.schedule()
+
+    def intercept_spider(self, wrapper: Callable[..., Any]) -> None:
+        """Have every callback and errback run by ``wrapper(run, result, request)``.
+
+        No middleware sees a callback while it runs, nor the errback of a download that failed.
+        """
+        scraper = self._crawler.engine.scraper
+        scraper.call_spider_async = partial(wrapper, scraper.call_spider_async)  # type: ignore[method-assign]
 
     def slot_key(self, request: Request) -> str:
         return self._downloader.get_slot_key(request)
@@ -179,6 +191,30 @@ class Engine:
     @property
     def _downloader(self) -> Downloader:
         return self._crawler.engine.downloader
+
+
+def connect_before_throttle(crawler: Crawler, receiver: Callable[..., None]) -> None:
+    """Have ``receiver`` see each downloaded response before AutoThrottle does."""
+    crawler.signals.connect(receiver, signals.response_downloaded)
+    if throttle := crawler.get_extension(AutoThrottle):
+        crawler.signals.disconnect(throttle._response_downloaded, signals.response_downloaded)
+        crawler.signals.connect(throttle._response_downloaded, signals.response_downloaded)
+
+
+def excuse_lack_of_items(crawler: Crawler) -> Callable[[], None]:
+    """Return what makes the ``CLOSESPIDER_*_NO_ITEM`` settings start counting anew."""
+    extension = crawler.get_extension(CloseSpider)
+
+    def excuse() -> None:
+        if extension:
+            extension.counter["pagecount_since_last_item"] = 0
+            extension.items_in_period = 1
+
+    return excuse
+
+
+def is_robots_refusal(reason: str) -> bool:
+    return "robots.txt" in reason
 
 
 def take_over_exports(crawler: Crawler, exporter: FeedExporter) -> Callable[[Any, Spider], None]:

@@ -20,8 +20,8 @@ from scrapy_fedfresh.coordinator.messages import Link
 from scrapy_fedfresh.crawl.batcher import Batcher
 from scrapy_fedfresh.crawl.log import Notices
 from scrapy_fedfresh.crawl.page_keys import SOURCE_SALT
+from scrapy_fedfresh.crawl.redirects import Redirects
 from scrapy_fedfresh.crawl.requests import RequestClassifier
-from scrapy_fedfresh.crawl.responses import Redirects
 from scrapy_fedfresh.crawl.scrapy_internals import is_sitemap_request
 from scrapy_fedfresh.crawl.serialisation.requests import RequestCodec
 from scrapy_fedfresh.crawl.tracker import TrackedRequest
@@ -88,7 +88,8 @@ class Sources:
         self._crawler.stats.inc_value("fedfresh/hints/polls")
         if outcome in (Outcome.FAILED, Outcome.GONE):
             self._crawler.stats.inc_value("fedfresh/hints/problems/unavailable")
-            how = f"answers {visit.fetch.response.status}" if visit.fetch else "cannot be fetched"
+            status = visit.fetch.response.status if visit.fetch else 0
+            how = f"answers {status}" if status else "cannot be fetched"
             message = f"A sitemap or feed {how}, and is tried again later"
             self._notices.once(message, visit.lease.url)
 

@@ -6,10 +6,13 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 
+from scrapy_fedfresh.coordinator.messages import Lease
 from scrapy_fedfresh.crawl.hosts import Host, Hosts
-from scrapy_fedfresh.crawl.tracker import TrackedRequest
+from scrapy_fedfresh.crawl.rendering import is_rendered
+from scrapy_fedfresh.crawl.tracker import TrackedRequest, Tracker
 from scrapy_fedfresh.dates import http_date
 from scrapy_fedfresh.frontier.pages import Flag
+from scrapy_fedfresh.settings import Config
 from scrapy_fedfresh.storage.schema import PageRecord
 
 logger = logging.getLogger(__name__)
@@ -21,38 +24,71 @@ DISTRUST_S = 30 * 86_400.0
 HONEST_DATING = 3
 MOST_DATING = 20
 LONGEST_VALIDATOR = 256
+# After a conditional request has failed, its page is fetched in full this many times.
+FULL_FETCHES = 20
+# Some middlewares take an empty body for a ban.
+_NOT_MODIFIED = b"Not modified"
 _CONDITIONS = (b"If-None-Match", b"If-Modified-Since")
 
 
 class Validators:
-    def __init__(self, crawler: Crawler, hosts: Hosts, code_digest: int, *, enabled: bool) -> None:
+    def __init__(
+        self, crawler: Crawler, config: Config, hosts: Hosts, tracker: Tracker, code_digest: int
+    ) -> None:
         self._stats = crawler.stats
+        self._config = config
         self._hosts = hosts
+        self._tracker = tracker
         self._code_digest = code_digest
-        self._enabled = enabled
         self._caching = crawler.settings.getbool("HTTPCACHE_ENABLED")
 
+    def allow_shortcuts(self, lease: Lease) -> bool:
+        """Say whether what was stored of a page's last response may be relied on at all."""
+        owed = lease.flags & (Flag.FORCED | Flag.CALLED | Flag.STEPS | Flag.REPARSE | Flag.SUSPECT)
+        return not (owed or lease.needs_body) and lease.record.code == self._code_digest
+
     def attach(self, request: Request, tracked: TrackedRequest, host: Host, now: float) -> None:
-        visit = tracked.visit
-        assert visit.lease is not None
-        record = visit.lease.record
+        lease, trace = tracked.visit.lease, tracked.visit.trace
+        assert lease is not None
+        record = lease.record
+        is_final = request.url == (record.final_url or lease.url)
+        # Whatever had a conditional request sent again took its answer for trouble.
+        trace.conditional_failed |= tracked.conditional and is_final
         tracked.conditional = (
-            self._enabled
-            and bool(record.etag or record.last_modified)
+            bool(record.etag or record.last_modified)
+            and is_final
             and request.method == "GET"
-            and request.url == (record.final_url or visit.lease.url)
-            and not visit.had(Flag.FORCED | Flag.CALLED | Flag.STEPS)
-            and record.code == self._code_digest
+            and self.allow_shortcuts(lease)
+            and not (trace.conditional_failed or record.full_fetches or is_rendered(request))
+            and self._are_on(lease)
             and record.unchecked < (CHECK_HONEST_AFTER if host.honest else CHECK_AFTER)
             and host.distrusted_until <= now
             # The HTTP cache would store our 304, and it sends validators of its own.
             and (not self._caching or bool(request.meta.get("dont_cache")))
             and not any(name in request.headers for name in _CONDITIONS)
         )
+        tracked.revalidated = False
         if tracked.conditional:
             for name, value in zip(_CONDITIONS, (record.etag, record.last_modified), strict=True):
                 if value:
                     request.headers[name] = value
+
+    def response_downloaded(self, response: Response, request: Request) -> None:
+        """Make our 304 a 200, since other components take any other status for trouble."""
+        if response.status == 304 and (tracked := self._tracker.of_request(request)):
+            tracked.revalidated = True
+            if tracked.conditional:
+                response.status = 200
+
+    def answer(self, tracked: TrackedRequest, response: Response) -> Request | Response:
+        """Return what the other middlewares are to see of the answer to a conditional request."""
+        if tracked.revalidated or response.status == 304:
+            tracked.revalidated = True
+            response.headers.pop(b"Content-Encoding", None)
+            return response.replace(status=200, body=_NOT_MODIFIED)
+        if response.status >= 400 and response.status not in (404, 408, 410, 429, 502, 503, 504):
+            return tracked.request.copy()
+        return response
 
     def detach(self, request: Request, tracked: TrackedRequest) -> None:
         """Take the validators off again, so that no redirect or copy inherits them."""
@@ -92,6 +128,11 @@ class Validators:
             host.dating = dating
             self._hosts.changed(host)
         return at if changed and agrees and dating >= HONEST_DATING else 0.0
+
+    def _are_on(self, lease: Lease) -> bool:
+        number = int(lease.page["rule"])
+        by_rule = self._config.policy.rules[number - 1].validators if number else None
+        return self._config.validators if by_rule is None else by_rule
 
 
 def validator(response: Response, name: bytes) -> bytes | None:

@@ -1,8 +1,8 @@
 """One visit to a page, as a state machine without I/O.
 
-A visit is the fetch of a page together with its steps. It starts in ``FETCHING``. The page's
-response decides its next state, and trouble in a step, a callback or a pipeline can only make that
-worse. When its last request has ended, ``finish`` gives the one outcome that the state stands for.
+A visit is the fetch of a page together with its steps. It starts in ``FETCHING``, and the page's
+response decides its next state. A state in which the page would lose its items is left only by the
+coordinator's verdict. In the end, ``finish`` gives the one outcome that the state stands for.
 """
 
 from __future__ import annotations
@@ -11,7 +11,6 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import TYPE_CHECKING
 
-from scrapy_fedfresh.frontier.outcomes import GONE_AFTER_MISSES
 from scrapy_fedfresh.frontier.pages import Flag, Outcome
 
 if TYPE_CHECKING:
@@ -23,13 +22,17 @@ if TYPE_CHECKING:
 
 class State(Enum):
     FETCHING = auto()
-    PARSING = auto()  # the callback's output is compared with the stored version
+    PARSING = auto()  # the spider's output is compared with the stored version
     CACHED = auto()  # Scrapy's HTTP cache answered, which says nothing of the site
     NOT_MODIFIED = auto()
-    NOT_FOUND = auto()
-    REMOVED = auto()
+    UNAVAILABLE = auto()  # an error, unless the spider makes something of it
+    MISSING = auto()  # a 404 or a 410, likewise
+    REFUSED = auto()  # its session or token may have ended, so it is fetched again
+    EMPTY = auto()  # it has lost its items
+    BLANK = auto()  # its items have lost most of their values, and are held back
+    LEAVING = auto()  # the spider or the user says that it is gone
+    GONE = auto()
     FAILED = auto()
-    BLOCKED = auto()  # the body was a login wall or a block page
     UNDELIVERED = auto()  # some of the output did not reach the user
     FINISHED = auto()
 
@@ -39,36 +42,57 @@ class Event(Enum):
     BODY = auto()
     CACHE_HIT = auto()
     STATUS_304 = auto()
-    STATUS_404 = auto()
-    STATUS_410 = auto()
+    NOT_FOUND = auto()
+    BAD_STATUS = auto()  # or a download that failed
     # Whatever follows:
+    OUTPUT = auto()  # the spider has yielded something
+    REFUSAL = auto()
+    NO_ITEMS = auto()
+    BLANK_ITEMS = auto()
+    PAGE_GONE = auto()
     ERROR = auto()  # the page or one of its steps could not be fetched
-    BLOCK_PAGE = auto()
     OUTPUT_LOST = auto()  # a callback, a pipeline, a feed or the store failed
+    # The coordinator's verdict:
+    IS_GONE = auto()
+    HAS_CHANGED = auto()
 
 
 S, E = State, Event
+
+
+def _moves(state: State, moves: dict[Event, State]) -> dict[Event, State]:
+    """Whatever a state does not list, the events that steps can cause leave it as it is."""
+    return dict.fromkeys((E.OUTPUT, E.PAGE_GONE, E.ERROR, E.OUTPUT_LOST), state) | moves
+
+
+_TROUBLE = {E.ERROR: S.FAILED, E.OUTPUT_LOST: S.UNDELIVERED, E.PAGE_GONE: S.LEAVING}
 #: An event that its state does not list is a bug, and raises.
 TRANSITIONS: dict[State, dict[Event, State]] = {
-    S.FETCHING: {
-        E.BODY: S.PARSING,
-        E.CACHE_HIT: S.CACHED,
-        E.STATUS_304: S.NOT_MODIFIED,
-        E.STATUS_404: S.NOT_FOUND,
-        E.STATUS_410: S.REMOVED,
-        E.ERROR: S.FAILED,
-        E.OUTPUT_LOST: S.UNDELIVERED,
-    },
-    S.PARSING: {E.ERROR: S.FAILED, E.OUTPUT_LOST: S.UNDELIVERED, E.BLOCK_PAGE: S.BLOCKED},
-    S.CACHED: {E.ERROR: S.FAILED, E.OUTPUT_LOST: S.UNDELIVERED},
-    S.NOT_MODIFIED: {E.ERROR: S.FAILED, E.OUTPUT_LOST: S.UNDELIVERED},
-    S.NOT_FOUND: {E.ERROR: S.NOT_FOUND, E.OUTPUT_LOST: S.NOT_FOUND},
-    S.REMOVED: {E.ERROR: S.REMOVED, E.OUTPUT_LOST: S.REMOVED},
-    S.FAILED: {E.ERROR: S.FAILED, E.OUTPUT_LOST: S.UNDELIVERED, E.BLOCK_PAGE: S.BLOCKED},
-    S.BLOCKED: {E.ERROR: S.BLOCKED, E.OUTPUT_LOST: S.BLOCKED},
-    S.UNDELIVERED: {E.ERROR: S.UNDELIVERED, E.OUTPUT_LOST: S.UNDELIVERED, E.BLOCK_PAGE: S.BLOCKED},
-    S.FINISHED: {},
-}
+    state: _moves(state, moves)
+    for state, moves in {
+        S.FETCHING: {
+            **_TROUBLE,
+            E.BODY: S.PARSING,
+            E.CACHE_HIT: S.CACHED,
+            E.STATUS_304: S.NOT_MODIFIED,
+            E.NOT_FOUND: S.MISSING,
+            E.BAD_STATUS: S.UNAVAILABLE,
+            E.REFUSAL: S.REFUSED,
+        },
+        S.PARSING: {**_TROUBLE, E.NO_ITEMS: S.EMPTY, E.BLANK_ITEMS: S.BLANK},
+        S.CACHED: _TROUBLE,
+        S.NOT_MODIFIED: _TROUBLE,
+        S.UNAVAILABLE: {**_TROUBLE, E.OUTPUT: S.PARSING},
+        S.MISSING: {E.OUTPUT: S.PARSING, E.PAGE_GONE: S.LEAVING, E.IS_GONE: S.GONE},
+        S.REFUSED: {},
+        S.EMPTY: {E.REFUSAL: S.REFUSED, E.IS_GONE: S.GONE, E.HAS_CHANGED: S.PARSING},
+        S.BLANK: {E.REFUSAL: S.REFUSED, E.PAGE_GONE: S.LEAVING},
+        S.LEAVING: {E.IS_GONE: S.GONE},
+        S.GONE: {},
+        S.FAILED: {E.OUTPUT_LOST: S.UNDELIVERED, E.PAGE_GONE: S.LEAVING},
+        S.UNDELIVERED: {},
+    }.items()
+} | {S.FINISHED: {}}
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,6 +105,8 @@ class Fetch:
     from_cache: bool = False  # and the site was not asked
     alias: bool = False  # another page emits the items of the URL that this one ended at
     target: int = 0  # the redirect target whose items this page emits
+    moved: int = 0  # the status of the permanent redirect that led there
+    is_error: bool = False  # its status, or the lack of one, says that this is not the page
 
 
 @dataclass(slots=True)
@@ -90,21 +116,40 @@ class Links:
     pages: set[int] = field(default_factory=set)
     arguments: dict[int, int] = field(default_factory=dict)  # digests, of pages that get data
     earlier_arguments: dict[int, int] = field(default_factory=dict)
+    earlier_pages: frozenset[int] | None = None  # unless they were never stored
+    led_to: list[str] = field(default_factory=list)  # the URLs of pages that hang from this one
     steps: set[int] = field(default_factory=set)
     has_steps: bool = False
     found_new_page: bool = False
     demotion: float = 1.0  # for linking to what a rule blocks
 
 
+@dataclass(slots=True)
+class Trace:
+    """What a visit did besides giving output, as far as that can be seen."""
+
+    effects: set[str] = field(default_factory=set)
+    counters: dict[str, tuple[int, int]] = field(default_factory=dict)  # from and to
+    parsed: bool = False  # a callback has been given the page
+    sent_cookies: bool = False
+    beyond_body: bool = False  # its items do not follow from its body alone
+    conditional_failed: bool = False
+    took_shortcut: bool = False  # it went straight to where a permanent redirect led
+
+
 class Visit:
     """Without a lease, it stands for a request that is no page and belongs to none."""
 
-    __slots__ = ("__weakref__", "_emitted", "_fetch", "_state", "key", "lease", "links")
+    __slots__ = ("__weakref__", "_emitted", "_fetch", "_state", "key", "lease", "links", "trace")
 
     def __init__(self, key: int, lease: Lease | None = None) -> None:
         self.key = key
         self.lease = lease
-        self.links = Links(earlier_arguments=lease.record.child_arguments() if lease else {})
+        self.links, self.trace = Links(), Trace()
+        if lease and (lease.record.links or not lease.page["outlinks"]):
+            self.links.earlier_pages = frozenset(lease.record.linked_pages())
+        if lease:
+            self.links.earlier_arguments = lease.record.child_arguments()
         self._state = State.FETCHING
         self._fetch: Fetch | None = None
         self._emitted = False
@@ -138,6 +183,20 @@ class Visit:
     def has_failed(self) -> bool:
         return self._state not in (S.FETCHING, S.PARSING, S.CACHED, S.NOT_MODIFIED)
 
+    @property
+    def passes_items(self) -> bool:
+        return self._state not in (S.NOT_MODIFIED, S.REFUSED, S.BLANK, S.LEAVING)
+
+    @property
+    def is_refreshed(self) -> bool:
+        """Whether the user has asked for this visit, which overrules every guess."""
+        return self.had(Flag.FORCED) and self.had(Flag.CALLED)
+
+    @property
+    def may_lack_context(self) -> bool:
+        """Whether a session that has ended could explain what the visit found."""
+        return self.lease is not None and self.lease.renewable and self.lease.has_context
+
     def had(self, flags: int) -> bool:
         """Say whether the page had any of these flags when it was leased."""
         return self.lease is not None and bool(self.lease.flags & flags)
@@ -162,7 +221,7 @@ class Visit:
             raise RuntimeError("This visit has no outcome to give")
         state, self._state = self._state, S.FINISHED
         match state:
-            case S.PARSING if not self.is_revisit:
+            case S.PARSING if not self.is_revisit or self.had(Flag.REPORTED_GONE):
                 return Outcome.NEW
             case S.PARSING if self.comparison and self.comparison.differs():
                 return Outcome.CHANGED
@@ -170,11 +229,7 @@ class Visit:
                 return Outcome.UNCHANGED
             case S.CACHED:
                 return Outcome.CACHED
-            case S.REMOVED:
-                return Outcome.GONE
-            case S.NOT_FOUND if (
-                self.had(Flag.GONE) or self.lease.page["misses"] + 1 >= GONE_AFTER_MISSES
-            ):
+            case S.GONE:
                 return Outcome.GONE
             case _:
                 return Outcome.FAILED

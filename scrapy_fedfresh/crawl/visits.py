@@ -5,59 +5,95 @@ from time import time
 
 from scrapy import Request
 from scrapy.crawler import Crawler
-from scrapy.utils.url import url_is_from_any_domain
 
 from scrapy_fedfresh import signals
-from scrapy_fedfresh.coordinator.messages import ADDED, Lease, Result
+from scrapy_fedfresh.coordinator.messages import Lease, Result, Verdict
 from scrapy_fedfresh.crawl.batcher import Batcher
+from scrapy_fedfresh.crawl.effects import EffectWatcher
 from scrapy_fedfresh.crawl.feeds import Feeds
 from scrapy_fedfresh.crawl.log import Notices
+from scrapy_fedfresh.crawl.losses import LossClassifier
+from scrapy_fedfresh.crawl.redirects import Redirects, Route
 from scrapy_fedfresh.crawl.requests import RequestClassifier
-from scrapy_fedfresh.crawl.responses import Redirects
+from scrapy_fedfresh.crawl.responses import REFUSALS, ResponseClassifier
 from scrapy_fedfresh.crawl.results import Results
-from scrapy_fedfresh.crawl.serialisation.requests import MissingCallback, RequestCodec, Unreadable
+from scrapy_fedfresh.crawl.scrapy_internals import is_robots_refusal
+from scrapy_fedfresh.crawl.serialisation.requests import Unreadable
 from scrapy_fedfresh.crawl.sources import Sources
+from scrapy_fedfresh.crawl.stored_requests import StoredRequests
 from scrapy_fedfresh.crawl.tracker import TrackedRequest, Tracker
 from scrapy_fedfresh.crawl.url_filter import UrlFilter
-from scrapy_fedfresh.crawl.visit import Event, Visit
-from scrapy_fedfresh.frontier.pages import START, Flag, Outcome, host_name
+from scrapy_fedfresh.crawl.visit import Event, State, Visit
+from scrapy_fedfresh.frontier.pages import Flag, Outcome
 
 _SIGNALS = {"new": signals.page_new, "changed": signals.page_changed, "gone": signals.page_gone}
+
+
+@dataclass(slots=True)
+class _Ended:
+    """A visit whose requests are done."""
+
+    visit: Visit
+    lease: Lease
+    request: Request | None = None  # the page's own, unless none was sent
+    notice: int = 0
 
 
 @dataclass(eq=False)
 class Visits:
     _crawler: Crawler
-    _codec: RequestCodec
+    _retire: bool
+    _stored: StoredRequests
     _tracker: Tracker
     _batcher: Batcher
     _url_filter: UrlFilter
     _requests: RequestClassifier
+    _responses: ResponseClassifier
     _redirects: Redirects
     _sources: Sources | None
+    _effects: EffectWatcher
+    _losses: LossClassifier
     _results: Results
     _feeds: Feeds
     _notices: Notices
 
+    def __post_init__(self) -> None:
+        self._page_requests: dict[int, Request] = {}  # of visits whose steps are still open
+        self._in_doubt: dict[int, _Ended] = {}
+
     def begin(self, lease: Lease) -> TrackedRequest | None:
-        """Open a visit, unless the page is not wanted after all or its request cannot be made."""
-        if self._url_filter.refuses(lease):
+        """Open a visit, and return its request if there is one to send."""
+        visit, unlinked = Visit(lease.key, lease), lease.flags & Flag.UNLINKED
+        retired = unlinked and self._retire
+        if not retired and (
+            self._url_filter.refuses(lease) or (unlinked and lease.flags & Flag.IN_MEMORY)
+        ):
             self._batcher.report.refused.append(lease.key)
             self._batcher.hurry()  # a trap may have queued thousands more
             return None
         try:
-            request = self._request(lease)
+            request = None if retired else self._stored.make(visit)
         except Unreadable as error:
-            self._crawler.stats.inc_value("fedfresh/requests/set_aside")
-            self._notices.once(
-                f"A stored request cannot be made: {error}. Such pages are kept, and are fetched "
-                "again once the spider yields them or has that callback",
-                lease.url,
-            )
-            result = Result(lease.key, time(), Outcome.FAILED, lease.record, unreadable=True)
-            self._batcher.report.results.append(result)
+            self._set_aside(lease, error)
             return None
-        return self._tracker.open(Visit(lease.key, lease), request, is_page=True, inherited=[])
+        if request is None:
+            self._skip(visit, lease)
+            return None
+        tracked = self._tracker.open(visit, request, is_page=True, inherited=[])
+        if not self._redirects.is_claimed(lease):
+            return tracked
+        self._responses.stop_as_alias(tracked)
+        self.end(tracked)
+        return None
+
+    def route(self, tracked: TrackedRequest) -> Route:
+        lease = tracked.visit.lease
+        assert lease is not None
+        own = lease.flags & Flag.OWN
+        route = Route.FETCH if own else self._redirects.route(lease, tracked.request)
+        if route is Route.ALIAS:
+            self._responses.stop_as_alias(tracked)
+        return route
 
     def output_lost(self, response: object) -> None:
         """Hear that a callback or an item pipeline has raised."""
@@ -70,22 +106,94 @@ class Visits:
 
     def end(self, tracked: TrackedRequest) -> None:
         visit, lease = tracked.visit, tracked.visit.lease
-        if tracked.response is None and (tracked.is_page or not tracked.ignored):
-            visit.handle(Event.ERROR)
+        if not tracked.is_page:
+            if tracked.failed and not tracked.ignored:
+                visit.handle(Event.ERROR)
+        elif visit.state in (State.FETCHING, State.UNAVAILABLE):
+            forbidden = self._retire and is_robots_refusal(tracked.ignored)
+            visit.handle(Event.PAGE_GONE if forbidden else Event.ERROR)
+        if tracked.is_page:
+            self._page_requests[visit.key] = tracked.request
         if not self._tracker.close(tracked) or lease is None:
             return
+        request = self._page_requests.pop(visit.key)
+        self._redirects.visited(visit)
+        ended = _Ended(visit, lease, request, self._losses.notice(visit, request))
+        is_first_sign = visit.is_revisit and not (lease.page["misses"] or lease.page["notice"])
+        if visit.state in (State.EMPTY, State.BLANK) and visit.may_lack_context and is_first_sign:
+            visit.handle(Event.REFUSAL)
+        if visit.state is State.REFUSED:
+            self._redirects.settle(visit, int(lease.page["target"]))
+            self._batcher.report.renewals.append(lease)
+        else:
+            self._judge(ended)
+
+    def hear_verdicts(self, verdicts: dict[int, Verdict]) -> None:
+        for key, verdict in verdicts.items():
+            ended = self._in_doubt.pop(key)
+            visit = ended.visit
+            if verdict is Verdict.CHANGE and visit.state is State.BLANK:
+                self._batcher.report.returned.append(key)  # its items need another fetch
+                continue
+            if verdict is Verdict.WAIT:
+                self._crawler.stats.inc_value("fedfresh/walled")
+            else:
+                visit.handle(Event.IS_GONE if verdict is Verdict.GONE else Event.HAS_CHANGED)
+            if verdict is Verdict.CHANGE and not visit.is_revisit:
+                ended.notice = 0
+            self._finish(ended)
+
+    def give_up_waiting(self) -> None:
+        """End the visits that have had no verdict as failures."""
+        self._batcher.report.doubts.clear()
+        while self._in_doubt:
+            self._finish(self._in_doubt.popitem()[1])
+
+    def _skip(self, visit: Visit, lease: Lease) -> None:
+        """End the visit to a page that a stock run would not fetch."""
+        retires = self._retire and (lease.flags & Flag.UNLINKED or not lease.flags & Flag.IN_MEMORY)
+        visit.handle(Event.PAGE_GONE if retires else Event.ERROR)
+        self._judge(_Ended(visit, lease))
+
+    def _set_aside(self, lease: Lease, error: Unreadable) -> None:
+        self._crawler.stats.inc_value("fedfresh/requests/set_aside")
+        self._notices.once(
+            f"A stored request cannot be made: {error}. Such pages are kept, and are fetched "
+            "again once the spider yields them or has that callback",
+            lease.url,
+        )
+        result = Result(lease.key, time(), Outcome.FAILED, lease.record, unreadable=True)
+        self._batcher.report.results.append(result)
+
+    def _judge(self, ended: _Ended) -> None:
+        if doubt := self._losses.doubt(ended.visit, ended.notice):
+            self._in_doubt[doubt.key] = ended
+            self._batcher.report.doubts.append(doubt)
+        else:
+            self._finish(ended)
+
+    def _finish(self, ended: _Ended) -> None:
+        visit, lease, fetch = ended.visit, ended.lease, ended.visit.fetch
         columns = self._requests.end_visit(visit)
         announcement = self._sources.announcement(visit) if self._sources else None
-        result = self._results.of(visit, announcement, awaits_feed=self._feeds.awaits(visit.key))
+        lost = visit.state in (State.EMPTY, State.BLANK, State.GONE)
+        awaits_feed = self._feeds.awaits(visit.key)
+        result = self._results.of(visit, announcement, ended.notice, awaits_feed=awaits_feed)
         if result.outcome <= Outcome.UNCHANGED:
             result.columns |= columns
+        if ended.request and fetch and not lost:
+            has_items = bool(fetch.comparison and fetch.comparison.has_items)
+            result.effects = self._effects.of(visit, ended.request, has_items=has_items)
+        if ended.request and fetch:
+            ended_session = self._effects.has_lost_session(visit, ended.request)
+            result.refused = lost or ended_session or fetch.response.status in REFUSALS
+        result.wakes = self._redirects.settle(visit, result.columns["target"])
         self._batcher.report.results.append(result)
-        self._redirects.settle(visit, result.columns["target"])
         if self._sources and visit.had(Flag.OWN):
             self._sources.polled(visit, result.outcome)
-            return
-        self._announce(visit, lease, result)
-        if result.outcome <= Outcome.CHANGED and not announcement:
+        elif ended.request or result.change:
+            self._announce(visit, lease, result)
+        if result.outcome <= Outcome.CHANGED and not (announcement or visit.had(Flag.OWN)):
             self._url_filter.learn(visit)
 
     def _announce(self, visit: Visit, lease: Lease, result: Result) -> None:
@@ -99,27 +207,3 @@ class Visits:
                 response=visit.fetch and visit.fetch.response,
                 spider=self._crawler.spider,
             )
-
-    def _request(self, lease: Lease) -> Request:
-        if lease.request.startswith(ADDED):
-            return self._codec.for_url(lease.url, lease.request[1:].decode(errors="replace"))
-        try:
-            request = self._codec.decode(lease.request)
-        except MissingCallback as error:
-            request = self._codec.decode(lease.request, fallback=True)
-            self._notices.once(
-                f"A stored request is out of date: {error}. A stand-in is used", lease.url
-            )
-        if lease.flags & Flag.OWN:
-            request.errback = lambda failure: None  # a warning follows, with no traceback
-        elif lease.page["parent"] == START:
-            request.meta["is_start_request"] = True
-        if request.dont_filter and lease.flags & Flag.FETCHED:
-            # It turns off the offsite check, so only a page that was offsite all along keeps it.
-            domains = getattr(self._crawler.spider, "allowed_domains", None) or []
-            urls = (lease.url, lease.record.final_url or lease.url)
-            request.dont_filter = bool(domains) and not all(
-                url_is_from_any_domain(f"//{host_name(url).rsplit(':', 1)[0]}", domains)
-                for url in urls
-            )
-        return request

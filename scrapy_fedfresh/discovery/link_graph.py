@@ -26,7 +26,7 @@ DAMPING = 0.85
 # times, their places among the keys, their numbers of links, and each link's place as a step
 # from the last. The words' first bytes come first, and so on, which makes long runs of zeros.
 _FORMAT = 1
-_HEADER = struct.Struct("<H?II")  # format, complete, keys, pages
+_HEADER = struct.Struct("<HxII")  # format, keys, pages
 _MOST_BYTES = 2**26
 _WORD = 8  # bytes in a key, a time or the checksum
 
@@ -42,10 +42,6 @@ class Ranks:
     popularity: Scores
     authority: Scores
     hub: Scores
-    #: Some other page links to this one.
-    linked: NDArray[np.bool_]
-    #: No link was ever dropped, so a page that is not ``linked`` is an orphan.
-    complete: bool
 
 
 class LinkGraph:
@@ -61,7 +57,6 @@ class LinkGraph:
         self.changed = 0
         self._max_edges = max_edges
         self._max_pages = max_pages
-        self._complete = True
         # An entry is the time and then the links. One without links stays, to outdate older ones.
         self._entries: dict[int, bytes] = {}
         self._ranked: tuple[NDArray[np.uint64], Scores] = (np.empty(0, np.uint64), np.empty(0))
@@ -78,7 +73,6 @@ class LinkGraph:
         distinct.discard(page)
         if len(distinct) > MAX_LINKS:
             distinct = set([link for link in dict.fromkeys(links) if link != page][:MAX_LINKS])
-            self._complete = False
         try:
             entry = _layout(len(distinct)).pack(at, *sorted(distinct))
         except struct.error as error:
@@ -96,29 +90,27 @@ class LinkGraph:
         size, sources = len(keys), own.repeat(counts)
         popularity = size * pagerank(sources, targets, size, tolerance=_TOLERANCE, steps=_STEPS)
         hub, authority = hits(sources, targets, size, tolerance=_TOLERANCE, steps=_STEPS)
-        linked = np.bincount(targets, minlength=size) > 0
         in_order = np.sort(own)
         self._ranked = (keys[in_order], popularity[in_order])
         self.changed = 0
-        return Ranks(keys, popularity, size * authority, size * hub, linked, self._complete)
+        return Ranks(keys, popularity, size * authority, size * hub)
 
     def dump(self) -> bytes:
         keys, own, counts, targets = self._numbered()
         steps = np.diff(targets, prepend=0) % max(len(keys), 1)
         words = np.concatenate([self._times().view("<i8"), own, counts, steps]).astype("<i8")
-        body = _HEADER.pack(_FORMAT, self._complete, len(keys), len(own)) + keys.tobytes()
+        body = _HEADER.pack(_FORMAT, len(keys), len(own)) + keys.tobytes()
         body += zlib.compress(words.view(np.uint8).reshape(-1, _WORD).T.tobytes(), 1)
         return xxh3_64_digest(body) + body
 
     def merge(self, data: bytes) -> None:
         """Take each page of a dump that is newer than ours. Damaged data changes nothing."""
         with reading("link graph"):
-            version, complete = struct.unpack_from("<H?", data, _WORD)
+            (version,) = struct.unpack_from("<H", data, _WORD)
             if data[:_WORD] != xxh3_64_digest(memoryview(data)[_WORD:]):
                 raise ValueError("its checksum is wrong")
             require_format("The stored link graph", version, _FORMAT)
             entries = list(_read(data[_WORD:]))
-        self._complete &= complete
         for page, entry in entries:
             ours = self._entries.get(page)
             if ours is None or _time(entry) > _time(ours):
@@ -170,7 +162,6 @@ class LinkGraph:
         lost = int(counts[dropped].sum())
         self.edges -= lost
         self.changed += lost
-        self._complete = False
 
     def _popularity(self, pages: NDArray[np.uint64]) -> Scores:
         keys, popularity = self._ranked
@@ -243,7 +234,7 @@ def _links(entry: bytes) -> tuple[int, ...]:
 
 
 def _read(data: bytes) -> Iterator[tuple[int, bytes]]:
-    _, _, nodes, count = _HEADER.unpack_from(data)
+    _, nodes, count = _HEADER.unpack_from(data)
     keys = np.frombuffer(data, "<u8", nodes, _HEADER.size)
     stream = zlib.decompressobj()
     planes = stream.decompress(data[_HEADER.size + keys.nbytes :], _MOST_BYTES)

@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 
+from scrapy_fedfresh.frontier.ancestors import Ancestors
 from scrapy_fedfresh.frontier.planner import Planner, draw, first_of_each, probe_odds
 from scrapy_fedfresh.frontier.price import Pacer
-from scrapy_fedfresh.frontier.queues import IDLE, LEASED, FreeSlots, PageStates
+from scrapy_fedfresh.frontier.queues import IDLE, LEASED, QUEUED, FreeSlots, PageStates
 from scrapy_fedfresh.frontier.scoring import CHUNK, Scorer
 from scrapy_fedfresh.model.columns import Bools, Records, Rows
 from scrapy_fedfresh.model.estimator.trust import is_left_to_index
@@ -25,8 +26,10 @@ class ContinuousPlanner(Planner):
     after_visit = IDLE
     saved_share = 0.9
 
-    def __init__(self, scorer: Scorer, pacer: Pacer, states: PageStates) -> None:
-        super().__init__(scorer, pacer, states)
+    def __init__(
+        self, scorer: Scorer, pacer: Pacer, states: PageStates, ancestors: Ancestors
+    ) -> None:
+        super().__init__(scorer, pacer, states, ancestors)
         self._shortlist: Rows = np.empty(0, np.int64)
         self._wanted = self._shortlist
         self._cursor = 0
@@ -41,16 +44,20 @@ class ContinuousPlanner(Planner):
         if now >= self._sweep_at:
             self._sweep(now, tokens, idle, slots)
         rows = self._wanted[idle[self._wanted]]
+        taken: list[int] = []
         chosen: list[int] = []
         for at, host in enumerate(self._scorer.pages["host"][rows].tolist()):
             if len(chosen) >= most:
                 break
-            if slots.has(host):
-                slots.use(host)
-                chosen.append(at)
-        self._wanted = np.delete(rows, chosen)
-        self._states.set(rows[chosen], LEASED)
-        return list(rows[chosen].tolist())
+            if slots.has(host) and self._states[row := int(rows[at])] == IDLE:
+                taken.append(at)
+                self._states.set(row, QUEUED)
+                if not self._ancestors.holds(row):
+                    self._states.set(row, LEASED)
+                    slots.use(host)
+                    chosen.append(row)
+        self._wanted = np.delete(rows, taken)
+        return chosen
 
     def end_visits(self, rows: Rows, pages: Records, *, fetched: bool) -> None:
         self._states.rest(rows, pages)

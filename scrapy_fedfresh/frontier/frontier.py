@@ -8,6 +8,7 @@ import numpy as np
 from msgspec import Struct
 
 from scrapy_fedfresh.frontier import outcomes
+from scrapy_fedfresh.frontier.ancestors import Ancestors, Mark
 from scrapy_fedfresh.frontier.continuous import ContinuousPlanner
 from scrapy_fedfresh.frontier.importance import discovery_levels
 from scrapy_fedfresh.frontier.once import OncePlanner
@@ -62,7 +63,8 @@ class _Spare:
 
 
 class Frontier:
-    """Leases go to logins, then to sources, and then to new pages and revisits in equal parts.
+    """Leases go to the pages that others wait for, then to sources,
+    and then to new pages and revisits in equal parts.
 
     A revisit is either due, by a limit or by word of a change, or chosen by the planner.
     """
@@ -76,9 +78,14 @@ class Frontier:
         self.limits = self.scorer.limits
         self.pacer = Pacer(policy, self.bucket)
         self.states = PageStates(self.scorer)
+        self.ancestors = Ancestors(policy, self.limits, self.pages, self.states)
         planner = ContinuousPlanner if policy.continuous else OncePlanner
-        self.planner = planner(self.scorer, self.pacer, self.states)
+        self.planner = planner(self.scorer, self.pacer, self.states, self.ancestors)
         self._awaited: dict[int, int] = {}  # possible logins, as row: host
+        self._logins: list[int] = []  # start pages that run again when a session ends
+        self._always: list[
+            int
+        ] = []  # pages that are yet to run in this process, by the user's word
         self._forced_while_leased: set[int] = set()
         self._suspects_earned = 0.0
         self._new_goes_first = True
@@ -92,6 +99,7 @@ class Frontier:
             rows = self.pages.append(pages, indexed=False)
             self.states.rest(rows, pages)
         self.pages.reindex()
+        self.ancestors.grow(len(self.pages))
         # Stores give small chunks, to spare memory, but counting is far quicker in large ones.
         for part in parts(len(self.pages) - first):
             heads = self.pages.heads[first:][part]
@@ -102,6 +110,7 @@ class Frontier:
         """Take in new pages. Unless queued ``at_once``, they wait for logins."""
         self.states.grow(len(self.pages) + len(pages))
         rows = self.pages.add(pages)
+        self.ancestors.grow(len(self.pages))
         if at_once:
             self._queue_new(rows, pages)
         else:
@@ -120,28 +129,54 @@ class Frontier:
 
     def begin_run(self, now: float, *, joining: bool = False) -> None:
         """Start a run, or join the one that other workers are making."""
-        if self.policy.full:
-            with self.pages.untracked():  # a matter of this run alone
-                self.force(np.flatnonzero(self.pages["flags"] & Flag.FETCHED))
+        flags = self.pages["flags"]
+        with self.pages.untracked():  # a matter of this run alone
+            if self.policy.full:
+                self.force(np.flatnonzero(flags & (Flag.GONE | Flag.DROPPED) == 0))
+            if self.policy.retire:
+                self.force(np.flatnonzero(flags & (Flag.UNLINKED | Flag.GONE) == Flag.UNLINKED))
         self.planner.begin(now, self.bucket.balance(now), joining=joining)
+        times = self.planner.run_times
+        self.ancestors.began_at = times[-1] if times and not self.policy.continuous else now
+        always = (flags & Flag.ALWAYS > 0) | self.limits.always[self.pages["rule"]]
+        live = flags & (Flag.FETCHED | Flag.UNLINKED) == Flag.FETCHED
+        self._always = np.flatnonzero(always & live).tolist()
 
     def start_from(self, row: int) -> None:
         """Note that ``Spider.start`` yielded this page."""
         rows, state = np.array([row]), self.states[row]
         (page,) = pages = self.pages.take(rows)
-        if page["flags"] & Flag.GONE or state == LEASED or self.limits.blocked[page["rule"]]:
+        flags, revisit = page["flags"], self.limits.revisit[page["rule"]]
+        if state == LEASED or self.limits.blocked[page["rule"]]:
             return
-        if not page["flags"] & Flag.FETCHED:
-            if len(self._awaited) < POSSIBLE_LOGINS and state != VISITED:
+        may_log_in = len(self._awaited) < POSSIBLE_LOGINS
+        if is_new(flags):
+            if may_log_in and state != VISITED:
                 self._awaited[row] = int(page["host"])
             if state == IDLE:
                 self._queue_new(rows, pages)
-        elif page["flags"] & Flag.STEPS:
-            self._awaited[row] = int(page["host"])
-            if state != AWAY:
-                self.states.queue(self.states.logins, rows, page["priority"])
-        elif page["outlinks"] and self.limits.revisit[page["rule"]]:
+        elif flags & (Flag.STEPS | Flag.IN_MEMORY) or (
+            flags & Flag.CONTEXT and revisit and may_log_in
+        ):
+            self._await(row)
+        elif revisit and state == IDLE and (flags & Flag.GONE or page["failures"]):
+            self.states.queue(self.states.due, rows, 0)
+        elif revisit and page["outlinks"]:
             self.planner.start_from(row)
+
+    def renew(self, row: int, leased_at: float) -> None:
+        """Take back a page whose request was refused, to be fetched after its ancestors."""
+        hosts = self.pages["host"]
+        logins = [each for each in self._logins if hosts[each] == hosts[row]]
+        for login in self.ancestors.renew(row, leased_at, logins):
+            self._await(login)
+        self.release(np.array([row]))
+
+    def has_run(self, row: int) -> None:
+        """Note that a start page's callback has run, in case it is a login."""
+        flags = self.pages["flags"][row]
+        if flags & Flag.CONTEXT and row not in self._logins and len(self._logins) < POSSIBLE_LOGINS:
+            self._logins.append(row)
 
     def force(self, rows: Rows, at: Floats | float = 0, *, again: bool = False) -> None:
         """Make pages due, without validators. ``again`` includes those visited in this run."""
@@ -194,7 +229,14 @@ class Frontier:
         tokens = self.bucket.balance(now) - reserved
         leases = int(max(0, min(slots.total, tokens)))
         spare = _Spare(tokens, leases, slots)
-        rows = self._lease(self.states.logins, spare)
+        self.ancestors.begin_take(now)
+        self._stop_waiting_for_stranded()
+        if self._always and not starting and slots.closed.issuperset(self._awaited.values()):
+            for row in self._always:
+                if not self.ancestors.has(row, Mark.RAN):
+                    self._await(row)
+            self._always = []
+        rows = self._lease(self.states.first, spare)
         self.logging_in = starting or not slots.closed.issuperset(self._awaited.values())
         if self.logging_in:
             return np.array(rows + self._lease(self.states.new, spare), np.int64)
@@ -208,6 +250,7 @@ class Frontier:
     def expects_more(self, now: float, slots: FreeSlots) -> bool:
         """Say whether pages are waiting only for their host to have a free slot."""
         queued = any(queue.waits_for(slots) for queue in self.states.queues)
+        queued = queued or bool(self.ancestors.stranded)
         return (queued or self.planner.has_more(slots)) and self.bucket.balance(now) >= 1
 
     def wake_at(self, now: float) -> float:
@@ -219,14 +262,18 @@ class Frontier:
 
     def release(self, rows: Rows) -> None:
         """Take back leases that were not used. They keep their place at the front."""
+        if not len(rows):
+            return
         pages, states = self.pages.take(rows), self.states
         new = is_new(pages["flags"])
-        login = np.isin(rows, list(self._awaited)) & ~new
+        summoned = self.ancestors.marked(rows, Mark.SUMMONED)
+        new &= ~summoned
+        login = (np.isin(rows, list(self._awaited)) | summoned) & ~new
         source = np.isin(rows, list(self.planner.unread)) & ~new & ~login
         self.planner.returned(rows, done=False)
         self._forced_while_leased.difference_update(rows.tolist())
         states.queue(states.new, rows[new], pages["priority"][new] + 0.5)
-        states.queue(states.logins, rows[login], pages["priority"][login])
+        states.queue(states.first, rows[login], pages["priority"][login])
         states.queue(states.sources, rows[source], FIRST)
         states.queue(states.due, rows[~new & ~login & ~source], CALLED + 0.5)
 
@@ -254,7 +301,7 @@ class Frontier:
         for row in rows.tolist() if self._awaited else ():
             self._awaited.pop(row, None)
         self.planner.returned(rows, done=True)
-        self.states.release_children(rows)
+        self.release(self.ancestors.release(rows))
 
     def dump(self) -> FrontierState:
         return FrontierState(
@@ -265,6 +312,17 @@ class Frontier:
         self.bucket.restore(state.bucket)
         self.pacer.restore(state.pacer)
         self.planner.run_times, self._new_goes_first = state.run_times, state.new_goes_first
+
+    def _await(self, row: int) -> None:
+        self._awaited[row] = int(self.pages["host"][row])
+        self.ancestors.summon(row)
+
+    def _stop_waiting_for_stranded(self) -> None:
+        rows, self.ancestors.stranded = self.ancestors.stranded, []
+        for row in rows:
+            self._awaited.pop(row, None)
+        if rows:
+            self.planner.returned(np.array(rows), done=True)
 
     def _share_out(self, now: float, spare: _Spare, *, odd: bool) -> list[int]:
         """Give new pages and revisits half each, and whatever the other leaves."""
@@ -294,7 +352,8 @@ class Frontier:
     ) -> list[int]:
         if not queue:
             return []
-        rows = self.states.lease(queue, int(min(spare.leases, most)), spare.slots, skip)
+        most = int(min(spare.leases, most))
+        rows = self.states.lease(queue, most, spare.slots, skip or self.ancestors.holds)
         self.planner.leased(rows, new=queue is self.states.new)
         return spare.use(rows)
 
@@ -333,7 +392,7 @@ class Frontier:
         self.states.queue(self.states.due, rest, 0)
 
     def _skips_due(self, row: int) -> bool:
-        return self._call_off(row) or self.states.hold_for_parent(row)
+        return self._call_off(row) or self.ancestors.holds(row)
 
     def _call_off(self, row: int) -> bool:
         """Let a page go back to rest if the hints that called it have since proved false."""

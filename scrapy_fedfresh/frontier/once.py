@@ -5,6 +5,7 @@ from statistics import median
 
 import numpy as np
 
+from scrapy_fedfresh.frontier.ancestors import Ancestors
 from scrapy_fedfresh.frontier.outcomes import is_owed
 from scrapy_fedfresh.frontier.pages import Flag, parts
 from scrapy_fedfresh.frontier.planner import Planner, draw, first_of_each, probe_odds
@@ -39,8 +40,10 @@ class OncePlanner(Planner):
     after_visit = VISITED
     saved_share = 0.0
 
-    def __init__(self, scorer: Scorer, pacer: Pacer, states: PageStates) -> None:
-        super().__init__(scorer, pacer, states)
+    def __init__(
+        self, scorer: Scorer, pacer: Pacer, states: PageStates, ancestors: Ancestors
+    ) -> None:
+        super().__init__(scorer, pacer, states, ancestors)
         self._plan: Rows | None = None
         self._planned = HostQueues()  # the part of the plan that can be paid for
         self._opened = False  # the run's first revisits have been chosen
@@ -93,7 +96,7 @@ class OncePlanner(Planner):
     def choose(self, now: float, most: int, tokens: float, slots: FreeSlots) -> list[int]:
         kept = max(0, self._kept_for_new) if self._finding else 0
         most = int(max(0, min(most, tokens - kept)))
-        rows = self._states.lease(self._planned, most, slots, self._states.hold_for_parent)
+        rows = self._states.lease(self._planned, most, slots, self._ancestors.holds)
         self.leased(rows, new=False)
         return rows
 

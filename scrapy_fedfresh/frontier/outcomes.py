@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from scrapy_fedfresh.frontier.pages import Flag, Outcome
+from scrapy_fedfresh.frontier.pages import ORPHAN, Flag, Outcome
 from scrapy_fedfresh.frontier.policy import Limits
 from scrapy_fedfresh.model.change_model import ChangeModel
 from scrapy_fedfresh.model.columns import Bools, Floats, Hint, Records
@@ -21,9 +21,10 @@ OBSERVATION = np.dtype(
     ]
 )
 
-GONE_AFTER_MISSES = 2
-_KEEP_WHEN_SEEN = ~np.uint16(Flag.GONE | Flag.FORCED | Flag.CALLED)
-_KEEP_WHEN_GONE = ~np.uint16(Flag.FETCHED | Flag.FORCED | Flag.UNDELIVERED | Flag.CALLED)
+_KEEP_WHEN_SEEN = ~np.uint32(Flag.GONE | Flag.FORCED | Flag.CALLED | Flag.REPORTED_GONE)
+_KEEP_WHEN_GONE = ~np.uint32(
+    Flag.FETCHED | Flag.FORCED | Flag.UNDELIVERED | Flag.CALLED | Flag.HAS_ITEMS | Flag.CONTEXT
+)
 _KEEP_WHEN_CHECKED = ~np.uint8(Hint.MOVED | Hint.LEFT)
 
 
@@ -78,6 +79,8 @@ def back_off_s(pages: Records, limits: Limits, scale_s: float) -> Floats:
     wait_s = np.minimum(np.maximum(shortest_s, max(scale_s / 4, 1)) * doubling, longest_s)
     probe_s = np.maximum(np.minimum(longest_s, scale_s), np.maximum(shortest_s, 1))
     probe_s = np.minimum(4 * probe_s * doubling, np.maximum(4 * longest_s, 16 * probe_s))
+    # A stock run would try a page for as long as anything links to it.
+    probe_s = np.where(pages["parent"] == ORPHAN, probe_s, np.minimum(probe_s, longest_s))
     waits_s: Floats = np.where(pages["flags"] & Flag.GONE, probe_s, wait_s)
     return waits_s
 
@@ -97,5 +100,6 @@ def due_at(pages: Records, limits: Limits) -> Floats:
     at = np.where(limits.revisit[rule], at, np.inf)
     at = np.where(is_owed(pages) & (pages["flags"] & Flag.GONE == 0), 0, at)
     at = np.where((pages["flags"] & Flag.GONE > 0) & limits.revisit[rule], 0, at)
-    due: Floats = np.where(limits.blocked[rule], np.inf, np.maximum(at, pages["retry_at"]))
+    dead = pages["flags"] & (Flag.GONE | Flag.UNLINKED | Flag.FORCED) == Flag.GONE | Flag.UNLINKED
+    due: Floats = np.where(limits.blocked[rule] | dead, np.inf, np.maximum(at, pages["retry_at"]))
     return due

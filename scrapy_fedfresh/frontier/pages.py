@@ -20,12 +20,14 @@ PAGE = np.dtype(
         ("parent", "<i8"),  # the page that gave the stored request, ORPHAN or START
         ("target", "<i8"),  # the redirect target whose items this page emits, or 0
         ("retry_at", "<f8"),
-        ("flags", "<u2"),
+        ("flags", "<u4"),
         ("arguments", "<u4"),  # digest of the stored request's callback and data
+        ("tokens", "<u4"),  # digests of its URL, and of its headers and cookies
+        ("callback", "<u2"),  # digest of its name
         ("priority", "<i4"),
         ("rule", "<u2"),
         ("failures", "u1"),  # in a row
-        ("misses", "u1"),  # 404s in a row
+        ("misses", "u1"),  # visits in a row that found it missing, or without its items
         ("content", "<u2"),  # digests of the stored version and its bytes, to check duplicates by
         ("body", "<u2"),
         ("popularity", "i1"),  # ranks and factors are in the steps of ``importance``
@@ -36,6 +38,7 @@ PAGE = np.dtype(
         ("lastmod", "<f8"),  # the latest date that a source gave, on the site's clock
         ("version", "<u4"),  # digest of the request's fedfresh_version
         ("twin", "<i8"),  # the page with the same content that is revisited for both
+        ("notice", "<u4"),  # digest of the text that it shows in place of its items
         ("worth", "<f4"),  # the request's fedfresh_importance
         ("demotion", "i1"),
         ("relevance", "u1"),
@@ -68,7 +71,18 @@ class Flag:
     DROPPED = 256  # the row of a page that is no longer known
     MIRROR = 512
     SUSPECT = 1024  # it may be part of a trap
-    UNLINKED = 2048
+    UNLINKED = 1 << 11  # no start request, seed or ``add`` leads to it
+    DETACHED = 1 << 12  # its parent no longer links to it
+    STARTED = 1 << 13  # ``Spider.start`` has yielded it
+    SEEDED = 1 << 14  # a seed or ``add`` named it, so it needs no link
+    IN_MEMORY = 1 << 15  # a start request that is not stored, as its body may hold a password
+    HAS_ITEMS = 1 << 16
+    CONTEXT = 1 << 17  # the pages under it need it to have run in their process
+    ALWAYS = 1 << 18  # its request says so
+    EXPIRES = 1 << 19  # its request holds a token
+    REPARSE = 1 << 20  # its next fetch is without validators
+    SENT = 1 << 21  # its first fetch has begun, so users may hold its items
+    REPORTED_GONE = 1 << 22  # ``page_gone`` may have fired
 
 
 class Outcome(IntEnum):

@@ -5,6 +5,7 @@ from abc import abstractmethod
 import numpy as np
 
 from scrapy_fedfresh.frontier import outcomes
+from scrapy_fedfresh.frontier.ancestors import Ancestors
 from scrapy_fedfresh.frontier.price import Pacer
 from scrapy_fedfresh.frontier.queues import FreeSlots, PageStates
 from scrapy_fedfresh.frontier.scoring import Scorer
@@ -20,11 +21,14 @@ class Planner:
     #: The share of the bucket that is kept for later revisits, rather than spent on suspects.
     saved_share: float
 
-    def __init__(self, scorer: Scorer, pacer: Pacer, states: PageStates) -> None:
+    def __init__(
+        self, scorer: Scorer, pacer: Pacer, states: PageStates, ancestors: Ancestors
+    ) -> None:
         self._scorer = scorer
         self._model = scorer.model
         self._pacer = pacer
         self._states = states
+        self._ancestors = ancestors
         self.run_times: list[float] = []  # when the latest single runs began
         self.unread: dict[int, int] = {}  # sources that revisits wait for, as row: host
 

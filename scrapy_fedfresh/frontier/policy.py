@@ -77,6 +77,7 @@ class Limits:
         self.topical = policy.topical
         self.importance = np.array([1.0, *(rule.importance for rule in rules)])
         self.revisit = np.array([True, *(rule.revisit and not rule.block for rule in rules)])
+        self.always = np.array([False, *(rule.always for rule in rules)])
         self.blocked = np.array([False, *(rule.block for rule in rules)])
         self.min_interval_s = _or_default(policy.min_interval_s, [r.min_interval_s for r in rules])
         self.max_interval_s = _or_default(policy.max_interval_s, [r.max_interval_s for r in rules])

@@ -3,7 +3,6 @@
 import heapq
 import math
 from array import array
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import count
@@ -167,10 +166,9 @@ class PageStates:
         self._due_at = np.zeros(0)
         self._source_rows: Rows = np.empty(0, np.int64)
         self.next_due_at = math.inf
-        self.logins, self.sources, self.new, self.due, self.suspects = (
+        self.first, self.sources, self.new, self.due, self.suspects = (
             HostQueues() for _ in range(5)
         )
-        self._after_parent: defaultdict[int, list[int]] = defaultdict(list)
 
     def __getitem__(self, rows: Any) -> Any:
         return self._state[rows]
@@ -186,7 +184,7 @@ class PageStates:
 
     @property
     def queues(self) -> tuple[HostQueues, ...]:
-        return self.logins, self.sources, self.new, self.due, self.suspects
+        return self.first, self.sources, self.new, self.due, self.suspects
 
     @property
     def is_source_away(self) -> bool:
@@ -209,36 +207,17 @@ class PageStates:
         queue: HostQueues,
         most: int,
         slots: FreeSlots,
-        skip: Callable[[int], bool] | None = None,
+        skip: Callable[[int], bool],
     ) -> list[int]:
         """Lease pages from the front of a queue. Those to ``skip`` leave it without a lease."""
         rows: list[int] = []
         queue.rewind()
         while len(rows) < most and (row := queue.pop(slots)) is not None:
-            if self._state[row] == QUEUED and not (skip and skip(row)):
+            if self._state[row] == QUEUED and not skip(row):
                 self.set(row, LEASED)
                 slots.use(int(self._pages["host"][row]))
                 rows.append(row)
         return rows
-
-    def hold_for_parent(self, row: int) -> bool:
-        """Hold a page back if its parent is about to give it newer data, such as a price."""
-        if not self._pages["flags"][row] & Flag.CARRIES_DATA:
-            return False
-        parent = self._pages.find(int(self._pages["parent"][row]))
-        if parent is None or self._state[parent] not in (QUEUED, LEASED, AWAY):
-            return False
-        if self._pages["depth"][parent] >= self._pages["depth"][row]:
-            return False
-        self._after_parent[parent].append(row)
-        return True
-
-    def release_children(self, parents: Rows) -> None:
-        """Queue the pages that were held for these."""
-        for parent in parents.tolist() if self._after_parent else ():
-            if children := self._after_parent.pop(parent, None):
-                held = np.array(children)
-                self.queue(self.due, held[self._state[held] == QUEUED], 0)
 
     def rest(self, rows: Rows, pages: Records | None = None) -> None:
         """Leave pages idle until they are due."""

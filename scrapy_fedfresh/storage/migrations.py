@@ -14,7 +14,7 @@ from numpy.lib.recfunctions import assign_fields_by_name
 
 from scrapy_fedfresh.errors import require_format
 from scrapy_fedfresh.frontier.outcomes import OBSERVATION
-from scrapy_fedfresh.frontier.pages import HEAD, PAGE
+from scrapy_fedfresh.frontier.pages import HEAD, PAGE, START, Flag
 from scrapy_fedfresh.model.columns import Records
 from scrapy_fedfresh.model.network import FEATURES
 from scrapy_fedfresh.storage.schema import Layout, columns_of, dtype_of
@@ -63,9 +63,22 @@ def _add_manifest(model: Any) -> Any:
     return {**model, "format": 2, "features": FIRST_LAYOUT.features, "widths": [21, 24, 12, 2]}
 
 
+def _guess_flags(stored: Records, pages: Records) -> None:
+    """Each guess holds until the page's next full fetch, or the next review of its links."""
+    flags = pages["flags"]
+    was_unlinked = flags & Flag.UNLINKED > 0
+    flags[was_unlinked] ^= Flag.UNLINKED | Flag.DETACHED
+    flags[(flags & (Flag.FETCHED | Flag.OWN) == Flag.FETCHED) & (pages["outlinks"] == 0)] |= (
+        Flag.HAS_ITEMS
+    )
+    flags[pages["outlinks"] > 0] |= Flag.REPARSE  # which puts its links in its record
+    flags[(pages["parent"] == START) & (pages["arguments"] == 0)] |= Flag.SEEDED
+
+
 # The first leads from format 1 to format 2. A step never changes once it is released.
 STEPS = [
     Step(tables=["layout (value BLOB NOT NULL)"], documents={"model": _add_manifest}),
+    Step(pages=_guess_flags),
 ]
 
 LAYOUT = Layout(

@@ -6,7 +6,7 @@ other change is a step in ``migrations.py``.
 
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Annotated, Any, Generic, NamedTuple, Protocol, Self, TypeVar
@@ -25,7 +25,6 @@ from scrapy_fedfresh.model.change_model import ModelState
 T = TypeVar("T")
 
 HISTORY_LENGTH = 8
-_ALWAYS_PACKED = 9  # of a page record's fields; empty ones after these are left off
 _VISIT = struct.Struct("<IB")
 _CHILD = struct.Struct("<qI")
 _CHANGED, _BLIND = bytes([Outcome.CHANGED]), bytes([Outcome.FAILED, Outcome.CACHED])
@@ -129,19 +128,24 @@ class PageRecord(Struct, array_like=True):
     history: bytes = b""
     volatile: bytes = b""  # what differs, for as long as the page changes on every fetch
     files: bytes = b""  # what media pipelines have stored for each item
+    links: bytes | None = None  # the key of every page that it links to
+    moved: int = 0  # the status of the permanent redirect that leads straight to ``final_url``
+    shortcuts: int = 0  # visits in a row that have skipped that redirect
+    full_fetches: int = 0  # still to be made, since a conditional request failed
 
     def pack(self) -> bytes:
-        fields = list(astuple(self))
-        while len(fields) > _ALWAYS_PACKED and not fields[-1]:
-            fields.pop()
-        return msgspec.msgpack.encode(fields)
+        values = list(astuple(self))
+        while values and values[-1] == _NO_RECORD[len(values) - 1]:
+            values.pop()
+        return msgspec.msgpack.encode(values)
 
     @classmethod
     def unpack(cls, data: bytes | None) -> Self:
         """A malformed record counts as none, so the page's items are emitted again."""
         with suppress(msgspec.DecodeError, ValueError):
             record = msgspec.msgpack.decode(data or b"\x90", type=cls)
-            if not (len(record.children) % _CHILD.size or len(record.history) % _VISIT.size):
+            cut = len(record.children) % _CHILD.size, len(record.history) % _VISIT.size
+            if not (any(cut) or len(record.links or b"") % 8):
                 return record
         return cls()
 
@@ -150,6 +154,12 @@ class PageRecord(Struct, array_like=True):
 
     def set_child_arguments(self, digests: dict[int, int]) -> None:
         self.children = b"".join(_CHILD.pack(*child) for child in digests.items())
+
+    def linked_pages(self) -> Sequence[int]:
+        return struct.unpack(f"<{len(self.links) // 8}q", self.links) if self.links else ()
+
+    def set_linked_pages(self, keys: Collection[int]) -> None:
+        self.links = struct.pack(f"<{len(keys)}q", *keys) if keys else None
 
     def revalidated(self) -> Self:
         """Return the record after a 304."""
@@ -168,6 +178,9 @@ class PageRecord(Struct, array_like=True):
         self.history = history[-HISTORY_LENGTH * _VISIT.size :]
 
 
+_NO_RECORD = astuple(PageRecord())
+
+
 class HostRecord(Struct):
     """What outlives a run of a host. Redis shifts fields that end in ``_at`` or ``_until``."""
 
@@ -177,7 +190,6 @@ class HostRecord(Struct):
     honest: bool = False  # its validators were seen to change with a page
     distrusted_until: float = 0.0
     dating: int = 0  # rises when Last-Modified agrees with what was found, and falls when not
-    block_pages: list[int] = field(default_factory=list, name="walls")
 
 
 def host_records(stored: dict[str, Any]) -> dict[str, HostRecord]:
@@ -281,6 +293,29 @@ class IgnoredParams(Struct):
     merging: tuple[str, ...] = ()  # while pages are given new keys, all that may be concerned
 
 
+class ContextEvidence(Struct):
+    """What visits have done to the cookies and the spider, under one version of its code."""
+
+    code: int | None = None
+    scope: int | None = None
+    leaves: int = 0  # visits to pages without children
+    counts: dict[str, int] = {}  # of those, by effect
+    callbacks: dict[str, str] = {}  # an effect that each has had on a page with children
+
+
+class Outage(Struct):
+    """Pages of a host that have lost their items or vanished, of all that had items."""
+
+    host: str
+    since: float
+    lost: int
+    pages: int
+
+
+class Outages(Struct):
+    hosts: list[Outage] = []
+
+
 REPLACED_PAGE = np.dtype([("key", "<i8"), ("factor", "<f4")])
 
 
@@ -301,6 +336,8 @@ HISTORY = Document("history", StoredHistory, "history")
 OVERVIEW = Document("overview", Overview, "overview")
 LEFT_OUT = Document("left_out", LeftOutPages, "record of pages left out")
 IGNORED_PARAMS = Document("ignored_params", IgnoredParams, "record of ignored parameters")
+CONTEXT = Document("context", ContextEvidence, "record of context pages")
+OUTAGES = Document("outages", Outages, "record of outages")
 REPLACED = Document("replaced", ReplacedPages, "record of replaced pages")
 # Digests of the remote feeds that have been written.
 FEEDS = Document("feeds", list[str], "record of feeds")

@@ -32,7 +32,6 @@ class Page:
         for request in requests:
             comparison.add_request(*request)
         comparison.add_body(Body(f"<p>{text}</p>".encode(), "text/html"))
-        self.thinner = comparison.thinner()
         self.hollow = comparison.is_hollow()
         verdict = comparison.finish()
         self.version = verdict.version
@@ -295,21 +294,6 @@ def test_new_settings_rebase_and_flag_only_items_that_may_have_changed(page):
     assert page.flags == [True, True]
     assert page.fetch(items, mode="text").rebased
     assert page.flags == [False, False]
-
-
-@pytest.mark.parametrize(
-    ("items", "requests", "thinner"),
-    [
-        ([{"url": "u", "name": "b", "price": 0}], [(2, 0)], False),
-        ([{"url": "u", "name": " ", "price": None}], [(1, 0)], True),
-        ([], [(1, 0)], True),
-        ([{"url": "u", "name": "a", "price": 1}], [], True),
-    ],
-)
-def test_lost_substance_is_noticed(page, items, requests, thinner):
-    page.fetch([{"url": "u", "name": "a", "price": 1}], requests=[(1, 0)])
-    page.fetch(items, requests=requests)
-    assert page.thinner == thinner
 
 
 def test_a_version_of_one_small_item_is_compact(page):

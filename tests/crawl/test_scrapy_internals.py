@@ -124,6 +124,70 @@ def test_a_media_pipeline_shows_what_is_read_from_it(project, site):
         assert run.events(name) == [value], f"Scrapy has changed: {cause}"
 
 
+INTERCEPTED = """
+import types
+from scrapy import signals
+from scrapy.extensions.throttle import AutoThrottle
+from scrapy_fedfresh.crawl import scrapy_internals as internals
+
+@types.coroutine
+def counting(call):
+    pauses = 0
+    try:
+        while True:
+            yield call.send(None)
+            pauses += 1
+    except StopIteration as end:
+        record("pauses", pauses)
+        return end.value
+
+class Shop(Base):
+    async def start(self):
+        engine = internals.Engine(self.crawler)
+        engine.intercept_spider(self.wrapper)
+        internals.connect_before_throttle(self.crawler, self.downloaded)
+        self.excuse = internals.excuse_lack_of_items(self.crawler)
+        engine.wake()
+        yield Request(SITE + "/")
+
+    async def wrapper(self, run, result, request):
+        record("intercepted", type(result).__name__)
+        return await counting(run(result, request))
+
+    def downloaded(self, request):
+        record("delay", internals.Engine(self.crawler).delay_s(request.meta["download_slot"]))
+
+    def parse(self, response):
+        self.excuse()
+        yield from response.follow_all(css="a", errback=self.failed)
+
+    def failed(self, failure):
+        record("refusal", internals.is_robots_refusal(str(failure.value)))
+"""
+
+
+@pytest.mark.crawl
+def test_callbacks_can_be_intercepted_and_extensions_preceded(project, site):
+    site.page("/robots.txt", "User-agent: *\nDisallow: /c", content_type="text/plain")
+    for path, target in [("/", "/a"), ("/a", "/b"), ("/b", "/c")]:
+        site.links(path, [target])
+    project.settings = {
+        "ADDONS": {},
+        "ROBOTSTXT_OBEY": True,
+        "AUTOTHROTTLE_ENABLED": True,
+        "AUTOTHROTTLE_START_DELAY": 0.25,
+        "CLOSESPIDER_PAGECOUNT_NO_ITEM": 3,
+    }
+    run = project.crawl(INTERCEPTED)
+    assert run.events("delay")[0] == 0.25, "Scrapy has changed how AutoThrottle is connected"
+    assert run.stats["finish_reason"] == "finished", "Scrapy has changed CloseSpider's counters"
+    assert run.events("intercepted") == ["HtmlResponse"] * 3 + ["Failure"], (
+        "Scrapy does not call the spider through Scraper.call_spider_async"
+    )
+    assert set(run.events("pauses")) == {internals.PAUSES_BEFORE_CALLBACK}
+    assert run.events("refusal") == [True], "Scrapy has changed its message for robots.txt"
+
+
 def test_requests_without_a_callback_go_to_parse():
     spider = type("Shop", (Spider,), {"name": "shop", "parse": lambda self, response: "parsed"})()
     assert getattr(spider, internals.DEFAULT_CALLBACK)(None) == "parsed"

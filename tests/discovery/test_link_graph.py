@@ -23,8 +23,7 @@ def graph_of(records, **bounds):
 
 
 def linked(graph):
-    ranks = graph.rank()
-    return set(ranks.keys[ranks.linked].tolist())
+    return {link for page in graph.rank().keys.tolist() for link in graph.links_of(page)}
 
 
 @quick
@@ -43,7 +42,6 @@ def test_the_graph_holds_each_pages_latest_links(records):
         [len(expected) * expected[key] for key in sorted(expected)], abs=0.01
     )
     assert linked(graph) == set().union(*latest.values())
-    assert ranks.complete
     assert graph.changed == 0
 
 
@@ -63,7 +61,6 @@ def test_the_same_links_in_another_order_change_nothing():
 def test_a_page_keeps_its_first_links():
     graph = graph_of([(1000, range(1000, 0, -1))])
     assert linked(graph) == set(range(1000 - MAX_LINKS, 1000))
-    assert not graph.rank().complete
 
 
 @pytest.mark.parametrize(("page", "links"), [(-1, [2]), (1, [-2]), (1, [2**64])])
@@ -83,9 +80,6 @@ def test_a_full_graph_keeps_popular_pages_and_takes_new_ones(bounds):
             graph.rank()
     assert {9999, 1399} <= linked(graph)
     assert graph.edges == 3 * len(graph) - 2
-    copy = LinkGraph()
-    copy.merge(graph.dump())
-    assert not copy.rank().complete
 
 
 def test_the_graph_is_small_at_its_bounds():

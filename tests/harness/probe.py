@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import time
 from pathlib import Path
 
 from itemadapter import ItemAdapter
@@ -11,10 +12,14 @@ from scrapy.cmdline import execute
 from scrapy.downloadermiddlewares import cookies
 from tldextract import TLDExtract
 
-from scrapy_fedfresh import signals as page_signals
+DAY_S = 86_400
 
 
-def run_scrapy(arguments, project_path, run_path):
+def run_scrapy(arguments, project_path, run_path, days_ahead=0):
+    if days_ahead:
+        assert "scrapy_fedfresh" not in sys.modules, "The add-on already holds the true clock."
+        true_time = time.time
+        time.time = lambda: true_time() + days_ahead * DAY_S
     os.chdir(project_path)
     os.environ.update(PROBE_EVENTS=str(run_path / "events"), no_proxy="*")
     for descriptor, name in enumerate(["stdout", "stderr"], start=1):
@@ -41,6 +46,9 @@ class ItemRecorder:
 
 class SignalRecorder:
     def __init__(self, crawler):
+        # Imported late, so that the add-on takes the shifted clock.
+        from scrapy_fedfresh import signals as page_signals
+
         self.crawler = crawler
         for name in page_signals.__all__:
             crawler.signals.connect(getattr(self, name), getattr(page_signals, name))

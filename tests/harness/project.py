@@ -39,11 +39,17 @@ class Base(scrapy.Spider):
 """
 
 
+def only_due(pattern):
+    """Return the default settings, but with the pages that match *pattern* due on every run."""
+    return {"FEDFRESH_RULES": [{"match": pattern, "min_interval": 0, "max_interval": 0}]}
+
+
 class Project:
     """Runs ``scrapy`` commands.
 
     :attr:`settings` goes into ``settings.py``. At first it makes every page due on every run;
     clear it to get the add-on's defaults. Settings given to a method are passed with ``-s``.
+    :attr:`days_ahead` shifts the commands' clock, but not that of a Redis server.
     """
 
     def __init__(self, path, site):
@@ -51,6 +57,7 @@ class Project:
         self.settings = dict(ALWAYS_DUE)
         self.state_dir = path / ".scrapy" / "fedfresh"
         self.site = site
+        self.days_ahead = 0
         self._runs = []
         path.mkdir()
         (path / "scrapy.cfg").write_text("[settings]\ndefault = shop_settings\n")
@@ -65,6 +72,11 @@ class Project:
     def crawl(self, spider, settings=None, args=(), *, fresh=False, **expectations):
         """Crawl to the end; see :meth:`Run.wait` for the *expectations*."""
         return self.start(spider, settings, args, fresh=fresh).wait(**expectations)
+
+    def stock(self, spider, settings=None, **expectations):
+        """Crawl to the end without the add-on."""
+        off = {"ADDONS": {"scrapy_fedfresh.Addon": None}}
+        return self.crawl(spider, (settings or {}) | off, **expectations)
 
     def start(self, spider, settings=None, args=(), *, fresh=False):
         """Start a crawl in the background, with the source code *spider*."""
@@ -87,8 +99,11 @@ class Project:
             text = json.dumps(value) if isinstance(value, list | dict) else value
             arguments += ["-s", f"{name}={text}"]
         run_path = self.path.with_name(f"{self.path.name}-runs") / str(len(self._runs))
-        self._runs.append(Run(arguments, self.path, run_path, self.site, fresh=fresh))
-        return self._runs[-1]
+        run = Run(
+            arguments, self.path, run_path, self.site, fresh=fresh, days_ahead=self.days_ahead
+        )
+        self._runs.append(run)
+        return run
 
     def write_spider(self, source):
         self._write("shop_spider.py", PRELUDE.format(url=self.site.url) + dedent(source))

@@ -3,7 +3,9 @@
 import json
 import math
 import multiprocessing
+import os
 import re
+import signal
 import time
 
 from scrapy.settings import default_settings
@@ -26,7 +28,7 @@ multiprocessing.set_forkserver_preload(
 
 
 class Run:
-    def __init__(self, arguments, project_path, path, site, *, fresh):
+    def __init__(self, arguments, project_path, path, site, *, fresh, days_ahead=0):
         self._path = path
         self._site = site
         path.mkdir(parents=True)
@@ -35,7 +37,7 @@ class Run:
         self.started_s = time.monotonic()
         self.ended_s = math.inf
         self._process = multiprocessing.get_context("spawn" if fresh else "forkserver").Process(
-            target=run_scrapy, args=(arguments, project_path, path)
+            target=run_scrapy, args=(arguments, project_path, path, days_ahead)
         )
         self._process.start()
 
@@ -66,6 +68,14 @@ class Run:
         """Ask for a graceful shutdown, and :meth:`wait` for it."""
         self._process.terminate()
         return self.wait(**expectations)
+
+    def pause(self):
+        os.kill(self._process.pid, signal.SIGSTOP)
+        return self
+
+    def resume(self):
+        os.kill(self._process.pid, signal.SIGCONT)
+        return self
 
     def kill(self):
         if self.status is None:

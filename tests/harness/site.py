@@ -39,6 +39,7 @@ class Reply:
     etag: str | bool = False
     content_type: str = "text/html; charset=utf-8"
     delay_s: float = 0
+    sent_bytes: int | None = None  # of the body, after which the connection is closed
 
     def render(self, hit):
         body = self.body.encode() if isinstance(self.body, str) else self.body
@@ -93,6 +94,14 @@ class Site(socketserver.ThreadingTCPServer):
     def redirect(self, path, target, status=302):
         self.page(path, status=status, headers={"Location": target})
 
+    def hang_up(self, path):
+        """Close the connection on a request for *path*, with no answer."""
+
+        def handler(hit):
+            raise ConnectionError
+
+        self.route(path, handler)
+
     def answer(self, hit):
         handler = self._routes.get(hit.path) or self._routes.get(hit.path.partition("?")[0])
         return handler(hit) if handler else Reply(f"There is no {hit.path}", status=404)
@@ -117,7 +126,8 @@ class _Handler(BaseHTTPRequestHandler):
         for name, value in headers.items():
             self.send_header(name, value)
         self.end_headers()
-        self.wfile.write(body)
+        self.wfile.write(body[: reply.sent_bytes])
+        self.close_connection |= reply.sent_bytes is not None
 
     def do_POST(self):
         self.do_GET()

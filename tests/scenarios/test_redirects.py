@@ -11,7 +11,7 @@ pytestmark = pytest.mark.crawl
 @pytest.mark.core
 def test_a_redirected_page_is_one_page_known_by_its_first_url(site, project):
     site.links("/", ["/old"])
-    site.redirect("/old", "/new", status=301)
+    site.redirect("/old", "/new")
     runs = []
     for price in (1, 1, 2):
         site.product("/new", price)

@@ -192,9 +192,9 @@ def test_a_worker_learns_from_the_fetches_of_another(site, project, redis_server
     # The learner is kept from leasing, so all that it knows comes from the other worker.
     learner = """
 from scrapy_fedfresh.components.observer import crawl_of
-from scrapy_fedfresh.coordinator.coordinator import Coordinator
+from scrapy_fedfresh.coordinator.leases import Leases
 
-Coordinator._lease = lambda self, rows: self.frontier.release(rows) or []
+Leases.grant = lambda self, rows, now: self._frontier.release(rows) or []
 
 class Shop(Base):
     def closed(self, reason):

@@ -22,6 +22,7 @@ from scrapy_fedfresh.change import Comparison, Verdict
 from scrapy_fedfresh.commands.selection import page_keys, session_ids
 from scrapy_fedfresh.commands.state import State
 from scrapy_fedfresh.coordinator.messages import ADDED
+from scrapy_fedfresh.crawl.code import code_digest
 from scrapy_fedfresh.crawl.hosts import is_trouble
 from scrapy_fedfresh.crawl.page_keys import PageKeys
 from scrapy_fedfresh.crawl.responses import body_of
@@ -120,7 +121,7 @@ class Recorder:
         self._crawler, self._codec = crawler, RequestCodec(spider)
         self._keys = PageKeys(crawler.request_fingerprinter, page_keys(self._state).ignored)
         config = self._state.config
-        self.code_digest = self._codec.code_digest ^ config.focus.digest(config.policy)
+        self.code_digest = code_digest(self._crawler, config)
         self._reads_seeds = hasattr(spider, "count_size")  # set by ``RedisMixin.setup_redis``
         if self._reads_seeds:  # Those that wait in Redis are the crawl's.
             spider.fetch_data = lambda *_: []

@@ -194,7 +194,7 @@ class Rules:
         return self._keys
 
 
-def code_digest(spider: Spider) -> int:
+def source_digest(spider: Spider) -> int:
     """Return 32 bits that change with the modules of the spider's own classes."""
     not_own = _FRAMEWORKS | sys.stdlib_module_names
     modules = [cls.__module__ for cls in type(spider).__mro__ if _package(cls) not in not_own]

@@ -28,7 +28,6 @@ from scrapy_fedfresh.crawl.serialisation.callbacks import (
     OwnCode,
     RuleKey,
     Rules,
-    code_digest,
 )
 from scrapy_fedfresh.crawl.serialisation.values import (
     Unreadable,
@@ -49,7 +48,7 @@ _ESCAPED_URL = re.compile(r"[!-~]+")
 _METHOD = re.compile(r"[\w-]+", re.ASCII)
 _RULE_META = frozenset({"rule", "link_text"})
 # They are stored, but a change in them is no change in what the callback is given.
-_OWN_META = ("fedfresh", "fedfresh_importance", "fedfresh_version")
+_OWN_META = ("fedfresh", "fedfresh_always", "fedfresh_importance", "fedfresh_version")
 _NOT_USER_META = frozenset(
     {
         *PRIVATE_META,
@@ -99,7 +98,6 @@ class RequestCodec:
     """Encodes and decodes the requests of one spider."""
 
     def __init__(self, spider: Spider) -> None:
-        self.code_digest: int = code_digest(spider)
         self._methods = Methods(spider)
         self._code = OwnCode(spider, self._methods)
         self._rules = Rules(spider) if isinstance(spider, CrawlSpider) else None

@@ -1,0 +1,108 @@
+"""Finds the context pages, from what their visits did to the cookies and the spider.
+
+An effect that most pages without children have too, such as a tracking cookie or a list of the
+URLs seen, is noise: no page can be relying on its parent for it.
+"""
+
+import numpy as np
+
+from scrapy_fedfresh.coordinator.messages import Effects, Result
+from scrapy_fedfresh.frontier.ancestors import Mark, with_descendants
+from scrapy_fedfresh.frontier.frontier import Frontier
+from scrapy_fedfresh.frontier.pages import START, Flag
+from scrapy_fedfresh.storage.base import Batch, Store
+from scrapy_fedfresh.storage.schema import CONTEXT, ContextEvidence
+
+# Counts are halved here, so that they follow a site that changes.
+MOST_LEAVES = 200
+# The last page of a chain may complete what all the others began, so one is no evidence.
+LEAST_LEAVES = 3
+
+
+class ContextFinder:
+    def __init__(self, store: Store, frontier: Frontier) -> None:
+        self._pages = frontier.pages
+        self._ancestors = frontier.ancestors
+        self._evidence = CONTEXT.read(store) or ContextEvidence()
+        self._unsaved = self._is_new = False
+        self._marked: dict[int, frozenset[str]] = {}  # rows that are context pages by these alone
+        self._changed: list[int] = []
+        #: Any thread may read this.
+        self.noise = self._noise()
+
+    def begin(self, code: int, scope: int) -> None:
+        """Under other code or settings, any parent may be a context page until it has run."""
+        if self._evidence.scope not in (None, scope):  # any page may now have other links
+            stored = np.flatnonzero(self._pages["flags"] & Flag.FETCHED)
+            self._pages.set_bits("flags", stored, Flag.REPARSE)
+        if (self._evidence.code, self._evidence.scope) != (code, scope):
+            self._evidence, self.noise = ContextEvidence(code, scope), frozenset()
+            self._unsaved = self._is_new = True
+            rows = self._pages.find_all(np.unique(self._pages["parent"]))
+            rows = rows[rows >= 0]
+            rows = rows[self._pages["flags"][rows] & Flag.OWN == 0]
+            self._pages.set_bits("flags", rows, Flag.CONTEXT)
+
+    def note(self, row: int, result: Result, effects: Effects) -> None:
+        """Take in a visit whose callback has run. The row has the result's flags already."""
+        page, evidence = self._pages.peek(result.key), self._evidence
+        flags, is_start = int(page["flags"]), page["parent"] == START
+        # A start page without items or children can only be there for its effects.
+        prepares = effects.leads or (is_start and not flags & Flag.HAS_ITEMS)
+        if not prepares:
+            self._count_leaf(effects.names | effects.counters)
+        names = effects.names if prepares else frozenset()
+        if prepares and page["callback"]:
+            callback = str(page["callback"])
+            # Where each list page sets an attribute unless it is set, only the first shows that.
+            own = [name for name in names - self.noise if name.startswith("attribute")]
+            if own and not is_start and callback not in evidence.callbacks:
+                evidence.callbacks[callback], self._unsaved = min(own), True
+            if callback in evidence.callbacks:
+                names |= {evidence.callbacks[callback]}
+
+        telling = names - self.noise
+        if telling:
+            self._marked[row] = names | self._marked.get(row, names)
+            page["flags"] = flags | Flag.CONTEXT
+        elif flags & Flag.CONTEXT and not self._ancestors.has(row, Mark.RAN):
+            page["flags"] = flags & ~Flag.CONTEXT  # a second run would find its work done
+        if effects.differs and any(name.startswith("attribute") for name in telling):
+            self._changed.append(row)
+
+    def settle(self, batch: Batch, *, save: bool) -> None:
+        if self._changed:
+            # The spider may make other items of the same bytes.
+            chosen = np.zeros(len(self._pages), bool)
+            chosen[self._changed], self._changed = True, []
+            stored = self._pages["flags"] & (Flag.FETCHED | Flag.REPARSE) == Flag.FETCHED
+            rows = np.flatnonzero(with_descendants(self._pages, chosen) & stored & ~chosen)
+            self._pages.set_bits("flags", rows, Flag.REPARSE)
+        if self._unsaved and (save or self._is_new):
+            CONTEXT.put(batch.documents, self._evidence)
+            self._unsaved = self._is_new = False
+
+    def _count_leaf(self, names: frozenset[str]) -> None:
+        evidence = self._evidence
+        evidence.leaves += 1
+        for name in names:
+            evidence.counts[name] = evidence.counts.get(name, 0) + 1
+        if evidence.leaves >= MOST_LEAVES:
+            evidence.leaves //= 2
+            evidence.counts = {name: n // 2 for name, n in evidence.counts.items() if n > 1}
+        self._unsaved = True
+        if evidence.counts and (noise := self._noise()) != self.noise:
+            self.noise = noise
+            rows = np.fromiter(self._marked, np.int64)
+            quiet = np.fromiter((x <= noise for x in self._marked.values()), bool, len(rows))
+            self._pages.set_bits("flags", rows[quiet], off=Flag.CONTEXT)
+            self._pages.set_bits("flags", rows[~quiet], Flag.CONTEXT)
+            self._ancestors.reconsider()
+
+    def _noise(self) -> frozenset[str]:
+        leaves = self._evidence.leaves
+        return frozenset(
+            name
+            for name, count in self._evidence.counts.items()
+            if 2 * count > leaves and (count >= LEAST_LEAVES or name.startswith("cookie"))
+        )

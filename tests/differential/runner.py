@@ -1,0 +1,165 @@
+"""Runs a scenario's crawls in this process, and records what each of them did."""
+
+import asyncio
+import logging
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from tempfile import TemporaryDirectory
+from zlib import crc32
+
+from scrapy import signals
+from scrapy.crawler import Crawler
+from scrapy.settings import default_settings
+from twisted.python.failure import Failure
+
+from tests.differential import clock
+from tests.differential.scenario import SITE_FAULTS, Day
+from tests.differential.site import Hit, Site, page_of
+from tests.differential.spider import make_spider
+
+TIMEOUT_S = 60
+_UNUSED_MIDDLEWARES = ("httpauth", "httpcache", "httpcompression", "httpproxy", "stats")
+SETTINGS = {
+    "TWISTED_REACTOR_ENABLED": False,
+    "RETRY_TIMES": 1,
+    # The rest only saves time.
+    "CONCURRENT_ITEMS": 2,
+    "EXTENSIONS_BASE": {"scrapy.extensions.closespider.CloseSpider": 0},
+    "DOWNLOAD_HANDLERS": dict.fromkeys(["https", "file", "s3"]),
+    "DOWNLOADER_MIDDLEWARES": {
+        path: None
+        for path in default_settings.DOWNLOADER_MIDDLEWARES_BASE
+        if path.split(".")[2] in _UNUSED_MIDDLEWARES
+    },
+    "STATS_DUMP": False,
+}
+ALL_DUE = {"FEDFRESH_MIN_INTERVAL": 0, "FEDFRESH_MAX_INTERVAL": 0}
+
+
+@dataclass(frozen=True)
+class Emitted:
+    item: dict
+    path: str  # of the response, after redirects
+
+    @property
+    def page(self):
+        return page_of(self.path)
+
+
+@dataclass(frozen=True)
+class Gone:
+    path: str
+
+
+@dataclass
+class Run:
+    hits: list[Hit]
+    events: list[Emitted | Gone] = field(default_factory=list)
+    log: list[logging.LogRecord] = field(default_factory=list)  # warnings and errors
+    ending: str = "never closed"
+
+    @property
+    def emitted(self):
+        return [event for event in self.events if isinstance(event, Emitted)]
+
+
+@dataclass(frozen=True)
+class Round:
+    """A crawl under test, and stock crawls of the same day."""
+
+    day: Day
+    kind: str  # "daily", "catch-up" or "full"
+    tested: Run
+    stock: Run
+    healthy: Run  # stock, had the site no fault
+
+
+class FailingPipeline:
+    def process_item(self, item):
+        if crc32(repr(item).encode()) % 3:
+            raise OSError("The database is away")
+        return item
+
+
+_current_run = ContextVar("run")
+
+
+class _LogRecorder(logging.Handler):
+    def emit(self, record):
+        if run := _current_run.get(None):
+            run.log.append(record)
+        else:
+            logging.lastResort.handle(record)
+
+
+def prepare_process():
+    clock.install()
+    logging.getLogger().addHandler(_LogRecorder())
+    # The handler that needs no reactor says in each crawl that it is experimental.
+    logging.getLogger("scrapy.core.downloader.handlers").setLevel(logging.ERROR)
+
+
+async def play(scenario, settings, *, addon=True):
+    """Return the scenario's rounds. *settings* go to the add-on, and None leaves one unset."""
+    clock.current.set(today := clock.Clock())
+    rounds = []
+    with TemporaryDirectory() as directory:
+        own = {
+            "ADDONS": {"scrapy_fedfresh.Addon": 300},
+            "FEDFRESH_DIR": directory,
+            "FEDFRESH_STATE": f"seed-{scenario.seed}",
+            "FEDFRESH_STORE": scenario.store,
+        }
+        if scenario.all_due:
+            own |= ALL_DUE | {"FEDFRESH_UNLINKED": "retire"}
+        own = {name: x for name, x in (own | settings).items() if addon and x is not None}
+        faults = {
+            "pipeline": {"ITEM_PIPELINES": {FailingPipeline: 100}},
+            "stopped": {"CLOSESPIDER_PAGECOUNT": scenario.stop_after},
+        }
+        async with Site(scenario).serving() as site:
+
+            async def crawl(day, fault, settings):
+                spider = make_spider(scenario.patterns, site.url)
+                run = Run(site.show(day, fault))
+                await asyncio.create_task(_crawl(spider, settings, run))
+                return run
+
+            for day in scenario.days:
+                today.ahead_s = day.number * clock.DAY_S
+                stock = healthy = await crawl(day, None, {})
+                if day.fault in SITE_FAULTS:
+                    stock = await crawl(day, day.fault, {})
+                tested = await crawl(day, day.fault, own | faults.get(day.fault, {}))
+                rounds.append(Round(day, "daily", tested, stock, healthy))
+            last = {} if scenario.all_due else {"catch-up": ALL_DUE}
+            for kind, extra in (last | {"full": {"FEDFRESH_FULL": True}}).items():
+                today.ahead_s += 3600
+                rounds.append(Round(day, kind, await crawl(day, None, own | extra), stock, stock))
+    return rounds
+
+
+async def _crawl(spider, settings, run):
+    from scrapy_fedfresh.signals import page_gone  # only after the clock is installed
+
+    def scraped(item, response):
+        response = response.value.response if isinstance(response, Failure) else response
+        run.events.append(Emitted(dict(item), response.url.removeprefix(spider.url)))
+
+    def gone(url):
+        run.events.append(Gone(url.removeprefix(spider.url)))
+
+    def closed(reason):
+        run.ending = reason
+
+    _current_run.set(run)
+    crawler = Crawler(spider, SETTINGS | settings)
+    crawler.signals.connect(scraped, signals.item_scraped)
+    crawler.signals.connect(gone, page_gone)
+    crawler.signals.connect(closed, signals.spider_closed)
+    try:
+        async with asyncio.timeout(TIMEOUT_S):
+            await crawler.crawl_async()
+    except Exception as error:
+        logging.getLogger(__name__).exception("The crawl raised")
+        run.ending = repr(error)

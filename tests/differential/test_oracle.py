@@ -1,0 +1,76 @@
+"""The oracle allows the delays that the add-on may take, and no longer ones."""
+
+from dataclasses import replace
+
+import pytest
+
+from tests.differential.oracle import judge
+from tests.differential.runner import Emitted, Gone, Round, Run
+from tests.differential.scenario import Day, Scenario
+from tests.differential.site import Hit
+
+PATH = "/product/1"
+CHEAP, DEAR, NOT_FOUND = (
+    Emitted({"type": "product", "id": "1"} | fields, PATH)
+    for fields in ({"price": 1}, {"price": 2}, {"status": 404})
+)
+GONE = Gone(PATH)
+
+
+def day(stock, tested, answer="page", *, edited=True, fault=None):
+    """One product's day. With no *answer*, the home page has no link to it."""
+    hits = [Hit("GET", "/", 200, "page", (PATH,) if answer else ())]
+    if answer:
+        hits.append(Hit("GET", PATH, int(answer) if answer.isdigit() else 200, answer, ()))
+    stock, tested = (Run(hits, events, ending="finished") for events in (stock, tested))
+    return Round(Day(1, None, ["an edit"] * edited, fault), "daily", tested, stock, stock)
+
+
+def differences(*later_days):
+    scenario = replace(Scenario.draw(0), all_due=True)
+    found = judge(scenario, [day([CHEAP], [CHEAP]), *later_days])
+    return [(difference.round, difference.kind) for difference in found]
+
+
+def test_an_item_is_emitted_when_it_changes_and_only_then():
+    assert differences(day([DEAR], [DEAR]), day([DEAR], [], edited=False)) == []
+    assert differences(day([DEAR], [])) == [(1, "missing")]
+    assert differences(day([DEAR], [DEAR]), day([CHEAP], [])) == [(2, "missing")]
+    assert differences(day([CHEAP], [CHEAP], edited=False)) == [(1, "repeat")]
+
+
+def test_an_item_that_stock_lacks_is_extra():
+    assert differences(day([DEAR], [CHEAP, DEAR])) == [(1, "extra")]
+    assert differences(day([DEAR], [DEAR, DEAR])) == [(1, "extra")]
+    assert differences(day([], [DEAR, GONE], None)) == [(1, "extra")]
+
+
+def test_a_fault_delays_an_item_until_the_next_clean_day():
+    failing = day([DEAR], [], fault="pipeline")
+    assert differences(failing, day([DEAR], [DEAR], edited=False)) == []
+    assert differences(failing, day([DEAR], [], edited=False)) == [(2, "missing")]
+
+
+def test_the_item_for_a_404_may_wait_for_the_second_one():
+    silent = day([NOT_FOUND], [], "404")
+    assert differences(silent, day([NOT_FOUND], [NOT_FOUND, GONE], "404")) == []
+    assert differences(silent, silent) == [(2, "missing")]
+
+
+@pytest.mark.parametrize(("answer", "visits"), [(None, 1), ("410", 1), ("404", 2), ("home", 2)])
+def test_a_removed_page_is_gone_in_time(answer, visits):
+    silent = day([], [], answer)
+    assert differences(*[silent] * (visits - 1), day([], [GONE], answer)) == []
+    assert differences(*[silent] * visits) == [(visits, "kept")]
+
+
+def test_a_live_page_is_not_gone():
+    assert differences(day([CHEAP], [GONE, CHEAP])) == [(1, "gone")]
+
+
+def test_a_page_that_returns_is_emitted_again():
+    assert differences(day([], [GONE], "410"), day([CHEAP], [])) == [(2, "missing")]
+
+
+def test_a_full_run_emits_every_item():
+    assert differences(replace(day([CHEAP], []), kind="full")) == [(1, "missing")]
