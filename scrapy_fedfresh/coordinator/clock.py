@@ -24,14 +24,16 @@ from scrapy_fedfresh.frontier.frontier import Frontier
 from scrapy_fedfresh.frontier.pages import PAGE, Flag, parts
 from scrapy_fedfresh.model.columns import Records, Rows
 from scrapy_fedfresh.monitoring.history import History
-from scrapy_fedfresh.storage.schema import FRONTIER, HISTORY, MODEL, SUMMARY, host_records
+from scrapy_fedfresh.storage.schema import FRONTIER, HISTORY, MODEL, OUTAGES, SUMMARY, host_records
 
 logger = logging.getLogger(__name__)
 
 # A smaller step delays nothing for long, and readings by two threads may be this far out of order.
 TOLERANCE_S = 2.0
 
-_TIME = re.compile(r"(.*_)?at|.*_until|since|start|end")
+# What an earlier run did must not count as done in this one.
+_BEFORE_RUN_S = 0.01
+_TIME = re.compile(r"(.*_)?(at|until|since)|start|end")
 _ROW_TIMES = [name for name in PAGE.names or () if _TIME.fullmatch(name)]
 _EVIDENCE = (("exposure_s", "changes"), ("recent_exposure_s", "recent_changes"))
 
@@ -55,7 +57,11 @@ class Rewind:
                         holder[name] = self(holder[name])
                 continue
             for name, value in _fields(holder).items():
-                if _TIME.fullmatch(name) and isinstance(value, float) and value > self.now:
+                if not _TIME.fullmatch(name):
+                    continue
+                if isinstance(value, dict):
+                    value.update({key: float(self(at)) for key, at in value.items()})
+                elif isinstance(value, float) and value > self.now:
                     with suppress(AttributeError):  # a frozen object only records the past
                         setattr(holder, name, float(self(value)))
 
@@ -90,7 +96,7 @@ class StateClock:
         if step := self._watch.rewind(now):
             # From here on the event loop holds the hosts, and rewinds them itself.
             self._transaction.batch.hosts.update(host_records(store.hosts()))
-            self._rewind(Rewind(max(latest, now), now), step.latest - now)
+            self._rewind(Rewind(max(latest, now), now - _BEFORE_RUN_S), step.latest - now)
 
     def follow(self, report: Report, now: float) -> None:
         if rewind := self._watch.rewind(now):
@@ -110,6 +116,9 @@ class StateClock:
         frontier.scorer.rescale(now)
         FRONTIER.put(documents, frontier.dump())
         MODEL.put(documents, model.dump())
+        if outages := OUTAGES.read(transaction.store):
+            rewind.apply(*outages.hosts)
+            OUTAGES.put(documents, outages)
         with suppress(CorruptError):  # a checkpoint replaces both
             if summary := SUMMARY.read(transaction.store):
                 SUMMARY.put(documents, replace(summary, at=min(summary.at, now)))
@@ -136,6 +145,9 @@ def _rewind_rows(frontier: Frontier, rows: Rows, rewind: Rewind) -> int:
     frontier.pages.put(rows, pages)
     frontier.reconsider(rows)
     due = rows[undated & frontier.limits.revisit[pages["rule"]] & ~frontier.is_busy(rows)]
+    # Both flags together would say that the user has asked for a refresh.
+    unforced = due[frontier.pages["flags"][due] & Flag.FORCED == 0]
+    frontier.pages.set_bits("flags", unforced, off=Flag.CALLED)
     frontier.force(due)
     return len(due)
 

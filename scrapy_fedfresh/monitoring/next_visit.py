@@ -22,15 +22,24 @@ def next_visit(scorer: Scorer, pages: Records, price_s: float, now: float) -> Ne
     """Foretell the next visit to the one page in ``pages``, if the price of a fetch holds."""
     (page,), limits = pages, scorer.limits
     due_at = float(outcomes.due_at(pages, limits)[0])
+    is_start = page["parent"] == START and not page["flags"] & Flag.UNLINKED
+    may_revisit = limits.revisit[page["rule"]] and not scorer.policy.continuous
+    if is_start and page["failures"] and may_revisit:
+        return NextVisit(
+            now, "it is a start page, which every run tries, though it fails or is gone"
+        )
     if reason := _fixed_reason(scorer, page, due_at):
         return NextVisit(due_at, reason)
     rule, fetched_at = pages["rule"], float(page["fetched_at"])
     rested_at = fetched_at + float(limits.min_interval_s[rule][0])
-    if page["parent"] == START and page["outlinks"] and not scorer.policy.continuous:
+    is_context = page["flags"] & (Flag.CONTEXT | Flag.ALWAYS) or limits.always[page["rule"]]
+    if is_context and not page["flags"] & Flag.UNLINKED:
+        return NextVisit(now, "it is a context page, which runs before the pages under it")
+    if is_start and page["outlinks"] and not scorer.policy.continuous:
         return NextVisit(now, "it is a start page with links, which every run fetches")
     if page["hint"] & Hint.SOURCE:
         return NextVisit(rested_at, "it gives hints, and is read at the pace of the pages it names")
-    if page["flags"] & Flag.STEPS and page["parent"] == START:
+    if is_start and page["flags"] & (Flag.STEPS | Flag.IN_MEMORY):
         return NextVisit(now, "it is a start page with steps, such as a login, which runs first")
     if due_at <= now:
         return NextVisit(due_at, "it has reached its maximum interval")
@@ -55,13 +64,19 @@ def next_visit(scorer: Scorer, pages: Records, price_s: float, now: float) -> Ne
 def _fixed_reason(scorer: Scorer, page: Records, due_at: float) -> str | None:
     """Return what settles the time of the next visit, whatever the model says."""
     flags = int(page["flags"])
+    is_gone, is_unlinked = flags & Flag.GONE and not flags & Flag.FORCED, flags & Flag.UNLINKED
     reasons = (
         (scorer.limits.blocked[page["rule"]], "a rule in FEDFRESH_RULES blocks it"),
+        (
+            is_gone and is_unlinked,
+            "it is gone and unlinked, so only a new link would bring it back",
+        ),
         (due_at == math.inf, "a rule in FEDFRESH_RULES turns its revisits off"),
-        (flags & Flag.GONE and not flags & Flag.FORCED, "it is gone, and is probed only rarely"),
-        (page["misses"] and page["failures"], "it answered 404, and is to be checked once more"),
+        (is_gone, "it is gone, and is probed only rarely"),
+        (page["misses"], "it was missing or had lost its items, and is to be checked once more"),
         (page["failures"], f"its last {page['failures']} fetches failed, so it is backing off"),
         (not flags & (Flag.FETCHED | Flag.GONE), "it is new, and waits for its first fetch"),
+        (flags & Flag.FORCED and is_unlinked, "nothing links to it any more, so it is checked"),
         (flags & Flag.FORCED, "it was refreshed, was given new data, or was not delivered"),
         (page["hint"] & Hint.LEFT and flags & Flag.CALLED, "it has left its sitemap"),
         (flags & Flag.CALLED, "a hint or a duplicate of it tells of a change"),

@@ -14,7 +14,7 @@ from msgspec.structs import astuple, replace
 from scrapy_fedfresh.change.volatile import VOLATILE_AFTER
 from scrapy_fedfresh.errors import CorruptError
 from scrapy_fedfresh.frontier.frontier import Frontier
-from scrapy_fedfresh.frontier.pages import Flag, host_name
+from scrapy_fedfresh.frontier.pages import START, Flag, host_name
 from scrapy_fedfresh.frontier.scoring import SAMPLE, Outlook
 from scrapy_fedfresh.model.columns import Rows
 from scrapy_fedfresh.storage.base import Store
@@ -152,6 +152,8 @@ class Summary(StoredSummary, frozen=True):
         due = stored & (flags & _CALLED > 0)
         resting = np.arange(len(pages), dtype=np.uint32)[counted]
         resting = resting[stored & ~due & frontier.limits.revisit[rules]]
+        unlinked = (flags & Flag.UNLINKED > 0) & ~gone
+        context = (flags & (Flag.CONTEXT | Flag.ALWAYS) > 0) | frontier.limits.always[rules]
         balance = frontier.bucket.balance(now)
         outlook = frontier.scorer.outlook(now)
         return cls(
@@ -170,6 +172,9 @@ class Summary(StoredSummary, frozen=True):
             resting=len(resting),
             deadlines=_deadlines(frontier, resting[:: len(resting) // SAMPLE + 1]),
             changes=int(_BITS_SET @ np.bincount(pages["outcomes"], minlength=256)),
+            unlinked=int(unlinked.sum()),
+            unlinked_starts=int(np.sum(unlinked & (pages["parent"] == START)[counted])),
+            context_pages=int(np.sum(context & ~gone)),
         )
 
     @property
@@ -184,7 +189,8 @@ class Summary(StoredSummary, frozen=True):
     def recounted(self, later: "Summary") -> Self:
         names = ("pages", "unfetched", "gone", "failing", "undelivered")
         backlog = ("due", "resting", "deadlines")
-        return replace(self, **{name: getattr(later, name) for name in names + backlog})
+        links = ("unlinked", "unlinked_starts", "context_pages")
+        return replace(self, **{name: getattr(later, name) for name in names + backlog + links})
 
 
 def _deadlines(frontier: Frontier, rows: Rows) -> bytes:

@@ -243,6 +243,9 @@ class StoredSummary(Struct, frozen=True):
     resting: int = 0  # the other stored pages that may be revisited
     deadlines: bytes = b""  # when a sample of those reach their maximum interval
     changes: int | None = None  # found by the last eight revisits of each page
+    unlinked: int = 0  # and not gone
+    unlinked_starts: int = 0  # those of them that ``Spider.start`` once yielded
+    context_pages: int = 0
 
     def __post_init__(self) -> None:
         if len(self.sample) % 12 or len(self.deadlines) % 8:

@@ -152,3 +152,50 @@ def test_a_federation_shows_that_it_waits_and_then_that_its_board_is_away(projec
     run.wait_until(lambda: advises(project.status(), "Cannot use the federation's board"))
     federation = project.status()["federation"]
     assert (federation["round"], federation["model_in_use"]) == (0, False)
+
+
+def explained(project, url):
+    return project.command("explain", "shop", url).stdout
+
+
+def test_a_suspected_outage_is_shown_until_the_site_is_back(project, site):
+    site.shop(catalogue(12))
+    project.crawl(SHOP)
+    for path in catalogue(12):
+        site.page(path, status=404)
+    project.crawl(SHOP)
+    status = project.status()
+    [outage] = status["outages"]
+    assert (outage["host"], outage["lost"], outage["pages"]) == (site.url[7:], 12, 12)
+    assert advises(status, "FEDFRESH_MAX_REMOVED=1")
+    assert "12 of 12 pages lost since" in table(project)
+
+    site.shop(catalogue(12))
+    project.crawl(SHOP, {"FEDFRESH_FULL": True})
+    assert project.status()["outages"] == []
+
+
+def test_context_pages_and_start_urls_that_were_dropped_are_counted(project, site):
+    spider = """
+    class Shop(Base):
+        async def start(self):
+            yield Request(SITE + "/", meta={"fedfresh_always": True})
+            for number in range(3):
+                yield Request(f"{SITE}/feed?n={number}&day={self.settings['DAY']}")
+
+        def parse(self, response):
+            self.brand = getattr(self, "brand", None) if "/feed" in response.url else "Oak"
+            yield from response.follow_all(css="a")
+    """
+    site.links("/", ["/feed"])
+    site.page("/feed", "Today")
+    for day in (1, 2):
+        project.crawl(spider, {"DAY": day})
+    status = project.status()
+    assert (status["unlinked"], status["context_pages"]) == (3, 1)
+    assert advises(status, "FEDFRESH_UNLINKED=retire")
+    assert "it is a context page" in explained(project, site.url + "/")
+
+    project.crawl(spider, {"DAY": 2, "FEDFRESH_UNLINKED": "retire"})
+    assert project.status()["unlinked"] == 0
+    assert "gone and unlinked" in explained(project, site.url + "/feed?n=0&day=1")

@@ -12,6 +12,7 @@ from scrapy_fedfresh.commands.printing import iso, print_json
 from scrapy_fedfresh.commands.state import State, add_json_option, add_spider_options, opened
 from scrapy_fedfresh.commands.status.advice import advice, volatile_pages
 from scrapy_fedfresh.commands.status.table import print_status
+from scrapy_fedfresh.coordinator.losses import BELIEVED_AFTER_S
 from scrapy_fedfresh.dates import DAY_S
 from scrapy_fedfresh.frontier.price import Bucket, Market, reachable
 from scrapy_fedfresh.monitoring.left_out import LeftOutLog
@@ -22,6 +23,7 @@ from scrapy_fedfresh.storage.schema import (
     FEDERATION_STATUS,
     FRONTIER,
     LEFT_OUT,
+    OUTAGES,
     HostRecord,
     Overview,
     host_records,
@@ -52,7 +54,7 @@ def run(opts: argparse.Namespace, settings: Settings) -> None:
 def _status(state: State, now: float) -> dict[str, Any]:
     store, summary = state.store, state.summary
     overview, hosts = read_overview(store), host_records(store.hosts())
-    counts = ("pages", "unfetched", "failing", "gone", "undelivered")
+    counts = ("pages", "unfetched", "failing", "gone", "undelivered", "unlinked", "context_pages")
     spending = _budget(state, overview, now)
     behind_s = round(summary.at - now) if summary and summary.at > now + CLOCK_SLACK_S else None
     status = {
@@ -65,6 +67,7 @@ def _status(state: State, now: float) -> dict[str, Any]:
         "estimated_freshness": None if behind_s else summary and summary.outlook.freshness(now),
         "clock_behind_s": behind_s,
         "not_delivered": _shortfalls(state),
+        "outages": _outages(state),
         "budget": spending,
         "backlog": _backlog(state, spending["balance"], now),
         "left_out": dict(LeftOutLog(LEFT_OUT.read(store)).counts.most_common()),
@@ -94,6 +97,20 @@ def _shortfalls(state: State) -> dict[str, Any]:
         urls = [detail.url for _, detail in found.values()] + [x.url for x in latest if x.url]
         causes[cause] = {"pages": len(alike), "urls": sorted(urls)}
     return causes
+
+
+def _outages(state: State) -> list[dict[str, Any]]:
+    stored = OUTAGES.read(state.store)
+    return [
+        {
+            "host": outage.host,
+            "since": iso(outage.since),
+            "lost": outage.lost,
+            "pages": outage.pages,
+            "believed": iso(outage.since + BELIEVED_AFTER_S),
+        }
+        for outage in (stored.hosts if stored else [])
+    ]
 
 
 def _federation(state: State) -> dict[str, Any] | None:

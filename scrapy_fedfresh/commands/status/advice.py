@@ -12,7 +12,7 @@ from scrapy_fedfresh.change.volatile import VOLATILE_AFTER, VolatileFields
 from scrapy_fedfresh.commands.printing import brief, counted
 from scrapy_fedfresh.commands.selection import session_ids
 from scrapy_fedfresh.commands.state import State
-from scrapy_fedfresh.dates import DAY_S
+from scrapy_fedfresh.dates import DAY_S, parse_time
 from scrapy_fedfresh.monitoring.shortfalls import (
     CAUSES,
     HOST_RESTING,
@@ -23,6 +23,8 @@ from scrapy_fedfresh.monitoring.shortfalls import (
 from scrapy_fedfresh.storage.schema import FRONTIER, PageRecord
 
 _FAILING_SHARE = 0.1
+_MANY_UNLINKED_STARTS = 3
+_MOST_OUTAGES = 3
 _TARGET_SLACK = 0.01
 _MISSED_RUNS = 3
 _REGULAR_RUNS = 3  # two runs make a gap, but no schedule
@@ -72,8 +74,10 @@ def advice(status: dict[str, Any], state: State, now: float) -> list[str]:
     return [
         *_on_runs(status, state, now),
         *_on_shortfalls(status),
+        *_on_outages(status["outages"], now),
         *_on_budget(status, state),
         *_on_pages(status),
+        *_on_unlinked(state),
         *_on_parameters(state),
         *_on_federation(status["federation"]),
     ]
@@ -114,6 +118,21 @@ def _on_shortfalls(status: dict[str, Any]) -> Iterator[str]:
     for cause, cure in _CURES.items():
         if pages := status["not_delivered"][cause]["pages"]:
             yield f"{counted(pages, 'page')} {CAUSES[cause]}. {cure}"
+
+
+def _on_outages(outages: list[dict[str, Any]], now: float) -> Iterator[str]:
+    for outage in sorted(outages, key=lambda outage: -outage["lost"])[:_MOST_OUTAGES]:
+        lost = (
+            f"{outage['lost']:,} of the {counted(outage['pages'], 'page')} with items on "
+            f"{outage['host']} have lost them or vanished, as in an outage, a block or a redesign."
+        )
+        if (left_s := parse_time(outage["believed"]) - now) > 0:
+            yield (
+                f"{lost} Their versions are kept for {brief(left_s)} more. Look at the site and "
+                "mend the spider, or set FEDFRESH_MAX_REMOVED=1 to believe it at once."
+            )
+        else:
+            yield f"{lost} It has lasted long enough to be believed. Check that the spider works."
 
 
 def _on_budget(status: dict[str, Any], state: State) -> Iterator[str]:
@@ -167,6 +186,16 @@ def _on_pages(status: dict[str, Any]) -> Iterator[str]:
         yield (
             f"Every fetch finds a change in {counted(len(volatile), 'page')}. If that is noise, it "
             "wastes fetches and repeats items. See what differs, and ignore it if so."
+        )
+
+
+def _on_unlinked(state: State) -> Iterator[str]:
+    starts = state.summary.unlinked_starts if state.summary else 0
+    if starts >= _MANY_UNLINKED_STARTS and not state.policy.retire:
+        yield (
+            f"The spider has stopped yielding {counted(starts, 'start URL')}, which the crawl goes "
+            "on revisiting. Set FEDFRESH_UNLINKED=retire to drop them. If they differ only in a "
+            "parameter that does not choose the page, name it in FEDFRESH_IGNORE_PARAMS."
         )
 
 

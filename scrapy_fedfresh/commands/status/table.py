@@ -8,7 +8,7 @@ from scrapy_fedfresh.commands.printing import brief, counted, plain, print_table
 from scrapy_fedfresh.dates import parse_time
 from scrapy_fedfresh.monitoring.left_out import REASONS
 from scrapy_fedfresh.monitoring.shortfalls import CAUSES
-from scrapy_fedfresh.monitoring.summary import MOST_VOLATILE
+from scrapy_fedfresh.monitoring.summary import MOST_HOSTS, MOST_VOLATILE
 
 _PERIODS = {1: "second", 60: "minute", 3600: "hour", 86_400: "day", 604_800: "week"}
 _MOST_CAUSES = 10
@@ -17,6 +17,10 @@ _PAGES_PER_CAUSE = 3
 
 def print_status(status: dict[str, Any], now: float) -> None:
     print_table([*_crawl(status, now), *_budget(status), *_federation(status, now)])
+    _section(
+        f"Suspected outages: {len(status['outages']):,}",
+        [(outage["host"], _outage(outage, now)) for outage in status["outages"][:MOST_HOSTS]],
+    )
     _section("Not delivered", list(_shortfalls(status["not_delivered"])))
     _section(
         "Left out",
@@ -56,8 +60,9 @@ def _crawl(status: dict[str, Any], now: float) -> Iterator[tuple[str, str]]:
     yield "Crawl", f"{'running' if status['running'] else 'not running'}, mode {status['mode']}"
     yield "Updated", _when(status["updated"], now) if status["updated"] else "never"
     yield "Pages", f"{status['pages']:,}"
-    for name in ("failing", "gone", "undelivered"):
+    for name in ("failing", "gone", "undelivered", "unlinked"):
         yield f"  {name}", f"{status[name]:,}"
+    yield "  context", f"{status['context_pages']:,}"
     yield "Observations", f"{status['observations']:,}"
     yield "Estimated freshness", "unknown" if freshness is None else f"{freshness:.1%}"
 
@@ -115,6 +120,13 @@ def _federation(status: dict[str, Any], now: float) -> Iterator[tuple[str, str]]
         yield "Federated model", f"round {model['round']}, {model['digest']}, {use}"
     elif federation:
         yield "Federated model", "none yet"
+
+
+def _outage(outage: dict[str, Any], now: float) -> str:
+    return (
+        f"{outage['lost']:,} of {counted(outage['pages'], 'page')} lost since "
+        f"{_when(outage['since'], now)}, believed {relative(parse_time(outage['believed']), now)}"
+    )
 
 
 def _hint_trust(host: dict[str, Any]) -> str:
