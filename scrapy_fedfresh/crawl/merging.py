@@ -33,6 +33,13 @@ GROUPS_PER_COMMIT = 1000
 # Workers that start together all try to merge, and hold each other's pages for a while.
 PATIENCE_S = 60.0
 
+_LINK_COLUMNS = ["parent", "depth", "arguments", "tokens", "callback"]
+_LINK_FLAGS = (
+    Flag.DETACHED | Flag.UNLINKED | Flag.STARTED | Flag.CARRIES_DATA | Flag.ALWAYS | Flag.EXPIRES
+)
+# What holds of the page if it does of any copy.
+_KEPT_FLAGS = Flag.UNDELIVERED | Flag.FORCED | Flag.SEEDED
+
 _Pages = list[tuple[Records, Detail]]
 _Edit = Callable[[int, _Pages, Batch], Records]
 
@@ -159,21 +166,21 @@ class _Merge:
 
 
 def _join(key: int, copies: _Pages, batch: Batch) -> Records:
-    """Keep the version that users got last, and the request that the spider yielded last."""
+    """Keep the version that users got last, and the best link that leads to any of the copies."""
     rows = np.concatenate([row for row, _ in copies])
     flags = rows["flags"]
     is_live = flags & (Flag.FETCHED | Flag.GONE) == Flag.FETCHED
     best = np.lexsort((rows["fetched_at"], rows["failures"] == 0, is_live))[-1]
-    latest = rows["born_at"].argmax()
-    row, detail = rows[[best]], copies[latest][1]
+    # The link nearest to the start, or pages that link to each other could hang from each other.
+    is_linked = flags & (Flag.DETACHED | Flag.UNLINKED) == 0
+    linked = np.lexsort((rows["born_at"], -rows["depth"].astype(int), is_linked))[-1]
+    row, detail = rows[[best]], copies[linked][1]
     row["key"], row["born_at"] = key, rows["born_at"].min()
-    row["arguments"] = rows["arguments"][latest]
-    row["parent"] = START if START in rows["parent"] else rows["parent"][latest]
+    row[_LINK_COLUMNS] = rows[_LINK_COLUMNS][linked]
+    row["flags"] = without(row["flags"], _LINK_FLAGS) | flags[linked] & _LINK_FLAGS
+    row["flags"] |= np.bitwise_or.reduce(flags) & _KEPT_FLAGS
     for column in ("parent", "twin"):
         row[column] *= row[column] != key  # it may have been another of the copies
-    row["flags"] |= np.bitwise_or.reduce(flags) & (Flag.UNDELIVERED | Flag.FORCED)
-    if not (flags & Flag.UNLINKED).all():
-        row["flags"] = without(row["flags"], Flag.UNLINKED)
     batch.requests[key] = (detail.url, detail.request)
     if record := copies[best][1].record:
         batch.records[key] = record

@@ -23,11 +23,12 @@ def keys(*ignored):
 
 def fill(store, parents):
     """Store pages by path, each found and fetched later than the one before."""
-    batch = Batch(np.zeros(len(parents), PAGE))
+    batch, depths = Batch(np.zeros(len(parents), PAGE)), {"": 0}
     for number, (path, parent) in enumerate(parents.items()):
         key, row = keys().of_url(HOST + path), batch.pages[number]
         row["key"], row["parent"] = key, keys().of_url(HOST + parent) if parent else START
         row["flags"], row["born_at"], row["fetched_at"] = Flag.FETCHED, 1e9 + number, 1e9 + number
+        depths[path] = row["depth"] = depths[parent] + 1
         batch.requests[key] = (HOST + path, RequestCodec(SPIDER).encode(Request(HOST + path)))
         batch.records[key] = PageRecord(body=number).pack()
     store.commit(batch)
@@ -88,6 +89,13 @@ def test_a_page_may_take_the_key_that_another_gives_up(open_store):
         for ignored in (["a"], ["b"], []):
             merging.merge_pages(store, keys(*ignored), SPIDER)
             assert pages(store, keys(*ignored)) == {"/p?a=1": (None, 0), "/p?b=1": ("/p?a=1", 1)}
+
+
+def test_pages_that_link_to_each_other_still_hang_from_the_start(open_store):
+    with open_store() as store:
+        fill(store, {"/": "", "/a?q=1": "/", "/b?q=2": "/a?q=1", "/a?q=3": "/b?q=2"})
+        merging.merge_pages(store, keys("q"), SPIDER)
+        assert pages(store, keys("q"))["/a?q=1"] == ("/", 3)
 
 
 def test_a_variant_of_a_start_request_is_not_merged_with_the_first(open_store):

@@ -1,5 +1,6 @@
 """Links whose parameters change while their pages do not."""
 
+import json
 from itertools import count
 from urllib.parse import urlsplit
 
@@ -50,7 +51,8 @@ def test_an_ignored_parameter_causes_no_repeat_and_no_second_fetch(site, project
     prices["/b"] = 2
     run = project.crawl(WITH_URL)
     assert (names(run), run.fetches) == (["/b"], {"changed": 1, "unchanged": 3})
-    assert project.command("refresh", "shop", f"{site.url}/a?lang=en&qid=77").stdout
+    refreshed = project.command("refresh", "shop", f"{site.url}/a?lang=en&qid=77", "--json")
+    assert json.loads(refreshed.stdout)["urls"] == [f"{site.url}/a?qid=3&lang=en"]
     assert "known already" in project.command("add", "shop", f"{site.url}/a?lang=en").stdout
 
 
@@ -63,7 +65,7 @@ def test_a_later_setting_merges_the_stored_pages_and_can_be_undone(site, project
     assert any('FEDFRESH_IGNORE_PARAMS = ["qid"]' in line for line in project.status()["advice"])
 
     prices["/b"] = 2
-    run = project.crawl(WITH_URL, IGNORE)
+    run = project.crawl(WITH_URL, IGNORE | {"FEDFRESH_UNLINKED": "retire"})
     assert (names(run), len(run.hits), run.signals("page_gone")) == (["/b"], 4, [])
     rows = rows_of(state, site)
     home = rows.pop("/")["key"]
@@ -75,10 +77,19 @@ def test_a_later_setting_merges_the_stored_pages_and_can_be_undone(site, project
     assert "new" not in run.fetches
 
 
-def test_a_signature_is_learned_and_its_copies_are_dropped(site, project):
+def test_a_signature_that_expires_is_learned_and_its_copies_are_dropped(site, project):
     prices = {"/a": 1, "/b": 1, "/c": 1}
-    for day in range(3):
-        serve(site, prices, lambda day=day: f"sig=signed-on-day-{day}")
-        prices["/b"] += day == 2
+    for day in range(4):
+        signed = {f"{path}?sig=signed-on-day-{day}": path for path in prices}
+        prices["/b"] += day >= 2
+
+        def product(hit, signed=signed):
+            path = signed.get(hit.path)
+            return Reply(product_html(path, prices[path])) if path else Reply(status=403)
+
+        site.links("/", signed)
+        for path in prices:
+            site.route(path, product)
         run = project.crawl(SHOP)
-    assert (names(run), len(run.hits), run.stats["fedfresh/pages"]) == (["/b"], 4, 4)
+        assert day < 2 or names(run) == ["/b"]
+    assert (run.stats["fedfresh/pages"], set(run.fetches)) == (4, {"changed", "unchanged"})
