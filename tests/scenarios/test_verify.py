@@ -184,6 +184,46 @@ def test_ignored_parameters_are_ignored_and_text_stands_for_an_incomparable_item
     assert [path[:2] for path in named[1]] == ["/b"]
 
 
+def test_each_start_request_is_a_page_and_a_kept_one_passes_when_asked_for(site, project):
+    spider = """
+    from scrapy_fedfresh import PageGone
+
+    class Shop(Base):
+        async def start(self):
+            for language in ("de", "fr"):
+                yield Request(SITE + "/a", headers={"Accept-Language": language}, dont_filter=True)
+            yield FormRequest(SITE + "/search", formdata={"q": "all"})
+            yield Request(SITE + "/")
+
+        def parse(self, response):
+            if "delisted" in response.text:
+                raise PageGone
+            yield from response.follow_all(css="a")
+            if response.css(".price"):
+                yield product(response)
+    """
+    prices = {"de": 1, "fr": 1}
+
+    def translated(hit):
+        language = hit.headers["Accept-Language"]
+        return Reply(product_html(language, prices[language]))
+
+    site.route("/a", translated)
+    site.product("/search", 1)
+    site.shop({"/b": 1, "/old": 1})
+    project.crawl(spider)
+    site.links("/", ["/b"])
+    project.crawl(spider)
+    assert verify(project, status=3)["named"] == {"extra": ["/old"]}
+
+    prices["fr"] = 2
+    site.product("/search", 2)
+    site.page("/b", "delisted")
+    report = verify(project, status=3, settings={"FEDFRESH_UNLINKED": "keep"})
+    assert report["named"] == {"extra": ["/b"], "out_of_date": ["/a", "/search"]}
+    assert (report["kept"], report["run"].log) == (1, "")
+
+
 def test_added_pages_and_seeds_are_checked_and_waiting_seeds_are_left(site, project, redis_server):
     spider = """
     from scrapy.core.engine import ExecutionEngine

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from itertools import count
 from time import time
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 import numpy as np
 from scrapy import Request, signals
@@ -18,23 +18,26 @@ from scrapy.http import Response
 from twisted.python.failure import Failure
 from xxhash import xxh32_intdigest
 
-from scrapy_fedfresh.change import Comparison, Verdict
+from scrapy_fedfresh.change import Comparison, Verdict, argument_digest
 from scrapy_fedfresh.commands.selection import page_keys, session_ids
 from scrapy_fedfresh.commands.state import State
 from scrapy_fedfresh.coordinator.messages import ADDED
 from scrapy_fedfresh.crawl.code import code_digest
 from scrapy_fedfresh.crawl.hosts import is_trouble
 from scrapy_fedfresh.crawl.page_keys import PageKeys
+from scrapy_fedfresh.crawl.requests import is_step
 from scrapy_fedfresh.crawl.responses import body_of
 from scrapy_fedfresh.crawl.serialisation.requests import RequestCodec, Unreadable, Unserialisable
 from scrapy_fedfresh.crawl.validators import validator
-from scrapy_fedfresh.frontier.pages import START, Flag, PageTable
+from scrapy_fedfresh.frontier.pages import START, Flag, PageTable, page_key
 from scrapy_fedfresh.model.columns import Records
 from scrapy_fedfresh.storage.schema import PageRecord
 
 # Retries and redirects copy a request's meta, so this key follows a request through them.
 _NUMBER = "_fedfresh_request"
 _GONE = (404, 410)
+# One URL may be requested for several: a callback, and the number of a start request's variant.
+_Purpose = tuple[str, int]
 
 
 @dataclass(eq=False, slots=True)
@@ -69,7 +72,7 @@ class _Sent:
 
     page: Page | None
     is_step: bool
-    callback: str = ""
+    purpose: _Purpose = ("", 0)
     is_under_way: bool = False
     responded_at: float = 0.0
 
@@ -79,7 +82,7 @@ class Recorder:
         self, state: State, limit: int | None, on_progress: Callable[[int, int], object]
     ) -> None:
         self._state, self._limit, self._on_progress = state, limit, on_progress
-        self._session_ids = session_ids(state)
+        self._ignored_params, self._session_ids = page_keys(state).ignored, session_ids(state)
         self.table = PageTable()
         for rows in state.store.pages():
             self.table.append(rows)
@@ -96,9 +99,10 @@ class Recorder:
         self._open: dict[int, _Sent] = {}
         self._parents: WeakKeyDictionary[Request, _Sent] = WeakKeyDictionary()
         self._answered: WeakKeyDictionary[Request, _Sent] = WeakKeyDictionary()
-        # Pages are known here with their callback, as a URL may be requested for two ends.
-        self._requested: set[tuple[int, str]] = set()
-        self._reached: set[tuple[int, str]] = set()
+        self._starts: WeakSet[Request] = WeakSet()
+        self._variants: dict[int, dict[int, int]] = {}
+        self._requested: set[tuple[int, _Purpose]] = set()
+        self._reached: set[tuple[int, _Purpose]] = set()
         self._compared: set[int] = set()
         self._queued = 0
         self._has_seeded = False
@@ -119,7 +123,7 @@ class Recorder:
     def open(self, crawler: Crawler) -> None:
         spider: Any = crawler.spider
         self._crawler, self._codec = crawler, RequestCodec(spider)
-        self._keys = PageKeys(crawler.request_fingerprinter, page_keys(self._state).ignored)
+        self._keys = PageKeys(crawler.request_fingerprinter, self._ignored_params)
         config = self._state.config
         self.code_digest = code_digest(self._crawler, config)
         self._reads_seeds = hasattr(spider, "count_size")  # set by ``RedisMixin.setup_redis``
@@ -132,6 +136,9 @@ class Recorder:
         crawler.signals.connect(self._spider_error, signals.spider_error)
         crawler.signals.connect(self._request_seeds, signals.spider_idle)
         crawler.signals.connect(self._spider_closed, signals.spider_closed)
+
+    def start(self, request: Request) -> None:
+        self._starts.add(request)
 
     def schedule(self, request: Request, enqueue: Callable[[Request], bool]) -> bool:
         parent = self._parents.pop(request, None)
@@ -147,7 +154,7 @@ class Recorder:
         request.meta[_NUMBER] = number = next(self._numbers)
         self._open[number] = sent
         if sent.page and not sent.is_step:
-            self._requested.add((sent.page.key, sent.callback))
+            self._requested.add((sent.page.key, sent.purpose))
             self._queued += 1
         return True
 
@@ -191,32 +198,39 @@ class Recorder:
             page.comparison.add_body(body_of(response))
             page.verdict, page.comparison = page.comparison.finish(), None
 
+    def gone(self, response: Response) -> None:
+        assert response.request is not None
+        if (sent := self._answered.get(response.request)) and sent.page:
+            sent.page.absence = "The spider says that it is gone"
+
     def _classify(self, request: Request, parent: _Sent | None) -> _Sent | None:
         """Tell a page from a step as a crawl does. Return None for a page that was seen before."""
-        key = self._keys.of(request)
+        key, is_start = self._keys.of(request), request in self._starts
         if self.table.find(key) is None:
             key = self._session_ids.key_of(request.url) or key
         owner = parent.page if parent else None
-        if self._is_page(request, key, is_start=parent is None):
-            callback = getattr(request.callback, "__name__", "parse")
-            if (key, callback) not in self._requested:
-                return _Sent(Page(key, request.url, owner), False, callback)
-            if not request.dont_filter:
-                return None
+        if not is_step(request, is_start=is_start, has_parent=parent is not None):
+            with suppress(Unserialisable):
+                if self.table.find(key) is None and request.method == "GET":
+                    self._codec.encode(request)
+                variant = self._variant(request, key) if is_start and request.dont_filter else 0
+                key = page_key(f"{key} {variant}".encode()) if variant else key
+                purpose = getattr(request.callback, "__name__", "parse"), variant
+                if (key, purpose) not in self._requested:
+                    return _Sent(Page(key, request.url, owner), False, purpose)
+                if not request.dont_filter:
+                    return None
         if owner:
             owner.has_steps = True
         return _Sent(owner, True)
 
-    def _is_page(self, request: Request, key: int, *, is_start: bool) -> bool:
-        opted = request.meta.get("fedfresh")
-        if not (request.method == "GET" if opted is None else opted):
-            return False
-        if request.dont_filter and not is_start:
-            return False
-        try:
-            return self.table.find(key) is not None or bool(self._codec.encode(request))
-        except Unserialisable:
-            return False
+    def _variant(self, request: Request, key: int) -> int:
+        """Count the other ways in which the spider has started from this URL."""
+        callback, data = self._codec.arguments(request)
+        arguments = argument_digest(self._state.config.detection, data, time())
+        variant = ascii((callback, arguments, sorted(request.headers.items()), request.cookies))
+        variants = self._variants.setdefault(key, {})
+        return variants.setdefault(hash(variant), len(variants))
 
     def _answer(self, request: Request) -> _Sent | None:
         if sent := self._open.pop(request.meta.pop(_NUMBER, -1), None):
@@ -230,11 +244,11 @@ class Recorder:
         """Of the pages that end at one URL, a crawl keeps the items under any one."""
         redirected = request.url != page.url
         end = self._keys.of(request) if redirected else page.key
-        if (end, sent.callback) in self._reached:
+        if (end, sent.purpose) in self._reached:
             page.absence, sent.page = f"It redirects to {request.url}", None
             return
-        self._reached.add((end, sent.callback))
-        holders = [self._owners.get(end, end), end, page.key]
+        self._reached.add((end, sent.purpose))
+        holders = [page.key] if sent.purpose[1] else [self._owners.get(end, end), end, page.key]
         stored = self._state.store.find([key for key in holders if key not in self._compared])
         if holder := next((key for key in holders if key in stored), None):
             self._compared.add(holder)
@@ -282,19 +296,22 @@ class Recorder:
 
     def _request_seeds(self) -> None:
         """Give the crawl, once it is done, the pages that did not come from the spider."""
-        if self._has_seeded:
+        if self._has_seeded or self._queued > len(self.pages):
             return
         self._has_seeded = True
         requested = {key for key, _ in self._requested}
-        roots = self.table["key"][self.table["parent"] == START].tolist()
-        for rows, detail in self._state.store.find(list(set(roots) - requested)).values():
+        flags = self.table["flags"]
+        roots = (self.table["parent"] == START) | (flags & Flag.SEEDED > 0)
+        roots &= flags & (Flag.OWN | Flag.IN_MEMORY) == 0
+        unrequested = set(self.table["key"][roots].tolist()) - requested
+        for rows, detail in self._state.store.find(list(unrequested)).values():
             with suppress(Unreadable):
                 if detail.request.startswith(ADDED):
                     callback = detail.request.removeprefix(ADDED).decode(errors="replace")
                     self._crawler.engine.crawl(self._codec.for_url(detail.url, callback))
-                elif self._reads_seeds and not rows["flags"][0] & Flag.OWN:
+                elif self._reads_seeds or rows["flags"][0] & Flag.SEEDED:
                     self._crawler.engine.crawl(self._codec.decode(detail.request))
-        if len(self._requested) > len(requested):
+        if self._queued > len(self.pages):
             raise DontCloseSpider
 
     def _spider_closed(self, reason: str) -> None:

@@ -15,6 +15,7 @@ from scrapy.utils.misc import load_object
 from scrapy.utils.python import global_object_name
 
 from scrapy_fedfresh.commands.verify.recorder import Recorder
+from scrapy_fedfresh.errors import PageGone
 
 _BELOW_COMMAND_LINE = SETTINGS_PRIORITIES["cmdline"] - 1
 _ABOVE_ALL = SETTINGS_PRIORITIES["cmdline"] + 1
@@ -109,6 +110,8 @@ class RecordingScheduler(Scheduler):
 class OutputRecorder(_Component):
     async def process_start(self, start: AsyncIterator[Any]) -> AsyncIterator[Any]:
         async for output in start:
+            if isinstance(output, Request):
+                self._recorder.start(output)
             yield output
             if self._recorder.is_cut_short:  # there may be no end to them
                 return
@@ -120,6 +123,12 @@ class OutputRecorder(_Component):
             self._recorder.output(response, output)
             yield output
         self._recorder.parsed(response)
+
+    def process_spider_exception(self, response: Response, exception: Exception) -> Any:
+        if isinstance(exception, PageGone):
+            self._recorder.gone(response)
+            return ()
+        return None
 
 
 class ErrorRecorder(_Component):
