@@ -1,5 +1,7 @@
 # Sourced by the scripts beside it, from the project's root.
 
+source scripts/debian.sh
+
 # Put a redis-server of version 7 or later on PATH. One that has to be fetched is kept in
 # .venv-redis, so that neither root nor a change to the system is needed.
 prepare_redis() {
@@ -28,33 +30,9 @@ is_recent_redis() {
     [[ $("$1" --version 2>/dev/null) =~ v=([0-9]+) ]] && ((BASH_REMATCH[1] >= 7))
 }
 
-fetch_debian_redis() (
-    local home=$1 packages package
-    command -v apt-get >/dev/null || return
-    echo "Fetching Debian's redis-server into $home ..."
-    mkdir -p "$home"/apt/{lists,cache/archives}/partial
-    cd "$home/apt" || return
-    # Private package lists, because the system's may be absent or old and only root can renew them.
-    local apt=(apt-get -qq -o "Dir::State::Lists=$PWD/lists" -o "Dir::Cache=$PWD/cache")
-    "${apt[@]}" update
-    # The libraries that this system lacks are those that an installation would add.
-    packages=$("${apt[@]}" --simulate --no-install-recommends install redis-server |
-        awk '$1 == "Inst" && $2 ~ /^lib/ { print $2 }')
-    "${apt[@]}" download redis-server redis-tools $packages || return
-    for package in *.deb; do
-        dpkg-deb --extract "$package" "$home/root" || return
-    done
-    rm -rf "$home/apt"
-    cat >"$home/bin/redis-server" <<'WRAPPER'
-#!/bin/sh
-root=$(dirname "$0")/../root
-for libraries in "$root"/usr/lib/*-linux-* "$root"/lib/*-linux-*; do
-    export LD_LIBRARY_PATH="$libraries${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
-done
-exec "$root/usr/bin/redis-server" "$@"
-WRAPPER
-    chmod +x "$home/bin/redis-server"
-)
+fetch_debian_redis() {
+    fetch_debian "$1" usr/bin/redis-server redis-server redis-tools
+}
 
 fetch_conda_redis() {
     local home=$1 conda
