@@ -33,6 +33,7 @@ from scrapy_fedfresh.crawl.scrapy_internals import (
     connect_before_throttle,
     spider_arguments,
 )
+from scrapy_fedfresh.crawl.serialisation.callbacks import source_digest
 from scrapy_fedfresh.crawl.serialisation.requests import RequestCodec
 from scrapy_fedfresh.crawl.sources import Sources
 from scrapy_fedfresh.crawl.spider_calls import SpiderCalls
@@ -86,7 +87,7 @@ class Observer:
             merge_pages(store, keys, crawler.spider)
             code = code_digest(crawler, config)
             coordinator = Coordinator(store, config.policy, time())
-            coordinator.context.begin(code, scope_digest(crawler, config))
+            coordinator.context.begin(source_digest(crawler.spider), scope_digest(crawler, config))
             guard_earlier_output(crawler, coordinator, chosen=config.output_chosen)
             crawl = _build(
                 crawler, config, state, code, coordinator, Lifecycle(crawler, invocation)

@@ -78,6 +78,10 @@ class Capacity:
             self._refused.clear()
         return links
 
+    def reconsider(self) -> None:
+        """Note that known pages have lost their importance, as after a new ranking."""
+        self._rankings, self._listed_at = -1, -np.inf
+
     def save(self, now: float, *, last: bool) -> None:
         if self._unsaved and (last or now >= self._save_at):
             self._unsaved, self._save_at = False, now + SAVE_INTERVAL_S

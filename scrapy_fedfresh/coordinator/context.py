@@ -31,13 +31,14 @@ class ContextFinder:
         self.noise = self._noise()
 
     def begin(self, code: int, scope: int) -> None:
-        """Under other code or settings, any parent may be a context page until it has run."""
+        """Under other code, any parent may be a context page until it has run."""
         if self._evidence.scope not in (None, scope):  # any page may now have other links
             stored = np.flatnonzero(self._pages["flags"] & Flag.FETCHED)
             self._pages.set_bits("flags", stored, Flag.REPARSE)
         if (self._evidence.code, self._evidence.scope) != (code, scope):
+            self._evidence.scope, self._unsaved, self._is_new = scope, True, True
+        if self._evidence.code != code:
             self._evidence, self.noise = ContextEvidence(code, scope), frozenset()
-            self._unsaved = self._is_new = True
             rows = self._pages.find_all(np.unique(self._pages["parent"]))
             rows = rows[rows >= 0]
             rows = rows[self._pages["flags"][rows] & Flag.OWN == 0]

@@ -58,8 +58,8 @@ class Leases:
             pages.set_bits("flags", pages.rows(unsent), off=Flag.SENT)
         for lease in report.renewals:
             frontier.renew(pages.peek(lease.key).row, lease.at)
-        if report.refused:
-            self._transaction.drop(pages.rows(report.refused), now)
+        if report.refused:  # any that was fetched is a copy of a page that stays
+            self._transaction.drop(pages.rows(report.refused), now, log=False)
         renewed = [lease.key for lease in report.renewals]
         self._transaction.batch.released += report.returned + report.refused + renewed
         for result in report.results:

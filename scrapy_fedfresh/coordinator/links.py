@@ -113,6 +113,11 @@ class Linker:
         if self._capacity:
             self._capacity.save(now, last=last)
 
+    def retry_refused(self) -> None:
+        """Let links that found no room contend again, since pages have become unlinked."""
+        if self._capacity:
+            self._capacity.reconsider()
+
     def trim(self, now: float) -> None:
         """Meet the limit on pages, which other workers or a new setting may have broken."""
         if self._capacity:
@@ -274,9 +279,11 @@ class Linker:
     def _store_request(self, link: Link, page: Page) -> None:
         flags = int(page["flags"]) & ~(Flag.CARRIES_DATA | Flag.ALWAYS | Flag.IN_MEMORY)
         flags |= link.flags & ~Flag.SUSPECT | Flag.CARRIES_DATA * link.carries_data
+        if page["tokens"] not in (0, link.tokens):
+            flags |= Flag.EXPIRES
         if page["tokens"] and link.tokens >> 16 != page["tokens"] >> 16:
             # Other headers may ask for another language. If they keep changing, they are tokens.
-            flags |= Flag.EXPIRES | Flag.REPARSE * (not page["flags"] & Flag.EXPIRES)
+            flags |= Flag.REPARSE * (not page["flags"] & Flag.EXPIRES)
             if page["outlinks"]:  # it may hand them down
                 flags |= Flag.CONTEXT
                 self._ancestors.reconsider()

@@ -53,7 +53,7 @@ class Transaction:
         self._follow_up(rows, results)
         self.hints.retry()
 
-    def drop(self, rows: Rows, now: float) -> dict[int, str]:
+    def drop(self, rows: Rows, now: float, *, log: bool = True) -> dict[int, str]:
         """Forget pages, log the loss of those that users have had, and return their URLs."""
         pages = self._pages.take(rows)
         keys = pages["key"].tolist()
@@ -63,7 +63,8 @@ class Transaction:
             if request := self.batch.requests.pop(key, None):
                 urls[key] = request[0]
         had = pages["key"][pages["flags"] & (Flag.FETCHED | Flag.OWN) == Flag.FETCHED].tolist()
-        self.batch.changes += [Change(now, urls[key], "dropped") for key in had if key in urls]
+        if log:
+            self.batch.changes += [Change(now, urls[key], "dropped") for key in had if key in urls]
         self.frontier.drop(rows)
         return urls
 

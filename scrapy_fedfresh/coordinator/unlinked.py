@@ -145,6 +145,7 @@ class UnlinkedPages:
         rows = np.flatnonzero(self._cut_off(detached) & (flags & (Flag.UNLINKED | Flag.OWN) == 0))
         pages.set_bits("flags", rows, Flag.UNLINKED)
         self._frontier.reconsider(rows)
+        self._linker.retry_refused()
         rows = rows[flags[rows] & Flag.GONE == 0]
         if not self._policy.retire:
             answered = (self._frontier.states[rows] == VISITED) & (pages["misses"][rows] == 0)

@@ -352,12 +352,11 @@ def _differs(yielded: Yielded, visit: Visit) -> bool:
 
 def _note_child(visit: Visit, request: Request, yielded: Yielded, page: Page | None) -> None:
     visit.links.led_to.append(request.url)
-    if page is None:
-        expires = yielded.flags & Flag.EXPIRES
-    else:
-        rotates = page["tokens"] and page["tokens"] >> 16 != yielded.headers
-        expires = (yielded.flags | page["flags"]) & Flag.EXPIRES or rotates
-    if expires and yielded.headers:
+    expires = yielded.flags & Flag.EXPIRES
+    if page is not None:
+        expires |= page["flags"] & Flag.EXPIRES
+        expires |= page["tokens"] not in (0, _tokens(request, yielded))
+    if expires:
         visit.trace.effects.add("token")
 
 

@@ -21,6 +21,7 @@ from scrapy_fedfresh.crawl.visit import Event, Fetch
 from scrapy_fedfresh.frontier.pages import Flag
 
 REFUSALS = (400, 401, 403)
+_NOT_FOUND = (404, 410)
 _PERMANENT = ([301], [308])
 
 
@@ -78,9 +79,8 @@ class ResponseClassifier:
         visit, lease, at = tracked.visit, tracked.visit.lease, tracked.responded_at
         assert lease is not None
         status, request = response.status, tracked.request
-        if lease.renewable and (
-            status in REFUSALS or self._effects.has_lost_session(visit, request)
-        ):
+        refused = status in REFUSALS or (status in _NOT_FOUND and visit.had(Flag.EXPIRES))
+        if lease.renewable and (refused or self._effects.has_lost_session(visit, request)):
             return Event.REFUSAL, Fetch(response, at)
         if tracked.conditional and tracked.revalidated:
             self._crawler.stats.inc_value("fedfresh/not_modified")
@@ -88,7 +88,7 @@ class ResponseClassifier:
 
         comparison = self._comparison(lease)
         if status >= 300:  # the spider may handle it
-            event = Event.NOT_FOUND if status in (404, 410) else Event.BAD_STATUS
+            event = Event.NOT_FOUND if status in _NOT_FOUND else Event.BAD_STATUS
             return event, Fetch(response, at, comparison, is_error=True)
         had_body = visit.is_revisit and lease.page["size_bytes"] and not lease.page["failures"]
         if status == 200 and had_body and not response.body.strip():

@@ -94,18 +94,15 @@ def test_a_body_that_cannot_be_downloaded_fails_alone_and_is_tried_again(site, p
 
 def test_an_item_that_cannot_be_compared_is_always_emitted(site, project):
     spider = """
-    class Opaque:
-        __slots__ = ()
-
     class Shop(Base):
         def parse(self, response):
             yield from response.follow_all(css="a", callback=self.detail)
 
         def detail(self, response):
-            yield product(response) | {"handle": Opaque()}
+            yield product(response) | {"handle": object()}
     """
     site.shop({"/a": 1, "/b": 1})
     for _ in range(2):
         run = project.crawl(spider)
         assert sorted(item["name"] for item in run.items) == ["/a", "/b"]
-        assert len(run.lines("WARNING", "Opaque|handle")) == 1
+        assert len(run.lines("WARNING", "object|handle")) == 1

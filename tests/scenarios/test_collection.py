@@ -95,7 +95,7 @@ def test_pages_that_left_the_front_page_make_way_in_the_same_run(site, project):
     old, new = numbered("old", 3), numbered("new", 3)
     serve(site, {"/": old, "/elsewhere": new})
     project.crawl(SHOP)
-    site.links("/", new, etag=True)
+    serve(site, {"/": new}, etag=True)
     assert project.crawl(SHOP).signals("page_new") == new
 
 

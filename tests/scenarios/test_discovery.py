@@ -103,7 +103,7 @@ def test_a_popular_page_wins_a_revisit_and_an_unlinked_one_loses_it(site, projec
     links = {"/": [*pages, "/lost"]} | {page: ["/star"] for page in pages}
     serve(site, links)
     project.crawl(SHOP)
-    site.links("/", pages)
+    serve(site, links | {"/": pages})
     project.crawl(SHOP)
     rows = rows_of(state, site)
     assert [path for path, row in rows.items() if row["flags"] & Flag.UNLINKED] == ["/lost"]
@@ -112,7 +112,7 @@ def test_a_popular_page_wins_a_revisit_and_an_unlinked_one_loses_it(site, projec
     assert sorted(crawl_with_budget(project, SHOP, 2).paths) == ["/", "/star"]
     assert "/lost" not in crawl_with_budget(project, SHOP, 13, refill=True).paths
 
-    site.links("/", [*pages, "/lost"])
+    serve(site, links)
     project.crawl(SHOP)
     assert not rows_of(state, site)["/lost"]["flags"] & Flag.UNLINKED
 

@@ -218,9 +218,8 @@ def test_a_version_from_a_listing_page_calls_only_the_page_whose_version_differs
     publish(catalogue(40))
     project.crawl(spider)
     publish(catalogue(40) | LAST)
-    run = project.crawl(spider, budget(3))
-    assert run.items == offers(LAST)
-    assert run.paths[:2] == ["/", "/p019"]
+    run = project.crawl(spider, budget(2))
+    assert (run.items, run.paths) == (offers(LAST), ["/", "/p019"])
 
 
 @pytest.mark.parametrize("pace", [{"FEDFRESH_BUDGET": "20/second"}, {}], ids=["budget", "target"])

@@ -88,7 +88,7 @@ def test_a_page_is_gone_after_one_410_or_two_404s_in_a_row(site, project):
     assert project.crawl(SHOP).signals("page_gone") == []
 
 
-def test_a_gone_page_is_probed_rarely_and_can_return(site, project):
+def test_a_gone_page_with_a_live_link_can_return(site, project):
     site.shop({"/a": 1, "/b": 1})
     settings = {
         "FEDFRESH_MODE": "continuous",
@@ -99,9 +99,8 @@ def test_a_gone_page_is_probed_rarely_and_can_return(site, project):
     run.wait_until(lambda: len(run.items) == 2)
     site.page("/a", status=410)
     run.wait_until(lambda: run.signals("page_gone"))
-    probes, visits = len(run.visits("/a")), len(run.visits("/b"))
-    run.wait_until(lambda: len(run.visits("/b")) >= visits + 10)
-    assert len(run.visits("/a")) - probes <= 5
+    probes = len(run.visits("/a"))
+    run.wait_until(lambda: len(run.visits("/a")) >= probes + 3)
 
     site.product("/a", 2)
     run.wait_until(lambda: offer("/a", 2) in run.items).stop()

@@ -59,7 +59,7 @@ def test_a_page_that_leaves_the_sitemap_and_answers_404_is_gone_once(site, proje
     site.page("/b", status=404)
     runs = [project.crawl(spider) for _ in range(3)]
     assert [run.items for run in runs] == [[offer("/a", 2), offer("/c", 1)], [], []]
-    assert [run.signals("page_gone") for run in runs] == [[], ["/b"], []]
+    assert [run.signals("page_gone") for run in runs] == [["/b"], [], []]
 
 
 def test_a_feed_spider_emits_its_changed_rows(site, project):

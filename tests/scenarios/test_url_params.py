@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from tests.harness.shop import SHOP, links_html, product_html
+from tests.harness.shop import SHOP, links_html, offer, product_html
 from tests.harness.site import Reply
 from tests.harness.web import rows_of
 
@@ -93,3 +93,18 @@ def test_a_signature_that_expires_is_learned_and_its_copies_are_dropped(site, pr
         run = project.crawl(SHOP)
         assert day < 2 or names(run) == ["/b"]
     assert (run.stats["fedfresh/pages"], set(run.fetches)) == (4, {"changed", "unchanged"})
+
+
+@pytest.mark.parametrize("expired", [Reply(status=404), Reply("Expired")], ids=["404", "200"])
+def test_a_page_whose_url_is_known_to_rotate_is_fetched_at_the_latest(site, project, expired):
+    project.settings |= IGNORE
+    for day in range(4):
+
+        def product(hit, day=day):
+            return Reply(product_html("/a", day)) if hit.path == f"/a?qid={day}" else expired
+
+        site.links("/", [f"/a?qid={day}"])
+        site.route("/a", product)
+        run = project.crawl(SHOP)
+        assert not run.signals("page_gone")
+        assert day < 2 or (run.paths, run.items) == (["/", f"/a?qid={day}"], [offer("/a", day)])
