@@ -14,13 +14,19 @@ class Advice(NamedTuple):
 
 
 _NOT_THE_PAGE = (
-    "If a field is noise, name it in FEDFRESH_IGNORE_FIELDS. If it depends on a cookie or on the "
-    'spider\'s attributes, give meta={"fedfresh_always": True} to the page that sets them.'
+    "If a field is noise, name it in FEDFRESH_IGNORE_FIELDS. If it depends on what another page "
+    'has set, give that page meta={"fedfresh_always": True}. If it depends on the date or on a '
+    "download in the callback, set FEDFRESH_VALIDATORS=False."
 )
 
 
 def diagnose(state: State, page: Page, code_digest: int, *, rebased: bool) -> Advice:
     refresh = f"Run `scrapy fedfresh refresh {state.spider} URL`, and crawl."
+    if page.is_repeat:
+        return Advice(
+            "The spider requests this URL in several ways, which the crawl takes for one page.",
+            'Give the other requests meta={"fedfresh": False}.',
+        )
     if page.row is None:
         return _of_unknown(state, page, refresh)
     if not page.record.version:

@@ -56,6 +56,7 @@ class Page:
     items: int = 0
     has_requests: bool = False
     has_steps: bool = False
+    is_repeat: bool = False  # its stored version went to another request for the URL
     has_same_body: bool = False
     has_same_validators: bool = False
     absence: str | None = None  # why the site has nothing for it
@@ -254,6 +255,8 @@ class Recorder:
             self._compared.add(holder)
             (page.row,), detail = stored[holder]
             page.record = PageRecord.unpack(detail.record)
+        else:
+            page.is_repeat = page.key in self._compared
         if redirected and holder != page.key:
             page.absence = f"It redirects to {request.url}"
         detection = self._state.config.detection
