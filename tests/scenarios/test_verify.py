@@ -71,7 +71,7 @@ def test_it_names_each_kind_of_difference_and_changes_nothing(site, project, sta
     assert "404" in report["extra"][1]["cause"]
     assert f"refresh shop '{site.url}/'" in report["missing"][0]["cure"]
     assert report["true_freshness"] == pytest.approx(3 / 7)
-    assert 0 <= report["estimated_freshness"] <= 1
+    assert report["estimated_freshness"] == project.status()["estimated_freshness"]
     assert not any(hit.conditional for hit in report["run"].hits)
     assert report["run"].items == []
     assert (stored(state), project.feed("items.jsonl")) == before

@@ -86,13 +86,13 @@ def _print(report: dict[str, Any]) -> None:
         print(f"{plain(note)}.\n")
 
     differing = sum(len(report[kind]) for kind in ("missing", "extra", "out_of_date"))
-    true, estimated = report["true_freshness"], report["estimated_freshness"]
+    shares = {how: report[f"{how}_freshness"] for how in ("true", "estimated")}
     rows = {
         "Checked": counted(report["checked"], "page")
         + ("" if report["complete"] else ", before the run was cut short"),
         "Moved": report["items_moved"] and f"{counted(report['items_moved'], 'item')}, unchanged",
         "Kept": report["kept"] and counted(report["kept"], "unlinked page"),
-        "Freshness": true is not None and f"{true:.1%} true, {estimated:.1%} estimated",
+        "Freshness": ", ".join(f"{x:.1%} {how}" for how, x in shares.items() if x is not None),
         "Result": f"differences on {counted(differing, 'page')}" if differing else "all agree",
     }
     print_table((name, value) for name, value in rows.items() if value)

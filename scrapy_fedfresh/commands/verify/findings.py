@@ -12,8 +12,9 @@ from scrapy_fedfresh.commands.printing import iso
 from scrapy_fedfresh.commands.state import State
 from scrapy_fedfresh.commands.verify import causes
 from scrapy_fedfresh.commands.verify.recorder import Page, Recorder
+from scrapy_fedfresh.frontier.importance import product, weight_factors
 from scrapy_fedfresh.frontier.pages import PAGE, Flag, PageTable
-from scrapy_fedfresh.frontier.scoring import Scorer
+from scrapy_fedfresh.frontier.policy import Limits
 
 _KINDS = {(True, False): "missing", (False, True): "extra", (True, True): "out_of_date"}
 
@@ -48,14 +49,13 @@ def findings(state: State, recorder: Recorder, now: float) -> dict[str, Any]:
             named[kind].append(_entry(each, advice))
     agrees = not any(named.values())
     named["unchecked"] = [_entry(_Difference(page), causes.of_failure(page)) for page in failed]
-    true, estimated = _freshness(state, reached + [x for x in absent if x.went], now)
     return {
         "state": state.name,
         "agrees": agrees,
         "complete": recorder.is_complete,
         "checked": len(recorder.pages) - len(failed),
-        "true_freshness": true,
-        "estimated_freshness": estimated,
+        "true_freshness": _freshness(state, reached + [x for x in absent if x.went]),
+        "estimated_freshness": state.summary and state.summary.outlook.freshness(now),
         **{kind: sorted(pages, key=lambda page: page["url"]) for kind, pages in named.items()},
         "items_moved": moved,
         "kept": len(kept),
@@ -160,10 +160,8 @@ def _entry(difference: _Difference, advice: causes.Advice) -> dict[str, Any]:
     }
 
 
-def _freshness(
-    state: State, differences: list[_Difference], now: float
-) -> tuple[float, float] | tuple[None, None]:
-    """Return the true and the estimated freshness of the same stored pages, weighed alike."""
+def _freshness(state: State, differences: list[_Difference]) -> float | None:
+    """Return the share of the stored pages that are up to date, weighed as in the estimate."""
     stale = {each.page for each in differences if each.missing or each.extra}
     stale.update(each.page for each in differences if each.has_other_content)
     # A list is stale if it has gained or lost a link.
@@ -171,9 +169,8 @@ def _freshness(
     lost = {int(x.row["parent"]) for x in stale if x.row is not None and not x.was_reached}
     stored = [each.page for each in differences if each.page.record.version]
     if not stored:
-        return None, None
+        return None
     rows = np.array([page.row for page in stored], PAGE)
     fresh = [not (x in stale or x in gained or x.key in lost) for x in stored]
-    scorer = Scorer(state.policy, PageTable(), state.read_model())
-    estimates, weights = scorer.model.fresh(rows, scorer.score(rows, now), now), scorer.weight(rows)
-    return float(np.average(fresh, weights=weights)), float(np.average(estimates, weights=weights))
+    weights = product(weight_factors(rows, Limits(state.policy)))
+    return float(np.average(fresh, weights=weights))
