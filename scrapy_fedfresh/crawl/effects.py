@@ -1,4 +1,4 @@
-"""Watches what a visit does to the cookie jars and to the spider's attributes.
+"""Watches what a visit does to the cookie jars and to the spider's attributes and globals.
 
 Each effect has a name that is the same on every page, so that the coordinator can tell the effects
 of a context page from those that all pages have.
@@ -7,6 +7,8 @@ of a context page from those that all pages have.
 import re
 import sys
 from collections import defaultdict, deque
+from operator import is_not
+from types import ModuleType
 from typing import Any
 
 from scrapy import Request
@@ -14,21 +16,22 @@ from scrapy.crawler import Crawler
 from scrapy.http import Response
 from xxhash import xxh32_intdigest
 
+from scrapy_fedfresh.change.objects import attributes
 from scrapy_fedfresh.coordinator.context import ContextFinder
 from scrapy_fedfresh.coordinator.messages import Effects
 from scrapy_fedfresh.crawl.tracker import TrackedRequest
 from scrapy_fedfresh.crawl.visit import Visit
 from scrapy_fedfresh.frontier.pages import Flag, host_name
 
-# A spider's attributes are looked into this deep. Larger containers are known by their size.
 MOST_DEPTH = 3
-MOST_MEMBERS = 16
+MOST_NAMED = 16  # a dict or an object with more members is not looked into any deeper
+MOST_MEMBERS = 1000  # a larger container is known by its size alone
 _LONGEST_NAME = 60
 _NOT_STATE = frozenset({"crawler", "settings", "custom_settings", "start_urls", "rules", "_rules"})
-_NOT_OWN = sys.stdlib_module_names - {"types", "argparse"} | {"scrapy", "twisted", "redis"}
+_LIBRARIES = sys.stdlib_module_names - {"types", "argparse"} | {"scrapy", "twisted", "redis"}
 _ID = re.compile(r"[0-9a-f]*\d[0-9a-f]*")
 _NUMBER = re.compile(r"\d{1,18}")
-_SIZE, _ABSENT = object(), object()
+_SIZE, _MEMBERS, _ABSENT = object(), object(), object()
 
 _Snapshot = dict[tuple[Any, ...], Any]
 
@@ -38,12 +41,15 @@ class EffectWatcher:
         self._spider = spider = crawler.spider
         self._context = context
         self._has_jars = crawler.settings.getbool("COOKIES_ENABLED")
-        self._class_attributes = [
-            (cls, name)
-            for cls in type(spider).__mro__
-            if cls.__module__.partition(".")[0] not in _NOT_OWN
-            for name, value in vars(cls).items()
-            if not (name.startswith("__") or name in _NOT_STATE or hasattr(value, "__get__"))
+        classes = [x for x in type(spider).__mro__ if not _is_library(x)]
+        modules = [
+            sys.modules[name] for name in {x.__module__ for x in classes} & sys.modules.keys()
+        ]
+        self._shared = [
+            (vars(owner), name)
+            for owner in (*modules, *classes)
+            for name, value in vars(owner).items()
+            if not (name.startswith("__") or name in _NOT_STATE or _is_code(value))
         ]
         self._snapshot: _Snapshot = {}
         self._running: Visit | None = None
@@ -110,12 +116,20 @@ class EffectWatcher:
 
     def _look(self) -> _Snapshot:
         snapshot: _Snapshot = {}
-        for cls, name in self._class_attributes:
-            _flatten(vars(cls).get(name), (name,), snapshot)
+        for namespace, name in self._shared:
+            _flatten(namespace.get(name), (name,), snapshot)
         for name, value in vars(self._spider).items():
             if name not in _NOT_STATE:
                 _flatten(value, (name,), snapshot)
         return snapshot
+
+
+def _is_library(cls: type) -> bool:
+    return cls.__module__.partition(".")[0] in _LIBRARIES
+
+
+def _is_code(value: object) -> bool:
+    return isinstance(value, type | ModuleType) or hasattr(type(value), "__get__")
 
 
 def _flatten(value: Any, path: tuple[Any, ...], snapshot: _Snapshot) -> None:
@@ -123,20 +137,17 @@ def _flatten(value: Any, path: tuple[Any, ...], snapshot: _Snapshot) -> None:
     kind = type(value)
     if kind is str or kind is int or value is None:
         return
-    if isinstance(value, dict):
-        members = value
-    elif isinstance(value, list | set | deque):
-        snapshot[(*path, _SIZE)] = len(value)
-        return
-    elif kind.__module__.partition(".")[0] not in _NOT_OWN:
-        members = getattr(value, "__dict__", {})
-    else:
-        return
-    if len(members) > MOST_MEMBERS or len(path) >= MOST_DEPTH:
-        snapshot[(*path, _SIZE)] = len(members)
-    else:
-        for key, member in list(members.items()):  # a pipeline's thread may be adding to it
+    if not isinstance(value, dict | list | set | deque):
+        if _is_library(kind):
+            return
+        value = attributes(value)
+    snapshot[(*path, _SIZE)] = size = len(value)
+    # A pipeline's thread may be adding to it, so it is copied in one step.
+    if isinstance(value, dict) and size <= MOST_NAMED and len(path) < MOST_DEPTH:
+        for key, member in list(value.items()):
             _flatten(member, (*path, key), snapshot)
+    elif size <= MOST_MEMBERS:
+        snapshot[(*path, _MEMBERS)] = tuple(value.values() if isinstance(value, dict) else value)
 
 
 def _compare(before: _Snapshot, after: _Snapshot, visit: Visit) -> None:
@@ -149,16 +160,15 @@ def _compare(before: _Snapshot, after: _Snapshot, visit: Visit) -> None:
         top = f"attribute {path[0]}"
         if path[-1] is _SIZE:
             trace.effects.add(f"{top} {'grows' if old is _ABSENT or new > old else 'shrinks'}")
+        elif path[-1] is _MEMBERS:
+            if old is not _ABSENT and len(old) == len(new) and any(map(is_not, old, new)):
+                trace.effects.add(f"{top} changes")
         elif type(new) is int and (new == 1 if old is _ABSENT else type(old) is int and new > old):
             trace.counters[top] = (new - 1 if old is _ABSENT else old, new)
         elif old is _ABSENT and len(path) > 1:
             trace.effects.add(f"{top} grows")
         else:
             trace.effects.add(_named(" ".join([top, *map(str, path[1:2])])))
-    if len(after) < len(before):
-        trace.effects.update(
-            f"attribute {path[0]} shrinks" for path in before.keys() - after.keys()
-        )
 
 
 def _cookie_effects(request: Request, response: Response) -> set[str]:

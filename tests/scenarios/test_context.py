@@ -171,13 +171,17 @@ def test_a_start_page_that_sets_an_attribute_is_fetched_in_full(site, project):
     assert project.crawl(spider).items == [offer("/a", 2) | {"brand": "Acme"}]
 
 
+UNSEEN = "vars(self.crawler)"
+
+
 @pytest.mark.parametrize(
     ("first", "second", "meta", "rules"),
     [
         ("self.of_spider", "self.of_class", {}, []),
-        ("BRANDS", "BRANDS", {"fedfresh_always": True}, [{"match": "/second", "always": True}]),
+        ("BRANDS", "self.large", {}, []),
+        (UNSEEN, UNSEEN, {"fedfresh_always": True}, [{"match": "/second", "always": True}]),
     ],
-    ids=["attributes changed in place", "marked by hand"],
+    ids=["attributes changed in place", "a global and a large dict", "marked by hand"],
 )
 def test_pages_that_leave_data_for_others_run_first(site, project, first, second, meta, rules):
     spider = f"""
@@ -189,6 +193,7 @@ def test_pages_that_leave_data_for_others_run_first(site, project, first, second
         def __init__(self):
             super().__init__()
             self.of_spider = dict()
+            self.large = dict.fromkeys(["/p2", *range(50)])
 
         def parse(self, response):
             yield response.follow("/first", self.first, meta={meta})
