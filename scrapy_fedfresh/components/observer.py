@@ -191,7 +191,7 @@ def _build(
             redirects,
             sources,
             effects,
-            LossClassifier(policy, coordinator.losses, redirects),
+            LossClassifier(coordinator.losses, redirects),
             Results(detection, code, validators, notices, policy.full, media),
             feeds,
             notices,

@@ -32,6 +32,8 @@ class Leases:
             record = PageRecord.unpack(detail.record)
             lease = Lease(key, detail.url, detail.request, record, page, now)
             lease.yielded = ancestors.has(row, Mark.YIELDED)
+            was_read = ancestors.has(row, Mark.SEEN) and not ancestors.has(row, Mark.FAILED)
+            lease.repeated = was_read and not self._frontier.policy.continuous
             lease.needs_body = ancestors.needs_body(row)
             lease.renewable = ancestors.can_renew(row, now)
             lease.has_context = ancestors.has_context(int(page["host"]))

@@ -15,7 +15,8 @@ from cachetools import TTLCache
 
 from scrapy_fedfresh.coordinator.messages import REDIRECTED, Doubt, Loss, Verdict
 from scrapy_fedfresh.coordinator.transaction import Transaction
-from scrapy_fedfresh.frontier.pages import Flag, host_id, host_name
+from scrapy_fedfresh.frontier.ancestors import with_descendants
+from scrapy_fedfresh.frontier.pages import Flag, Page, host_id, host_name
 from scrapy_fedfresh.frontier.queues import CALLED, IDLE, QUEUED
 from scrapy_fedfresh.model.columns import Rows
 from scrapy_fedfresh.storage.schema import OUTAGES, Outage, Outages
@@ -76,6 +77,9 @@ class Losses:
     def is_guarded(self, host: int) -> bool:
         return self._policy.max_removed < 1 and self.pages_with_items(host) >= LEAST_LOST
 
+    def may_be_blocked(self, host: int) -> bool:
+        return self._policy.max_removed < 1 and self.pages_with_items(host) >= LEAST_BLOCKED
+
     def hear(self, doubts: list[Doubt], visited: Rows, now: float) -> None:
         """Take in the visits that wait for a verdict, and those that have been recorded."""
         hosts = self._pages["host"][visited]
@@ -90,6 +94,8 @@ class Losses:
             page = self._pages.peek(doubt.key)
             if doubt.loss is Loss.CERTAIN:
                 self._decide(doubt, Verdict.GONE)
+            elif doubt.loss is Loss.LINKS:
+                self._decide(doubt, Verdict.WAIT if self._leads_to_most(page) else Verdict.CHANGE)
             elif doubt.loss is Loss.NEVER_HAD:
                 self._first.doubts[page.row] = doubt
                 self._first.since = min(self._first.since, now)
@@ -132,6 +138,12 @@ class Losses:
         live = flags & (Flag.FETCHED | Flag.HAS_ITEMS | Flag.UNLINKED)
         hosts = self._pages["host"][: len(live)]  # the table may be growing in another thread
         return np.flatnonzero((live == Flag.FETCHED | Flag.HAS_ITEMS) & (hosts == host))
+
+    def _leads_to_most(self, page: Page) -> bool:
+        """Say whether so many of a host's items hang from a page that their loss is suspect."""
+        rows = self._siblings(int(page["host"]))
+        under = with_descendants(self._pages, np.arange(len(self._pages)) == page.row)[rows].sum()
+        return bool(under >= LEAST_BLOCKED and under > self._policy.max_removed * len(rows))
 
     def _judge(self, host: int, inquiry: _Inquiry, now: float) -> None:
         rows, share = self._siblings(host), self._policy.max_removed

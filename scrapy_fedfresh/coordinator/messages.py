@@ -69,6 +69,7 @@ class Lease:
     needs_body: bool = False  # other pages wait for its callback
     renewable: bool = False  # if it is refused, its ancestors may give a request that is not
     has_context: bool = False  # a context page of its host has run
+    repeated: bool = False  # this run has passed on its items already
     believed: bool = False  # items that have lost most of their values are no sign of an outage
     flags: int = field(init=False)
 
@@ -90,6 +91,7 @@ class Loss(Enum):
     MISSING = auto()  # by its status
     EMPTY = auto()  # it has no items any more
     BLANK = auto()  # its items have lost most of their values
+    LINKS = auto()  # it had links alone, and has none of them any more
     NEVER_HAD = auto()  # its first fetch gave no output at all
 
 

@@ -9,12 +9,11 @@ from scrapy.http import HtmlResponse, Response, TextResponse
 from xxhash import xxh32_intdigest
 
 from scrapy_fedfresh.change import page_text
-from scrapy_fedfresh.coordinator.losses import LEAST_BLOCKED, Losses
+from scrapy_fedfresh.coordinator.losses import Losses
 from scrapy_fedfresh.coordinator.messages import REDIRECTED, Doubt, Lease, Loss
 from scrapy_fedfresh.crawl.redirects import Redirects
 from scrapy_fedfresh.crawl.visit import Event, Fetch, State, Visit
 from scrapy_fedfresh.frontier.pages import START, Flag
-from scrapy_fedfresh.frontier.policy import Policy
 
 _WORD = re.compile(r"[^\W_]+")
 _MOST_READ_BYTES = 2**20
@@ -22,7 +21,6 @@ _MOST_READ_BYTES = 2**20
 
 @dataclass(eq=False)
 class LossClassifier:
-    _policy: Policy
     _losses: Losses
     _redirects: Redirects
 
@@ -54,6 +52,8 @@ class LossClassifier:
             return None
         if state is State.EMPTY and not (lease.page["fetched_at"] or visit.had(Flag.GONE)):
             return Doubt(visit.key, Loss.NEVER_HAD, notice)
+        if state is State.EMPTY and visit.had_only_links:
+            return Doubt(visit.key, Loss.LINKS, notice)
         status = visit.fetch.response.status if visit.fetch else None
         again = lease.page["misses"] or lease.page["notice"] or visit.is_refreshed
         if state is State.MISSING and visit.had(Flag.UNLINKED | Flag.SENT):
@@ -82,12 +82,7 @@ class LossClassifier:
         # A page that leads to most of a site, and suddenly to none of it, may be a block page.
         if not lease.page["outlinks"] or links.pages.intersection(links.earlier_pages or ()):
             return False
-        pages, share = (
-            self._losses.pages_with_items(int(lease.page["host"])),
-            self._policy.max_removed,
-        )
-        is_main = lease.page["parent"] == START or lease.page["outlinks"] > share * pages
-        return visit.may_lack_context or (is_main and share < 1 and pages >= LEAST_BLOCKED)
+        return visit.may_lack_context or self._losses.may_be_blocked(int(lease.page["host"]))
 
 
 def _text_digest(response: Response) -> int:

@@ -88,7 +88,8 @@ class OutputFilter:
 
         kept, wanted = items, self._media.choose(visit, items, is_new)
         owed = visit.had(Flag.UNDELIVERED) and visit.had(Flag.FORCED | Flag.REPORTED_GONE)
-        if not (self._config.emit_all or owed):
+        is_repeated = visit.lease is not None and visit.lease.repeated
+        if not (owed or (self._config.emit_all and not is_repeated)):
             is_fresh = visit.state is not State.CACHED
             kept = [item for item, new in zip(items, wanted, strict=True) if new and is_fresh]
         if len(kept) < len(items):

@@ -110,9 +110,11 @@ class Redirects:
         return None if page["flags"] & Flag.GONE else key
 
     def _is_apart(self, lease: Lease, key: int) -> bool:
-        """Say whether a page gives a start page's URL to another callback, as after a login."""
+        """Say whether a page makes its own items of a URL, as of a start page after a login."""
         if key == lease.key or lease.flags & Flag.IN_MEMORY:
             return True
+        if lease.flags & Flag.STARTED and lease.key != self._requests.keys.of_url(lease.url):
+            return True  # it asks in its own way, say for another language
         page = self._pages.peek(key)
         if page is None or not page["flags"] & Flag.STARTED:
             return False

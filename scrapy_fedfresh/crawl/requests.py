@@ -26,6 +26,9 @@ from scrapy_fedfresh.crawl.visit import Visit
 from scrapy_fedfresh.frontier.pages import START, Flag, Page, page_key
 from scrapy_fedfresh.settings.values import parse_positive
 
+MOST_UNFILTERED = 100_000
+#: The variant of a start URL that a link asks for, with another callback or other data.
+LINKED = -1
 # These say nothing of what is asked for, or for whom.
 _PLAIN_HEADERS = (b"Referer", b"User-Agent")
 _CREDENTIAL = re.compile(rb"auth|token|key|sess|[cx]srf|sign|cookie|nonce|jwt", re.IGNORECASE)
@@ -65,7 +68,8 @@ class RequestClassifier:
     def __post_init__(self) -> None:
         self._pages = self._coordinator.pages
         self._yielded: WeakKeyDictionary[Request, Yielded] = WeakKeyDictionary()
-        self._starts: dict[int, list[tuple[int, int]]] = {}  # the variants of each start request
+        self._starts: dict[int, list[object]] = {}  # the variants of each start request
+        self._unfiltered: dict[int, int] = {}  # the arguments of those with ``dont_filter``
         self._in_memory: dict[int, Request] = {}
         self._step_owners: dict[int, int] = {}
         self._steps_taken: dict[int, set[int]] = {}  # by the page that took them
@@ -219,19 +223,24 @@ class RequestClassifier:
             in_memory = request.method != "GET" and not request.meta.get("fedfresh")
             yielded.flags |= Flag.STARTED | Flag.IN_MEMORY * in_memory
             self._tell_apart(request, yielded)
+        elif parent and self._unfiltered.get(yielded.key, yielded.arguments) != yielded.arguments:
+            # Stock's filter has not seen that start request, so the link's callback runs too.
+            yielded.key = variant_key(yielded.key, LINKED)
         return yielded
 
     def _tell_apart(self, request: Request, yielded: Yielded) -> None:
         """Make separate pages of the start requests that ask for one URL in different ways."""
         variants = self._starts.setdefault(yielded.key, [])
-        variant = (yielded.arguments, yielded.headers)
+        variant = (yielded.arguments, yielded.headers, request.headers.get(b"User-Agent"))
+        if request.dont_filter and len(self._unfiltered) < MOST_UNFILTERED:
+            self._unfiltered.setdefault(yielded.key, yielded.arguments)
         if variants and not request.dont_filter:  # a stock run would drop it
             yielded.is_duplicate = True
         elif variant not in variants:
             variants.append(variant)
         # They are told by their order, since a header may hold a token.
         if not yielded.is_duplicate and (number := variants.index(variant)):
-            yielded.key = page_key(f"{yielded.key} {number}".encode())
+            yielded.key = variant_key(yielded.key, number)
 
     def _encode(self, request: Request, yielded: Yielded) -> bytes:
         if yielded.flags & Flag.IN_MEMORY:
@@ -302,6 +311,11 @@ def _link(request: Request, yielded: Yielded, data: bytes, visit: Visit | None) 
         version=yielded.version,
         worth=yielded.worth,
     )
+
+
+def variant_key(key: int, number: int) -> int:
+    """Return the key of a page that asks for a start URL in another way than the first."""
+    return page_key(f"{key} {number}".encode())
 
 
 def is_step(request: Request, *, is_start: bool, has_parent: bool) -> bool:

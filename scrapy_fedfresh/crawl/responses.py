@@ -79,7 +79,9 @@ class ResponseClassifier:
         visit, lease, at = tracked.visit, tracked.visit.lease, tracked.responded_at
         assert lease is not None
         status, request = response.status, tracked.request
-        refused = status in REFUSALS or (status in _NOT_FOUND and visit.had(Flag.EXPIRES))
+        if status in REFUSALS and visit.had(Flag.EXPIRES) and visit.had(Flag.UNLINKED):
+            return Event.BAD_STATUS, Fetch(response, at)  # nothing will give it a fresh token
+        refused = status in REFUSALS or (status in _NOT_FOUND and _url_may_have_expired(lease))
         if lease.renewable and (refused or self._effects.has_lost_session(visit, request)):
             return Event.REFUSAL, Fetch(response, at)
         if tracked.conditional and tracked.revalidated:
@@ -111,6 +113,11 @@ class ResponseClassifier:
     def _comparison(self, lease: Lease) -> Comparison:
         detection = BYTES if lease.flags & Flag.OWN else self._url_filter.detection_for(lease.url)
         return Comparison(detection, lease.record.version)
+
+
+def _url_may_have_expired(lease: Lease) -> bool:
+    has_headers = lease.page["tokens"] >> 16
+    return bool(lease.flags & Flag.EXPIRES) and not (has_headers or lease.page["misses"])
 
 
 def body_of(response: Response) -> Body:

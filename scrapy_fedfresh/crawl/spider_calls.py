@@ -10,6 +10,7 @@ from scrapy.http import Response
 from scrapy.utils.asyncgen import as_async_generator
 from twisted.python.failure import Failure
 
+from scrapy_fedfresh.crawl.blocking import call_watched
 from scrapy_fedfresh.crawl.effects import EffectWatcher
 from scrapy_fedfresh.crawl.output_filter import OutputFilter
 from scrapy_fedfresh.crawl.responses import ResponseClassifier
@@ -60,10 +61,11 @@ class SpiderCalls:
 
     def _watch_sync(self, outputs: Iterator[Any], visit: Visit) -> Iterator[Any]:
         try:
-            self._effects.switch_to(visit)
-            for output in outputs:
-                yield output
+            while True:
                 self._effects.switch_to(visit)
+                yield call_watched(visit, next, outputs)
+        except StopIteration:
+            pass
         except PageGone:
             visit.handle(Event.PAGE_GONE)
 
@@ -89,7 +91,7 @@ class SpiderCalls:
             while True:
                 if excused <= 0:
                     self._effects.switch_to(visit)
-                awaited = resume(value)
+                awaited = call_watched(visit, resume, value)
                 if (excused := excused - 1) < 0:
                     visit.trace.beyond_body = True
                     self._effects.waiting.add(visit)

@@ -74,6 +74,8 @@ class Tracker:
     def open(
         self, visit: Visit, request: Request, *, is_page: bool, inherited: list[str | bytes]
     ) -> TrackedRequest:
+        if request in self._sent or self.of_request(request):  # the spider has yielded it again
+            request = request.copy()
         own = frozenset((*request.meta, *request.headers)).difference(inherited)
         tracked = TrackedRequest(
             next(self._numbers), visit, request, is_page, own, frozenset(request.cb_kwargs)

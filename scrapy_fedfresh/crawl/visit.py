@@ -193,6 +193,14 @@ class Visit:
         return self.had(Flag.FORCED) and self.had(Flag.CALLED)
 
     @property
+    def had_only_links(self) -> bool:
+        """Whether the stored version has links, and neither items nor a notice in their place."""
+        page = self.lease.page if self.lease else None
+        if page is None or self.had(Flag.HAS_ITEMS | Flag.GONE):
+            return False
+        return bool(page["outlinks"] and not page["notice"])
+
+    @property
     def may_lack_context(self) -> bool:
         """Whether a session that has ended could explain what the visit found."""
         return self.lease is not None and self.lease.renewable and self.lease.has_context

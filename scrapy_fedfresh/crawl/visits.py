@@ -139,7 +139,7 @@ class Visits:
                 self._crawler.stats.inc_value("fedfresh/walled")
             else:
                 visit.handle(Event.IS_GONE if verdict is Verdict.GONE else Event.HAS_CHANGED)
-            if verdict is Verdict.CHANGE and not visit.is_revisit:
+            if verdict is Verdict.CHANGE and (visit.had_only_links or not visit.is_revisit):
                 ended.notice = 0
             self._finish(ended)
 

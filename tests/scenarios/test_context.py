@@ -335,20 +335,30 @@ def test_one_start_url_with_three_languages_is_three_pages(site, project):
     assert project.crawl(spider).items == [offer("fr", 2)]
 
 
-def test_a_callback_that_downloads_on_its_own_is_not_hidden_by_a_304(site, project):
-    spider = """
+@pytest.mark.parametrize(
+    ("kind", "price"),
+    [
+        ("async def", "(await self.crawler.engine.download_async(Request(url))).text"),
+        ("def", "urlopen(url).read().decode()"),
+    ],
+    ids=["awaited", "blocking"],
+)
+def test_a_callback_that_downloads_on_its_own_is_not_hidden_by_a_304(site, project, kind, price):
+    spider = f"""
+    from urllib.request import urlopen
+
     class Shop(Base):
         def parse(self, response):
             yield from response.follow_all(css="a", callback=self.detail)
 
-        async def detail(self, response):
-            price = await self.crawler.engine.download_async(Request(response.url + "/price"))
-            yield product(response) | {"price": price.text}
+        {kind} detail(self, response):
+            url = response.url + "/price"
+            yield product(response) | dict(price={price})
     """
     site.shop({"/a": "ask"}, etag=True)
-    for price in ("1", "2"):
-        site.page("/a/price", price, etag=True)
-        assert project.crawl(spider).items == [offer("/a", price)]
+    for value in ("1", "2"):
+        site.page("/a/price", value, etag=True)
+        assert project.crawl(spider).items == [offer("/a", value)]
 
 
 def test_a_page_whose_conditional_request_is_refused_is_fetched_in_full(site, project):

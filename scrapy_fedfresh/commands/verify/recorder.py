@@ -25,11 +25,11 @@ from scrapy_fedfresh.coordinator.messages import ADDED
 from scrapy_fedfresh.crawl.code import code_digest
 from scrapy_fedfresh.crawl.hosts import is_trouble
 from scrapy_fedfresh.crawl.page_keys import PageKeys
-from scrapy_fedfresh.crawl.requests import is_step
+from scrapy_fedfresh.crawl.requests import LINKED, is_step, variant_key
 from scrapy_fedfresh.crawl.responses import body_of
 from scrapy_fedfresh.crawl.serialisation.requests import RequestCodec, Unreadable, Unserialisable
 from scrapy_fedfresh.crawl.validators import validator
-from scrapy_fedfresh.frontier.pages import START, Flag, PageTable, page_key
+from scrapy_fedfresh.frontier.pages import START, Flag, PageTable
 from scrapy_fedfresh.model.columns import Records
 from scrapy_fedfresh.storage.schema import PageRecord
 
@@ -102,6 +102,7 @@ class Recorder:
         self._answered: WeakKeyDictionary[Request, _Sent] = WeakKeyDictionary()
         self._starts: WeakSet[Request] = WeakSet()
         self._variants: dict[int, dict[int, int]] = {}
+        self._unfiltered: dict[int, tuple[str, int]] = {}
         self._requested: set[tuple[int, _Purpose]] = set()
         self._reached: set[tuple[int, _Purpose]] = set()
         self._compared: set[int] = set()
@@ -214,8 +215,8 @@ class Recorder:
             with suppress(Unserialisable):
                 if self.table.find(key) is None and request.method == "GET":
                     self._codec.encode(request)
-                variant = self._variant(request, key) if is_start and request.dont_filter else 0
-                key = page_key(f"{key} {variant}".encode()) if variant else key
+                variant = self._variant(request, key, is_start=is_start)
+                key = variant_key(key, variant) if variant else key
                 purpose = getattr(request.callback, "__name__", "parse"), variant
                 if (key, purpose) not in self._requested:
                     return _Sent(Page(key, request.url, owner), False, purpose)
@@ -225,11 +226,16 @@ class Recorder:
             owner.has_steps = True
         return _Sent(owner, True)
 
-    def _variant(self, request: Request, key: int) -> int:
-        """Count the other ways in which the spider has started from this URL."""
+    def _variant(self, request: Request, key: int, *, is_start: bool) -> int:
+        """Number a request among the ways in which the spider asks for one start URL."""
+        if not (request.dont_filter if is_start else key in self._unfiltered):
+            return 0
         callback, data = self._codec.arguments(request)
-        arguments = argument_digest(self._state.config.detection, data, time())
-        variant = ascii((callback, arguments, sorted(request.headers.items()), request.cookies))
+        arguments = callback, argument_digest(self._state.config.detection, data, time())
+        if not is_start:
+            return LINKED * (arguments != self._unfiltered[key])
+        self._unfiltered.setdefault(key, arguments)
+        variant = ascii((arguments, sorted(request.headers.items()), request.cookies))
         variants = self._variants.setdefault(key, {})
         return variants.setdefault(hash(variant), len(variants))
 
