@@ -95,7 +95,9 @@ class Losses:
             if doubt.loss is Loss.CERTAIN:
                 self._decide(doubt, Verdict.GONE)
             elif doubt.loss is Loss.LINKS:
-                self._decide(doubt, Verdict.WAIT if self._leads_to_most(page) else Verdict.CHANGE)
+                above = list(self._frontier.ancestors.above(page.row))
+                suspect = self._pages["misses"][above].any() or self._leads_to_most(page)
+                self._decide(doubt, Verdict.WAIT if suspect else Verdict.CHANGE)
             elif doubt.loss is Loss.NEVER_HAD:
                 self._first.doubts[page.row] = doubt
                 self._first.since = min(self._first.since, now)

@@ -48,14 +48,15 @@ class Redirects:
     def is_claimed(self, lease: Lease) -> bool:
         """Say whether a page that redirects to this one fetches its URL for it."""
         claimed = lease.key in self._owners and lease.page["parent"] != START
-        return claimed and self._emitter(lease.key) != lease.key
+        claimed = claimed and self._emitter(lease.key) != lease.key
+        return claimed and not self._differs_from_start(lease, lease.key)
 
     def arrive(self, lease: Lease, request: Request) -> tuple[bool, int]:
         """Say whether another page emits for the URL reached, and which target this one claims."""
         key = lease.key if request.url == lease.url else self._requests.key(request)
         if key != lease.key and self._is_apart(lease, key):
             return False, 0
-        if key == lease.key and key not in self._owners:
+        if key == lease.key and (key not in self._owners or self._differs_from_start(lease, key)):
             return False, 0
         emitter = self._emitter(key)
         if emitter is None and key != lease.key:
@@ -115,10 +116,16 @@ class Redirects:
             return True
         if lease.flags & Flag.STARTED and lease.key != self._requests.keys.of_url(lease.url):
             return True  # it asks in its own way, say for another language
-        page = self._pages.peek(key)
-        if page is None or not page["flags"] & Flag.STARTED:
-            return False
         # A product that redirects to the home page is not after what that has to say.
         was_its_own = lease.flags & Flag.HAS_ITEMS and not lease.record.final_url
-        is_lost = was_its_own or lease.page["notice"]
-        return page["arguments"] != lease.page["arguments"] and not is_lost
+        return self._differs_from_start(lease, key) and not (was_its_own or lease.page["notice"])
+
+    def _differs_from_start(self, lease: Lease, key: int) -> bool:
+        """Say whether a page and a URL's emitter have other callbacks or data, and one is a start.
+
+        Stock's filter does not see start requests, so both would run.
+        """
+        page = self._pages.peek(self._owners.get(key, key))
+        if page is None or not (lease.flags | page["flags"]) & Flag.STARTED:
+            return False
+        return bool(page["arguments"] != lease.page["arguments"])

@@ -26,19 +26,38 @@ def test_each_way_of_asking_for_a_start_url_gives_its_items(site, project, heade
     assert project.crawl(spider).items == []
 
 
-def test_a_link_to_a_start_url_has_its_own_callback_run(site, project):
+def test_start_urls_with_their_own_data_may_end_at_one_url(site, project):
     spider = """
+    class Shop(Base):
+        async def start(self):
+            for name in ("a", "b"):
+                yield Request(f"{SITE}/{name}", cb_kwargs={"name": name}, dont_filter=True)
+
+        def parse(self, response, name):
+            yield product(response) | {"name": name}
+    """
+    site.redirect("/a", "/home")
+    site.redirect("/b", "/home")
+    for price in (1, 2):
+        site.product("/home", price, etag=True)
+        assert project.crawl(spider).items == [offer("a", price), offer("b", price)]
+
+
+@pytest.mark.parametrize("start", ["/", "/moved"])
+def test_a_link_to_a_start_url_has_its_own_callback_run(site, project, start):
+    spider = f"""
     from scrapy.linkextractors import LinkExtractor
     from scrapy.spiders import CrawlSpider, Rule
 
     class Shop(CrawlSpider):
         name = "shop"
-        start_urls = [SITE + "/"]
+        start_urls = [SITE + "{start}"]
         rules = [Rule(LinkExtractor(), "detail", follow=True)]
 
         def detail(self, response):
             yield product(response)
     """
+    site.redirect("/moved", "/")
     site.page("/a", product_html("/a", 1, '<a href="/">home</a>'), etag=True)
     for price, others in ((1, [offer("/a", 1)]), (2, [])):
         site.page("/", product_html("/", price, '<a href="/a">a</a>'), etag=True)
