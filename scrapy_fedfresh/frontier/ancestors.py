@@ -221,7 +221,8 @@ class Ancestors:
         flags, marks, state = self._pages["flags"][row], self._marks[row], self._states[row]
         if flags & Flag.GONE or self._limits.blocked[self._pages["rule"][row]]:
             return False
-        if marks & Mark.STALE or (is_new(flags) and not marks & Mark.SEEN):
+        may_renew = marks & Mark.STALE and (not marks & Mark.FAILED or self.is_context(row))
+        if may_renew or (is_new(flags) and not marks & Mark.SEEN):
             return True
         if self.is_context(row):
             drains = self._now > self._draining.get(row, math.inf) + DRAIN_S
