@@ -96,8 +96,8 @@ class Losses:
                 self._decide(doubt, Verdict.GONE)
             elif doubt.loss is Loss.LINKS:
                 above = list(self._frontier.ancestors.above(page.row))
-                suspect = self._pages["misses"][above].any() or self._leads_to_most(page)
-                self._decide(doubt, Verdict.WAIT if suspect else Verdict.CHANGE)
+                waits = self._pages["misses"][above].any() or self._leads_to_most(page)
+                self._decide(doubt, Verdict.WAIT if waits else Verdict.CHANGE)
             elif doubt.loss is Loss.NEVER_HAD:
                 self._first.doubts[page.row] = doubt
                 self._first.since = min(self._first.since, now)
