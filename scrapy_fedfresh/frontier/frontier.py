@@ -12,7 +12,7 @@ from scrapy_fedfresh.frontier.ancestors import Ancestors, Mark
 from scrapy_fedfresh.frontier.continuous import ContinuousPlanner
 from scrapy_fedfresh.frontier.importance import discovery_levels
 from scrapy_fedfresh.frontier.once import OncePlanner
-from scrapy_fedfresh.frontier.pages import Flag, PageTable, is_new, parts
+from scrapy_fedfresh.frontier.pages import ORPHAN, Flag, PageTable, is_new, parts
 from scrapy_fedfresh.frontier.policy import Policy
 from scrapy_fedfresh.frontier.price import Bucket, Pacer
 from scrapy_fedfresh.frontier.queues import (
@@ -135,6 +135,7 @@ class Frontier:
                 self.force(np.flatnonzero(flags & (Flag.GONE | Flag.DROPPED) == 0))
             if self.policy.retire:
                 self.force(np.flatnonzero(flags & (Flag.UNLINKED | Flag.GONE) == Flag.UNLINKED))
+            self._cap_probes(now)
         self.planner.begin(now, self.bucket.balance(now), joining=joining)
         times = self.planner.run_times
         self.ancestors.began_at = times[-1] if times and not self.policy.continuous else now
@@ -312,6 +313,14 @@ class Frontier:
         self.bucket.restore(state.bucket)
         self.pacer.restore(state.pacer)
         self.planner.run_times, self._new_goes_first = state.run_times, state.new_goes_first
+
+    def _cap_probes(self, now: float) -> None:
+        """Hold gone pages that are still linked to today's maximum interval."""
+        rows = np.flatnonzero(self.pages["flags"] & (Flag.GONE | Flag.UNLINKED) == Flag.GONE)
+        rows = rows[self.pages["parent"][rows] != ORPHAN]
+        latest = now + self.limits.max_interval_s[self.pages["rule"][rows]]
+        self.pages.set("retry_at", rows, np.minimum(self.pages["retry_at"][rows], latest))
+        self.reconsider(rows)
 
     def _await(self, row: int) -> None:
         self._awaited[row] = int(self.pages["host"][row])
