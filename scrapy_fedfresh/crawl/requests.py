@@ -134,6 +134,8 @@ class RequestClassifier:
         if yielded.is_duplicate or (visit and key in visit.links.pages):
             return False
         if self.blocks(request, key, visit):
+            if yielded.is_start:  # it rests, and the pages under it stay linked
+                report.starts.append(key)
             return False
         page = self._pages.peek(key)
         new = page is None and not self._is_on_its_way(key)

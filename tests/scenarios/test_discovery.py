@@ -111,6 +111,7 @@ def test_a_popular_page_wins_a_revisit_and_an_unlinked_one_loses_it(site, projec
     project.settings["FEDFRESH_MAX_INTERVAL"] = "1d"
     assert sorted(crawl_with_budget(project, SHOP, 2).paths) == ["/", "/star"]
     assert "/lost" not in crawl_with_budget(project, SHOP, 13, refill=True).paths
+    assert project.status()["unlinked"] == 1
 
     serve(site, links)
     project.crawl(SHOP)
