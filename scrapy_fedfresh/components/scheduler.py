@@ -60,6 +60,7 @@ class Scheduler(BaseScheduler):
             crawl.coordinator.shortfalls,
         )
         self._clock = ClockWatch()
+        self._counts: Counter[str] = Counter()
         self._redirected: list[TrackedRequest] = []  # each waits for another page's visit
         self._opened_at = time()
         self._settled = False  # the coordinator has nothing more, and has heard all there is
@@ -133,6 +134,7 @@ class Scheduler(BaseScheduler):
         now = time()
         if rewind := self._clock.rewind(now):
             rewind.apply(self, self._batcher)
+        self._publish_counts()
         self._visits.end_finished()
         self._follow_redirects()
         self._give_up_on_resting_hosts(now)
@@ -191,8 +193,13 @@ class Scheduler(BaseScheduler):
                     self._visits.end(tracked)
 
     def _count(self, *, accepted: bool) -> bool:
-        self._crawler.stats.inc_value("scheduler/enqueued" if accepted else "dupefilter/filtered")
+        self._counts["scheduler/enqueued" if accepted else "dupefilter/filtered"] += 1
         return accepted
+
+    def _publish_counts(self) -> None:
+        """Scrapy's stats are slow to call for each link."""
+        while self._counts:
+            self._crawler.stats.inc_value(*self._counts.popitem())
 
     def _add_step(self, request: Request, yielded: Yielded) -> bool:
         visit = yielded.parent.visit if yielded.parent else Visit(yielded.key)
@@ -255,6 +262,7 @@ class Scheduler(BaseScheduler):
 
     async def _close(self) -> None:
         await self._batcher.stop()
+        self._publish_counts()
         self._visits.end_finished()
         self._visits.give_up_waiting()
         unfinished = {tracked.visit.key for tracked in self._tracker if tracked.visit.lease}
