@@ -157,6 +157,7 @@ def _build(
         progress.start,
         responses.open,
         partial(engine.intercept_spider, calls.run),
+        engine.start_tasks_on_demand,
         partial(connect_before_throttle, crawler, validators.response_downloaded),
     ]
     if sources:

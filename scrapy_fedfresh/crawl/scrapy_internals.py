@@ -8,6 +8,7 @@ import inspect
 import logging
 import sys
 import threading
+from collections import deque
 from collections.abc import Awaitable, Callable, Iterator, Set
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -26,6 +27,9 @@ from scrapy.extensions.feedexport import FeedExporter, FeedSlot, apply_uri_param
 from scrapy.extensions.throttle import AutoThrottle
 from scrapy.pipelines.media import MediaPipeline
 from scrapy.spiders import CrawlSpider, Rule, SitemapSpider
+from scrapy.utils.asyncgen import as_async_generator
+from scrapy.utils.asyncio import is_asyncio_available
+from scrapy.utils.defer import aiter_errback
 
 from scrapy_fedfresh.errors import FedfreshError, SettingError
 
@@ -52,6 +56,7 @@ MEDIA_STAT = "_onsuccess"
 #: Scrapy lets other tasks run this many times before it calls a callback.
 PAUSES_BEFORE_CALLBACK = 2
 
+_MOST_UNSCHEDULED = 200  # requests of one callback, after which other tasks get a turn
 _CRAWL_METHODS = {inspect.unwrap(x).__code__ for x in (Crawler.crawl, Crawler.crawl_async)}
 _DEBUGGING_COMMANDS = {f"scrapy.commands.{name}" for name in ("shell", "fetch", "parse", "check")}
 
@@ -151,6 +156,35 @@ class Engine:
         """
         scraper = self._crawler.engine.scraper
         scraper.call_spider_async = partial(wrapper, scraper.call_spider_async)  # type: ignore[method-assign]
+
+    def start_tasks_on_demand(self) -> None:
+        """Give each item a task. Scrapy starts CONCURRENT_ITEMS of them for every response."""
+        if is_asyncio_available():
+            self._crawler.engine.scraper.handle_spider_output_async = self._handle_output  # type: ignore[method-assign]
+
+    async def _handle_output(self, result: Any, request: Request, response: Any) -> None:
+        engine, loop = self._crawler.engine, asyncio.get_running_loop()
+        scraper, requests, tasks = engine.scraper, deque[Request](), set[asyncio.Task[None]]()
+
+        def schedule() -> None:
+            while requests:
+                engine.crawl(requests.popleft())
+
+        outputs = as_async_generator(result)
+        async for output in aiter_errback(outputs, scraper.handle_spider_error, request, response):
+            if isinstance(output, Request):
+                # As under Scrapy, the callback may go on filling in what it has handed over.
+                requests.append(output)
+                if len(requests) == 1:
+                    loop.call_soon(schedule)
+                elif len(requests) >= _MOST_UNSCHEDULED:
+                    await asyncio.sleep(0)
+            elif output is not None:
+                while len(tasks) >= scraper.concurrent_items:
+                    _, tasks = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+                tasks.add(loop.create_task(scraper.start_itemproc_async(output, response=response)))
+        schedule()
+        await asyncio.gather(*tasks)
 
     def slot_key(self, request: Request) -> str:
         return self._downloader.get_slot_key(request)

@@ -188,6 +188,50 @@ def test_callbacks_can_be_intercepted_and_extensions_preceded(project, site):
     assert run.events("refusal") == [True], "Scrapy has changed its message for robots.txt"
 
 
+ON_DEMAND = """
+from scrapy.utils.asyncio import sleep
+from scrapy_fedfresh.crawl import scrapy_internals as internals
+
+class Slow:
+    busy = 0
+
+    async def process_item(self, item):
+        self.busy += 1
+        record("busy", self.busy)
+        await sleep(0.01)
+        self.busy -= 1
+        return item
+
+class Shop(Base):
+    custom_settings = {"ITEM_PIPELINES": {Slow: 1}, "CONCURRENT_ITEMS": 3}
+
+    async def start(self):
+        internals.Engine(self.crawler).start_tasks_on_demand()
+        yield Request(SITE + "/")
+
+    def parse(self, response):
+        yield from ({"name": str(number)} for number in range(9))
+        yield from (Request(SITE + "/a", self.count) for _ in range(500))
+        raise ValueError
+
+    def count(self, response):
+        yield {"name": "a"}
+"""
+
+
+@pytest.mark.crawl
+@pytest.mark.core
+def test_output_is_handled_as_by_scrapy_without_its_idle_tasks(project, site):
+    site.page("/")
+    site.page("/a")
+    project.settings = {"ADDONS": {}}
+    run = project.crawl(ON_DEMAND, errors=True)
+    assert [item["name"] for item in run.items] == list("012345678a")
+    assert max(run.events("busy")) == 3, "Scrapy has changed Scraper.concurrent_items"
+    assert run.stats["dupefilter/filtered"] == 499
+    assert run.stats["spider_exceptions/ValueError"] == 1
+
+
 def test_requests_without_a_callback_go_to_parse():
     spider = type("Shop", (Spider,), {"name": "shop", "parse": lambda self, response: "parsed"})()
     assert getattr(spider, internals.DEFAULT_CALLBACK)(None) == "parsed"
