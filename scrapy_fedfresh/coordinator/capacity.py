@@ -45,6 +45,11 @@ class Capacity:
         self.left_out: list[LeftOut] = []
         self._merge_stored()
 
+    @property
+    def has_waiting(self) -> bool:
+        """Whether new pages wait for the end of a lease on those that they replace."""
+        return bool(self._waiting)
+
     def room(self) -> int:
         """Return how many more pages fit. The add-on's own sources take no room."""
         own = int(np.count_nonzero(self._pages["flags"] & Flag.OWN))

@@ -154,7 +154,7 @@ class Coordinator:
         return self._leases.grant(rows, now)
 
     def _has_more(self, demand: Demand, now: float) -> bool:
-        waiting = self._workers.has_unwritten or bool(self._inbox)
+        waiting = self._workers.has_unwritten or self._linker.has_waiting or bool(self._inbox)
         return waiting or self.frontier.expects_more(now, demand.slots)
 
     def _commit_more(self, now: float) -> None:

@@ -43,6 +43,10 @@ class Linker:
         self.is_full = False
         self.has_relinked = False
 
+    @property
+    def has_waiting(self) -> bool:
+        return self._capacity is not None and self._capacity.has_waiting
+
     def absorb(self, report: Report, retried: list[Link], now: float) -> None:
         """Take in what a report says of links."""
         for parent, kept in report.own_sources.items():
