@@ -1,7 +1,13 @@
-"""Signals. A handler may take any of ``url``, ``response`` and ``spider``."""
+"""Signals. A handler may take any of the arguments that are named here."""
 
-__all__ = ["page_changed", "page_gone", "page_new"]
+__all__ = ["item_added", "item_changed", "item_removed", "page_changed", "page_gone", "page_new"]
 
+# url, response and spider
 page_new = object()
 page_changed = object()
 page_gone = object()
+
+# key, before, after, url and spider
+item_added = object()
+item_changed = object()
+item_removed = object()

@@ -142,6 +142,10 @@ class Comparison:
         return bool(self._items.rows or self._items.incomparable)
 
     @property
+    def item_count(self) -> int:
+        return len(self._items.rows) + self._items.incomparable
+
+    @property
     def had_items(self) -> bool:
         return self._previous is not None and self._previous.had_items
 
@@ -169,6 +173,19 @@ class Comparison:
     def item_digests(self, url: str = "") -> list[int]:
         """A digest of each item, less its scrape times and any field that is just ``url``."""
         return self._items.digests(_cell([((), self._detection.cut(url))]) if url else _ANY_TIME)
+
+    def latest_digests(self) -> list[list[int]]:
+        """For each item last added, a digest that is the same on any page, less scrape times.
+
+        Any that the previous version may have given it follow. An incomparable item has none.
+        """
+        masks = [self._items.clocks]
+        if self._previous and self._previous.clocks != self._items.clocks:
+            masks.append(set(self._previous.clocks))
+        return [
+            [_signed_digest(_masked(row, clocks, set())) for row in rows for clocks in masks]
+            for rows in self._items.latest
+        ]
 
     def differs(self) -> bool:
         """Whether ``finish`` would report a change if nothing more were added."""
@@ -262,6 +279,7 @@ class ItemTable:
 
     def __init__(self, detection: Detection, previous: Version | None, notes: set[str]) -> None:
         self.rows: list[Row] = []
+        self.latest: list[list[Row]] = []  # the forms of each item last added
         self.incomparable = 0
         self.filled_values = 0
         self.clocks: set[bytes] = set()
@@ -284,6 +302,7 @@ class ItemTable:
         """For each item, whether the previous version lacks it."""
         # All rows come first: one item that fails to match the clock speaks for the whole field.
         forms = [self._forms(item, started, now) for item in items]
+        self.latest = [rows for rows, _ in forms]
         if self._old_rows:
             self._refresh_unmatched()
         flags = []
@@ -403,14 +422,22 @@ class ItemTable:
         return Counter(map(self._masked, rows))
 
     def _masked(self, row: Row) -> Row:
-        """``row`` without its ignored fields, and with all scrape times alike."""
-        if not self.clocks and not self._ignored:
-            return row
-        kept = [pair for pair in row.pairs() if pair[0] not in self._ignored]
-        return Row(
-            b"".join([column for column, _ in kept]),
-            b"".join([_ANY_TIME if column in self.clocks else cell for column, cell in kept]),
-        )
+        return _masked(row, self.clocks, self._ignored)
+
+
+def _masked(row: Row, clocks: set[bytes], ignored: set[bytes]) -> Row:
+    """``row`` without its ignored fields, and with all scrape times alike."""
+    if not clocks and not ignored:
+        return row
+    kept = [pair for pair in row.pairs() if pair[0] not in ignored]
+    return Row(
+        b"".join([column for column, _ in kept]),
+        b"".join([_ANY_TIME if column in clocks else cell for column, cell in kept]),
+    )
+
+
+def _signed_digest(row: Row) -> int:
+    return xxh3_64_intdigest(row.columns + row.cells) - 2**63
 
 
 def _set_digest(digests: set[int] | set[tuple[int, int]]) -> int:

@@ -16,6 +16,7 @@ from scrapy_fedfresh.crawl.code import code_digest, scope_digest
 from scrapy_fedfresh.crawl.effects import EffectWatcher
 from scrapy_fedfresh.crawl.feeds import Feeds, guard_earlier_output
 from scrapy_fedfresh.crawl.hosts import Hosts
+from scrapy_fedfresh.crawl.items import ItemTracker
 from scrapy_fedfresh.crawl.lifecycle import Lifecycle
 from scrapy_fedfresh.crawl.log import Notices, Progress
 from scrapy_fedfresh.crawl.losses import LossClassifier
@@ -35,6 +36,7 @@ from scrapy_fedfresh.crawl.scrapy_internals import (
 )
 from scrapy_fedfresh.crawl.serialisation.callbacks import source_digest
 from scrapy_fedfresh.crawl.serialisation.requests import RequestCodec
+from scrapy_fedfresh.crawl.snapshots import Snapshots
 from scrapy_fedfresh.crawl.sources import Sources
 from scrapy_fedfresh.crawl.spider_calls import SpiderCalls
 from scrapy_fedfresh.crawl.stored_requests import StoredRequests
@@ -86,7 +88,7 @@ class Observer:
             keys = PageKeys(crawler.request_fingerprinter, config.ignore_params)
             merge_pages(store, keys, crawler.spider)
             code = code_digest(crawler, config)
-            coordinator = Coordinator(store, config.policy, time())
+            coordinator = Coordinator(store, config.policy, time(), dataset=config.dataset)
             coordinator.context.begin(source_digest(crawler.spider), scope_digest(crawler, config))
             guard_earlier_output(crawler, coordinator, chosen=config.output_chosen)
             crawl = _build(
@@ -139,8 +141,23 @@ def _build(
     media = Media(crawler, config, notices)
     effects = EffectWatcher(crawler, coordinator.context)
     responses = ResponseClassifier(crawler, url_filter, code, tracker, redirects, effects)
+    items = snapshots = None
+    if config.dataset:
+        items = ItemTracker(crawler, config.dataset.key, coordinator, batcher, notices)
+    if policy.snapshot:
+        snapshots = Snapshots(crawler, code, coordinator, batcher, engine, lifecycle, notices)
+    keepers = [keeper for keeper in (items, snapshots) if keeper]
     output = OutputFilter(
-        crawler, config, requests, sources, topic, coordinator.losses, batcher, media
+        crawler,
+        config,
+        requests,
+        sources,
+        topic,
+        coordinator.losses,
+        batcher,
+        media,
+        items,
+        snapshots,
     )
     calls = SpiderCalls(tracker, responses, effects, output)
     feeds = Feeds(crawler, tracker, batcher, lifecycle.fail)
@@ -151,6 +168,9 @@ def _build(
     if topic:
         batcher.reporters.append(topic.report)
         lifecycle.before_start.append(topic.fetch_examples)
+    if items:
+        batcher.reporters.append(items.report)
+        batcher.listeners.append(items.hear)
     lifecycle.on_opening += [
         feeds.open,
         media.open,
@@ -159,12 +179,14 @@ def _build(
         partial(engine.intercept_spider, calls.run),
         engine.start_tasks_on_demand,
         partial(connect_before_throttle, crawler, validators.response_downloaded),
+        *(keeper.open for keeper in keepers),
     ]
     if sources:
         lifecycle.before_start.append(sources.start)
     lifecycle.on_shutdown.append(store.grow_impatient)
     lifecycle.before_closing.append(feeds.closed)
-    lifecycle.on_closing += [batcher.finish, progress.finish]
+    lifecycle.on_closing += [batcher.finish]
+    lifecycle.on_closed += [batcher.close, progress.finish]
 
     return Crawl(
         config,
@@ -193,7 +215,15 @@ def _build(
             sources,
             effects,
             LossClassifier(coordinator.losses, redirects),
-            Results(detection, code, validators, notices, policy.full, media),
+            Results(
+                detection,
+                code,
+                validators,
+                notices,
+                policy.full,
+                media,
+                [x.add_to for x in keepers],
+            ),
             feeds,
             notices,
         ),

@@ -88,6 +88,9 @@ class Scheduler(BaseScheduler):
             self._batcher.hurry()
         return pending
 
+    def is_done(self) -> bool:
+        return not (self.has_pending_requests() or self._others_busy)
+
     def enqueue_request(self, request: Request) -> bool:
         if self._settled:
             self._settled = False

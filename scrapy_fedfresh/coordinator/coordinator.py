@@ -1,22 +1,31 @@
 """The coordinator holds a crawl's frontier and store, and keeps the two in step."""
 
+import logging
+import math
 import re
 import threading
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from scrapy_fedfresh.coordinator.clock import StateClock
+from scrapy_fedfresh.coordinator.items import PageItems
 from scrapy_fedfresh.coordinator.leases import Leases
 from scrapy_fedfresh.coordinator.links import Linker
 from scrapy_fedfresh.coordinator.losses import Losses
-from scrapy_fedfresh.coordinator.messages import Demand, Lease, LeftOut, Reply, Report
+from scrapy_fedfresh.coordinator.messages import Demand, ItemNews, Lease, Reply, Report
+from scrapy_fedfresh.coordinator.moves import Moves
 from scrapy_fedfresh.coordinator.orders import Inbox
 from scrapy_fedfresh.coordinator.transaction import Transaction
 from scrapy_fedfresh.coordinator.unlinked import UnlinkedPages
 from scrapy_fedfresh.coordinator.workers import Workers
+from scrapy_fedfresh.dataset.options import Options
+from scrapy_fedfresh.dataset.writer import DatasetWriter, mark_stale
+from scrapy_fedfresh.errors import StateError
 from scrapy_fedfresh.frontier.frontier import Frontier
 from scrapy_fedfresh.frontier.pages import Flag
 from scrapy_fedfresh.frontier.policy import Policy
@@ -28,6 +37,7 @@ from scrapy_fedfresh.monitoring.history import HistoryWriter
 from scrapy_fedfresh.monitoring.shortfalls import UNDELIVERED, ShortfallLog
 from scrapy_fedfresh.monitoring.summary import StatusWriter, Summary
 from scrapy_fedfresh.storage.base import Batch, Store
+from scrapy_fedfresh.storage.items import HEAD
 from scrapy_fedfresh.storage.schema import (
     FRONTIER,
     HISTORY,
@@ -37,6 +47,8 @@ from scrapy_fedfresh.storage.schema import (
     SUMMARY,
 )
 
+logger = logging.getLogger(__name__)
+
 # A crash loses what the model learned in this long, apart from the evidence in the pages' rows.
 MODEL_INTERVAL_S = 15.0
 
@@ -44,7 +56,15 @@ MODEL_INTERVAL_S = 15.0
 class Coordinator:
     """The only writer of a state. Its methods block. Other threads use ``model`` under ``lock``."""
 
-    def __init__(self, store: Store, policy: Policy, now: float, *, crawling: bool = True) -> None:
+    def __init__(
+        self,
+        store: Store,
+        policy: Policy,
+        now: float,
+        *,
+        crawling: bool = True,
+        dataset: Options | None = None,
+    ) -> None:
         self.store = store
         self.policy = policy
         self.lock = threading.RLock()
@@ -56,7 +76,9 @@ class Coordinator:
         if stored := FRONTIER.read(store):
             frontier.restore(stored)
         frontier.load(self._stored_pages(0 if rules_changed else len(policy.rules)))
-        self._transaction = transaction = Transaction(store, frontier, now)
+        self.items = _open_dataset(store, frontier, dataset, crawling=crawling)
+        self._transaction = transaction = Transaction(store, frontier, now, self.items)
+        self._moves = self.items and Moves(frontier, self.items)
         if rules_changed:
             self._match_rules()
         if before != policy:  # commands read it, but a snapshot is a matter of one run
@@ -74,15 +96,23 @@ class Coordinator:
         self._clock.open(now)
         if crawling:
             self._workers.join(now)
+            if self.items:
+                self.items.open(partial(self._commit_more, now))
             self._linker.trim(now)
         self._began_at, self._model_at = now, now + 0.5 + len(self.pages) / 100_000
         # A summary reads every page, and must not hold up a large frontier's first fetches.
         self._checkpoint_at = now + len(self.pages) // 100_000 / 2
         self.summary: Summary | None = None
+        self._has_finished = False
 
     @property
     def is_full(self) -> bool:
         return self._linker.is_full
+
+    @property
+    def run(self) -> str:
+        """Name this run alike in all its workers. It is a new one when any of them has died."""
+        return self._workers.run
 
     def document(self, name: str) -> Any:
         """Return a stored document, or None. Any thread may call this."""
@@ -102,13 +132,20 @@ class Coordinator:
         with self.lock:
             return self._exchange(report, demand, now)
 
-    def finish(self, report: Report, now: float) -> None:
+    def finish(self, report: Report, now: float, *, events: bool = False) -> Reply:
         with self.lock:
             self._clock.follow(report, now)
             self._workers.listen(now)
             self._absorb(report, now, last=True)
             self._checkpoint(now, last=True)
             self._commit(report, Demand(FreeSlots(0, 0)), now)
+            self._has_finished = True
+            news = (
+                self.items.drain_news(with_events=events, most=math.inf)
+                if self.items
+                else ItemNews()
+            )
+            return Reply([], False, False, 0, left_out=self._linker.drain_left_out(), items=news)
 
     def obey_orders(self, now: float) -> None:
         """Carry out the orders in the store, in place of a crawl, unless one begins meanwhile."""
@@ -121,11 +158,11 @@ class Coordinator:
             self._transaction.commit(None)
             self._workers.listen(now)
 
-    def drain_left_out(self) -> list[LeftOut]:
-        return self._linker.drain_left_out()
-
     def close(self) -> None:
         with self.lock:
+            if self.items and self._has_finished:
+                with suppress(StateError):  # at worst, the next run repeats the last signals
+                    self._transaction.commit(None)
             self.store.close()
 
     def _exchange(self, report: Report, demand: Demand, now: float) -> Reply:
@@ -141,11 +178,19 @@ class Coordinator:
         idle = not (leases or demand.busy or self._has_more(demand, now))
         # Open visits may be holding their pages' children back, so they are judged first.
         reviewed = self.losses.review(now, idle=idle) or self._unlinked.review(now, idle=idle)
+        if self._moves and not (reviewed or (idle and self.losses.has_open)):
+            reviewed = self._moves.review(now, idle=idle)
         if reviewed or self._leases.need_commit(leases):
             self._commit_more(now)
         more = reviewed or self.losses.has_open or self._has_more(demand, now)
+        news = ItemNews()
+        if self.items:
+            self.items.writer.look_up(report.lookups)
+            news = self.items.drain_news(with_events=demand.events)
+            more = self.items.trim(now) or self.items.writer.has_unsignalled or more
         reply = self._workers.reply(leases, now, more=more, held=demand.starting)
-        return replace(reply, left_out=self.drain_left_out(), verdicts=self.losses.drain_verdicts())
+        left_out, verdicts = self._linker.drain_left_out(), self.losses.drain_verdicts()
+        return replace(reply, left_out=left_out, verdicts=verdicts, items=news)
 
     def _take(self, demand: Demand, now: float) -> list[Lease]:
         rows = self.frontier.take(
@@ -175,6 +220,7 @@ class Coordinator:
 
     def _absorb(self, report: Report, now: float, *, last: bool = False) -> None:
         transaction, batch, pages = self._transaction, self._transaction.batch, self.pages
+        transaction.now = now
         self.frontier.bucket.spend(report.spent, now)
         self._leases.take_back(report, self._workers.lost, now)
         self._linker.absorb(report, self._workers.links_to_retry(), now)
@@ -191,6 +237,8 @@ class Coordinator:
             rows = rows[pages["flags"][rows] & Flag.FORCED == 0]
             pages.set_bits("flags", rows, off=Flag.UNDELIVERED)
             pages.set_bits("flags", pages.rows(report.emitting), Flag.UNDELIVERED)
+        if report.forced:
+            self.frontier.force(pages.rows(report.forced), again=True)
         batch.hosts.update(report.hosts)
         batch.documents.update(report.documents)
         if report.spent:
@@ -207,6 +255,8 @@ class Coordinator:
         if not self.pages["revisits"].any():  # a first crawl may end before any plan has set it
             self.frontier.scorer.rescale(now)
         self.shortfalls.save(self._transaction.batch.documents, last=last)
+        if self.items:
+            self.items.checkpoint()
         self.summary = Summary.of(self.frontier, now, self.shortfalls.keys(UNDELIVERED))
         self._checkpoint_at = now + min(0.25 + len(self.pages) / 1000, 2 + len(self.pages) / 50_000)
         documents = self._transaction.batch.documents
@@ -230,6 +280,21 @@ class Coordinator:
     def _commit(self, report: Report, demand: Demand, now: float) -> None:
         self._transaction.commit(self._workers.presence(report, demand, now))
         self._workers.listen(now)
+
+
+def _open_dataset(
+    store: Store, frontier: Frontier, options: Options | None, *, crawling: bool
+) -> PageItems | None:
+    if not crawling and (head := HEAD.read(store)):
+        options = Options(head.key)
+    if options:
+        return PageItems(store, frontier, DatasetWriter(store, options))
+    if mark_stale(store):
+        logger.warning(
+            "This state has a dataset, but FEDFRESH_ITEM_KEY is not set, so it is not kept up. "
+            "When the key is set again, all pages with items are fetched to catch up."
+        )
+    return None
 
 
 def _stored_model(store: Store, policy: Policy) -> ChangeModel:

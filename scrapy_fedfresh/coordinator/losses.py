@@ -152,6 +152,12 @@ class Losses:
         since = inquiry.since - PATIENCE_S
         since = since if self._policy.continuous else self._frontier.ancestors.began_at
         is_lost = (self._pages["misses"][rows] > 0) | np.isin(rows, list(inquiry.doubts))
+        if self._transaction.items and is_lost.sum() >= LEAST_BLOCKED:
+            moved = rows[is_lost][self._transaction.items.have_turned_up(rows[is_lost])]
+            for row in inquiry.doubts.keys() & moved.tolist():
+                doubt = inquiry.doubts.pop(row)
+                self._decide(doubt, Verdict.CHANGE if doubt.loss is Loss.BLANK else Verdict.GONE)
+            rows, is_lost = (each[~np.isin(rows, moved)] for each in (rows, is_lost))
         is_fine = ~is_lost & (self._pages["fetched_at"][rows] >= since)
         lost, fine, unknown = int(is_lost.sum()), int(is_fine.sum()), rows[~is_lost & ~is_fine]
 

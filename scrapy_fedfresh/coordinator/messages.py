@@ -1,15 +1,18 @@
 """What passes between a crawl's event loop and the coordinator's thread."""
 
 import math
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
+from scrapy_fedfresh.dataset.claims import Lookup, PageClaims
 from scrapy_fedfresh.frontier.pages import Outcome
 from scrapy_fedfresh.frontier.queues import FreeSlots
 from scrapy_fedfresh.hints.announcements import Announcement
 from scrapy_fedfresh.storage.base import Change
+from scrapy_fedfresh.storage.items import Event
 from scrapy_fedfresh.storage.schema import PageRecord
 
 # An operator's page has no stored request: only this byte, and perhaps the name of a callback.
@@ -134,6 +137,8 @@ class Result:
     links: Collection[int] | None = None  # every page that it now links to, if that is known
     announcement: Announcement | None = None
     steps: tuple[int, int] | None = None  # a change, digested by version and by bytes
+    items: PageClaims | None = None
+    snapshot: bytes | None = None  # its items as the spider yielded them
 
 
 @dataclass
@@ -155,6 +160,8 @@ class Report:
     refused: list[int] = field(default_factory=list)  # leased pages that are not wanted after all
     emitting: list[int] = field(default_factory=list)
     delivered: list[int] = field(default_factory=list)
+    forced: list[int] = field(default_factory=list)  # pages to fetch in full, in this run
+    lookups: list[Lookup] = field(default_factory=list)
     hosts: dict[str, Any] = field(default_factory=dict)
     documents: dict[str, Any] = field(default_factory=dict)
     spent: int = 0
@@ -171,6 +178,16 @@ class Demand:
     reserved: int = 0
     starting: bool = False
     busy: bool = False  # visits are open, or the spider has yet to finish starting
+    events: bool = False  # something listens to the signals of items
+
+
+@dataclass
+class ItemNews:
+    """What this worker's commits have done to the dataset."""
+
+    counts: Counter[str] = field(default_factory=Counter)  # of events, by kind
+    events: list[Event] = field(default_factory=list)
+    conflicts: dict[str, list[str]] = field(default_factory=dict)  # URLs, by key
 
 
 @dataclass(frozen=True)
@@ -184,5 +201,6 @@ class Reply:
     targets: dict[int, int] = field(default_factory=dict)  # by the page that redirects to each
     left_out: list[LeftOut] = field(default_factory=list)
     verdicts: dict[int, Verdict] = field(default_factory=dict)
+    items: ItemNews = field(default_factory=ItemNews)
     lost: frozenset[int] = frozenset()  # leases that have passed to another worker
     heard_at: float = math.inf  # when that was last known, on the monotonic clock

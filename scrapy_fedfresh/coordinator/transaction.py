@@ -1,8 +1,12 @@
 """Enters the results of fetches into the frontier, and gathers the writes of the next commit."""
 
+from itertools import count
+from time import sleep
+
 import numpy as np
 
 from scrapy_fedfresh.coordinator.context import ContextFinder
+from scrapy_fedfresh.coordinator.items import PageItems
 from scrapy_fedfresh.coordinator.messages import Result
 from scrapy_fedfresh.coordinator.ranking import Ranking
 from scrapy_fedfresh.discovery.duplicates import Duplicates
@@ -13,14 +17,28 @@ from scrapy_fedfresh.frontier.pages import START, Flag, Outcome
 from scrapy_fedfresh.frontier.queues import LEASED
 from scrapy_fedfresh.hints.announcements import Hints
 from scrapy_fedfresh.model.columns import Records, Rows
-from scrapy_fedfresh.storage.base import Batch, Change, Presence, Store
+from scrapy_fedfresh.storage.base import (
+    DATASET_TABLES,
+    Batch,
+    Change,
+    Outdated,
+    Presence,
+    Store,
+    Table,
+)
+
+RETRY_PAUSE_S = 0.002
 
 
 class Transaction:
     """The page table knows its own dirty rows. All other writes are put in ``batch``."""
 
-    def __init__(self, store: Store, frontier: Frontier, now: float) -> None:
+    def __init__(
+        self, store: Store, frontier: Frontier, now: float, items: PageItems | None = None
+    ) -> None:
         self.store = store
+        self.items = items
+        self.now = now
         self.frontier = frontier
         self.hints = Hints(frontier)
         self.duplicates = Duplicates(frontier)
@@ -52,14 +70,20 @@ class Transaction:
             self._set_aside(rows[unreadable], found[unreadable])
         self._follow_up(rows, results)
         self.hints.retry()
+        if self.frontier.policy.snapshot:
+            self._read_neighbours(rows, results)
 
     def drop(self, rows: Rows, now: float, *, log: bool = True) -> dict[int, str]:
         """Forget pages, log the loss of those that users have had, and return their URLs."""
         pages = self._pages.take(rows)
         keys = pages["key"].tolist()
-        urls = {key: detail.url for key, (_, detail) in self.store.find(keys).items()}
+        details = {key: detail for key, (_, detail) in self.store.find(keys).items()}
+        urls = {key: detail.url for key, detail in details.items()}
         for key in keys:
-            self.batch.records.pop(key, None)
+            record = self.batch.records.pop(key, details[key].record if key in details else None)
+            if self.items:
+                self.items.let_go(key, record, now)
+            self.batch.cells[Table.SNAPSHOTS][key] = None
             if request := self.batch.requests.pop(key, None):
                 urls[key] = request[0]
         had = pages["key"][pages["flags"] & (Flag.FETCHED | Flag.OWN) == Flag.FETCHED].tolist()
@@ -69,8 +93,23 @@ class Transaction:
         return urls
 
     def commit(self, presence: Presence | None) -> None:
-        self.batch.pages, self.batch.presence = self._pages.drain_dirty(), presence
-        self.store.commit(self.batch)
+        batch = self.batch
+        batch.presence = presence
+        for attempt in count():
+            if self.items:
+                self.items.write(batch, self.now)
+            dirty = self._pages.drain_dirty()
+            batch.pages = np.concatenate([batch.pages, dirty]) if attempt else dirty
+            try:
+                self.store.commit(batch)
+                break
+            except Outdated as outdated:  # another worker has written to the dataset
+                assert self.items is not None
+                self.items.writer.leave_out(outdated.lost)
+                batch.withdraw(DATASET_TABLES)
+                sleep(self.frontier.model.rng.random() * min(attempt, 10) * RETRY_PAUSE_S)
+        if self.items:
+            self.items.committed()
         self.batch = Batch()
 
     def detach(self, rows: Rows) -> None:
@@ -103,6 +142,17 @@ class Transaction:
             if result.wakes:
                 frontier.force(self._pages.rows([result.wakes]), again=True)
 
+    def _read_neighbours(self, rows: Rows, results: list[Result]) -> None:
+        """Items that come to a list or leave it may have shifted, and no key would tell."""
+        shifted = [
+            bool(x.change and (x.change.items_added or x.change.items_removed))
+            and x.outcome == Outcome.CHANGED
+            for x in results
+        ]
+        if len(lists := self.frontier.neighbours(rows[shifted])):
+            unread = self._pages["fetched_at"][lists] < self.frontier.ancestors.began_at
+            self.frontier.read_again(lists[unread], results[0].at)
+
     def _note(self, row: int, result: Result) -> None:
         page, batch = self._pages.peek(result.key), self.batch
         for column, value in result.columns.items():
@@ -124,6 +174,10 @@ class Transaction:
         )
         if result.change:
             batch.changes.append(result.change)
+        if result.items and self.items:
+            self.items.claim(result.items)
+        if result.snapshot or result.outcome == Outcome.GONE:
+            batch.cells[Table.SNAPSHOTS][result.key] = result.snapshot
         if result.dropped:
             self._disown(row, self._pages.rows(result.dropped))
         if result.links is not None:

@@ -36,6 +36,7 @@ class Workers:
         self._duplicates = duplicates
         self._away: dict[int, bool] = {}  # rows that others hold, and whether each was queued
         self.has_met_others = False
+        self.run = ""
         self._others = 0
         self._others_busy = False
         self._leased: set[int] = set()
@@ -56,7 +57,10 @@ class Workers:
     def join(self, now: float) -> None:
         news = self._store.news()
         joining = news is not None and news.others > 0
-        self._frontier.begin_run(now, joining=joining)
+        self.run = str(now)
+        self._frontier.begin_run(
+            now, began_at=min(news.began_at, now) if news and joining else None
+        )
         with self._pages.untracked():
             if news:
                 self._take_in(news, now)
@@ -129,6 +133,7 @@ class Workers:
         if news.death:
             self._redeliver()
         self._hosts |= news.hosts
+        self.run = news.run
         self.has_met_others |= news.others > 0
         self._others, self._others_busy = news.others, news.others_busy or bool(news.leased)
 

@@ -3,6 +3,8 @@
 import logging
 import math
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from time import monotonic, time
 from typing import Protocol
 
@@ -31,6 +33,9 @@ class Client(Protocol):
     def receive(self, reply: Reply) -> bool:
         """Take a reply, and say whether the crawl is busy."""
 
+    def is_done(self) -> bool:
+        """Say whether neither this worker nor another has anything left to fetch."""
+
 
 class Batcher:
     """One exchange runs at a time, and the loop goes on filling the next report meanwhile."""
@@ -38,6 +43,7 @@ class Batcher:
     def __init__(self, coordinator: Coordinator, on_error: Callable[[str], None]) -> None:
         self.report = Report()
         self.broken = False
+        self.wants_events = False
         #: Each adds to the report before it leaves, and is told whether to save its documents.
         self.reporters: list[Callable[[Report, bool], None]] = []
         self.listeners: list[Callable[[Reply], None]] = []
@@ -61,6 +67,9 @@ class Batcher:
     def is_stalled(self) -> bool:
         """Whether an exchange is taking so long that the store must be away."""
         return self._under_way is not None and time() > self._timer_at + IDLE_INTERVAL_S
+
+    def is_settled(self) -> bool:
+        return self._client is not None and self._client.is_done()
 
     def hurry(self) -> None:
         self.leave_within(SHORTEST_INTERVAL_S)
@@ -102,17 +111,18 @@ class Batcher:
             await maybe_deferred_to_future(self._under_way)
 
     async def finish(self) -> None:
+        """Make the last commit."""
         await self.stop()
         try:
             if not self.broken:
                 self._complete_report(save=True)
-                await run_in_thread(self._coordinator.finish, self.report, time())
-                left_out = self._coordinator.drain_left_out()
-                self._tell(Reply([], more=False, held=False, wake_at=0, left_out=left_out))
+                finish = partial(self._coordinator.finish, events=self.wants_events)
+                self._tell(await run_in_thread(finish, self.report, time()))
         except Exception as error:
             self._break(error)
-        finally:
-            await run_in_thread(self._coordinator.close)
+
+    async def close(self) -> None:
+        await run_in_thread(self._coordinator.close)
 
     def _leave(self) -> None:
         assert self._client is not None
@@ -123,7 +133,7 @@ class Batcher:
         waiters: list[Deferred[None]] = []
         try:
             self._complete_report(save=time() >= self._save_at)
-            demand = client.demand()
+            demand = replace(client.demand(), events=self.wants_events)
             report, self.report = self.report, Report()
             waiters, self._waiters = self._waiters, []
             reply = await run_in_thread(self._coordinator.exchange, report, demand, time())

@@ -8,6 +8,7 @@ from scrapy.utils.asyncio import create_looping_call
 from scrapy.utils.defer import deferred_from_coro
 
 from scrapy_fedfresh.crawl.scrapy_internals import Invocation
+from scrapy_fedfresh.errors import SettingError
 
 FAILURE_REASON = "fedfresh_error"
 
@@ -21,6 +22,7 @@ class Lifecycle:
         self.on_shutdown: list[Callable[[], None]] = []
         self.before_closing: list[Callable[[], Awaitable[None]]] = []
         self.on_closing: list[Callable[[], Awaitable[None]]] = []
+        self.on_closed: list[Callable[[], Awaitable[None]]] = []
         self.failed = False
         self._crawler = crawler
         self._invocation = invocation
@@ -37,8 +39,11 @@ class Lifecycle:
             deferred_from_coro(self._crawler.engine.close_spider_async(reason=FAILURE_REASON))
 
     def spider_opened(self) -> None:
-        for step in self.on_opening:
-            step()
+        try:
+            for step in self.on_opening:
+                step()
+        except SettingError as error:
+            self.fail(str(error))
         self._watch.start(0.5)
         if self.failed:
             raise CloseSpider(FAILURE_REASON)
@@ -48,7 +53,7 @@ class Lifecycle:
         self._is_open = False
         if self._watch.running:
             self._watch.stop()
-        for step in (*self.before_closing, *self.on_closing):
+        for step in (*self.before_closing, *self.on_closing, *self.on_closed):
             await step()
             if self.failed:  # after each step, since the last ones report it
                 self._crawler.stats.set_value("finish_reason", FAILURE_REASON)

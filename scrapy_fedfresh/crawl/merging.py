@@ -21,6 +21,7 @@ from scrapy_fedfresh.change.values import encode
 from scrapy_fedfresh.coordinator.messages import ADDED
 from scrapy_fedfresh.crawl.page_keys import SOURCE_SALT, PageKeys
 from scrapy_fedfresh.crawl.serialisation.requests import RequestCodec, Unreadable
+from scrapy_fedfresh.dataset.writer import mark_stale
 from scrapy_fedfresh.errors import StateInUseError
 from scrapy_fedfresh.frontier.pages import PAGE, START, Flag, parts, without
 from scrapy_fedfresh.model.columns import Records
@@ -78,6 +79,7 @@ class _Merge:
         self._plan()
         if not self._cells:
             return True
+        mark_stale(self._store)  # its entries name pages by their keys
         groups = defaultdict(list)
         for old, new in self._moves.items():
             groups[new].append(old)

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
+from itertools import compress
 from time import time
 from typing import Any
 
@@ -10,8 +11,10 @@ from scrapy.crawler import Crawler
 
 from scrapy_fedfresh.coordinator.losses import Losses
 from scrapy_fedfresh.crawl.batcher import Batcher
+from scrapy_fedfresh.crawl.items import ItemTracker
 from scrapy_fedfresh.crawl.media import Media
 from scrapy_fedfresh.crawl.requests import RequestClassifier
+from scrapy_fedfresh.crawl.snapshots import Snapshots
 from scrapy_fedfresh.crawl.sources import Sources
 from scrapy_fedfresh.crawl.topic_focus import TopicFocus
 from scrapy_fedfresh.crawl.tracker import TrackedRequest
@@ -32,13 +35,16 @@ class OutputFilter:
     _losses: Losses
     _batcher: Batcher
     _media: Media
+    _items: ItemTracker | None
+    _snapshots: Snapshots | None
 
     async def filter(
         self, tracked: TrackedRequest, result: AsyncIterator[Any]
     ) -> AsyncIterator[Any]:
         await self._read_page(tracked)
         # A revisit's output is judged as a whole before any of it goes on.
-        holds = tracked.visit.is_revisit
+        is_revisit = tracked.visit.is_revisit
+        holds = is_revisit or bool(self._items and self._items.looks_up)
         held: list[Any] = []
         error = None
         try:
@@ -48,7 +54,7 @@ class OutputFilter:
                     tracked.visit.handle(Event.OUTPUT)
                 if isinstance(output, Request):
                     self._requests.yielded(output, tracked)
-                    if not holds:
+                    if not is_revisit:
                         yield output
                         continue
                 if output is not None:
@@ -74,33 +80,58 @@ class OutputFilter:
                 self._topic.read(tracked.visit)
 
     async def _sift(self, batch: list[Any], tracked: TrackedRequest) -> list[Any]:
-        visit, stats = tracked.visit, self._crawler.stats
+        visit = tracked.visit
         if not visit.passes_items or visit.had(Flag.OWN):
             return []
-        if visit.comparison is None:
-            return batch
         requests = [output for output in batch if isinstance(output, Request)]
         items = [] if visit.is_alias else [x for x in batch if not isinstance(x, Request)]
-        is_new = visit.comparison.add_items(items, tracked.responded_at, time()) if items else []
-        if items and self._are_suspect(visit):
+        if visit.comparison is None:
+            if items and self._items:
+                self._items.note_pageless(len(items), tracked.request.url)
+            return batch
+        if not items:
+            return requests
+        is_new = visit.comparison.add_items(items, tracked.responded_at, time())
+        if self._are_suspect(visit):
             visit.handle(Event.BLANK_ITEMS)
             return requests
+        kept = await self._choose(visit, items, is_new)
+        return [] if kept is None else kept + requests
 
-        kept, wanted = items, self._media.choose(visit, items, is_new)
-        owed = visit.had(Flag.UNDELIVERED) and visit.had(Flag.FORCED | Flag.REPORTED_GONE)
-        is_repeated = visit.lease is not None and visit.lease.repeated
-        if not (owed or (self._config.emit_all and not is_repeated)):
-            is_fresh = visit.state is not State.CACHED
-            kept = [item for item, new in zip(items, wanted, strict=True) if new and is_fresh]
+    async def _choose(self, visit: Visit, items: list[Any], is_new: list[bool]) -> list[Any] | None:
+        """Return the items to emit, or None if the page's output must not go on."""
+        differs, claims, stats = any(is_new), [], self._crawler.stats
+        if self._snapshots:
+            self._snapshots.keep(visit, items)
+        if self._items:
+            claims = await self._items.recognise(visit, is_new)
+            is_new = [not claim.was for claim in claims]
+        wanted = self._media.choose(visit, items, is_new)
+        if self._emits_all(visit):
+            wanted = [True] * len(items)
+        elif visit.state is State.CACHED:
+            wanted = [False] * len(items)
+        kept = list(compress(items, wanted))
         if len(kept) < len(items):
             stats.inc_value("fedfresh/items/unchanged", len(items) - len(kept))
-        if kept and not await self._may_emit(visit, differs=any(is_new)):
-            visit.handle(Event.OUTPUT_LOST)
+        if not kept:
             return []
-        if kept:
-            stats.inc_value("fedfresh/items/emitted", len(kept))
-            visit.emit()
-        return kept + requests
+        if not await self._may_emit(visit, differs=differs):
+            visit.handle(Event.OUTPUT_LOST)
+            return None
+        if self._items:
+            for item, claim in compress(zip(items, claims, strict=True), wanted):
+                self._items.follow(visit, item, claim)
+        stats.inc_value("fedfresh/items/emitted", len(kept))
+        visit.emit()
+        return kept
+
+    def _emits_all(self, visit: Visit) -> bool:
+        if visit.had(Flag.UNDELIVERED) and visit.had(Flag.FORCED | Flag.REPORTED_GONE):
+            return True
+        if self._snapshots:
+            return not self._snapshots.has_passed(visit)
+        return self._config.emit_all and not (visit.lease and visit.lease.repeated)
 
     async def _may_emit(self, visit: Visit, *, differs: bool) -> bool:
         """Have the store note first that its version may not be the one that users hold."""

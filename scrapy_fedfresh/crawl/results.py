@@ -1,6 +1,7 @@
 """Turns a finished visit into the result that is stored."""
 
 import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from time import time
 
@@ -40,6 +41,8 @@ class Results:
     _notices: Notices
     _full: bool
     _media: Media
+    #: Each adds to the result of a visit, given the state in which that ended.
+    _additions: Sequence[Callable[[Result, Visit, State], None]]
 
     def of(
         self, visit: Visit, announcement: Announcement | None, notice: int, *, awaits_feed: bool
@@ -74,6 +77,8 @@ class Results:
         elif result.outcome in (Outcome.CHANGED, Outcome.UNCHANGED) and visit.is_revisit:
             before, now = int(lease.page["yields"]), 255 * visit.links.found_new_page
             result.columns["yields"] = int(_YIELD_MEMORY * before + (1 - _YIELD_MEMORY) * now)
+        for add_to in self._additions:
+            add_to(result, visit, state)
         return result
 
     def _store_version(self, visit: Visit, lease: Lease, fetch: Fetch, result: Result) -> None:
@@ -98,10 +103,12 @@ class Results:
             "body": new.body & 0xFFFF,
         }
         result.clear_flags = Flag.STEPS | Flag.HAS_ITEMS | Flag.UNDELIVERED | Flag.REPARSE
+        result.clear_flags |= Flag.MANY_ITEMS | Flag.INDEXED
         result.clear_flags |= Flag.SUSPECT * (verdict.changed or fetch.comparison.has_items)
         result.set_flags = (
             Flag.STEPS * links.has_steps | Flag.HAS_ITEMS * fetch.comparison.has_items
         )
+        result.set_flags |= Flag.MANY_ITEMS * (fetch.comparison.item_count > 1)
         result.incomplete = _is_incomplete(fetch)
         if result.incomplete:  # it says nothing of the links that it lacks
             new.set_linked_pages(links.pages.union(links.earlier_pages or ()))

@@ -18,6 +18,7 @@ from traceback import walk_stack
 from types import FrameType
 from typing import Any, Self
 
+from pydispatch.dispatcher import getAllReceivers
 from scrapy import Item, Request, Spider, signals
 from scrapy.commands import ScrapyCommand
 from scrapy.core.downloader import Downloader
@@ -25,6 +26,7 @@ from scrapy.crawler import Crawler, CrawlerRunnerBase
 from scrapy.extensions.closespider import CloseSpider
 from scrapy.extensions.feedexport import FeedExporter, FeedSlot, apply_uri_params
 from scrapy.extensions.throttle import AutoThrottle
+from scrapy.http import Response
 from scrapy.pipelines.media import MediaPipeline
 from scrapy.spiders import CrawlSpider, Rule, SitemapSpider
 from scrapy.utils.asyncgen import as_async_generator
@@ -142,6 +144,23 @@ class Engine:
         slot = self._crawler.engine.scraper.slot
         assert slot is not None
         return slot.active
+
+    @property
+    def is_closing(self) -> bool:
+        slot = self._crawler.engine._slot
+        return slot is None or slot.closing is not None
+
+    async def emit(self, items: list[Any], response: Response) -> None:
+        """Take items through the pipelines and to the feeds, as if a callback had yielded them."""
+        scraper = self._crawler.engine.scraper
+        assert scraper.slot is not None
+        assert response.request is not None
+        scraper.slot.active.add(response.request)  # the pipelines are not closed meanwhile
+        try:
+            await scraper.handle_spider_output_async(items, response.request, response)
+        finally:
+            scraper.slot.active.remove(response.request)
+            scraper._check_if_closing()
 
     def wake(self) -> None:
         """Have the engine ask the scheduler now. An idle one does so only every 5 s."""
@@ -277,6 +296,24 @@ def wrap_item_processing(
         await wrapper(item, partial(process, item, response=response))
 
     scraper.start_itemproc_async = wrapped  # type: ignore[method-assign]
+
+
+def wrap_pipelines(
+    crawler: Crawler, wrapper: Callable[[Any, Callable[[Any], Awaitable[Any]]], Awaitable[Any]]
+) -> None:
+    """Give ``wrapper`` each item, and the call that returns it as the pipelines leave it."""
+    scraper = crawler.engine.scraper
+    manager, process = scraper.itemproc, getattr(scraper.itemproc, "process_item_async", None)
+
+    if process is None or not scraper._itemproc_has_async["process_item"]:
+        raise SettingError(
+            "FEDFRESH_ITEM_KEY needs an ITEM_PROCESSOR that has a process_item_async method."
+        )
+    manager.process_item_async = partial(wrapper, process=process)  # type: ignore[method-assign, assignment, call-arg]
+
+
+def has_receivers(crawler: Crawler, signal: object) -> bool:
+    return any(True for _ in getAllReceivers(crawler.signals.sender, signal))
 
 
 def media_results(pipeline: MediaPipeline) -> dict[bytes, Any]:

@@ -12,7 +12,7 @@ from scrapy_fedfresh.frontier.ancestors import Ancestors, Mark
 from scrapy_fedfresh.frontier.continuous import ContinuousPlanner
 from scrapy_fedfresh.frontier.importance import discovery_levels
 from scrapy_fedfresh.frontier.once import OncePlanner
-from scrapy_fedfresh.frontier.pages import ORPHAN, Flag, PageTable, is_new, parts
+from scrapy_fedfresh.frontier.pages import ORPHAN, START, Flag, PageTable, is_new, parts
 from scrapy_fedfresh.frontier.policy import Policy
 from scrapy_fedfresh.frontier.price import Bucket, Pacer
 from scrapy_fedfresh.frontier.queues import (
@@ -127,8 +127,8 @@ class Frontier:
         self.states.set(rows, DROPPED)
         self.stop_waiting_for(rows)
 
-    def begin_run(self, now: float, *, joining: bool = False) -> None:
-        """Start a run, or join the one that other workers are making."""
+    def begin_run(self, now: float, *, began_at: float | None = None) -> None:
+        """Start a run, or join the one that other workers began at a time."""
         flags = self.pages["flags"]
         with self.pages.untracked():  # a matter of this run alone
             if self.policy.full:
@@ -136,9 +136,8 @@ class Frontier:
             if self.policy.retire:
                 self.force(np.flatnonzero(flags & (Flag.UNLINKED | Flag.GONE) == Flag.UNLINKED))
             self._cap_probes(now)
-        self.planner.begin(now, self.bucket.balance(now), joining=joining)
-        times = self.planner.run_times
-        self.ancestors.began_at = times[-1] if times and not self.policy.continuous else now
+        self.planner.begin(now, self.bucket.balance(now), joining=began_at is not None)
+        self.ancestors.began_at = now if began_at is None or self.policy.continuous else began_at
         always = (flags & Flag.ALWAYS > 0) | self.limits.always[self.pages["rule"]]
         live = flags & (Flag.FETCHED | Flag.UNLINKED) == Flag.FETCHED
         self._always = np.flatnonzero(always & live).tolist()
@@ -194,6 +193,36 @@ class Frontier:
         self.pages.set("retry_at", gone, self.rested_at(gone))
         state = self.states[rows]
         self.states.rest(rows[(state == IDLE) | (state == QUEUED)])
+
+    def read_again(self, rows: Rows, now: float) -> bool:
+        """Have resting pages fetched soon, and say whether this run has more to do for it."""
+        rows = rows[(self.states[rows] == IDLE) & (self.pages["retry_at"][rows] <= now)]
+        rows = rows[self.pages["flags"][rows] & Flag.FETCHED > 0]
+        if self.policy.continuous or self.bucket.balance(now) < len(rows):
+            self.call(rows[self.pages["flags"][rows] & (Flag.CALLED | Flag.FORCED) == 0])
+            return False
+        self.states.queue(self.states.due, rows, CALLED)
+        return len(rows) > 0
+
+    def neighbours(self, rows: Rows) -> Rows:
+        """Return the pages with several items that come before, after or beside these in a list."""
+        if not len(rows):
+            return rows
+        pages = self.pages.take(np.flatnonzero(self.pages["flags"] & Flag.MANY_ITEMS))
+        found = np.zeros(len(pages), bool)
+        for page in self.pages.take(rows):
+            beside = page["parent"] == START or page["parent"] in pages["key"]
+            found |= (pages["callback"] == page["callback"]) & (
+                (pages["key"] == page["parent"])
+                | (pages["parent"] == page["key"])
+                | (
+                    beside
+                    & (pages["parent"] == page["parent"])
+                    & (pages["section"] == page["section"])
+                )
+            )
+        found &= self.limits.revisit[pages["rule"]]
+        return self.pages.rows(pages["key"][found].tolist())
 
     def reconsider(self, rows: Rows) -> None:
         """Work out anew when these pages are due, after a change to their rows."""

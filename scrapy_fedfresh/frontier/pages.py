@@ -83,6 +83,8 @@ class Flag:
     REPARSE = 1 << 20  # its next fetch is without validators
     SENT = 1 << 21  # its first fetch has begun, so users may hold its items
     REPORTED_GONE = 1 << 22  # ``page_gone`` may have fired
+    MANY_ITEMS = 1 << 23
+    INDEXED = 1 << 24  # the dataset has the items that its record claims
 
 
 class Outcome(IntEnum):

@@ -58,6 +58,7 @@ class Policy:
     max_pages: int | None = None
     max_removed: float = 0.5  # the share of a host's pages that may lose their items at once
     retire: bool = False  # unlinked pages count as gone
+    snapshot: bool = False  # a run passes on every current item
 
     def blocking(self, url: str) -> Rule | None:
         """Return the rule that blocks a URL, if one does."""

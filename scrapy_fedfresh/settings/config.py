@@ -12,6 +12,7 @@ from scrapy.utils.conf import closest_scrapy_cfg
 from xxhash import xxh32_intdigest
 
 from scrapy_fedfresh.change import Detection
+from scrapy_fedfresh.dataset.options import Options
 from scrapy_fedfresh.errors import SettingError
 from scrapy_fedfresh.frontier.policy import Policy, Rule
 from scrapy_fedfresh.settings.naming import as_file_name, with_arguments
@@ -43,6 +44,9 @@ class Config:
     emit_all: bool
     #: The user has said what the output should hold, so a feed may overwrite an earlier one.
     output_chosen: bool
+    dataset: Options | None
+    #: The address and the port at which metrics are served.
+    metrics: tuple[str, int] | None
     federation: Federation | None
 
     @classmethod
@@ -57,24 +61,28 @@ class Config:
         if federation or shared:
             _check_redis_url(settings)
         focus = Focus.from_values(values, _project_root())
+        port = values["FEDFRESH_METRICS_PORT"]
+        detection = Detection(
+            mode=values["FEDFRESH_DETECT"],
+            select=values["FEDFRESH_SELECT"],
+            ignore=values["FEDFRESH_IGNORE"],
+            ignore_fields=values["FEDFRESH_IGNORE_FIELDS"],
+            ignore_patterns=values["FEDFRESH_IGNORE_PATTERNS"],
+            ignore_params=values["FEDFRESH_IGNORE_PARAMS"],
+        )
         return cls(
             directory=_project_root() / values["FEDFRESH_DIR"],
             state=values["FEDFRESH_STATE"],
             shared=shared,
             policy=_policy(values, focus),
             focus=focus,
-            detection=Detection(
-                mode=values["FEDFRESH_DETECT"],
-                select=values["FEDFRESH_SELECT"],
-                ignore=values["FEDFRESH_IGNORE"],
-                ignore_fields=values["FEDFRESH_IGNORE_FIELDS"],
-                ignore_patterns=values["FEDFRESH_IGNORE_PATTERNS"],
-                ignore_params=values["FEDFRESH_IGNORE_PARAMS"],
-            ),
+            detection=detection,
             ignore_params=values["FEDFRESH_IGNORE_PARAMS"],
             validators=values["FEDFRESH_VALIDATORS"],
-            emit_all=values["FEDFRESH_EMIT"] == "all" or values["FEDFRESH_FULL"],
+            emit_all=values["FEDFRESH_EMIT"] != "changed" or values["FEDFRESH_FULL"],
             output_chosen="FEDFRESH_EMIT" in given or "FEDFRESH_FULL" in given,
+            dataset=_dataset(values, detection),
+            metrics=(values["FEDFRESH_METRICS_HOST"], port) if port else None,
             federation=federation,
         )
 
@@ -99,7 +107,12 @@ def _winning_limit_s(given: Mapping[str, float], settings: BaseSettings) -> floa
 
 
 def _policy(values: Mapping[str, Any], focus: Focus) -> Policy:
-    budget = values["FEDFRESH_BUDGET"]
+    budget, snapshot = values["FEDFRESH_BUDGET"], values["FEDFRESH_EMIT"] == "snapshot"
+    if snapshot and values["FEDFRESH_MODE"] == "continuous":
+        raise SettingError(
+            "FEDFRESH_EMIT = 'snapshot' needs runs that end, but FEDFRESH_MODE is 'continuous'. "
+            "Remove one of them, or set FEDFRESH_ITEM_KEY and use `scrapy fedfresh export`."
+        )
     return Policy(
         continuous=values["FEDFRESH_MODE"] == "continuous",
         budget=budget,
@@ -120,6 +133,16 @@ def _policy(values: Mapping[str, Any], focus: Focus) -> Policy:
         max_pages=values["FEDFRESH_MAX_PAGES"],
         max_removed=values["FEDFRESH_MAX_REMOVED"],
         retire=values["FEDFRESH_UNLINKED"] == "retire",
+        snapshot=snapshot,
+    )
+
+
+def _dataset(values: Mapping[str, Any], detection: Detection) -> Options | None:
+    if not (key := values["FEDFRESH_ITEM_KEY"]):
+        return None
+    targets = ("MIRROR", "MIRROR_TABLE", "WEBHOOK", "WEBHOOK_SECRET")
+    return Options(
+        key, values["FEDFRESH_HISTORY"], detection, *(values[f"FEDFRESH_{x}"] for x in targets)
     )
 
 

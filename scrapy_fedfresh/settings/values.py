@@ -7,7 +7,7 @@ import json
 import math
 import os
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from datetime import timedelta
 from decimal import Decimal
 from difflib import get_close_matches
@@ -112,8 +112,31 @@ def parse_count(value: object) -> int:
     return int(text.replace(",", ""))
 
 
+def parse_port(value: object) -> int:
+    if not (
+        re.fullmatch(r"\d{1,5}", text := str(value).strip(), re.ASCII) and 0 < int(text) < 2**16
+    ):
+        raise ValueError("Use a port from 1 to 65535.")
+    return int(text)
+
+
 def parse_fields(value: object) -> tuple[str, ...]:
     return parse_list(value, 'Use a list of field names, such as ["views", "seen"] or views,seen.')
+
+
+def parse_item_key(value: object) -> dict[str, tuple[str, ...]]:
+    """Return the fields of the key by the name of an item class, which is "" for all."""
+    fix = 'Use a list of fields, such as ["sku"], or such lists by class: {"Product": ["sku"]}.'
+    if isinstance(value, str) and value.lstrip().startswith("{"):
+        value = _json(value, fix)
+    key = {}
+    for name, fields in value.items() if isinstance(value, Mapping) else [("", value)]:
+        if not isinstance(name, str | type) or (name == "" and isinstance(value, Mapping)):
+            raise ValueError(fix)
+        key[name if isinstance(name, str) else name.__name__] = parse_list(fields, fix)
+    if isinstance(value, Mapping) and not all(key.values()):
+        raise ValueError(fix)
+    return {name: fields for name, fields in key.items() if fields}
 
 
 def parse_parameters(value: object) -> tuple[str, ...]:

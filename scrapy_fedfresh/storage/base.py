@@ -1,7 +1,9 @@
 """What every store offers. Calls block, so a crawl makes them off the event loop."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence, Sized
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import Any, Protocol
 
 import numpy as np
@@ -12,6 +14,28 @@ from scrapy_fedfresh.model.columns import Records
 
 MOST_OBSERVATIONS = 100_000
 MOST_CHANGES = 1_000_000
+
+
+class Table(StrEnum):
+    """Each holds bytes under signed 64-bit numbers. The names are part of the stored format."""
+
+    ENTRIES = "item_entries"
+    EVENTS = "item_events"
+    DIGESTS = "item_digests"
+    DOUBTS = "item_doubts"
+    SNAPSHOTS = "snapshots"
+
+
+DATASET_TABLES = (Table.ENTRIES, Table.EVENTS, Table.DIGESTS, Table.DOUBTS)
+#: Writes to tables. None deletes.
+Cells = defaultdict[Table, dict[int, bytes | None]]
+
+
+class Outdated(Exception):  # noqa: N818
+    """Nothing of a batch was written, since what it expected no longer holds."""
+
+    def __init__(self, lost: list[int]) -> None:
+        self.lost = lost  # those of its claimed pages that another worker has taken over
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,6 +95,8 @@ class News:
     others: int
     others_busy: bool
     death: bool
+    began_at: float  # when the first of the present workers joined
+    run: str  # the same for them all, until one dies
 
 
 @dataclass
@@ -86,12 +112,24 @@ class Batch:
     documents: dict[str, Any] = field(default_factory=dict)
     released: list[int] = field(default_factory=list)
     orders_done: list[str] = field(default_factory=list)
+    cells: Cells = field(default_factory=lambda: defaultdict(dict))
+    # A shared store takes the batch only if these documents are unchanged, and these pages ours.
+    expected: dict[str, Any] = field(default_factory=dict)
+    claimed: list[int] = field(default_factory=list)
     # For a copy of another state: how many earlier changes its log no longer holds.
     changes_skipped: int = 0
     presence: Presence | None = None
 
     def __bool__(self) -> bool:
         return any(len(part) for part in vars(self).values() if isinstance(part, Sized))
+
+    def withdraw(self, tables: Sequence[Table]) -> None:
+        """Take out the writes that rested on what was expected."""
+        for name in self.expected:
+            del self.documents[name]
+        for table in tables:
+            del self.cells[table]
+        self.expected, self.claimed = {}, []
 
 
 class Store(Protocol):
@@ -105,6 +143,12 @@ class Store(Protocol):
 
     def find(self, keys: Sequence[int]) -> dict[int, tuple[Records, Detail]]:
         """Return those pages that are stored, each as an array of its one row, and its detail."""
+
+    def cells(self, table: Table, numbers: Sequence[int]) -> dict[int, bytes]:
+        """Return those of a table's values that are stored."""
+
+    def scan(self, table: Table) -> Iterator[dict[int, bytes]]:
+        """Yield a whole table in chunks. Commits may come between them."""
 
     def documents(self) -> dict[str, Any]:
         """Return every named value."""
@@ -132,7 +176,7 @@ class Store(Protocol):
         """Stop waiting long for a store that is away. Any thread may call this."""
 
     def commit(self, batch: Batch) -> None:
-        """Write a batch, and trim the observation and change logs to their bounds."""
+        """Write a batch, and trim the observation and change logs, or raise ``Outdated``."""
 
     def document(self, name: str) -> Any:
         """Return a small named value, or None."""

@@ -17,22 +17,25 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Annotated, Any
 
 import msgpack
+import msgspec
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from scrapy_fedfresh.errors import FedfreshError, StateError, require_format
 from scrapy_fedfresh.frontier.pages import PAGE, Flag, PageTable
 from scrapy_fedfresh.model.columns import Records
-from scrapy_fedfresh.storage.base import MOST_OBSERVATIONS, Batch, Change, Store
+from scrapy_fedfresh.storage.base import MOST_OBSERVATIONS, Batch, Change, Store, Table
+from scrapy_fedfresh.storage.items import HEAD, Head, ItemReader, encode
 from scrapy_fedfresh.storage.migrations import LAYOUT, conversion_from
 from scrapy_fedfresh.storage.schema import LOADING
 
 BATCH_LENGTH = 1000
 BATCH_BYTES = 4_000_000
 
+_Number = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
 _MODE = 0o600  # stored requests may hold the spider's own credentials
 _DESCRIPTORS = Path("/proc/self/fd")
 _FIRST_LINE = re.compile(rb"scrapy-fedfresh dump (\d+)\n")
@@ -74,8 +77,13 @@ def dump(store: Store, path: Path) -> Contents:
         file.write(b"scrapy-fedfresh dump %d\n" % LAYOUT.version)
         with gzip.GzipFile("", "wb", compresslevel=3, fileobj=file, mtime=0) as stream:
             stream.write(packer.pack(["layout", LAYOUT.pack()]))
-            for records in (_page_records(store, contents), _other_records(store, contents)):
-                stream.writelines(map(packer.pack, records))
+            head = HEAD.read(store)
+            records = chain(
+                _page_records(store, contents),
+                _other_records(store, contents),
+                _cell_records(store, head),
+            )
+            stream.writelines(map(packer.pack, records))
             stream.write(packer.pack(["end"]))
     return contents
 
@@ -113,8 +121,25 @@ def _other_records(store: Store, contents: Contents) -> Iterator[list[Any]]:
         contents.hosts += 1
         yield ["host", name, value]
     for name, value in store.documents().items():
-        if name != LOADING.name:
+        if name not in (LOADING.name, HEAD.name):
             yield ["document", name, value]
+
+
+def _cell_records(store: Store, head: Head | None) -> Iterator[list[Any]]:
+    """Give the dataset as it was at ``head``. If it has changed since, the pages may be ahead."""
+    for table in (Table.SNAPSHOTS, *((Table.DIGESTS, Table.DOUBTS) if head else ())):
+        for cells in store.scan(table):
+            yield ["cells", table.value, list(cells.items())]
+    if head is None:
+        return
+    reader = ItemReader(store)
+    for entries in reader.as_of(head.last):
+        yield ["cells", Table.ENTRIES.value, [(n, encode(x)) for n, x in entries.items()]]
+    for part in range(head.first, head.last + 1, BATCH_LENGTH):
+        cursors = range(part, min(part + BATCH_LENGTH, head.last + 1))
+        yield ["cells", Table.EVENTS.value, list(store.cells(Table.EVENTS, cursors).items())]
+    head.stale |= reader.head() != head
+    yield ["document", HEAD.name, HEAD.encode(head)]
 
 
 def _digests(rows: Records) -> Records:
@@ -211,7 +236,9 @@ class Archive:
             _require_empty(store)
             store.commit(Batch(documents={LOADING.name: self._digest}))
         logged = max((number for number, _ in store.changes()), default=0)
-        for batch in chain(self._page_batches(), self._change_batches(logged)):
+        for batch in chain(
+            self._page_batches(), self._change_batches(logged), self._cell_batches()
+        ):
             store.commit(batch)
         if self._checked_digest() != self._digest:
             raise FedfreshError(f"{self._path} was replaced during the load, which is incomplete.")
@@ -241,20 +268,26 @@ class Archive:
                     self._rest.hosts[name] = value
                 case ["document", str(name), value]:
                     self._rest.documents[name] = conversion.document(name, value)
+                case ["cells", str(table), list(cells)]:
+                    Table(table)
+                    msgspec.convert(cells, list[tuple[_Number, bytes]], builtin_types=[bytes])
                 case ["end"]:
                     ended = True
                 case _:
                     raise ValueError("a record is malformed")
+        self._check(keys, numbers, ended=ended)
+        self.contents.changes = len(numbers)
+        self.contents.observations = len(self._rest.observations)
+        self.contents.hosts = len(self._rest.hosts)
+        self.contents.add_pages(self._pages["flags"])
+
+    def _check(self, keys: "array[int]", numbers: "array[int]", *, ended: bool) -> None:
         if not ended:
             raise ValueError("its end is missing")
         if not np.isin(self._pages["key"], np.frombuffer(keys, np.int64)).all():
             raise ValueError("a page has no request")
         if (np.diff(numbers, prepend=0) <= 0).any():
             raise ValueError("the change log is out of order")
-        self.contents.changes = len(numbers)
-        self.contents.observations = len(self._rest.observations)
-        self.contents.hosts = len(self._rest.hosts)
-        self.contents.add_pages(self._pages["flags"])
 
     def _page_batches(self) -> Iterator[Batch]:
         batch, rows, size = Batch(), {}, 0
@@ -287,6 +320,12 @@ class Archive:
             batch.changes.append(Change(*values))
             last = number
         if batch:
+            yield batch
+
+    def _cell_batches(self) -> Iterator[Batch]:
+        for table, cells in self._of_kind("cells"):
+            batch = Batch()
+            batch.cells[Table(table)].update(cells)
             yield batch
 
     def _of_kind(self, kind: str) -> Iterator[list[Any]]:
@@ -324,6 +363,7 @@ _DAMAGE = (
     zlib.error,
     EOFError,
     msgpack.UnpackException,
+    msgspec.ValidationError,
     ValueError,
     TypeError,
     LookupError,

@@ -79,6 +79,12 @@ def _guess_flags(stored: Records, pages: Records) -> None:
 STEPS = [
     Step(tables=["layout (value BLOB NOT NULL)"], documents={"model": _add_manifest}),
     Step(pages=_guess_flags),
+    Step(
+        tables=[
+            f"{name} (number INTEGER PRIMARY KEY, value BLOB NOT NULL)"
+            for name in _words("item_entries item_events item_digests item_doubts snapshots")
+        ]
+    ),
 ]
 
 LAYOUT = Layout(

@@ -132,6 +132,7 @@ class PageRecord(Struct, array_like=True):
     moved: int = 0  # the status of the permanent redirect that leads straight to ``final_url``
     shortcuts: int = 0  # visits in a row that have skipped that redirect
     full_fetches: int = 0  # still to be made, since a conditional request failed
+    items: bytes = b""  # a digest of each item, and its entry in the dataset
 
     def pack(self) -> bytes:
         values = list(astuple(self))
@@ -145,7 +146,7 @@ class PageRecord(Struct, array_like=True):
         with suppress(msgspec.DecodeError, ValueError):
             record = msgspec.msgpack.decode(data or b"\x90", type=cls)
             cut = len(record.children) % _CHILD.size, len(record.history) % _VISIT.size
-            if not (any(cut) or len(record.links or b"") % 8):
+            if not (any(cut) or len(record.links or b"") % 8 or len(record.items) % 16):
                 return record
         return cls()
 

@@ -17,7 +17,7 @@ from scrapy_fedfresh.frontier.outcomes import OBSERVATION
 from scrapy_fedfresh.frontier.pages import PAGE, Flag
 from scrapy_fedfresh.model.columns import Records
 from scrapy_fedfresh.storage import base
-from scrapy_fedfresh.storage.base import Batch, Change, Detail
+from scrapy_fedfresh.storage.base import Batch, Change, Detail, Table
 from scrapy_fedfresh.storage.migrations import FIRST_LAYOUT, LAYOUT, Conversion, conversion_from
 from scrapy_fedfresh.storage.schema import to_plain
 
@@ -25,6 +25,7 @@ logger = logging.getLogger(__name__)
 
 APPLICATION_ID = int.from_bytes(b"FedF")
 CHUNK = 8192
+CELLS_PER_READ = 1000
 ROWS_AT_ONCE = 256  # an old SQLite takes at most 999 values in a statement
 # A command may be holding the lock for a moment.
 LOCK_PATIENCE_S = 1.5
@@ -58,6 +59,7 @@ class SqliteStore:
         self._path = path
         self._lock = filelock.FileLock(f"{path}.lock", thread_local=False)
         self._writes = write
+        self._stand_ins: list[str] = []
         with self._explained(), ExitStack() as undo:
             if write:
                 self._claim()
@@ -92,6 +94,22 @@ class SqliteStore:
                 for key in keys
                 for row, *detail in self._db.execute(query, (key,))
             }
+
+    def cells(self, table: Table, numbers: Sequence[int]) -> dict[int, bytes]:
+        query = f"SELECT number, value FROM ({{}}) CROSS JOIN {table} ON number = column1"  # noqa: S608
+        with self._reading():
+            return dict(self._in_bulk(query, zip(numbers)))
+
+    def scan(self, table: Table) -> Iterator[dict[int, bytes]]:
+        query = f"SELECT number, value FROM {table} WHERE number >= ? ORDER BY number LIMIT ?"  # noqa: S608
+        first = -(2**63)
+        while first < 2**63:
+            with self._reading():
+                rows = self._db.execute(query, (first, CELLS_PER_READ)).fetchall()
+            if not rows:
+                return
+            first = rows[-1][0] + 1
+            yield dict(rows)
 
     def documents(self) -> dict[str, Any]:
         with self._reading() as conversion:
@@ -139,6 +157,12 @@ class SqliteStore:
             self._in_bulk("REPLACE INTO hosts {}", _packed(batch.hosts))
             db.executemany("REPLACE INTO documents VALUES (?, ?)", _packed(batch.documents))
             db.executemany("DELETE FROM orders WHERE number = ?", zip(batch.orders_done))
+            for table, cells in batch.cells.items():
+                self._in_bulk(f"REPLACE INTO {table} {{}}", (x for x in cells.items() if x[1]))
+                self._in_bulk(
+                    f"DELETE FROM {table} WHERE number IN ({{}})",  # noqa: S608
+                    ((number,) for number, value in cells.items() if not value),
+                )
             if len(batch.observations):
                 self._log_observations(batch.observations[-base.MOST_OBSERVATIONS :])
             if batch.changes:
@@ -305,6 +329,7 @@ class SqliteStore:
             self._migrate(conversion)
         else:  # a reader finds empty tables in place of those that the file has yet to get
             self._add_tables(conversion, "TEMP")
+            self._stand_ins = [x for (x,) in db.execute("SELECT name FROM sqlite_temp_master")]
         db.execute("PRAGMA synchronous = NORMAL")
 
     def _migrate(self, conversion: Conversion) -> None:
@@ -343,7 +368,10 @@ class SqliteStore:
             else:
                 with self._db:
                     self._db.execute("BEGIN")
-                    yield self._stored_conversion()
+                    conversion = self._stored_conversion()
+                    while self._stand_ins and not conversion.is_needed:
+                        self._db.execute(f"DROP TABLE temp.{self._stand_ins.pop()}")
+                    yield conversion
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

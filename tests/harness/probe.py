@@ -67,5 +67,14 @@ class SignalRecorder:
     def page_gone(self, url, response, spider):
         record("page_gone", url)
 
+    def item_added(self, key, before, after, url, spider):
+        record("item_signal", ["add", key, before, after])
+
+    def item_changed(self, key, before, after, url, spider):
+        record("item_signal", ["change", key, before, after])
+
+    def item_removed(self, key, before, after, url, spider):
+        record("item_signal", ["remove", key, before, after])
+
     def engine_stopped(self):
         record("stats", self.crawler.stats.get_stats())

@@ -151,6 +151,9 @@ class Crawled:
             if key in self._batches:
                 yield key, self._batches[key]
 
+    def scan(self, table):
+        return []
+
     def pages(self):
         return (batch.pages for _, batch in self._scan())
 

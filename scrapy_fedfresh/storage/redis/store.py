@@ -23,7 +23,7 @@ from scrapy_fedfresh.errors import StateError, StateInUseError
 from scrapy_fedfresh.frontier.pages import HALVES, Flag
 from scrapy_fedfresh.model.columns import Records
 from scrapy_fedfresh.storage import base
-from scrapy_fedfresh.storage.base import Batch, Change, Detail, News
+from scrapy_fedfresh.storage.base import Batch, Change, Detail, News, Outdated, Table
 from scrapy_fedfresh.storage.migrations import LAYOUT, conversion_from
 from scrapy_fedfresh.storage.redis import connection, records
 from scrapy_fedfresh.storage.redis.records import KEY
@@ -37,6 +37,7 @@ LEASE_S = 20.0
 POLL_S = 0.25
 JOURNAL_LENGTH = 10_000
 KEYS_PER_READ = 16
+CELLS_PER_READ = 1000
 # Clocks that are closer than this are taken for the same.
 SAME_CLOCK_S = 0.05
 # When our clock or that of Redis steps by more than this, they are compared again.
@@ -134,6 +135,25 @@ class RedisStore:
             }
 
         return self._converted(read)
+
+    def cells(self, table: Table, numbers: Sequence[int]) -> dict[int, bytes]:
+        values = (
+            self._do("hmget", self._key(table), list(map(KEY.pack, numbers))) if numbers else []
+        )
+        return {number: x for number, x in zip(numbers, values, strict=True) if x is not None}
+
+    def scan(self, table: Table) -> Iterator[dict[int, bytes]]:
+        cursor = None
+        found: dict[bytes, bytes] = {}
+        while cursor != 0:
+            earlier = found  # a hash that shrinks repeats the end of the last chunk
+            cursor, found = self._do("hscan", self._key(table), cursor or 0, None, CELLS_PER_READ)
+            if cells := {
+                int.from_bytes(number, "little", signed=True): value
+                for number, value in found.items()
+                if number not in earlier
+            }:
+                yield cells
 
     def lease(self, keys: Sequence[int], *, paid: bool = True) -> dict[int, Detail]:
         granted = self._run("lease", pages=[KEY.pack(key) for key in keys], paid=paid)[b"granted"]
@@ -265,6 +285,8 @@ class RedisStore:
             journal_length=JOURNAL_LENGTH,
             **call,
         )
+        if b"outdated" in answer:
+            raise Outdated([KEY.unpack(key)[0] for key in answer[b"outdated"]])
         self._batches += 1
         self._poll_at = monotonic() + POLL_S
         with self._readable():
@@ -294,6 +316,14 @@ class RedisStore:
                 (name, msgpack.packb(x), x.get("rest_until", 0)) for name, x in hosts.items()
             ],
             "documents": {name: msgpack.packb(value) for name, value in batch.documents.items()},
+            "cells": {
+                str(table): [(KEY.pack(number), value or False) for number, value in cells.items()]
+                for table, cells in batch.cells.items()
+            },
+            "expected": {
+                name: (x and msgpack.packb(x)) or False for name, x in batch.expected.items()
+            },
+            "claimed": [KEY.pack(key) for key in batch.claimed],
         }
         if len(found := batch.observations[-base.MOST_OBSERVATIONS :]):
             writes["observations"] = _entry(found.tobytes(), len(found), base.MOST_OBSERVATIONS)
@@ -320,6 +350,8 @@ class RedisStore:
             others=answer[b"others"],
             others_busy=answer[b"busy"],
             death=bool(earlier and earlier.death) or answer[b"deaths"] > self._deaths,
+            began_at=answer[b"began_at"] - self._ahead_s,
+            run=f"{answer[b'began_at']} {answer[b'deaths']}",
         )
         self._has_order = answer[b"order"]
         self._cursor, self._deaths = answer[b"cursor"], answer[b"deaths"]

@@ -37,6 +37,10 @@ for name, worker in pairs(workers) do
   end
 end
 
+if call.batch == 1 and not next(workers) then
+  redis.call('HSET', meta, 'began_at', now)
+end
+
 local mine, theirs = {}, {}
 local leases = redis.call('HGETALL', key('leases'))
 for i = 1, #leases, 2 do
@@ -63,6 +67,23 @@ local function write_part(part, id, data)
   redis.call('SETRANGE', name, offset, data)
 end
 
+local function is_taken_over(page, id)
+  return not mine[page] and (theirs[page] or new_rows[id] or behind)
+end
+
+-- If the batch rests on what no longer holds, returns those of its claimed pages that are lost.
+local function outdated()
+  local lost = {}
+  for _, page in ipairs(call.claimed) do
+    local id = not mine[page] and row_number(redis.call('HGET', key('details'), page) or '')
+    if id and is_taken_over(page, id) then table.insert(lost, page) end
+  end
+  for name, value in pairs(call.expected) do
+    if redis.call('HGET', key('documents'), name) ~= value then return lost end
+  end
+  return #lost > 0 and lost
+end
+
 -- Returns the row's number, or nil if another worker knows the page better.
 local function write_page(page, row, request, page_record)
   local record = redis.call('HGET', key('details'), page)
@@ -70,7 +91,7 @@ local function write_page(page, row, request, page_record)
   if not id then
     if not request then return nil end
     id, page_record = redis.call('HINCRBY', meta, 'pages', 1) - 1, page_record or ''
-  elseif not mine[page] and (theirs[page] or new_rows[id] or behind) then
+  elseif is_taken_over(page, id) then
     return nil
   end
   if row then
@@ -95,6 +116,8 @@ end
 
 -- A batch is sent again if its answer was lost, and must then not count twice.
 if me.batch < call.batch then
+  local lost = outdated()
+  if lost then return reply({outdated = lost}) end
   local ids, names = {}, {}
   me.batch, me.rejected = call.batch, {}
   for _, page in ipairs(call.pages) do
@@ -112,6 +135,15 @@ if me.batch < call.batch then
   end
   for name, value in pairs(call.documents) do
     redis.call('HSET', key('documents'), name, value)
+  end
+  for name, cells in pairs(call.cells) do
+    for _, cell in ipairs(cells) do
+      if cell[2] then
+        redis.call('HSET', key(name), cell[1], cell[2])
+      else
+        redis.call('HDEL', key(name), cell[1])
+      end
+    end
   end
   for _, order in ipairs(call.orders_done) do
     redis.call('XDEL', key('orders'), order)
@@ -132,6 +164,7 @@ end
 local news = {
   rows = {}, hosts = {}, leased = {}, rejected = me.rejected, behind = behind, now = now,
   cursor = number('journal'), deaths = number('deaths'), others = 0, busy = false,
+  began_at = number('began_at'),
 }
 -- Orders go to the worker whose name comes first.
 news.order = redis.call('XLEN', key('orders')) > 0

@@ -1,0 +1,1 @@
+"""Items known by their keys: their values, their events, and the targets that follow those."""

@@ -1,0 +1,121 @@
+"""Items as plain data that keeps its dates and decimals, packed for the store or as JSON."""
+
+import math
+from base64 import b64encode
+from collections import deque
+from collections.abc import Callable, Mapping, Set
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from typing import Any
+from uuid import UUID
+
+import msgpack
+from itemadapter import ItemAdapter
+
+from scrapy_fedfresh.change.objects import attributes, is_plain
+from scrapy_fedfresh.errors import CorruptError
+
+Fields = dict[str, Any]
+
+MAX_DEPTH = 100
+
+_AS_IS = frozenset({str, int, float, bool, bytes, type(None)})
+# By the number of its MessagePack extension: a type, and its ways to and from text.
+_EXTENSIONS: dict[int, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
+    1: (datetime, datetime.isoformat, datetime.fromisoformat),
+    2: (date, date.isoformat, date.fromisoformat),
+    3: (time, time.isoformat, time.fromisoformat),
+    4: (Decimal, str, Decimal),
+    5: (UUID, str, UUID),
+    6: (int, hex, lambda text: int(text, 16)),
+}
+_KEPT = tuple(kind for kind, _, _ in _EXTENSIONS.values() if kind is not int)
+
+
+def fields_of(item: Any) -> Fields:
+    """Copy an item of any kind. Raise ``ValueError`` if it has no fields, or no end."""
+    fields = _plain(item, 0)
+    if not isinstance(fields, dict):
+        raise ValueError(f"a {type(item).__name__} has no fields")
+    return fields
+
+
+def pack(fields: Fields) -> bytes:
+    data: bytes = msgpack.packb(fields, default=_to_extension, unicode_errors="surrogatepass")
+    return data
+
+
+def unpack(data: bytes) -> Fields:
+    try:
+        fields = msgpack.unpackb(data, ext_hook=_from_extension, unicode_errors="surrogatepass")
+    except (ValueError, TypeError, LookupError, ArithmeticError):
+        fields = None
+    if not isinstance(fields, dict):
+        raise CorruptError("A stored item is corrupt. Restore a backup.")
+    return fields
+
+
+def for_json(value: Any) -> Any:
+    """Write dates and decimals as Scrapy's feeds do, bytes in Base64, and NaN as null."""
+    if isinstance(value, dict):
+        return {name: for_json(member) for name, member in value.items()}
+    if isinstance(value, list):
+        return [for_json(member) for member in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, bytes):
+        return b64encode(value).decode()
+    if isinstance(value, date | time):
+        return value.isoformat()
+    return str(value) if isinstance(value, _KEPT) else value
+
+
+def _plain(value: Any, depth: int) -> Any:
+    if depth > MAX_DEPTH:
+        raise ValueError(f"it contains itself, or is nested over {MAX_DEPTH} deep")
+    if type(value) is dict or isinstance(value, Mapping):
+        return {
+            str(name): member if type(member) in _AS_IS else _plain(member, depth + 1)
+            for name, member in value.items()
+        }
+    if type(value) in _AS_IS or isinstance(value, _KEPT):
+        return value
+    if isinstance(value, list | tuple | deque):
+        return [_plain(member, depth + 1) for member in value]
+    if isinstance(value, Set):
+        return sorted((_plain(member, depth + 1) for member in value), key=repr)
+    return _plain(_simpler(value), depth + 1)
+
+
+def _simpler(value: Any) -> Any:
+    if isinstance(value, Enum):
+        return value.value
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    if isinstance(value, bytearray | memoryview):
+        return bytes(value)
+    base: Any
+    for base in (str, int, float, bytes):
+        if isinstance(value, base):
+            return base(value)
+    if ItemAdapter.is_item(value):
+        # The adapter does not list a pydantic model's extra fields.
+        return {**ItemAdapter(value), **(getattr(value, "__pydantic_extra__", None) or {})}
+    if hasattr(value, "tolist"):  # arrays and numpy's scalars
+        return value.tolist()
+    kind: type = type(value)
+    has_text = any("__str__" in vars(base) for base in kind.__mro__[:-1])
+    return attributes(value) if is_plain(kind) and not has_text else str(value)
+
+
+def _to_extension(value: Any) -> Any:
+    return next(
+        msgpack.ExtType(number, to_text(value).encode())
+        for number, (kind, to_text, _) in _EXTENSIONS.items()
+        if isinstance(value, kind)
+    )
+
+
+def _from_extension(number: int, data: bytes) -> Any:
+    return _EXTENSIONS[number][2](data.decode())

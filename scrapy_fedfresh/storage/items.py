@@ -1,0 +1,186 @@
+"""How the dataset is stored, and how it is read while a crawl may be writing to it.
+
+Each event names the one before it for the same key, and each entry its latest. So any entry can be
+taken back to an earlier cursor or time, and no reader needs a snapshot of the store.
+"""
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import Literal, TypeVar
+
+from msgspec import Struct
+from msgspec.msgpack import Decoder, Encoder
+from msgspec.structs import replace
+from xxhash import xxh3_64_intdigest
+
+from scrapy_fedfresh.errors import reading
+from scrapy_fedfresh.storage.base import Store, Table
+from scrapy_fedfresh.storage.schema import Document
+
+T = TypeVar("T")
+Op = Literal["add", "change", "remove"]
+
+EVENTS_PER_READ = 1000
+
+
+class Head(Struct):
+    """The dataset as a whole. Every commit that writes any of it writes this too."""
+
+    #: The key's fields by the name of an item class, which is "" for all.
+    key: dict[str, tuple[str, ...]]
+    revision: int = 0
+    first: int = 1  # the cursors of the events that are kept
+    last: int = 0
+    trimmed_at: float = 0.0  # the time of the latest event that is not
+    items: int = 0
+    doubts: int = 0
+    conflicts: int = 0  # keys that pages give different items for
+    keyless: int = 0  # items that lack their key
+    unfilled: int = 0  # pages whose items have yet to come in
+    fields: list[str] = []  # the top-level names seen, in their first order
+    #: Pages have changed without it, so it does not know which of them yield an item.
+    stale: bool = False
+    rekeying: bool = False  # its entries are under an earlier key
+    #: By kind of page, the reviews that have read it and the removals that followed, with no move.
+    unmoved: dict[str, tuple[int, int]] = {}
+    moved: list[str] = []  # the kinds of page that items have moved to
+    #: The first and the last cursor of each stretch of events whose signals have yet to fire.
+    unsignalled: list[tuple[int, int]] = []
+
+
+class Holder(Struct, array_like=True):
+    """A page that yields an item."""
+
+    page: int
+    digest: int  # of the item as the spider yielded it
+    #: As the pipelines left it: empty if it is the entry's value, and None if they dropped it.
+    value: bytes | None = b""
+    url: str = ""  # empty if it is the entry's
+
+
+class Entry(Struct, array_like=True):
+    """All that is known of a key. After a removal it stays, without a value, for the history."""
+
+    key: str
+    value: bytes | None = None
+    item_class: str = ""
+    url: str = ""
+    at: float = 0.0  # the time and the cursor of its latest event
+    cursor: int = 0
+    holders: list[Holder] = []  # the one whose value stands is first
+    digest: int = 0  # the spider's item that the value was made from
+    emitted: int = 0  # the one that passed the pipelines last
+    in_doubt: bool = False
+    conflict: bool = False
+
+
+class Event(Struct, array_like=True):
+    """Values are packed by ``dataset.values``."""
+
+    cursor: int
+    at: float
+    op: Op
+    key: str
+    url: str
+    before: bytes | None
+    after: bytes | None
+    fields: list[str]  # the top-level ones that a change has altered
+    previous: int  # the cursor of this key's event before, or 0
+
+
+class Doubt(Struct, array_like=True):
+    """An entry that a page has let go, or that its pages disagree on."""
+
+    page: int  # or 0 if any page may yield it
+    since: float  # pages that were read before this prove nothing
+    host: int = 0
+    callbacks: tuple[int, ...] = ()  # of the lists that may lead to its next page
+    shifts: bool = False  # its page has taken another item in its place
+
+
+HEAD = Document("dataset", Head, "dataset")
+
+
+class Delivery(Struct):
+    """How far a target has followed the events."""
+
+    target: str  # a digest of its address
+    cursor: int = 0
+    problem: str | None = None
+
+
+MIRROR = Document("mirror", Delivery, "record of the mirror")
+WEBHOOK = Document("webhook", Delivery, "record of the webhook")
+
+encode = Encoder().encode
+_ENTRY, _EVENT, _DOUBT = Decoder(Entry), Decoder(Event), Decoder(Doubt)
+
+
+def entry_id(key: str) -> int:
+    return xxh3_64_intdigest(key.encode()) - 2**63
+
+
+class ItemReader:
+    """Every method blocks, and raises ``StateError`` if it cannot do its work."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def head(self) -> Head | None:
+        """Return None if no crawl has had a key."""
+        return HEAD.read(self._store)
+
+    def entries(self, ids: Iterable[int]) -> dict[int, Entry]:
+        return _decoded(_ENTRY, self._store.cells(Table.ENTRIES, list(ids)))
+
+    def all_entries(self) -> Iterator[dict[int, Entry]]:
+        return (_decoded(_ENTRY, cells) for cells in self._store.scan(Table.ENTRIES))
+
+    def doubts(self) -> Iterator[dict[int, Doubt]]:
+        return (_decoded(_DOUBT, cells) for cells in self._store.scan(Table.DOUBTS))
+
+    def events(self, after: int, last: int) -> Iterator[Event]:
+        """Yield in order those of the events up to ``last`` that are still kept."""
+        for start in range(after + 1, last + 1, EVENTS_PER_READ):
+            cursors = range(start, min(start + EVENTS_PER_READ, last + 1))
+            found = self._events(cursors)
+            yield from (found[cursor] for cursor in cursors if cursor in found)
+
+    def history(self, key: str) -> list[Event]:
+        """Return the events of a key that are still kept, the oldest first."""
+        entry = self.entries([entry_id(key)]).get(entry_id(key))
+        events: list[Event] = []
+        cursor = entry.cursor if entry else 0
+        while event := self._events([cursor]).get(cursor):
+            events.append(event)
+            cursor = min(event.previous, cursor - 1)
+        return events[::-1]
+
+    def items(self, cursor: int, at: float = math.inf) -> Iterator[list[Entry]]:
+        """Yield in chunks the entries that had a value at a cursor, and no later than ``at``."""
+        for entries in self.as_of(cursor, at):
+            yield [entry for entry in entries.values() if entry.value is not None]
+
+    def as_of(self, cursor: int, at: float = math.inf) -> Iterator[dict[int, Entry]]:
+        for entries in self.all_entries():
+            later = {x.cursor: n for n, x in entries.items() if x.cursor > cursor or x.at > at}
+            while later:
+                events, earlier = self._events(later), {}
+                for event in events.values():
+                    if event.cursor > cursor or event.at > at:
+                        number = later[event.cursor]
+                        entries[number] = replace(
+                            entries[number], value=event.before, cursor=event.previous, holders=[]
+                        )
+                        if 0 < event.previous < event.cursor:
+                            earlier[event.previous] = number
+                later = earlier
+            yield entries
+
+    def _events(self, cursors: Iterable[int]) -> dict[int, Event]:
+        return _decoded(_EVENT, self._store.cells(Table.EVENTS, list(cursors)))
+
+
+def _decoded(decoder: Decoder[T], cells: dict[int, bytes]) -> dict[int, T]:
+    with reading("dataset"):
+        return dict(zip(cells, map(decoder.decode, cells.values()), strict=True))
