@@ -20,6 +20,7 @@ from scrapy_fedfresh.commands import VERBS, Command
 from scrapy_fedfresh.federation.events import Stats
 from scrapy_fedfresh.frontier.pages import Outcome
 from scrapy_fedfresh.settings.table import SETTINGS
+from tests.harness.dataset import KEY
 from tests.harness.project import SETTINGS as PROJECT_SETTINGS
 from tests.harness.shop import SHOP, product_html
 
@@ -42,7 +43,13 @@ LEFT_ALONE = {
     r"scripts/(demo|test)\b": "makes a virtual environment; test_example.py runs the demo",
 }
 # What a reader would replace. Hosts and directories are replaced in Sandbox.localise.
-PLACEHOLDERS = {r"\bCOMMAND\b": "policies", r"--since \d{3,}\b": "--since 1"}
+PLACEHOLDERS = {
+    r"\bCOMMAND\b": "policies",
+    r"--since \d{3,}\b": "--since 1",
+    r"(?<=history shop )\S+": "/product/7",
+}
+# Commands that read the dataset, so that their page's crawls need a key.
+READS_ITEMS = {r"scrapy fedfresh (export|history|changes .*--items) "}
 
 # Runs a script or a module up to the point where it has parsed its arguments.
 STOP_AFTER_PARSING = """
@@ -222,6 +229,8 @@ def test_a_crawl_works_with_each_python_example(block, site, project, sandbox):
 @pytest.mark.parametrize("page", list(filter(commands_to_run, MANUAL)), ids=name)
 def test_the_commands_of_a_page_succeed_in_order(page, project, sandbox):
     commands = commands_to_run(page)
+    if any(covered(words, READS_ITEMS) for words in commands):
+        project.settings |= KEY
     if commands[0][:2] == ["scrapy", "fedfresh"]:
         project.crawl(SHOP)
     for words in commands:

@@ -18,7 +18,9 @@ VERBS = {
     "status": "Show how fresh a spider's pages are",
     "explain": "Show a page's history and estimates, and when and why it is fetched next",
     "verify": "Run a spider as stock Scrapy would, and compare its items with the stored ones",
-    "changes": "Print the log of new, changed and deleted pages, as JSON Lines",
+    "changes": "Print the log of new, changed and deleted pages or items, as JSON Lines",
+    "export": "Write the current items, or those of a past time, as a feed",
+    "history": "Show one item's values over time",
     "add": "Seed pages from URLs or from files of them",
     "refresh": "Make pages due now",
     "forget": "Drop pages and their history",
@@ -103,3 +105,7 @@ class _VerbParser(argparse.ArgumentParser):
         if unknown:
             self.error(f"unrecognized arguments: {' '.join(unknown)}")
         return namespace, []
+
+    def _parse_optional(self, arg_string):  # type: ignore[no-untyped-def]
+        """As in Scrapy's own parser, ``-:csv`` is a value."""
+        return None if arg_string.startswith("-:") else super()._parse_optional(arg_string)

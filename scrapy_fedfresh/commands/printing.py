@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from argparse import Namespace
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
@@ -16,6 +17,10 @@ _UNITS = (("d", 86_400), ("h", 3_600), ("m", 60))
 
 def plain(text: object) -> str:
     return _ACTIVE.sub(lambda found: ascii(found[0])[1:-1], str(text))
+
+
+def warn(message: str) -> None:
+    print(plain(message), file=sys.stderr)
 
 
 def print_json(value: object) -> None:

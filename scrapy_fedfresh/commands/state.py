@@ -25,6 +25,7 @@ from scrapy_fedfresh.monitoring.summary import Summary
 from scrapy_fedfresh.settings import Config
 from scrapy_fedfresh.storage.base import Store
 from scrapy_fedfresh.storage.dump import require_whole
+from scrapy_fedfresh.storage.items import HEAD, Head
 from scrapy_fedfresh.storage.schema import LEFT_OUT, MODEL, POLICY
 
 
@@ -47,6 +48,15 @@ class State:
     @cached_property
     def summary(self) -> Summary | None:
         return Summary.read(self.store)
+
+    def require_dataset(self) -> Head:
+        if head := HEAD.read(self.store):
+            return head
+        cure = "Run" if self.config.dataset else 'Set FEDFRESH_ITEM_KEY, as in ["sku"], and run'
+        raise FedfreshError(
+            f"{self.name} has no dataset, since no crawl has had an item key. "
+            f"{cure} `scrapy crawl {self.spider}`."
+        )
 
     def read_model(self) -> ChangeModel:
         """Return a copy of the stored model, which the caller may change."""

@@ -7,17 +7,15 @@ and CRC-32 cover them all.
 
 import gzip
 import hashlib
-import os
 import re
-import tempfile
 import zlib
 from array import array
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import IO, Annotated, Any
+from typing import Annotated, Any
 
 import msgpack
 import msgspec
@@ -28,6 +26,7 @@ from scrapy_fedfresh.errors import FedfreshError, StateError, require_format
 from scrapy_fedfresh.frontier.pages import PAGE, Flag, PageTable
 from scrapy_fedfresh.model.columns import Records
 from scrapy_fedfresh.storage.base import MOST_OBSERVATIONS, Batch, Change, Store, Table
+from scrapy_fedfresh.storage.files import replacing, writing
 from scrapy_fedfresh.storage.items import HEAD, Head, ItemReader, encode
 from scrapy_fedfresh.storage.migrations import LAYOUT, conversion_from
 from scrapy_fedfresh.storage.schema import LOADING
@@ -37,7 +36,6 @@ BATCH_BYTES = 4_000_000
 
 _Number = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
 _MODE = 0o600  # stored requests may hold the spider's own credentials
-_DESCRIPTORS = Path("/proc/self/fd")
 _FIRST_LINE = re.compile(rb"scrapy-fedfresh dump (\d+)\n")
 
 
@@ -73,7 +71,10 @@ def dump(store: Store, path: Path) -> Contents:
     require_whole(store)
     contents = Contents()
     packer = msgpack.Packer()
-    with _replacing(path) as file:
+    with writing(path):
+        if path.exists() and not _is_replaceable(path):
+            raise FedfreshError(f"{path} exists and is not a dump. Choose another file.")
+    with replacing(path, _MODE) as file:
         file.write(b"scrapy-fedfresh dump %d\n" % LAYOUT.version)
         with gzip.GzipFile("", "wb", compresslevel=3, fileobj=file, mtime=0) as stream:
             stream.write(packer.pack(["layout", LAYOUT.pack()]))
@@ -153,60 +154,6 @@ def _sorted_set(parts: list[Records]) -> Records:
 
 def _among(ordered: Records, values: Records) -> Records:
     return ordered.searchsorted(values, "right") > ordered.searchsorted(values)
-
-
-@contextmanager
-def _replacing(path: Path) -> Iterator[IO[bytes]]:
-    """Give a file that takes the place of ``path`` once it is whole and on disk."""
-    try:
-        if path.exists() and not _is_replaceable(path):
-            raise FedfreshError(f"{path} exists and is not a dump. Choose another file.")
-        descriptor = _open_unnamed(path.parent)
-        with _hidden(path) if descriptor is None else _linked(descriptor, path) as file:
-            yield file
-    except OSError as error:
-        raise FedfreshError(f"Cannot write {path}: {error.strerror or error}.") from error
-
-
-def _open_unnamed(folder: Path) -> int | None:
-    """Open a file that a kill cannot leave behind. Most of Linux's file systems have them."""
-    if hasattr(os, "O_TMPFILE") and _DESCRIPTORS.is_dir():
-        with suppress(OSError):
-            return os.open(folder, os.O_TMPFILE | os.O_WRONLY, _MODE)
-    return None
-
-
-@contextmanager
-def _linked(descriptor: int, path: Path) -> Iterator[IO[bytes]]:
-    with os.fdopen(descriptor, "wb") as file, ExitStack() as stack:
-        yield file
-        _sync(file)
-        # Only with a directory's descriptor does ``os.link`` follow a symbolic link.
-        descriptors = os.open(_DESCRIPTORS, os.O_RDONLY)
-        stack.callback(os.close, descriptors)
-        name = stack.enter_context(_renamed_to(path)) if os.path.lexists(path) else path
-        os.link(str(descriptor), name, src_dir_fd=descriptors)
-
-
-@contextmanager
-def _hidden(path: Path) -> Iterator[IO[bytes]]:
-    with _renamed_to(path) as partial:
-        partial.touch(_MODE)
-        with partial.open("wb") as file:
-            yield file
-            _sync(file)
-
-
-@contextmanager
-def _renamed_to(path: Path) -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as folder:
-        yield (partial := Path(folder, path.name))
-        partial.replace(path)
-
-
-def _sync(file: IO[bytes]) -> None:
-    file.flush()
-    os.fsync(file.fileno())
 
 
 def _is_replaceable(path: Path) -> bool:
