@@ -36,7 +36,8 @@ class Shop(Base):
         yield Product(tags=["new", "grün"], price=Decimal("9.5"), sku="a|b", shop=7)
         if self.settings.getbool("MORE"):
             yield Review("7|a\\\\|b", date(2026, 3, 1))
-XX
+            yield {"sku": "odd", "=A1": "=1+1", "n": -5, "s": "-5.5",
+                   "t": " @x\\x1b[2J", "b": b"-x"}
 """
 
 
