@@ -17,6 +17,7 @@ _HERE = "scrapy_fedfresh.components"
 _SCHEDULER = f"{_HERE}.scheduler.Scheduler"
 _OBSERVER = f"{_HERE}.observer.Observer"
 _FEDERATION = f"{_HERE}.federation.FederationSync"
+_TARGETS = f"{_HERE}.targets.Targets"
 _SEEDS = f"{_HERE}.redis_seeds.SeedReader"
 _POLITENESS = f"{_HERE}.politeness.PolitenessMiddleware"
 _ROBOTS = f"{_HERE}.robotstxt.RobotsMiddleware"
@@ -69,6 +70,9 @@ class Addon:
             _add(settings, name, components)
         if config.federation:
             _add(settings, "EXTENSIONS", {_FEDERATION: 110})
+        if config.has_targets:
+            # Before the observer, so that a missing driver is found before the state is opened.
+            _add(settings, "EXTENSIONS", {_TARGETS: 90})
         _replace_robots(settings)
 
 

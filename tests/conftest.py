@@ -74,6 +74,22 @@ def redis_cluster(make_redis_server):
     return form_cluster([make_redis_server(cluster=True) for _ in range(3)])
 
 
+@pytest.fixture(scope="session")
+def postgres_server():
+    from tests.harness.postgres_server import PostgresServer  # its driver is slow to import
+
+    with PostgresServer() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database(request, tmp_path):
+    """The URL of an empty database, of each kind in turn."""
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path / 'mirror.db'}"
+    return request.getfixturevalue("postgres_server").new_database()
+
+
 @pytest.fixture(params=["sqlite", "redis"])
 def state(request, project):
     """Has the project keep its state in each store in turn, and opens that state when called."""

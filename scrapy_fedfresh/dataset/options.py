@@ -16,4 +16,4 @@ class Options:
     mirror: str | None = field(default=None, repr=False)  # a URL, which may hold a password
     mirror_table: str | None = None
     webhook: str | None = field(default=None, repr=False)
-    webhook_secret: str | None = field(default=None, repr=False)
+    webhook_secret: bytes | None = field(default=None, repr=False)

@@ -45,6 +45,8 @@ class Config:
     #: The user has said what the output should hold, so a feed may overwrite an earlier one.
     output_chosen: bool
     dataset: Options | None
+    #: A mirror or a webhook is named. The key that they need may be left to each spider.
+    has_targets: bool
     #: The address and the port at which metrics are served.
     metrics: tuple[str, int] | None
     federation: Federation | None
@@ -56,11 +58,11 @@ class Config:
         values = defaults() | given
         if values[_MIN] > values[_MAX]:
             values[_MIN] = values[_MAX] = _winning_limit_s(given, settings)
-        federation = Federation.from_values(values, _project_root())
+        federation = Federation.from_values(values, project_root())
         shared = values["FEDFRESH_STORE"] == "redis"
         if federation or shared:
             _check_redis_url(settings)
-        focus = Focus.from_values(values, _project_root())
+        focus = Focus.from_values(values, project_root())
         port = values["FEDFRESH_METRICS_PORT"]
         detection = Detection(
             mode=values["FEDFRESH_DETECT"],
@@ -71,7 +73,7 @@ class Config:
             ignore_params=values["FEDFRESH_IGNORE_PARAMS"],
         )
         return cls(
-            directory=_project_root() / values["FEDFRESH_DIR"],
+            directory=project_root() / values["FEDFRESH_DIR"],
             state=values["FEDFRESH_STATE"],
             shared=shared,
             policy=_policy(values, focus),
@@ -82,6 +84,7 @@ class Config:
             emit_all=values["FEDFRESH_EMIT"] != "changed" or values["FEDFRESH_FULL"],
             output_chosen="FEDFRESH_EMIT" in given or "FEDFRESH_FULL" in given,
             dataset=_dataset(values, detection),
+            has_targets="FEDFRESH_MIRROR" in given or "FEDFRESH_WEBHOOK" in given,
             metrics=(values["FEDFRESH_METRICS_HOST"], port) if port else None,
             federation=federation,
         )
@@ -91,7 +94,7 @@ class Config:
         return as_file_name(self.state or with_arguments(spider_name, arguments))
 
 
-def _project_root() -> Path:
+def project_root() -> Path:
     scrapy_cfg = closest_scrapy_cfg()
     return Path(scrapy_cfg).parent if scrapy_cfg else Path.cwd()
 

@@ -118,10 +118,10 @@ SETTINGS = {
     "FEDFRESH_FULL": Setting(values.parse_flag, "False"),
     "FEDFRESH_ITEM_KEY": Setting(values.parse_item_key),
     "FEDFRESH_HISTORY": Setting(values.parse_duration, "1 year"),
-    "FEDFRESH_MIRROR": Setting(values.parse_name),
+    "FEDFRESH_MIRROR": Setting(values.parse_database_url),
     "FEDFRESH_MIRROR_TABLE": Setting(values.parse_name),
-    "FEDFRESH_WEBHOOK": Setting(values.parse_name),
-    "FEDFRESH_WEBHOOK_SECRET": Setting(values.parse_name),
+    "FEDFRESH_WEBHOOK": Setting(values.parse_webhook_url),
+    "FEDFRESH_WEBHOOK_SECRET": Setting(values.parse_signing_key),
     "FEDFRESH_METRICS_PORT": Setting(values.parse_port),
     "FEDFRESH_METRICS_HOST": Setting(values.parse_name, "127.0.0.1"),
     "FEDFRESH_FEDERATION": Setting(values.parse_name),
@@ -161,7 +161,9 @@ def _parse(name: str, value: object) -> Any:
 
 def _shown(name: str, value: object) -> str:
     # Logs travel further than settings do, and the name of a secret may be misspelt.
-    return "(hidden)" if "SEC" in name or "FEDERATION_" in name else repr(value)
+    is_private = any(part in name for part in ("SEC", "FEDERATION_", "MIRROR", "HOOK"))
+    is_stray_url = name not in SETTINGS and "://" in repr(value)
+    return "(hidden)" if is_private or is_stray_url else repr(value)
 
 
 def _meant_for_us(name: str) -> str | None:

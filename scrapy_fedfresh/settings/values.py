@@ -7,6 +7,7 @@ import json
 import math
 import os
 import re
+from base64 import b64decode
 from collections.abc import Callable, Collection, Mapping
 from datetime import timedelta
 from decimal import Decimal
@@ -233,6 +234,35 @@ def parse_urls(value: object) -> tuple[str, ...]:
     if bad := next((url for url in urls if not is_url(url)), None):
         raise ValueError(f"{bad!r} is not a whole URL. {fix}")
     return tuple(dict.fromkeys(urls))
+
+
+def parse_webhook_url(value: object) -> str:
+    if not (isinstance(value, str) and is_url(value.strip())):
+        raise ValueError("Use an http(s) URL, such as https://example.com/hook.")
+    return value.strip()
+
+
+def parse_database_url(value: object) -> str:
+    if render := getattr(value, "render_as_string", None):  # SQLAlchemy's own URL
+        value = render(hide_password=False)
+    if not (isinstance(value, str) and re.match(r"\s*[\w+]+://", value)):
+        raise ValueError(
+            "Use a SQLAlchemy URL, such as sqlite:///shop.db or postgresql://user:password@host/db."
+        )
+    return value.strip()
+
+
+def parse_signing_key(value: object) -> bytes:
+    """Read a secret as the Standard Webhooks libraries do. One that is not Base64 is its bytes."""
+    if isinstance(value, bytes) and value:
+        return value
+    text = parse_name(value).strip()
+    digits = text.removeprefix("whsec_").rstrip("=")
+    if re.fullmatch("[A-Za-z0-9+/]+", digits) and len(digits) % 4 != 1:
+        return b64decode(f"{digits}==")
+    if text.startswith("whsec_"):
+        raise ValueError("Use Base64 after whsec_, as `openssl rand -base64 32` gives.")
+    return text.encode(errors="surrogateescape")
 
 
 def parse_keywords(value: object) -> tuple[str, ...]:

@@ -107,6 +107,12 @@ class Delivery(Struct):
     target: str  # a digest of its address
     cursor: int = 0
     problem: str | None = None
+    retry_at: float = 0.0  # it has asked to be left alone until then
+    filled: int = 0  # the items that a fill under way has gone through
+    #: A webhook gets the items as they were at this cursor, in place of the events up to it.
+    fill_to: int = 0
+    sending: int = 0  # the last cursor of a batch that a webhook may have got
+    salt: bytes = b""  # keeps the ids of one state's batches apart from another's
 
 
 MIRROR = Document("mirror", Delivery, "record of the mirror")
@@ -162,20 +168,25 @@ class ItemReader:
             yield [entry for entry in entries.values() if entry.value is not None]
 
     def as_of(self, cursor: int, at: float = math.inf) -> Iterator[dict[int, Entry]]:
-        for entries in self.all_entries():
-            later = {x.cursor: n for n, x in entries.items() if x.cursor > cursor or x.at > at}
-            while later:
-                events, earlier = self._events(later), {}
-                for event in events.values():
-                    if event.cursor > cursor or event.at > at:
-                        number = later[event.cursor]
-                        entries[number] = replace(
-                            entries[number], value=event.before, cursor=event.previous, holders=[]
-                        )
-                        if 0 < event.previous < event.cursor:
-                            earlier[event.previous] = number
-                later = earlier
-            yield entries
+        return (self.rewind(entries, cursor, at) for entries in self.all_entries())
+
+    def rewind(
+        self, entries: dict[int, Entry], cursor: int, at: float = math.inf
+    ) -> dict[int, Entry]:
+        """Give entries, in place, the values and cursors that they had earlier."""
+        later = {x.cursor: n for n, x in entries.items() if x.cursor > cursor or x.at > at}
+        while later:
+            events, earlier = self._events(later), {}
+            for event in events.values():
+                if event.cursor > cursor or event.at > at:
+                    number = later[event.cursor]
+                    entries[number] = replace(
+                        entries[number], value=event.before, cursor=event.previous, holders=[]
+                    )
+                    if 0 < event.previous < event.cursor:
+                        earlier[event.previous] = number
+            later = earlier
+        return entries
 
     def _events(self, cursors: Iterable[int]) -> dict[int, Event]:
         return _decoded(_EVENT, self._store.cells(Table.EVENTS, list(cursors)))
