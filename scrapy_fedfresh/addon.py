@@ -18,6 +18,7 @@ _SCHEDULER = f"{_HERE}.scheduler.Scheduler"
 _OBSERVER = f"{_HERE}.observer.Observer"
 _FEDERATION = f"{_HERE}.federation.FederationSync"
 _TARGETS = f"{_HERE}.targets.Targets"
+_METRICS = f"{_HERE}.metrics.MetricsServer"
 _SEEDS = f"{_HERE}.redis_seeds.SeedReader"
 _POLITENESS = f"{_HERE}.politeness.PolitenessMiddleware"
 _ROBOTS = f"{_HERE}.robotstxt.RobotsMiddleware"
@@ -73,6 +74,8 @@ class Addon:
         if config.has_targets:
             # Before the observer, so that a missing driver is found before the state is opened.
             _add(settings, "EXTENSIONS", {_TARGETS: 90})
+        if config.metrics:
+            _add(settings, "EXTENSIONS", {_METRICS: 80})
         _replace_robots(settings)
 
 

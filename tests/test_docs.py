@@ -22,6 +22,7 @@ from scrapy_fedfresh.frontier.pages import Outcome
 from scrapy_fedfresh.settings.table import SETTINGS
 from tests.harness.dataset import KEY
 from tests.harness.project import SETTINGS as PROJECT_SETTINGS
+from tests.harness.redis_server import free_port
 from tests.harness.shop import SHOP, product_html
 
 ROOT = Path(__file__).parents[1]
@@ -155,6 +156,7 @@ class Sandbox:
         text = text.replace("redis://localhost:6379", redis_url)
         for url in re.findall(r"\w+://[^\s\"']+", text):
             assert url.startswith((site_url, redis_url)), f"{url} is not an example's address"
+        text = re.sub(r"(?<=METRICS_PORT=)\d+", lambda _: str(free_port()), text)
         return text.replace("/var/lib/shop", str(self.project.state_dir))
 
     def run(self, words):

@@ -47,7 +47,7 @@ def run(opts: argparse.Namespace, settings: Settings) -> None:
     since_at = (since_at or 0.0) - ROUNDING_S
     left = opts.limit or sys.maxsize
     with opened(opts, settings) as state:
-        log: _Log[Any] = _ItemLog(state) if opts.items else _PageLog(state)
+        log: _Log[Any] = ItemLog(state) if opts.items else PageLog(state)
         require_reached("--since", cursor or 0, log.last())
         start = log.start(since_at)
         while True:
@@ -83,7 +83,7 @@ class _Log(Protocol[T]):
     def gap(self, cursor: int, kept: int) -> FedfreshError: ...
 
 
-class _PageLog:
+class PageLog:
     def __init__(self, state: State) -> None:
         self._store = state.store
 
@@ -118,7 +118,7 @@ class _PageLog:
         )
 
 
-class _ItemLog:
+class ItemLog:
     def __init__(self, state: State) -> None:
         self._head = state.require_dataset
         self._reader = ItemReader(state.store)

@@ -8,15 +8,13 @@ from typing import Any
 
 from scrapy.settings import Settings
 
-from scrapy_fedfresh.commands.printing import iso, print_json, print_table
+from scrapy_fedfresh.commands.printing import PAST_TENSE, iso, print_json, print_table
 from scrapy_fedfresh.commands.state import State, add_spider_options, opened
 from scrapy_fedfresh.dataset import keys
 from scrapy_fedfresh.dataset.events import as_json
 from scrapy_fedfresh.dataset.values import Fields, for_json, unpack
 from scrapy_fedfresh.errors import FedfreshError
 from scrapy_fedfresh.storage.items import Entry, Event, ItemReader, entry_id
-
-_OPS = {"add": "added", "change": "changed", "remove": "removed"}
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -80,7 +78,7 @@ def _rows(event: Event) -> Iterator[tuple[str, ...]]:
     line = as_json(event)
     before, after = line["before"] or {}, line["after"] or {}
     values = [(name, f"{_field(before, name)} -> {_field(after, name)}") for name in event.fields]
-    return _headed(iso(event.at) or "", _OPS[event.op], values or _values(after))
+    return _headed(iso(event.at) or "", PAST_TENSE[event.op], values or _values(after))
 
 
 def _headed(time: str, op: str, values: list[tuple[str, str]]) -> Iterator[tuple[str, ...]]:

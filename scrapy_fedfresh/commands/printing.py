@@ -14,6 +14,8 @@ from scrapy_fedfresh.errors import FedfreshError
 _ACTIVE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _UNITS = (("d", 86_400), ("h", 3_600), ("m", 60))
 
+PAST_TENSE = {"add": "added", "change": "changed", "remove": "removed"}
+
 
 def plain(text: object) -> str:
     return _ACTIVE.sub(lambda found: ascii(found[0])[1:-1], str(text))

@@ -49,6 +49,14 @@ class State:
     def summary(self) -> Summary | None:
         return Summary.read(self.store)
 
+    @cached_property
+    def dataset(self) -> Head | None:
+        """The dataset's head, unless there is no key, or the key has been given up."""
+        head, options = HEAD.read(self.store), self.config.dataset
+        if options:
+            return head or Head(options.key, stale=True)
+        return None if head is None or head.stale else head
+
     def require_dataset(self) -> Head:
         if head := HEAD.read(self.store):
             return head

@@ -34,7 +34,7 @@ class RedisServer:
         self._path = path
         self._process = None
         path.mkdir()
-        self.port = _free_port()
+        self.port = free_port()
         self.params = {}
         self._config = {"bind": HOST, "port": self.port, "save": "", "appendonly": "yes"}
         if password:
@@ -50,7 +50,7 @@ class RedisServer:
                 "tls-auth-clients": "no",
             }
         if cluster:
-            self.bus_port = _free_port()
+            self.bus_port = free_port()
             self._config |= {"cluster-enabled": "yes", "cluster-port": self.bus_port}
         self._config |= config or {}
         login = f":{quote(password, safe='')}@" if password else ""
@@ -152,7 +152,7 @@ def _parse_monitored(line):
     return [word.decode("unicode_escape").encode("latin-1") for word in words]
 
 
-def _free_port():
+def free_port():
     with socket.create_server((HOST, 0)) as listener:
         return listener.getsockname()[1]
 

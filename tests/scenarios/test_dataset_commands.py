@@ -136,3 +136,18 @@ def test_an_export_equals_a_stock_feed_and_text_stays_text(site, project):
     assert sorted(chosen.stdout.splitlines()) == ['{"b": "LXg="}', "{}", "{}"]
     assert "\x1b" not in project.command("history", "shop", "odd").stdout
     assert "Give one of them in full" in refusal(project, "history", '[7, "a|b"]')
+
+
+def test_verify_works_with_a_key_and_whole_runs_and_delivers_nothing(site, project):
+    project.settings |= KEY | {"FEDFRESH_EMIT": "snapshot", "FEDFRESH_MIRROR": "sqlite:///copy.db"}
+    serve_list(site, {"a": 1, "b": 2, "c": 3}, size=2)
+    project.crawl(LISTS)
+    project.command("verify", "shop")
+
+    copy = (project.path / "copy.db").read_bytes()
+    serve_list(site, {"a": 1, "b": 2, "c": 4}, size=2)
+    report = json.loads(project.command("verify", "shop", "--json", fails=True).stdout)
+    assert [page["fields"] for page in report["out_of_date"]] == [["price"]]
+    assert (project.path / "copy.db").read_bytes() == copy
+    dataset = project.status()["dataset"]
+    assert (dataset["items"], dataset["cursor"], dataset["mirror"]["events_behind"]) == (3, 3, 0)

@@ -7,6 +7,7 @@ import numpy as np
 
 from scrapy_fedfresh.commands.printing import iso
 from scrapy_fedfresh.commands.report import curves, places
+from scrapy_fedfresh.commands.report.dataset import item_changes
 from scrapy_fedfresh.commands.report.places import Survey, survey
 from scrapy_fedfresh.commands.state import State
 from scrapy_fedfresh.frontier.pages import PageTable
@@ -68,6 +69,7 @@ def figures(state: State, now: float) -> dict[str, Any]:
         "rhythms": places.rhythms(state.store, pages, model.activity),
         "calibration": _calibration(model.calibration),
         "sections": places.sections(state.store, pages),
+        "dataset": item_changes(state),
         "federation": _federation(FEDERATION.read(state.store)),
     }
 

@@ -8,6 +8,7 @@ from typing import Any
 
 _MOST_TICKS = 5
 _SHARE_STEPS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2)
+_COUNT_STEPS = [n * 10**power for power in range(6) for n in (1, 2, 5)]
 _TIME_STEPS_S = (
     *(unit_s * n for unit_s in (1, 60) for n in (1, 2, 5, 10, 15, 30)),
     *(3600 * n for n in (1, 2, 3, 6, 12)),
@@ -48,13 +49,24 @@ class _Doublings(Axis):
 
 
 def over_time(points: Sequence[dict[str, float]]) -> Plot:
-    start, end = points[0]["at"], points[-1]["at"]
-    step_s = _step(_TIME_STEPS_S, (end - start) * 1.15)
+    return Plot(_times(points[0]["at"], points[-1]["at"]), _shares(_least(points, "lowest")), "at")
+
+
+def counts_over_time(steps: Sequence[dict[str, float]], step_s: float, field: str) -> Plot:
+    most = max(1, *(step[field] for step in steps))
+    tick = _step(_COUNT_STEPS, most)
+    counts = [n * tick for n in range(math.ceil(most / tick) + 1)]
+    across = _times(steps[0]["at"], steps[-1]["at"] + step_s, room=1.6)
+    return Plot(across, Axis(0, counts[-1], [(n, f"{n:,}") for n in counts]), "at")
+
+
+def _times(start: float, end: float, room: float = 1.15) -> Axis:
+    step_s = _step(_TIME_STEPS_S, (end - start) * room)
     form = next((form for below_s, form in _TIME_FORMATS if step_s < below_s), "%b %Y")
     steps = range(math.ceil(start / step_s), math.floor(end / step_s) + 1)
     times = [n * step_s for n in steps] or [start]
     ticks = [(at, datetime.fromtimestamp(at, UTC).strftime(form)) for at in times]
-    return Plot(Axis(start, end, ticks), _shares(_least(points, "lowest")), "at")
+    return Axis(start, end, ticks)
 
 
 def against_budget(points: Sequence[dict[str, float]]) -> Plot:

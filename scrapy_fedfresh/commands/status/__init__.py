@@ -9,8 +9,10 @@ import numpy as np
 from scrapy.settings import Settings
 
 from scrapy_fedfresh.commands.printing import iso, print_json
-from scrapy_fedfresh.commands.state import State, add_json_option, add_spider_options, opened
+from scrapy_fedfresh.commands.state import State, add_spider_options, opened
 from scrapy_fedfresh.commands.status.advice import advice, volatile_pages
+from scrapy_fedfresh.commands.status.dataset import dataset_status
+from scrapy_fedfresh.commands.status.metrics import print_metrics
 from scrapy_fedfresh.commands.status.table import print_status
 from scrapy_fedfresh.coordinator.losses import BELIEVED_AFTER_S
 from scrapy_fedfresh.dates import DAY_S
@@ -38,20 +40,26 @@ CONVINCING_CHANGES = 5
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     add_spider_options(parser)
-    add_json_option(parser)
+    forms = parser.add_mutually_exclusive_group()
+    forms.add_argument("--json", action="store_true", help="print JSON")
+    forms.add_argument(
+        "--prometheus", action="store_true", help="print metrics in Prometheus's text format"
+    )
 
 
 def run(opts: argparse.Namespace, settings: Settings) -> None:
     now = time()
     with opened(opts, settings) as state:
-        status = _status(state, now)
+        status = read_status(state, now)
     if opts.json:
         print_json(status)
+    elif opts.prometheus:
+        print_metrics(status)
     else:
         print_status(status, now)
 
 
-def _status(state: State, now: float) -> dict[str, Any]:
+def read_status(state: State, now: float) -> dict[str, Any]:
     store, summary = state.store, state.summary
     overview, hosts = read_overview(store), host_records(store.hosts())
     counts = ("pages", "unfetched", "failing", "gone", "undelivered", "unlinked", "context_pages")
@@ -76,6 +84,7 @@ def _status(state: State, now: float) -> dict[str, Any]:
         "validators": _validators(hosts, now),
         "model": agreed_model(state),
         "federation": _federation(state),
+        "dataset": dataset_status(state, now),
         "restless": volatile_pages(state, overview.volatile),
     }
     return status | {"advice": advice(status, state, now)}

@@ -12,6 +12,8 @@ from scrapy_fedfresh.change.volatile import VOLATILE_AFTER, VolatileFields
 from scrapy_fedfresh.commands.printing import brief, counted
 from scrapy_fedfresh.commands.selection import session_ids
 from scrapy_fedfresh.commands.state import State
+from scrapy_fedfresh.commands.status.dataset import TARGETS
+from scrapy_fedfresh.dataset.keys import describe
 from scrapy_fedfresh.dates import DAY_S, parse_time
 from scrapy_fedfresh.monitoring.shortfalls import (
     CAUSES,
@@ -25,6 +27,7 @@ from scrapy_fedfresh.storage.schema import FRONTIER, PageRecord
 _FAILING_SHARE = 0.1
 _MANY_UNLINKED_STARTS = 3
 _MOST_OUTAGES = 3
+_LONG_BEHIND_S = 600.0
 _TARGET_SLACK = 0.01
 _MISSED_RUNS = 3
 _REGULAR_RUNS = 3  # two runs make a gap, but no schedule
@@ -79,6 +82,8 @@ def advice(status: dict[str, Any], state: State, now: float) -> list[str]:
         *_on_pages(status),
         *_on_unlinked(state),
         *_on_parameters(state),
+        *_on_dataset(status, state),
+        *_on_targets(status),
         *_on_federation(status["federation"]),
     ]
 
@@ -207,6 +212,53 @@ def _on_parameters(state: State) -> Iterator[str]:
             "content. If these never choose the page, save the repeats with "
             f"FEDFRESH_IGNORE_PARAMS = {json.dumps([*ignored, *names])}."
         )
+
+
+def _on_dataset(status: dict[str, Any], state: State) -> Iterator[str]:
+    if (dataset := status["dataset"]) is None:
+        return
+    options = state.config.dataset
+    if options and options.key != dataset["key"]:
+        yield (
+            f"FEDFRESH_ITEM_KEY is {describe(options.key)}, but the dataset has "
+            f"{describe(dataset['key'])}. The next crawl removes every item, and adds it again "
+            "under its new key. If that is not meant, set the key back."
+        )
+    elif dataset["stale"] and not status["running"]:
+        yield "Pages were fetched without FEDFRESH_ITEM_KEY. Run a crawl to fill the dataset."
+    elif dataset["unfilled_pages"] and not status["running"]:
+        yield (
+            f"The dataset lacks the items of {counted(dataset['unfilled_pages'], 'page')}. "
+            "The next runs fetch them, as far as FEDFRESH_BUDGET allows."
+        )
+    if dataset["without_key"]:
+        yield (
+            f"The key is missing from {counted(dataset['without_key'], 'item')}, which the dataset "
+            "leaves out. The crawl's log names a page. Mend the spider or FEDFRESH_ITEM_KEY."
+        )
+    if dataset["conflicts"]:
+        yield (
+            f"Different items share a key in {counted(dataset['conflicts'], 'case')}, and the "
+            "dataset has only the first. Add a field that tells them apart to FEDFRESH_ITEM_KEY."
+        )
+
+
+def _on_targets(status: dict[str, Any]) -> Iterator[str]:
+    for name in TARGETS:
+        if not (target := status["dataset"] and status["dataset"][name]):
+            continue
+        if target["problem"]:
+            yield (
+                f"The {name} is failing: {target['problem'].rstrip('.')}. Nothing is lost, and a "
+                "crawl catches up once that is mended."
+            )
+        elif target["events_behind"] and not status["running"]:
+            yield f"The {name} lacks {counted(target['events_behind'], 'event')}. Run a crawl."
+        elif target["behind_s"] > _LONG_BEHIND_S:
+            yield (
+                f"The {name} is {brief(target['behind_s'])} behind. If it does not catch up, look "
+                "for what makes it slow."
+            )
 
 
 def _on_federation(federation: dict[str, Any] | None) -> Iterator[str]:

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from scrapy_fedfresh.commands.printing import brief, counted, plain, print_table, relative
+from scrapy_fedfresh.commands.status.dataset import TARGETS
+from scrapy_fedfresh.dataset.keys import describe
 from scrapy_fedfresh.dates import parse_time
 from scrapy_fedfresh.monitoring.left_out import REASONS
 from scrapy_fedfresh.monitoring.shortfalls import CAUSES
@@ -17,6 +19,8 @@ _PAGES_PER_CAUSE = 3
 
 def print_status(status: dict[str, Any], now: float) -> None:
     print_table([*_crawl(status, now), *_budget(status), *_federation(status, now)])
+    if dataset := status["dataset"]:
+        _section(f"Dataset: {counted(dataset['items'], 'item')}", list(_dataset(dataset)))
     _section(
         f"Suspected outages: {len(status['outages']):,}",
         [(outage["host"], _outage(outage, now)) for outage in status["outages"][:MOST_HOSTS]],
@@ -120,6 +124,29 @@ def _federation(status: dict[str, Any], now: float) -> Iterator[tuple[str, str]]
         yield "Federated model", f"round {model['round']}, {model['digest']}, {use}"
     elif federation:
         yield "Federated model", "none yet"
+
+
+def _dataset(dataset: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    filled = "yes"
+    if dataset["stale"]:
+        filled = "no, it waits for a crawl with the key"
+    elif dataset["unfilled_pages"]:
+        filled = f"no, it lacks the items of {counted(dataset['unfilled_pages'], 'page')}"
+    yield "Key", describe(dataset["key"])
+    yield "Filled", filled
+    yield "Removals that wait", f"{dataset['removals_waiting']:,}"
+    yield "Items without a key", f"{dataset['without_key']:,}"
+    yield "Keys in conflict", f"{dataset['conflicts']:,}"
+    for name in TARGETS:
+        if target := dataset[name]:
+            yield name.title(), _progress(target)
+
+
+def _progress(target: dict[str, Any]) -> str:
+    text = "up to date"
+    if behind := target["events_behind"]:
+        text = f"{counted(behind, 'event')} behind, for {brief(target['behind_s'])}"
+    return f"{text}, and failing" if target["problem"] else text
 
 
 def _outage(outage: dict[str, Any], now: float) -> str:
