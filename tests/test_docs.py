@@ -304,7 +304,7 @@ def test_the_reference_lists_exactly_the_stats_in_the_source():
     stats = set()
     for stat in re.findall(r"[\"'](fedfresh/[\w/]*)", SOURCE):
         family = stat[: stat.rindex("/") + 1]
-        stats |= {family + last for last in families.get(family, [stat.removeprefix(family)])}
+        stats |= {family + x for x in families.get(family, [stat.removeprefix(family)]) if x}
     assert listed("Stats") == sorted(stats)
 
 
