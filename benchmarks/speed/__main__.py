@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 
 sys.path[0] = str(Path(__file__).resolve().parent.parent)
 
-from speed import commands, peers, safety, scale, shared  # noqa: E402
+from speed import commands, dataset, peers, safety, scale, shared  # noqa: E402
 
 MEASURES = {
     measure.__name__.replace("_", "-"): measure
@@ -23,6 +23,7 @@ MEASURES = {
         scale.stalls,
         scale.sizing,
         commands.commands,
+        dataset.dataset,
     )
 }
 
@@ -39,6 +40,7 @@ def main() -> int:
     add("--site", type=int, default=2000, help="pages in a first crawl (2,000)")
     add("--requests", type=int, default=10_000, help="requests to queue (10,000)")
     add("--pages", type=int, default=1_000_000, help="pages in a large state (1,000,000)")
+    add("--items", type=int, default=1_000_000, help="items in a large dataset (1,000,000)")
     # Enough to get past a single run's opening, so that scoring every page is measured too.
     add("--fetches", type=int, default=2200, help="fetches from a large state (2,200)")
     add("--case", dest="cases", action="append", choices=scale.CASES, help="(all)")

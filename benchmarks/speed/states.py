@@ -5,14 +5,17 @@ import time
 
 import numpy as np
 from scrapy import Request
+from scrapy.settings import Settings
 from scrapy.utils.request import fingerprint
 from xxhash import xxh3_64_intdigest, xxh32_intdigest
 
 from scrapy_fedfresh.change import Comparison, Detection
+from scrapy_fedfresh.crawl.serialisation.callbacks import source_digest
 from scrapy_fedfresh.crawl.serialisation.requests import RequestCodec
 from scrapy_fedfresh.frontier.outcomes import OBSERVATION
 from scrapy_fedfresh.frontier.pages import PAGE, START, Flag, Outcome, place
 from scrapy_fedfresh.model.columns import Kind
+from scrapy_fedfresh.settings import Config
 from scrapy_fedfresh.storage.base import Batch, Change
 from scrapy_fedfresh.storage.schema import HISTORY_LENGTH, PageRecord
 from speed.spiders import Shop
@@ -30,7 +33,7 @@ def fill(store, count, *, fetched, hosts=HOSTS):
     first = url_of(0, hosts)
     referer = {"Referer": url_of(hosts, hosts)}
     request = codec.encode(Request(first, headers=referer, meta={"depth": 5}))
-    record = _record(codec, now)
+    record = _record(now)
     if _fingerprint(first) != fingerprint(Request(first)):
         raise SystemExit("This Scrapy makes fingerprints in another way than the benchmark does.")
     digests = (xxh3_64_intdigest(_fingerprint(url_of(n, hosts))) for n in range(count))
@@ -77,10 +80,12 @@ def _fingerprint(url):
     return hashlib.sha1(text.encode()).digest()
 
 
-def _record(codec, now):
+def _record(now):
     comparison = Comparison(Detection(), None)
     comparison.add_items([{"name": "Table 0", "price": "10"}], now, now)
-    record = PageRecord(comparison.finish().version, 2**31, codec.code_digest, b'"5f3a9c1e-7530"')
+    config = Config.from_settings(Settings())
+    code = source_digest(Shop()) ^ config.focus.digest(config.policy)
+    record = PageRecord(comparison.finish().version, 2**31, code, b'"5f3a9c1e-7530"')
     for days in range(HISTORY_LENGTH, 0, -1):
         record.add_visit(now - days * DAY_S, Outcome.UNCHANGED)
     return record.pack()
