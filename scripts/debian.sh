@@ -1,9 +1,10 @@
 # Sourced by the scripts beside it.
 
-# fetch_debian DIRECTORY PROGRAM PACKAGE...
-# Unpack Debian's packages under the directory, and make a command in its bin/ that runs the program.
+# fetch_debian DIRECTORY PROGRAMS PACKAGE...
+# Unpack Debian's packages under the directory, and make a command in its bin/ for each of the
+# programs, which are patterns between spaces.
 fetch_debian() (
-    local home=$1 program=$2 needed package
+    local home=$1 programs=$2 needed package program
     shift 2
     command -v apt-get >/dev/null || return
     echo "Fetching Debian's $1 into $home ..."
@@ -18,8 +19,10 @@ fetch_debian() (
     for package in *.deb; do
         dpkg-deb --extract "$package" "$home/root" || return
     done
+    cd "$home/root" || return
     rm -rf "$home/apt"
-    cat >"$home/bin/${program##*/}" <<WRAPPER
+    for program in $programs; do
+        cat >"$home/bin/${program##*/}" <<WRAPPER
 #!/bin/sh
 root=\$(dirname "\$0")/../root
 for libraries in "\$root"/usr/lib/*-linux-* "\$root"/usr/lib/*-linux-*/pulseaudio "\$root"/lib/*-linux-*; do
@@ -27,5 +30,6 @@ for libraries in "\$root"/usr/lib/*-linux-* "\$root"/usr/lib/*-linux-*/pulseaudi
 done
 exec "\$root/$program" "\$@"
 WRAPPER
-    chmod +x "$home/bin/${program##*/}"
+        chmod +x "$home/bin/${program##*/}"
+    done
 )

@@ -142,6 +142,7 @@ class Sandbox:
         cards = (f'<p class="card"><a href="{path}">Solar</a></p>' for path in products)
         site.page("/", f"<main>{''.join(cards)}</main>")
         site.product("/product/8", 1)
+        site.page("/hook")
         site.page("/panels", "<p>Solar panels</p>")
         site.page("/robots.txt", f"Sitemap: {site.url}/news.rss", content_type="text/plain")
         feed = f"<rss><channel><item><link>{site.url}/sale/1</link></item></channel></rss>"
@@ -154,8 +155,9 @@ class Sandbox:
         site_url, redis_url = self.project.site.url, self.redis_server.url
         text = re.sub(r"https?://(\w+\.)*example(\.com)?(?![\w.])", site_url, text)
         text = text.replace("redis://localhost:6379", redis_url)
+        local = (site_url, redis_url, "sqlite:///")
         for url in re.findall(r"\w+://[^\s\"']+", text):
-            assert url.startswith((site_url, redis_url)), f"{url} is not an example's address"
+            assert url.startswith(local), f"{url} is not an example's address"
         text = re.sub(r"(?<=METRICS_PORT=)\d+", lambda _: str(free_port()), text)
         return text.replace("/var/lib/shop", str(self.project.state_dir))
 

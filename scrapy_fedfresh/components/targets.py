@@ -34,9 +34,8 @@ class Targets:
         self._crawler = crawler
         self._targets: list[Target] = []
         if options.mirror:
-            self._targets.append(
-                _mirror(options.mirror, options.mirror_table or crawler.spider.name)
-            )
+            table = options.mirror_table or crawler.spider.name
+            self._targets.append(_mirror(options.mirror, table))
         if options.webhook:
             self._targets.append(Webhook(options.webhook, options.webhook_secret))
         self._followers: list[Follower] = []

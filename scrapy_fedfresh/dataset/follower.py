@@ -77,18 +77,20 @@ class Follower:
         self._problem: str | None = None
         self._pause_s = FIRST_PAUSE_S
         self._has_caught_up = self._is_draining = self._is_drained = self._has_left = False
-        self._progress_at = self._turn_until = -math.inf
+        # A fill moves without advancing the cursor, and may do so anew after each failure.
+        self._moved_at = self._advanced_at = self._turn_until = -math.inf
         self._wake = threading.Event()
         self._saving = threading.RLock()
 
     def drain(self) -> None:
         """Have the thread deliver all that is committed by now, and then end."""
-        self._pause_s, self._progress_at, self._is_draining = FIRST_PAUSE_S, monotonic(), True
+        self._moved_at = self._advanced_at = monotonic()
+        self._pause_s, self._is_draining = FIRST_PAUSE_S, True
         self._wake.set()
 
     @property
     def is_worth_waiting_for(self) -> bool:
-        return self.thread.is_alive() and monotonic() < self._progress_at + SILENCE_S
+        return self.thread.is_alive() and monotonic() < self._moved_at + SILENCE_S
 
     def leave(self) -> None:
         """Write no more to the state, whatever the thread is stuck in. This blocks."""
@@ -130,7 +132,7 @@ class Follower:
         except Exception as error:  # whatever happens here, the crawl goes on
             wait_s = self._note_failure(error)
         patience_s = SILENCE_S if self._asked_wait_s() else PATIENCE_S
-        return None if is_last and monotonic() + wait_s > self._progress_at + patience_s else wait_s
+        return None if is_last and monotonic() + wait_s > self._advanced_at + patience_s else wait_s
 
     def _catch_up(self, store: Store, *, check: bool) -> bool:
         """Say whether the target is up to date. Only a ``check`` asks it when nothing is new."""
@@ -139,8 +141,10 @@ class Follower:
         head = reader.head()
         if not (check or self._delivery.problem) and head and head.last == self._delivery.cursor:
             return True
+        until = monotonic() + TURN_S
         if self._asked_wait_s() or store.take_turn(self.thread.name, TURN_S):
             return False
+        self._turn_until = until
         with self._keeping_turn(store):
             self._read(store)
             if self._asked_wait_s():
@@ -153,8 +157,9 @@ class Follower:
         try:
             with closing(self._target.deliver(reader, self._delivery)) as steps:
                 for step in steps:
-                    has_advanced = _position(step) > _position(self._delivery)
+                    has_advanced = step.cursor > self._delivery.cursor
                     self._save(replace(step, problem=self._delivery.problem))
+                    self._moved_at = monotonic()
                     if has_advanced:
                         self._note_success()
             self._note_success()
@@ -169,7 +174,7 @@ class Follower:
         self._save(replace(self._delivery, problem=None, retry_at=0.0))
         if self._problem:
             logger.info("The %s is back.", self.name)
-        self._problem, self._pause_s, self._progress_at = None, FIRST_PAUSE_S, monotonic()
+        self._problem, self._pause_s, self._advanced_at = None, FIRST_PAUSE_S, monotonic()
 
     def _note_failure(self, error: Exception) -> float:
         problem = _describe(error)
@@ -186,16 +191,15 @@ class Follower:
 
     def _asked_wait_s(self) -> float:
         wait_s = self._delivery.retry_at - time()
-        return (
-            wait_s if 0 < wait_s <= LONGEST_RETRY_AFTER_S else 0.0
-        )  # the clock may have gone back
+        # A longer one shows that the clock has gone back.
+        return wait_s if 0 < wait_s <= LONGEST_RETRY_AFTER_S else 0.0
 
     def _read(self, store: Store) -> None:
         stored = self._target.document.read(store)
         if stored is None or stored.target != self._target.address:
             stored = Delivery(self._target.address)
-        if _position(stored) != _position(self._delivery):  # by another worker
-            self._progress_at = monotonic()
+        if stored != self._delivery:  # by another worker
+            self._moved_at = monotonic()
         self._delivery = stored
 
     def _save(self, delivery: Delivery) -> None:
@@ -219,7 +223,6 @@ class Follower:
                     store.take_turn(self.thread.name, TURN_S, holding=True)
                     self._turn_until = now + TURN_S
 
-        self._turn_until = monotonic() + TURN_S
         renewer = threading.Thread(target=renew, name=f"{self.thread.name}-turn", daemon=True)
         renewer.start()
         try:
@@ -230,10 +233,6 @@ class Follower:
             until, self._turn_until = self._turn_until, -math.inf
             if monotonic() < until:
                 store.take_turn(self.thread.name, 0.0, holding=True)
-
-
-def _position(delivery: Delivery) -> tuple[int, int]:
-    return delivery.cursor, delivery.filled
 
 
 def _describe(error: Exception) -> str:

@@ -19,6 +19,7 @@ from scrapy_fedfresh.errors import CorruptError
 Fields = dict[str, Any]
 
 MAX_DEPTH = 100
+_MOST_JSON_BITS = 14_000  # Python neither writes nor reads an integer of over 4,300 digits
 
 _AS_IS = frozenset({str, int, float, bool, bytes, type(None)})
 # By the number of its MessagePack extension: a type, and its ways to and from text.
@@ -64,6 +65,8 @@ def for_json(value: Any) -> Any:
         return [for_json(member) for member in value]
     if isinstance(value, float):
         return value if math.isfinite(value) else None
+    if isinstance(value, int) and value.bit_length() > _MOST_JSON_BITS:
+        return str(Decimal(value))
     if isinstance(value, bytes):
         return b64encode(value).decode()
     if isinstance(value, date | time):

@@ -22,7 +22,7 @@ from w3lib.url import safe_url_string
 from scrapy_fedfresh.dataset.events import as_json
 from scrapy_fedfresh.dataset.follower import TargetError
 from scrapy_fedfresh.errors import SettingError
-from scrapy_fedfresh.storage.items import WEBHOOK, Delivery, Event, Head, ItemReader, encode
+from scrapy_fedfresh.storage.items import WEBHOOK, Delivery, Entry, Event, Head, ItemReader, encode
 
 logger = logging.getLogger(__name__)
 
@@ -70,24 +70,31 @@ class Webhook:
             fill_to = self._began if is_new else head.last
             yield (delivery := Delivery(self.address, fill_to=fill_to, salt=os.urandom(8)))
         while delivery.cursor < delivery.fill_to:
-            places: list[tuple[int, int]] = []
-            for entries in reader.as_of(delivery.fill_to):
-                places += [
-                    (entry.cursor, number)
-                    for number, entry in entries.items()
-                    if entry.value and delivery.cursor < entry.cursor <= delivery.fill_to
-                ]
-                if len(places) > 2 * ITEMS_PER_SCAN:
-                    places = heapq.nsmallest(ITEMS_PER_SCAN, places)
-                yield (delivery := replace(delivery, filled=delivery.filled + len(entries)))
-            places = heapq.nsmallest(ITEMS_PER_SCAN, places)
-            delivery = yield from self._send(_adds(reader, places, delivery.fill_to), delivery)
-            if len(places) < ITEMS_PER_SCAN:
-                yield (delivery := replace(delivery, cursor=delivery.fill_to, filled=0))
-        yield from self._send(reader.events(delivery.cursor, head.last), delivery)
+            delivery = yield from self._fill_further(reader, delivery)
+        yield from self._send(_unbroken(reader, delivery.cursor, head.last), delivery)
 
     def close(self) -> None:
         """No connection is kept."""
+
+    def _fill_further(
+        self, reader: ItemReader, delivery: Delivery
+    ) -> Generator[Delivery, None, Delivery]:
+        """Items go in the order of their cursors, so the last one sent says where to go on."""
+        places: set[tuple[int, int]] = set()
+        for entries in reader.as_of(delivery.fill_to):
+            places.update(
+                (entry.cursor, number)
+                for number, entry in entries.items()
+                if entry.value and delivery.cursor < entry.cursor <= delivery.fill_to
+            )
+            if len(places) > 2 * ITEMS_PER_SCAN:
+                places = set(heapq.nsmallest(ITEMS_PER_SCAN, places))
+            yield (delivery := replace(delivery, filled=delivery.filled + len(entries)))
+        ids = [number for _, number in heapq.nsmallest(ITEMS_PER_SCAN, places)]
+        delivery = yield from self._send(_adds(reader, ids, delivery.fill_to), delivery)
+        if len(ids) < ITEMS_PER_SCAN:
+            yield (delivery := replace(delivery, cursor=delivery.fill_to, filled=0))
+        return delivery
 
     def _send(
         self, events: Iterable[Event], delivery: Delivery
@@ -125,13 +132,26 @@ def _is_in_log(cursor: int, head: Head) -> bool:
     return head.first - 1 <= cursor <= head.last
 
 
-def _adds(reader: ItemReader, places: list[tuple[int, int]], cursor: int) -> Iterator[Event]:
-    """Yield an ``add`` for each entry, with the cursor of the event that gave it its value."""
-    for start in range(0, len(places), MOST_EVENTS):
-        ids = [number for _, number in places[start : start + MOST_EVENTS]]
-        entries = reader.rewind(reader.entries(ids), cursor)
-        for x in sorted(entries.values(), key=lambda entry: entry.cursor):
-            yield Event(x.cursor, x.at, "add", x.key, x.url, None, x.value, [], 0)
+def _unbroken(reader: ItemReader, after: int, last: int) -> Iterator[Event]:
+    events = reader.events(after, last)
+    for cursor in range(after + 1, last + 1):
+        if (event := next(events, None)) is None or event.cursor != cursor:
+            raise TargetError(f"Event {cursor} left the log before it was sent.")
+        yield event
+
+
+def _adds(reader: ItemReader, ids: list[int], cursor: int) -> Iterator[Event]:
+    """Yield an ``add`` for each entry, in place of the event that gave it its value at a cursor."""
+    for start in range(0, len(ids), MOST_EVENTS):
+        entries = reader.entries(ids[start : start + MOST_EVENTS])
+        later = {entry.key for entry in entries.values() if entry.cursor > cursor}
+        for entry in sorted(reader.rewind(entries, cursor).values(), key=lambda x: x.cursor):
+            source: Entry | Event = entry
+            if entry.key in later:  # it has the time and the URL of a later event
+                source = next(reader.events(entry.cursor - 1, entry.cursor), None) or entry
+            yield Event(
+                entry.cursor, source.at, "add", entry.key, source.url, None, entry.value, [], 0
+            )
 
 
 def _batches(events: Iterable[Event], first_end: int) -> Iterator[list[tuple[Event, bytes]]]:

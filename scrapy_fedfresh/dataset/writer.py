@@ -17,6 +17,7 @@ from scrapy_fedfresh.storage.base import DATASET_TABLES, Batch, Store, Table
 from scrapy_fedfresh.storage.items import (
     EVENTS_PER_READ,
     HEAD,
+    MIRROR,
     WEBHOOK,
     Doubt,
     Event,
@@ -150,8 +151,12 @@ class DatasetWriter:
         """Have the next commit drop some events that are too old, and say whether there are any."""
         head = self.refresh()
         last = min([head.last, *(first - 1 for first, _ in head.unsignalled)])
-        if self._options.webhook and (delivery := WEBHOOK.read(self._store)):
-            last = min(last, delivery.cursor)
+        if self._options.webhook:
+            delivery = WEBHOOK.read(self._store)
+            last = min(last, delivery.cursor if delivery else 0)
+        # A mirror that is away can be filled again, but one that keeps up should not have to be.
+        if self._options.mirror and (mirror := MIRROR.read(self._store)) and not mirror.problem:
+            last = min(last, mirror.cursor)
         oldest = self.reader.events(head.first - 1, min(last, head.first + EVENTS_PER_READ - 1))
         if events := list(takewhile(lambda x: x.at <= now - self._options.history_s, oldest)):
             ids = [entry_id(event.key) for event in events]

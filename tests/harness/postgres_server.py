@@ -27,6 +27,7 @@ class PostgresServer:
         self._account = {}
         with socket.create_server((HOST, 0)) as listener:
             self.port = listener.getsockname()[1]
+        self.url = f"postgresql://shop:{PASSWORD}@{HOST}:{self.port}/postgres"
 
     def __enter__(self):
         # Nobody could reach it under pytest's private folders.
@@ -46,11 +47,11 @@ class PostgresServer:
         shutil.rmtree(self._path)
 
     def new_database(self):
-        """Return the URL of an empty database."""
+        """Return the URL of an empty schema, which is much quicker to make than a database."""
         name = f"shop{next(self._numbers)}"
-        with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
-        return self._url(name)
+        with psycopg.connect(self.url) as connection:
+            connection.execute(f"CREATE SCHEMA {name}")
+        return f"{self.url}?options=-csearch_path%3D{name}"
 
     def start(self):
         """Start on the same port as before, and wait until the server answers."""
@@ -69,9 +70,6 @@ class PostgresServer:
         self._process.send_signal(signal.SIGINT)
         self._process.wait(TIMEOUT_S)
 
-    def _url(self, database):
-        return f"postgresql://shop:{PASSWORD}@{HOST}:{self.port}/{database}"
-
     def _launch(self, program, *arguments):
         with (self._path / "log").open("ab") as log:
             command = [_programs() / program, *arguments]
@@ -84,7 +82,7 @@ class PostgresServer:
 
     def _answers(self):
         try:
-            psycopg.connect(self._url("postgres")).close()
+            psycopg.connect(self.url).close()
         except psycopg.OperationalError:
             return False
         return True

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Generator
+from functools import cache
 from pathlib import Path
 
 from sqlalchemy import Connection
@@ -31,6 +32,7 @@ class Mirror:
         self._database = Database(url, root)
         self._name = table
         self._has_counted = False
+        self._warn = cache(logger.warning)  # once, though a fill may be tried many times
         self.address = self._database.digest(table)
 
     def begin(self, state: str, cursor: int) -> None:
@@ -53,7 +55,7 @@ class Mirror:
         head = _head(reader)
         cursor = self._follow(table, reader, head)
         if cursor == head.last and not self._has_counted and table.count() != head.items:
-            logger.warning("Rows of the mirror were added or deleted, so it is filled again.")
+            self._warn("Rows of the mirror were added or deleted, so it is filled again.")
             cursor = None
         if cursor is None:
             cursor = head.last
@@ -66,8 +68,8 @@ class Mirror:
         """Apply the next events and return their last cursor, or None if a fill is needed."""
         if table.cursor is None or table.cursor < head.first - 1:
             return None
-        if table.event_at != _time_of(table.cursor, reader):
-            logger.warning("The mirror has followed another dataset, so it is filled from this.")
+        if table.cursor > head.last or table.event_at != _time_of(table.cursor, reader):
+            self._warn("The mirror has followed another dataset, so it is filled from this.")
             return None
         last = min(head.last, table.cursor + EVENTS_PER_READ)
         events = list(reader.events(table.cursor, last))
