@@ -120,8 +120,12 @@ def test_a_later_cron_run_writes_only_new_and_updated_articles_to_a_file_of_its_
 def test_a_continuous_crawl_emits_each_product_and_then_its_changes(copy, shop):
     copy.start("continuous", "shop", "-a", f"url={shop.url}")
     copy.wait_until(lambda: len(copy.items("output/shop.jsonl")) >= 12)
+    copy.wait_until(lambda: "Price drop" in copy.logs()[0])
     copy.stop()
 
+    drops = re.findall(r"is down \d+%, from ([\d.]+) to ([\d.]+)\. ", copy.logs()[0])
+    assert drops
+    assert all(float(new) < 0.9001 * float(old) for old, new in drops)
     versions = [(item["url"], item["sold"]) for item in copy.items("output/shop.jsonl")]
     assert len(dict(versions)) == 8
     assert len(set(versions)) == len(versions)
@@ -208,6 +212,8 @@ def test_the_demo_catches_changes_and_compares_at_the_same_number_of_fetches():
     assert 0 < freshness < 100
     in_all, items = re.search(r"made (\d+) fetches and emitted (\d+)", result.stdout).groups()
     assert 60 + caught <= int(items) < int(in_all)
+    assert re.search(r"\w+ \w+ +\d+\.\d\d +\d+\.\d\d", result.stdout)
+    assert re.search(r"\w+ \w+ +\d+\.\d\d +removed", result.stdout)
 
 
 def test_the_demo_refuses_a_run_too_short_to_measure():

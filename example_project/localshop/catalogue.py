@@ -3,7 +3,7 @@
 import math
 import random
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate, count, product
 
 NEVER = math.inf
@@ -25,6 +25,7 @@ class Product:
     def __init__(self, number: int, pace_s: float, change_times_s: Iterable[float]) -> None:
         self.number = number
         self.pace_s = pace_s
+        self.leaves_s = NEVER  # when it is taken off the shop
         self.name = _NAMES[number % len(_NAMES)]
         self._upcoming_s = iter(change_times_s)
         self._drawn_s = [next(self._upcoming_s, NEVER)]
@@ -50,6 +51,15 @@ def stock(paces: Mapping[float, int], seed: int) -> list[Product]:
         Product(number, pace_s, _poisson_times_s(pace_s, random.Random(f"{seed}/{number}")))
         for number, pace_s in enumerate(paces_s)
     ]
+
+
+def clearance(after: Sequence[Product], leaving_s: Iterable[float]) -> list[Product]:
+    """Return further products, which never change and are taken off the shop at these times."""
+    products = []
+    for number, leaves_s in enumerate(leaving_s, len(after)):
+        products.append(Product(number, NEVER, ()))
+        products[-1].leaves_s = leaves_s
+    return products
 
 
 def _poisson_times_s(pace_s: float, rng: random.Random) -> Iterator[float]:

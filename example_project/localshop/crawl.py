@@ -86,6 +86,10 @@ class Crawl:
         command = self._command("fedfresh", "status", "--json")
         return json.loads(subprocess.check_output(command, cwd=_PROJECT))
 
+    def events(self) -> list[Any]:
+        command = self._command("fedfresh", "changes", "--items")
+        return list(map(json.loads, subprocess.check_output(command, cwd=_PROJECT).splitlines()))
+
     def report(self, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         command = self._command("fedfresh", "report", "-o", str(path.absolute()))

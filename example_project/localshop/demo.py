@@ -1,16 +1,18 @@
 """Crawl a changing local shop, and compare the copy's freshness with round robin's."""
 
 import argparse
+import json
 import math
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from localshop.catalogue import MIXED_PACES, NEVER, Product, stock
+from localshop.catalogue import MIXED_PACES, NEVER, Product, clearance, stock
 from localshop.crawl import REPORT, CrawlError
 from localshop.measure import Fetch, Score, Window, round_robin, score
 from localshop.trial import run_trial
@@ -18,6 +20,9 @@ from localshop.trial import run_trial
 _REQUESTS_PER_S = 10
 # The first half must be long enough to find every product at that rate.
 _SHORTEST_S = 12
+_SHOWN_CHANGES = 5
+# Reading the catalogue often is how a product that leaves is noticed soon.
+_SETTINGS = {"FEDFRESH_RULES": json.dumps([{"match": r"/(page/\d+)?$", "max_interval": "3s"}])}
 
 
 def main() -> None:
@@ -30,14 +35,17 @@ def main() -> None:
         parser.error(f"--seconds must be {_SHORTEST_S} or more")
 
     products = stock(MIXED_PACES, options.seed)
+    leaving = clearance(products, [0.55 * options.seconds, 0.6 * options.seconds])
     console = Console(highlight=False)
     console.print(
-        f"Crawling a local shop of {len(products)} products for {options.seconds:g} s, "
+        f"Crawling a local shop of {len(products + leaving)} products for {options.seconds:g} s, "
         f"at {_REQUESTS_PER_S} requests a second."
     )
     try:
         with console.status("Learning which pages change..."):
-            trial = run_trial(products, _REQUESTS_PER_S, options.seconds, options.report)
+            trial = run_trial(
+                products + leaving, _REQUESTS_PER_S, options.seconds, options.report, _SETTINGS
+            )
     except CrawlError as error:
         sys.exit(str(error))
 
@@ -47,10 +55,21 @@ def main() -> None:
         sys.exit("The crawl fetched nothing in its second half, so there is nothing to compare.")
     in_turn = round_robin(products, learned.fetches / window.length_s, window)
     console.print(f"It made {len(trial.fetches)} fetches and emitted {trial.items} items.\n")
+    console.print("The latest changes to its copy of the shop, and what was removed:")
+    console.print(_changes(trial.events))
     console.print(f"As the shop measured it, over the last {window.length_s:g} s:")
     console.print(_comparison({"scrapy-fedfresh": learned, "round robin": in_turn}))
     console.print(_by_pace(products, trial.fetches, window))
     print(f"The crawl's own estimates, with plots: {options.report.absolute()}")
+
+
+def _changes(events: Sequence[Any]) -> Table:
+    table = new_table("Product", "Price before", "Price now")
+    changes = [event for event in events if "price" in event["fields"]][-_SHOWN_CHANGES:]
+    for event in changes + [event for event in events if event["op"] == "remove"]:
+        before, after = event["before"], event["after"]
+        table.add_row(before["name"], before["price"], after["price"] if after else "removed")
+    return table
 
 
 def _comparison(scores: dict[str, Score]) -> Table:

@@ -24,7 +24,6 @@ class Shop(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", port), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/"
         self._products = {f"/product/{product.number}": product for product in products}
-        self._listings = _listings(products)
         self._lock = threading.Lock()
         self._fetches: list[Fetch] = []
         self._opened_at = 0.0
@@ -52,9 +51,9 @@ class Shop(ThreadingHTTPServer):
                 self._opened_at = time.monotonic()
             now_s = self.now_s()
             self._fetches.append(Fetch(now_s, product.number if product else None))
-            if product:
+            if product and now_s < product.leaves_s:
                 return _product_page(product, product.version_at(now_s))
-        return self._listings.get(path)
+        return _listings([x for x in self._products.values() if now_s < x.leaves_s]).get(path)
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -6,6 +6,11 @@ SPIDER_MODULES = ["pricewatch.spiders"]
 # The one line that turns this project into a recrawler.
 ADDONS = {"scrapy_fedfresh.Addon": 300}
 
+# With a key, the add-on knows each item's last value, and can say what has changed.
+FEDFRESH_ITEM_KEY = ["url"]
+EXTENSIONS = {"pricewatch.alerts.PriceDropAlert": 500}
+PRICE_DROP = 0.1
+
 ROBOTSTXT_OBEY = True
 LOG_LEVEL = "INFO"
 

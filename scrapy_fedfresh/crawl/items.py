@@ -35,9 +35,9 @@ from scrapy_fedfresh.storage.items import entry_id
 
 # The signal and the stat of each kind of event.
 _OPS = {
-    "add": (signals.item_added, "added"),
-    "change": (signals.item_changed, "changed"),
-    "remove": (signals.item_removed, "removed"),
+    "add": (signals.item_added, "fedfresh/items/added"),
+    "change": (signals.item_changed, "fedfresh/items/changed"),
+    "remove": (signals.item_removed, "fedfresh/items/removed"),
 }
 _DIFFERENT = (
     "Different items have the key %r. All are emitted, and the dataset keeps the first. "
@@ -149,7 +149,7 @@ class ItemTracker:
             stats.inc_value("fedfresh/items/conflicts")
             self._notices.once(_DIFFERENT % key, " and ".join(dict.fromkeys(urls[:2])), topic="key")
         for op, count in reply.items.counts.items():
-            stats.inc_value(f"fedfresh/items/{_OPS[op][1]}", count)
+            stats.inc_value(_OPS[op][1], count)
         for event in reply.items.events:
             self._crawler.signals.send_catch_log(
                 _OPS[event.op][0],
