@@ -155,7 +155,8 @@ def guard_earlier_output(crawler: Crawler, coordinator: Coordinator, *, chosen: 
             raise SettingError(
                 f"FEEDS (-O) would overwrite {name}, but this run emits only what has changed "
                 f"since the last. {append}, put %(time)s in the name, or set "
-                "FEDFRESH_FULL=True for a full snapshot or FEDFRESH_EMIT=changed to go ahead."
+                "FEDFRESH_EMIT=snapshot for every item, FEDFRESH_FULL=True to fetch them all "
+                "again, or FEDFRESH_EMIT=changed to go ahead."
             )
         if path is None:
             remote.append(_fingerprint(uri))

@@ -179,4 +179,6 @@ def _meant_for_us(name: str) -> str | None:
 
 @cache
 def _resembles_prefix(text: str) -> bool:
-    return SequenceMatcher(None, text, _PREFIX[:-1]).ratio() >= _PREFIX_LIKENESS
+    matcher = SequenceMatcher(None, text, _PREFIX[:-1])
+    ratios = (matcher.real_quick_ratio, matcher.ratio)  # every setting of a project is tried
+    return all(ratio() >= _PREFIX_LIKENESS for ratio in ratios)

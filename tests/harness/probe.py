@@ -3,7 +3,6 @@
 import json
 import os
 import sys
-import time
 from pathlib import Path
 
 from itemadapter import ItemAdapter
@@ -17,9 +16,9 @@ DAY_S = 86_400
 
 def run_scrapy(arguments, project_path, run_path, days_ahead=0):
     if days_ahead:
-        assert "scrapy_fedfresh" not in sys.modules, "The add-on already holds the true clock."
-        true_time = time.time
-        time.time = lambda: true_time() + days_ahead * DAY_S
+        from tests.harness import preloaded
+
+        preloaded.ahead_s = days_ahead * DAY_S
     os.chdir(project_path)
     os.environ.update(PROBE_EVENTS=str(run_path / "events"), no_proxy="*")
     for descriptor, name in enumerate(["stdout", "stderr"], start=1):
