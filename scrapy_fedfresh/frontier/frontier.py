@@ -149,6 +149,8 @@ class Frontier:
         flags, revisit = page["flags"], self.limits.revisit[page["rule"]]
         if state == LEASED or self.limits.blocked[page["rule"]]:
             return
+        if flags & Flag.OWN and not is_new(flags):
+            return  # it comes due as a source, which revisits wait for
         may_log_in = len(self._awaited) < POSSIBLE_LOGINS
         if is_new(flags):
             if may_log_in and state != VISITED:

@@ -32,6 +32,7 @@ class Upgraded(Project):
         if not (path / "spider.py").exists():
             shutil.copytree(EXAMPLE / "pricewatch", path / "pricewatch")
             imports = "from pricewatch.settings import *"
+            self.settings["FEDFRESH_ITEM_KEY"] = []  # the release's example had none
             self.settings["SPIDER_MODULES"] = ["pricewatch.spiders"]
         (path / "upgraded.py").write_text(SETTINGS.format(imports=imports, proxy=site.url))
         (path / "scrapy.cfg").write_text("[settings]\ndefault = upgraded\n")

@@ -123,8 +123,13 @@ def test_a_spider_that_waits_for_seeds_outlives_redis(site, project, redis_serve
     site.shop({"/a": 1})
     site.product("/late", 1)
     client.rpush("shop:start_urls", site.url + "/")
-    run = project.start(SPIDER)
-    run.wait_until(lambda: "/a" in run.paths and piped(client))
+    spider = f"""{SPIDER}
+    def spider_idle(self):
+        record("idle after", self.crawler.stats.get_value("item_scraped_count"))
+        super().spider_idle()
+"""
+    run = project.start(spider)
+    run.wait_until(lambda: 1 in run.events("idle after"))
     redis_server.stop()
     run.wait_until(lambda: run.lines("WARNING", "Cannot read seeds"))
     redis_server.start()
