@@ -130,9 +130,10 @@ class Update:
             self._set_value(entry, own[0])
         if entry.value is not None and (not own or self._disagree(entry, valued)):
             self._set_doubt(number, entry, doubt())
-        elif len(own) == len(valued):
-            self._set_doubt(number, entry, None)
+        else:
             self._set_conflict(entry, conflict=False)
+            if len(own) == len(valued):
+                self._set_doubt(number, entry, None)
         self._store(number, entry, holders)
 
     def _disagree(self, entry: Entry, holders: list[Holder]) -> bool:
@@ -156,7 +157,7 @@ class Update:
         """
         if holder.value == entry.value or holder.value is None or entry.value is None:
             return []
-        before, after = values.unpack(entry.value), values.unpack(holder.value)
+        before, after = (_without_status(values.unpack(x)) for x in (entry.value, holder.value))
         differing, telling = [], []
         for name in after | before:
             old, new = ({name: x[name]} if name in x else {} for x in (before, after))
@@ -219,6 +220,15 @@ class Update:
         ]
         is_kept = holders or entry.value or entry.cursor >= self.head.first
         self.cells[Table.ENTRIES][number] = encode(entry) if is_kept else None
+
+
+def _without_status(fields: values.Fields) -> values.Fields:
+    """A media pipeline says whether it has just downloaded a file, which is no part of the item."""
+    for value in fields.values():
+        for file in value if isinstance(value, list) else ():
+            if isinstance(file, dict) and file.keys() >= {"url", "path", "checksum"}:
+                file.pop("status", None)
+    return fields
 
 
 def _unfolded(entry: Entry) -> list[Holder]:

@@ -27,8 +27,8 @@ _EXTENSIONS: dict[int, tuple[type, Callable[[Any], str], Callable[[str], Any]]] 
     1: (datetime, datetime.isoformat, datetime.fromisoformat),
     2: (date, date.isoformat, date.fromisoformat),
     3: (time, time.isoformat, time.fromisoformat),
-    4: (Decimal, str, Decimal),
-    5: (UUID, str, UUID),
+    4: (Decimal, Decimal.__str__, Decimal),
+    5: (UUID, UUID.__str__, UUID),
     6: (int, hex, lambda text: int(text, 16)),
 }
 _KEPT = tuple(kind for kind, _, _ in _EXTENSIONS.values() if kind is not int)
@@ -79,7 +79,9 @@ def _plain(value: Any, depth: int) -> Any:
         raise ValueError(f"it contains itself, or is nested over {MAX_DEPTH} deep")
     if type(value) is dict or isinstance(value, Mapping):
         return {
-            str(name): member if type(member) in _AS_IS else _plain(member, depth + 1)
+            (name if type(name) is str else _name(name, value)): (
+                member if type(member) in _AS_IS else _plain(member, depth + 1)
+            )
             for name, member in value.items()
         }
     if type(value) in _AS_IS or isinstance(value, _KEPT):
@@ -91,6 +93,12 @@ def _plain(value: Any, depth: int) -> Any:
     return _plain(_simpler(value), depth + 1)
 
 
+def _name(name: Any, mapping: Mapping[Any, Any]) -> str:
+    """Keep ``1`` and ``"1"`` apart where a mapping has both."""
+    text = str.__str__(str(name))
+    return f"{text} ({type(name).__name__})" if text != name and text in mapping else text
+
+
 def _simpler(value: Any) -> Any:
     if isinstance(value, Enum):
         return value.value
@@ -98,8 +106,10 @@ def _simpler(value: Any) -> Any:
         return value.total_seconds()
     if isinstance(value, bytearray | memoryview):
         return bytes(value)
+    if isinstance(value, str):
+        return str.__str__(value)  # its own method may return the subclass again
     base: Any
-    for base in (str, int, float, bytes):
+    for base in (int, float, bytes):
         if isinstance(value, base):
             return base(value)
     if ItemAdapter.is_item(value):
