@@ -1,14 +1,18 @@
 """Has the pages read again that an item may have moved to, before it counts as removed."""
 
 import math
+from functools import cache
 from time import monotonic
+from typing import NamedTuple
 
 import numpy as np
 
 from scrapy_fedfresh.coordinator.items import PageItems
+from scrapy_fedfresh.coordinator.losses import BELIEVED_AFTER_S
 from scrapy_fedfresh.coordinator.unlinked import MOST_FAILURES, REVIEW_SHARE, SHORTEST_PAUSE_S
 from scrapy_fedfresh.dataset.entries import Update
 from scrapy_fedfresh.frontier.frontier import Frontier
+from scrapy_fedfresh.frontier.lists import are_lists
 from scrapy_fedfresh.frontier.pages import START, Flag, is_new
 from scrapy_fedfresh.model.columns import Bools, Rows
 from scrapy_fedfresh.storage.items import Doubt, Entry
@@ -21,6 +25,12 @@ FUTILE_REVIEWS, FUTILE_REMOVALS = 3, 10
 DISCOVERY_S = 3600.0
 
 _Group = tuple[int, tuple[int, ...], bool]
+
+
+class _Host(NamedTuple):
+    rows: Rows  # of its live pages
+    leads: Bools  # which of them may lead to others
+    is_list: Bools
 
 
 class Moves:
@@ -42,6 +52,9 @@ class Moves:
         return acted
 
     def _review(self, now: float) -> bool:
+        # Only these two read the whole table, and only once for a host.
+        hosts = cache(self._host)
+        unknown = self._unknown()
         destinations: dict[_Group, Rows] = {}
         unread: dict[tuple[_Group, float], Rows] = {}
         wanted: list[Rows] = []
@@ -51,14 +64,16 @@ class Moves:
             for number, entry in self._writer.reader.entries(doubts).items():
                 doubt = doubts[number]
                 since = doubt.since if doubt.since <= now else self._frontier.ancestors.began_at
-                waits_for = self._unread(self._holders(entry, doubt), since)
+                waits_for = self._unread(self._holders(entry, doubt), since, now)
                 wanted.append(waits_for)
                 if not any(holder.value is not None for holder in entry.holders):
                     group = (doubt.host, doubt.callbacks, doubt.shifts)
                     if group not in destinations:
-                        destinations[group] = self._destinations(doubt)
+                        destinations[group] = self._destinations(doubt, hosts(doubt.host))
                     if (group, since) not in unread:
-                        unread[group, since] = self._awaited(destinations[group], doubt, since)
+                        new = self._awaited(unknown, destinations[group], doubt, since)
+                        rows = np.append(destinations[group], new)
+                        unread[group, since] = self._unread(rows, since, now)
                         wanted.append(unread[group, since])
                     waits_for = waits_for if len(waits_for) else unread[group, since]
                     read.update([] if len(waits_for) else [group])
@@ -82,51 +97,56 @@ class Moves:
             self._frontier.force(np.array(list(untried)), again=True)
         return dropped
 
-    def _destinations(self, doubt: Doubt) -> Rows:
-        """Return the pages with several items, and the lists that may lead to a new page."""
-        pages, head = self._pages, self._writer.head
-        flags, callbacks = pages["flags"], pages["callback"]
-        is_alike = np.isin(callbacks, (0, *doubt.callbacks))
-        leads = is_alike & (np.isin(pages["key"], pages["parent"]) | (flags & Flag.HAS_ITEMS == 0))
-        takes = (flags & Flag.MANY_ITEMS > 0) | (is_alike & doubt.shifts)
-        for kind, (reviews, removals) in head.unmoved.items():
-            host, callback = map(int, kind.split())
-            if host == doubt.host and reviews >= FUTILE_REVIEWS and removals >= FUTILE_REMOVALS:
-                takes &= callbacks != callback
+    def _host(self, host: int) -> _Host:
+        pages = self._pages
+        rows = np.flatnonzero(pages["host"] == host)
+        is_parent = np.isin(pages["key"][rows], pages["parent"][rows])
+        flags = pages["flags"][rows]
         live = flags & (Flag.FETCHED | Flag.OWN | Flag.IN_MEMORY | Flag.UNLINKED) == Flag.FETCHED
-        return np.flatnonzero((leads | takes) & live & (pages["host"] == doubt.host))
+        leads = is_parent | (flags & Flag.HAS_ITEMS == 0)
+        return _Host(rows[live], leads[live], are_lists(pages, rows[live]))
 
-    def _awaited(self, destinations: Rows, doubt: Doubt, since: float) -> Rows:
-        """Add to the unread destinations the pages whose items are not known yet."""
+    def _destinations(self, doubt: Doubt, host: _Host) -> Rows:
+        """Return the lists of items, and the lists of links that may lead to a new page."""
+        callbacks = self._pages["callback"][host.rows]
+        is_alike = np.isin(callbacks, (0, *doubt.callbacks))
+        takes = host.is_list | (is_alike & doubt.shifts)
+        for kind, (reviews, removals) in self._writer.head.unmoved.items():
+            number, callback = map(int, kind.split())
+            if number == doubt.host and reviews >= FUTILE_REVIEWS and removals >= FUTILE_REMOVALS:
+                takes &= callbacks != callback
+        return np.asarray(host.rows[takes | (is_alike & host.leads)])
+
+    def _unknown(self) -> Rows:
+        """Return the pages whose items are not known yet."""
+        flags = self._pages["flags"]
+        new = is_new(flags) & (flags & (Flag.DROPPED | Flag.OWN | Flag.SUSPECT) == 0)
+        return np.flatnonzero(new | self._items.unfilled())
+
+    def _awaited(self, unknown: Rows, destinations: Rows, doubt: Doubt, since: float) -> Rows:
+        """Return those of the unknown pages that may have the item."""
         pages = self._pages
-        flags = pages["flags"]
-        unknown = is_new(flags) & (flags & (Flag.DROPPED | Flag.OWN | Flag.SUSPECT) == 0)
+        rows = unknown[pages["host"][unknown] == doubt.host] if doubt.page else unknown
+        flags, born_at = pages["flags"][rows], pages["born_at"][rows]
+        near = np.isin(pages["parent"][rows], np.append(pages["key"][destinations], START))
+        near |= (born_at >= since) | (flags & Flag.SENT > 0)
         if self._policy.continuous:
-            unknown &= pages["born_at"] < since + DISCOVERY_S
-        unknown &= (
-            np.isin(pages["parent"], np.append(pages["key"][destinations], START))
-            | (pages["born_at"] >= since)
-            | (flags & Flag.SENT > 0)
-        )
-        unknown |= self._items.unfilled()
-        rows = np.flatnonzero(unknown & ((pages["host"] == doubt.host) | (not doubt.page)))
-        return np.append(self._unread(destinations, since), rows[self._may_answer(rows)])
+            near &= born_at < since + DISCOVERY_S
+        return np.asarray(rows[near | ~is_new(flags)])
 
-    def _unread(self, rows: Rows, since: float) -> Rows:
-        flags, limits = self._pages["flags"][rows], self._frontier.limits
-        unread = (self._pages["fetched_at"][rows] < since) & limits.revisit[
-            self._pages["rule"][rows]
-        ]
-        unread |= flags & Flag.FORCED > 0
-        return np.asarray(rows[unread & self._may_answer(rows)])
-
-    def _may_answer(self, rows: Rows) -> Bools:
-        """One that has answered 404, or lost its items, has been read."""
-        pages = self._pages
-        answers: Bools = (pages["failures"][rows] < MOST_FAILURES) & (pages["misses"][rows] == 0)
-        answers &= pages["flags"][rows] & Flag.GONE == 0
-        answers &= ~self._frontier.limits.blocked[pages["rule"][rows]]
-        return answers
+    def _unread(self, rows: Rows, since: float, now: float) -> Rows:
+        """Return the pages that are yet to be read, and that may answer."""
+        pages, limits = self._pages, self._frontier.limits
+        flags, rules, failures = (pages[column][rows] for column in ("flags", "rule", "failures"))
+        unread = (pages["fetched_at"][rows] < since) & limits.revisit[rules]
+        unread |= is_new(flags) | (flags & Flag.FORCED > 0)
+        # One that has answered 404, or lost its items, has been read.
+        unread &= (failures < MOST_FAILURES) & (pages["misses"][rows] == 0)
+        unread &= (flags & Flag.GONE == 0) & ~limits.blocked[rules]
+        # These count as no failures: a hit in the HTTP cache, and a page that comes only in part.
+        is_resting = (pages["retry_at"][rows] > since) & (failures == 0)
+        unread &= ~is_resting | ((flags & Flag.FORCED > 0) & (now < since + BELIEVED_AFTER_S))
+        return np.asarray(rows[unread])
 
     def _settle(self, entries: list[int], kinds: set[str]) -> None:
         uncounted = kinds - self._counted

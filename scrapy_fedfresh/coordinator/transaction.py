@@ -12,6 +12,7 @@ from scrapy_fedfresh.coordinator.ranking import Ranking
 from scrapy_fedfresh.discovery.duplicates import Duplicates
 from scrapy_fedfresh.frontier.ancestors import Mark
 from scrapy_fedfresh.frontier.frontier import Frontier
+from scrapy_fedfresh.frontier.lists import Neighbours
 from scrapy_fedfresh.frontier.outcomes import OBSERVATION
 from scrapy_fedfresh.frontier.pages import START, Flag, Outcome
 from scrapy_fedfresh.frontier.queues import LEASED
@@ -47,6 +48,7 @@ class Transaction:
         self.batch = Batch()
         self.detached: list[int] = []  # keys, since the last commit
         self._pages = frontier.pages
+        self._neighbours = Neighbours(self._pages) if frontier.policy.snapshot else None
         self._pages.track_writes()
 
     def record(self, results: list[Result]) -> None:
@@ -70,7 +72,7 @@ class Transaction:
             self._set_aside(rows[unreadable], found[unreadable])
         self._follow_up(rows, results)
         self.hints.retry()
-        if self.frontier.policy.snapshot:
+        if self._neighbours:
             self._read_neighbours(rows, results)
 
     def drop(self, rows: Rows, now: float, *, log: bool = True) -> dict[int, str]:
@@ -144,14 +146,15 @@ class Transaction:
 
     def _read_neighbours(self, rows: Rows, results: list[Result]) -> None:
         """Items that come to a list or leave it may have shifted, and no key would tell."""
-        shifted = [
-            bool(x.change and (x.change.items_added or x.change.items_removed))
-            and x.outcome == Outcome.CHANGED
-            for x in results
+        assert self._neighbours is not None
+        shifted = self._pages["misses"][rows] > 0
+        shifted |= [
+            bool(x.change and (x.change.items_added or x.change.items_removed)) for x in results
         ]
-        if len(lists := self.frontier.neighbours(rows[shifted])):
-            unread = self._pages["fetched_at"][lists] < self.frontier.ancestors.began_at
-            self.frontier.read_again(lists[unread], results[0].at)
+        lists = self._pages.rows(set(self._neighbours.take(self._pages.take(rows[shifted]))))
+        unread = self._pages["fetched_at"][lists] < self.frontier.ancestors.began_at
+        unread &= self.frontier.limits.revisit[self._pages["rule"][lists]]
+        self.frontier.read_again(lists[unread], results[0].at)
 
     def _note(self, row: int, result: Result) -> None:
         page, batch = self._pages.peek(result.key), self.batch

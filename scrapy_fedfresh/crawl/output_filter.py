@@ -102,7 +102,7 @@ class OutputFilter:
         """Return the items to emit, or None if the page's output must not go on."""
         differs, claims, stats = any(is_new), [], self._crawler.stats
         if self._snapshots:
-            self._snapshots.keep(visit, items)
+            self._snapshots.keep(visit, items, is_new)
         if self._items:
             claims = await self._items.recognise(visit, is_new)
             is_new = [not claim.was for claim in claims]

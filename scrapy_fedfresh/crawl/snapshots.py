@@ -1,9 +1,12 @@
 """Keeps items as the spider yielded them, and passes on those of pages that a run leaves out."""
 
 import logging
-from collections.abc import Sequence
+from array import array
+from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from itertools import compress
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import msgspec
@@ -15,6 +18,7 @@ from scrapy.http import Response
 from scrapy.utils.asyncio import run_in_thread
 from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
 from twisted.internet.defer import DeferredList
+from xxhash import xxh3_64_intdigest
 
 from scrapy_fedfresh.coordinator.coordinator import Coordinator
 from scrapy_fedfresh.coordinator.messages import Result
@@ -45,6 +49,14 @@ class _Stored(msgspec.Struct, array_like=True):
     items: list[bytes] | None  # unless one of them cannot be stored
 
 
+class _Page(NamedTuple):
+    row: int
+    items: list[Any] | None  # unless they are not stored, or cannot be read
+    url: str = ""
+    code: int = 0
+    has_lost_items: bool = False  # it had more, which have come to other pages in this run
+
+
 @dataclass(eq=False)
 class Snapshots:
     _crawler: Crawler
@@ -59,8 +71,9 @@ class Snapshots:
         self._pages = self._coordinator.pages
         self._items: WeakKeyDictionary[Visit, list[bytes] | None] = WeakKeyDictionary()
         self._passed = np.zeros(0, bool)  # by row
-        self._passes_left = 2  # the second is for the pages that the first has had fetched
-        self._is_passing = False
+        self._arrived = array("Q")  # digests of the items that have come to a page in this run
+        self._fetched_again: set[int] = set()  # rows
+        self._has_turn = self._is_passing = self._is_done = False
 
     def open(self) -> None:
         self._crawler.signals.connect(self._spider_idle, signals.spider_idle)
@@ -69,12 +82,13 @@ class Snapshots:
         row = self._pages.find(visit.key)
         return row is not None and row < len(self._passed) and bool(self._passed[row])
 
-    def keep(self, visit: Visit, items: Sequence[object]) -> None:
+    def keep(self, visit: Visit, items: Sequence[object], is_new: Sequence[bool]) -> None:
         """Copy items before a pipeline alters them."""
         assert visit.lease is not None
         try:
             if (kept := self._items.setdefault(visit, [])) is not None:
-                kept += map(pack, items)
+                kept += (packed := list(map(pack, items)))
+                self._arrived.extend(map(xxh3_64_intdigest, compress(packed, is_new)))
         except Unserialisable as error:
             self._items[visit], visit.trace.beyond_body = None, True
             self._notices.once(
@@ -96,20 +110,24 @@ class Snapshots:
             self._note_passed(self._pages.rows([visit.key]))
 
     def _spider_idle(self) -> None:
-        if self._passes_left and not self._is_passing and self._batcher.is_settled():
+        if self._is_done:
+            return
+        if not self._is_passing and self._batcher.is_settled():
             self._is_passing = True
             deferred_from_coro(self._pass_on())
-        if self._passes_left:
-            raise DontCloseSpider
+        raise DontCloseSpider
 
     async def _pass_on(self) -> None:
-        store = self._coordinator.store
+        """No stored item goes out while a fetch is to come, which might give it anew."""
+        store, turn = self._coordinator.store, f"snapshot {self._coordinator.run}"
         try:
-            turn = f"snapshot {self._coordinator.run}"
-            if self._passes_left < 2 or not await run_in_thread(store.take_turn, turn, _TURN_S):
-                await self._pass_pages(is_last=self._passes_left < 2)
-            else:
-                self._passes_left = 0
+            if not self._has_turn:
+                self._has_turn = not await run_in_thread(store.take_turn, turn, _TURN_S)
+            if not self._has_turn:
+                self._is_done = True
+            elif not await self._fetch_lacking():
+                await self._replay()
+                self._is_done = True
         except FedfreshError as error:
             self._lifecycle.fail(str(error))
         except Exception as error:
@@ -118,30 +136,35 @@ class Snapshots:
         self._is_passing = False
         self._engine.wake()
 
-    async def _pass_pages(self, *, is_last: bool) -> None:
-        flags = self._pages["flags"]
-        self._passed = grown(self._passed, len(flags))
-        live = (flags & (Flag.FETCHED | Flag.OWN) == Flag.FETCHED) & ~self._passed[: len(flags)]
-        rows = np.flatnonzero(live & (flags & (Flag.HAS_ITEMS | Flag.REPARSE) > 0))
-        rows = rows[self._pages["born_at"][rows].argsort(kind="stable")]
-        lacking = []
-        for part in parts(len(rows), PAGES_PER_READ):
-            pages = self._pages.take(rows[part])
-            cells = await run_in_thread(self._read, pages["key"].tolist())
-            found = [self._items_of(x, cells.get(int(x["key"])), stale=is_last) for x in pages]
-            lacking += [row for row, x in zip(rows[part].tolist(), found, strict=True) if not x]
-            self._note_passed(rows[part][[x is not None for x in found]])
-            usable = [x for x in found if x and x[1]]
-            for some in parts(len(usable), PAGES_AT_ONCE):
+    async def _fetch_lacking(self) -> bool:
+        """Have pages fetched whose stored items will not do, and say whether there are any."""
+        rows = []
+        async for pages in self._unpassed():
+            for page in pages:
+                is_lacking = page.items is None or page.code != self._code_digest
+                if is_lacking or (page.has_lost_items and self._may_revisit(page.row)):
+                    rows.append(page.row)
+        if rows := [row for row in rows if row not in self._fetched_again]:
+            self._fetched_again.update(rows)
+            self._batcher.report.forced += self._pages["key"][rows].tolist()
+            await self._batcher.committed()
+        return bool(rows)
+
+    def _may_revisit(self, row: int) -> bool:
+        revisit = self._coordinator.frontier.limits.revisit[self._pages["rule"][row]]
+        return bool(revisit and not self._pages["failures"][row])
+
+    async def _replay(self) -> None:
+        missing = 0
+        async for pages in self._unpassed():
+            lacking = [page.row for page in pages if page.items is None]
+            missing += int(np.count_nonzero(self._pages["flags"][lacking] & Flag.HAS_ITEMS))
+            for some in parts(len(pages), PAGES_AT_ONCE):
                 if self._engine.is_closing:
                     return
-                calls = [deferred_from_coro(self._emit(*page)) for page in usable[some]]
-                await maybe_deferred_to_future(DeferredList(calls))
-        self._passes_left = 0 if is_last or not lacking else 1
-        if self._passes_left:
-            self._batcher.report.forced += self._pages["key"][lacking].tolist()
-            await self._batcher.committed()
-        elif missing := int(np.count_nonzero(self._pages["flags"][lacking] & Flag.HAS_ITEMS)):
+                calls = [self._emit(x.url, x.items) for x in pages[some] if x.items]
+                await maybe_deferred_to_future(DeferredList(list(map(deferred_from_coro, calls))))
+        if missing:
             self._crawler.stats.set_value("fedfresh/snapshot/pages_missing", missing)
             logger.warning(
                 "The snapshot lacks the items of %d pages, which are not stored and could not be "
@@ -149,26 +172,40 @@ class Snapshots:
                 missing,
             )
 
+    async def _unpassed(self) -> AsyncIterator[list[_Page]]:
+        """Yield in chunks the pages whose items this run has yet to pass on, the oldest first."""
+        flags = self._pages["flags"]
+        self._passed = grown(self._passed, len(flags))
+        live = (flags & (Flag.FETCHED | Flag.OWN) == Flag.FETCHED) & ~self._passed[: len(flags)]
+        rows = np.flatnonzero(live & (flags & (Flag.HAS_ITEMS | Flag.REPARSE) > 0))
+        rows = rows[self._pages["born_at"][rows].argsort(kind="stable")]
+        arrived = np.sort(np.array(self._arrived, np.uint64))
+        for part in parts(len(rows), PAGES_PER_READ):
+            keys = self._pages["key"][rows[part]].tolist()
+            cells = await run_in_thread(self._read, keys)
+            if self._engine.is_closing:
+                return
+            pages = zip(rows[part].tolist(), map(cells.get, keys), strict=True)
+            yield [self._page(row, cell, arrived) for row, cell in pages]
+
     def _read(self, keys: list[int]) -> dict[int, bytes]:
         with self._coordinator.lock:
             if self._engine.is_closing:  # the store may be closed by now
                 return {}
             return self._coordinator.store.cells(Table.SNAPSHOTS, keys)
 
-    def _items_of(
-        self, page: Records, cell: bytes | None, *, stale: bool
-    ) -> tuple[str, list[Any]] | None:
-        """Return a page's URL and the items that this run owes, or None if it must be fetched."""
-        try:
+    def _page(self, row: int, cell: bytes | None, arrived: Records) -> _Page:
+        version = int(self._pages["content"][row]), int(self._pages["body"][row])
+        with suppress(msgspec.DecodeError, UnicodeDecodeError, Unreadable):
             stored = msgspec.msgpack.decode(cell or b"", type=_Stored)
-            if stored.run == self._coordinator.run:
-                return stored.url, []
-            is_current = stored.code == self._code_digest or stale
-            if stored.items is None or stored.version != (int(page["content"]), int(page["body"])):
-                return None
-            return (stored.url, list(map(unpack, stored.items))) if is_current else None
-        except (msgspec.DecodeError, UnicodeDecodeError, Unreadable):
-            return None
+            if stored.run == self._coordinator.run:  # another worker has passed them on
+                return _Page(row, [], code=self._code_digest)
+            if stored.items is not None and stored.version == version:
+                digests = np.fromiter(map(xxh3_64_intdigest, stored.items), np.uint64)
+                stay = arrived.searchsorted(digests) == arrived.searchsorted(digests, "right")
+                items = list(map(unpack, compress(stored.items, stay)))
+                return _Page(row, items, stored.url, stored.code, not stay.all())
+        return _Page(row, None)
 
     async def _emit(self, url: str, items: list[Any]) -> None:
         self._crawler.stats.inc_value("fedfresh/items/emitted", len(items))

@@ -12,7 +12,7 @@ from scrapy_fedfresh.frontier.ancestors import Ancestors, Mark
 from scrapy_fedfresh.frontier.continuous import ContinuousPlanner
 from scrapy_fedfresh.frontier.importance import discovery_levels
 from scrapy_fedfresh.frontier.once import OncePlanner
-from scrapy_fedfresh.frontier.pages import ORPHAN, START, Flag, PageTable, is_new, parts
+from scrapy_fedfresh.frontier.pages import ORPHAN, Flag, PageTable, is_new, parts
 from scrapy_fedfresh.frontier.policy import Policy
 from scrapy_fedfresh.frontier.price import Bucket, Pacer
 from scrapy_fedfresh.frontier.queues import (
@@ -205,26 +205,6 @@ class Frontier:
             return False
         self.states.queue(self.states.due, rows, CALLED)
         return len(rows) > 0
-
-    def neighbours(self, rows: Rows) -> Rows:
-        """Return the pages with several items that come before, after or beside these in a list."""
-        if not len(rows):
-            return rows
-        pages = self.pages.take(np.flatnonzero(self.pages["flags"] & Flag.MANY_ITEMS))
-        found = np.zeros(len(pages), bool)
-        for page in self.pages.take(rows):
-            beside = page["parent"] == START or page["parent"] in pages["key"]
-            found |= (pages["callback"] == page["callback"]) & (
-                (pages["key"] == page["parent"])
-                | (pages["parent"] == page["key"])
-                | (
-                    beside
-                    & (pages["parent"] == page["parent"])
-                    & (pages["section"] == page["section"])
-                )
-            )
-        found &= self.limits.revisit[pages["rule"]]
-        return self.pages.rows(pages["key"][found].tolist())
 
     def reconsider(self, rows: Rows) -> None:
         """Work out anew when these pages are due, after a change to their rows."""

@@ -147,6 +147,15 @@ def test_a_dump_loads_and_carries_on(upgrade, make_redis_server, store):
     crawl_shop(project, ordered=False)
 
 
+def test_a_key_and_a_snapshot_on_an_old_state_give_every_item(upgrade):
+    project = upgrade("example-shop")
+    project.settings |= {"FEDFRESH_ITEM_KEY": ["url"], "FEDFRESH_EMIT": "snapshot"}
+    first, full = project.crawl_on(), project.crawl_on({"FEDFRESH_FULL": True})
+    urls = [sorted(item["url"] for item in run.items) for run in (first, full)]
+    assert urls[0] == urls[1] == sorted(key for _, key, _, _ in first.events("item_signal")) != []
+    assert not full.events("item_signal")
+
+
 def test_a_remote_feed_of_an_earlier_run_is_not_overwritten(upgrade):
     feeds = {"remote://bucket/items.jsonl": {"format": "jl", "overwrite": True}}
     run = upgrade("shop-sqlite").crawl_on({"FEEDS": feeds}, fails=True)

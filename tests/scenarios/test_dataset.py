@@ -125,12 +125,16 @@ def test_products_that_all_move_to_new_urls_are_no_change_and_no_outage(project,
 
 
 def test_urls_that_hold_the_date_cost_only_the_requests_of_the_day(project, site):
-    spider = LISTS + "    start_urls = [SITE + '/day/%d']\n"
+    spider = f"""{LISTS}
+    async def start(self):
+        yield Request(f"{{SITE}}/day/{{self.settings['DAY']}}")
+"""
     for day in (1, 2):
         serve_rows(site, f"/day/{day}", [("a", 1), ("b", 1)], [f"/day/{day}/more"])
         serve_rows(site, f"/day/{day}/more", [("c", 1), ("d", 1)])
-    assert len(project.crawl(spider % 1, RETIRE).items) == 4
-    run = project.crawl(spider % 2, RETIRE)
+    assert len(project.crawl(spider, RETIRE | {"DAY": 1}).items) == 4
+    project.days_ahead = 1
+    run = project.crawl(spider, RETIRE | {"DAY": 2})
     assert (run.items, signalled(run), run.paths) == ([], [], ["/day/2", "/day/2/more"])
 
 
@@ -163,6 +167,56 @@ def test_a_removal_waits_for_a_list_that_fails(project, site, local):
     project.days_ahead = 1
     run = project.crawl(LISTS)
     assert (run.items, signalled(run)) == ([], [])
+
+
+@pytest.mark.parametrize("answer", ["cached", "in part"])
+def test_a_removal_does_not_wait_for_ever_for_a_list_that_neither_fails_nor_comes(
+    project, site, answer
+):
+    project.settings |= {"RETRY_ENABLED": False, "HTTPERROR_ALLOW_ALL": True}
+    if answer == "cached":
+        policy = "scrapy.extensions.httpcache.RFC2616Policy"
+        project.settings |= {"HTTPCACHE_ENABLED": True, "HTTPCACHE_POLICY": policy}
+    rows = [("b", 1), ("c", 1)]
+    serve_rows(site, "/", [("x", 1), ("a", 1)], ["/b"])
+    serve_rows(site, "/b", rows, headers={"Cache-Control": "max-age=9999999"})
+    project.crawl(LISTS)
+    serve_rows(site, "/", [("a", 1)], ["/b"])
+    serve_rows(site, "/b", rows, status=500)
+    project.settings["FEDFRESH_MIN_INTERVAL"] = project.settings["FEDFRESH_MAX_INTERVAL"] = "1h"
+    project.days_ahead = 1
+    if answer == "in part":
+        assert signalled(project.crawl(LISTS)) == []
+        project.days_ahead = 5
+    assert signalled(project.crawl(LISTS)) == [("remove", "x")]
+
+
+def test_an_item_may_move_to_a_last_page_that_had_one_item(project, site):
+    project.settings = KEY | only_due("/a$") | {"FEDFRESH_MIN_INTERVAL": "1d"}
+    site.links("/", ["/a", "/b"])
+    serve_rows(site, "/a", [("a", 1), ("x", 1)])
+    serve_rows(site, "/b", [("b", 1), ("c", 1)], ["/b/2"])
+    serve_rows(site, "/b/2", [("d", 1)])
+    project.crawl(LISTS)
+    serve_rows(site, "/a", [("a", 1)])
+    serve_rows(site, "/b/2", [("d", 1), ("x", 1)])
+    run = project.crawl(LISTS)
+    assert (run.items, signalled(run)) == ([], [])
+
+
+def test_a_file_that_need_not_be_downloaded_again_is_no_change(project, site):
+    project.settings |= {"ITEM_PIPELINES": {"scrapy.pipelines.files.FilesPipeline": 1}}
+    project.settings |= {"FILES_STORE": "files", "FEDFRESH_EMIT": "snapshot"}
+    spider = """
+    class Shop(Base):
+        def parse(self, response):
+            yield {"name": "a", "file_urls": [SITE + "/a.pdf"]}
+    """
+    site.page("/")
+    site.page("/a.pdf", "text")
+    project.crawl(spider)
+    run = project.crawl(spider)
+    assert (run.items[0]["files"][0]["status"], signalled(run)) == ("uptodate", [])
 
 
 def test_pages_that_items_never_move_to_stop_being_read_for_them(project, site):

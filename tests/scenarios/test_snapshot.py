@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.harness.dataset import KEY, LISTS, serve_list, signalled
+from tests.harness.dataset import KEY, LISTS, serve_list, serve_rows, signalled
 from tests.harness.project import ALWAYS_DUE, only_due
 from tests.harness.shop import SHOP, catalogue, offer, offers
 from tests.harness.workers import crawl_together, items_of, shared
@@ -79,7 +79,7 @@ def test_a_pipeline_that_compares_runs_gets_items_as_the_spider_yielded_them(pro
 @pytest.mark.parametrize("key", [{}, KEY], ids=["no key", "key"])
 def test_a_list_that_shifts_gives_each_entry_once(project, site, key):
     project.settings |= key
-    prices = {f"e{number:02}": 1 for number in range(20)}
+    prices = {f"e{number:02}": 1 for number in range(21)}  # the last page has one
     serve_list(site, prices, etag=True)
     project.crawl(LISTS)
     serve_list(site, prices := {"a": 1} | prices, etag=True)
@@ -87,6 +87,72 @@ def test_a_list_that_shifts_gives_each_entry_once(project, site, key):
     assert run.items == offers(prices)
     assert signalled(run) == [("add", "a")] * bool(key)
     assert project.crawl(LISTS).paths == ["/"]
+
+
+def test_a_list_of_start_urls_that_shrinks_and_grows_gives_each_entry_once(project, site):
+    project.settings |= only_due(r"\d/$")
+    spider = f"""{LISTS.replace('yield from response.follow_all(css="a")', "")}
+    start_urls = [SITE + "/"] + [f"{{SITE}}/?page={{n}}" for n in (1, 2, 3)]
+"""
+    for first in (10, 13, 8):
+        rows = [(f"e{number:02}", 1) for number in range(first, 20)]
+        for number, path in enumerate(["/", "/?page=1", "/?page=2", "/?page=3"]):
+            shown = rows[3 * number : 3 * number + 3]
+            serve_rows(site, path, shown, status=200 if shown else 404)
+        assert project.crawl(spider).items == offers(dict(rows))
+
+
+def test_an_entry_that_has_come_from_another_list_is_given_once(project, site):
+    project.settings |= only_due("/a$")
+    site.links("/", ["/a", "/b"])
+    serve_rows(site, "/a", [("a", 1), ("both", 1)])
+    serve_rows(site, "/b", [("b", 1), ("x", 1), ("y", 1)])
+    project.crawl(LISTS)
+    serve_rows(site, "/a", [("a", 1), ("both", 1), ("x", 1), ("y", 1)])
+    serve_rows(site, "/b", [("b", 2), ("y", 1)])
+    names = [item["name"] for item in project.crawl(LISTS).items]
+    assert names == ["a", "b", "both", "x", "y", "y"]
+
+
+def test_no_stored_item_goes_out_before_a_fetch_that_replaces_it(project, site):
+    spider = """
+    class Shop(Base):
+        def parse(self, response):
+            for link in response.css("a"):
+                yield response.follow(link, self.parse_list)
+
+        def parse_list(self, response):
+            yield {"name": "list", "call": len}  # which cannot be stored
+            for name, price in (row.css("td::text").getall() for row in response.css("tr")):
+                yield response.follow(name, self.parse_product, cb_kwargs={"price": price})
+
+        def parse_product(self, response, price):
+            yield offer("a", price)
+    """
+    site.links("/", ["/list"])
+    site.page("/a")
+    for price in (1, 2):
+        serve_rows(site, "/list", [("/a", price)])
+        assert project.crawl(spider).items[1:] == [offer("a", price)]
+
+
+def test_a_snapshot_is_whole_after_a_run_that_was_killed_or_cut_short(project, site):
+    prices = catalogue(40)
+    site.shop(prices | {"/p000": 0})
+    project.crawl(SHOP)
+    site.shop(prices)
+    dying = f"""
+import os
+def die(self, item):
+    if item["name"] == "/p000":
+        os.kill(os.getpid(), 9)
+    return item
+Pipeline = type("Pipeline", (), {{"process_item": die}})
+{SHOP}"""
+    settings = only_due("/p000") | {"ITEM_PIPELINES": {"shop_spider.Pipeline": 1}}
+    project.crawl(dying, settings, fails=True)
+    assert len(project.crawl(dying, {"CLOSESPIDER_ITEMCOUNT": 2}).items) < 40
+    assert project.crawl(dying, {"FEDFRESH_BUDGET": "1/day"}).items == offers(prices)
 
 
 def test_a_page_whose_items_cannot_be_stored_is_fetched_on_every_run(project, site):
