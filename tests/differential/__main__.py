@@ -48,7 +48,7 @@ def _parser():
     add("--jobs", type=int, default=1, help="processes")
     add("--at-once", type=int, default=6, help="scenarios that a process runs at a time")
     add("--explain", action="store_true", help="print all that happens in each scenario")
-    add("--drop", type=_names, default=frozenset(), help="patterns, faults, 'faults' or 'all'")
+    add("--drop", type=_names, default=frozenset(), help="names, 'faults' or 'all'")
     add("--store", choices=["sqlite", "redis"], help="in place of the seed's choice")
     add("--stock", action="store_true", help="check the harness: compare stock with stock")
     add("-s", "--set", type=_setting, action="append", default=[], metavar="NAME=VALUE")

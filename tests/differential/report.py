@@ -31,6 +31,8 @@ def explanation(scenario, rounds, differences):
             lines.append(_row("stock", map(_hit, each.stock.hits)))
         lines.append(_row("tested", map(_hit, each.tested.hits)))
         lines.append(_row("output", map(_event, each.tested.events)))
+        if each.tested.signals:
+            lines.append(_row("dataset", map(_signal, each.tested.signals)))
         lines += [f"  log      {line}" for line in dict.fromkeys(map(_logged, each.tested.log))]
         lines += [f"  {x.kind.upper():8} {x.detail}" for x in differences if x.round == number]
     return "\n".join(lines)
@@ -61,7 +63,12 @@ def _event(event):
     if isinstance(event, Gone):
         return f"gone:{_short(event.path)}"
     status = f"={event.item['status']}" if "status" in event.item else ""
-    return f"{event.item['type']}:{event.item['id']}{status}"
+    return f"{event.item['type']}:{event.item['id']}{status}{'*' * event.replayed}"
+
+
+def _signal(signal):
+    key, before, after = signal
+    return f"{'+' if before is None else '-' if after is None else '~'}{key}"
 
 
 def _short(path):

@@ -13,6 +13,7 @@ from scrapy.settings import default_settings
 from twisted.python.failure import Failure
 
 from tests.differential import clock
+from tests.differential.copies import Copies, read_copies
 from tests.differential.scenario import SITE_FAULTS, Day
 from tests.differential.site import Hit, Site, page_of
 from tests.differential.spider import make_spider
@@ -34,12 +35,18 @@ SETTINGS = {
     "STATS_DUMP": False,
 }
 ALL_DUE = {"FEDFRESH_MIN_INTERVAL": 0, "FEDFRESH_MAX_INTERVAL": 0}
+FEW_DUE = [r"[ac]$|/\d*[147]$", r"page=2$|[b258]$", r"/product/"]
 
 
 @dataclass(frozen=True)
 class Emitted:
     item: dict
     path: str  # of the response, after redirects
+    replayed: bool = False  # it is a stored item of a snapshot
+
+    @property
+    def key(self):
+        return f"{self.item['type']}|{self.item['id']}"
 
     @property
     def page(self):
@@ -57,6 +64,8 @@ class Run:
     events: list[Emitted | Gone] = field(default_factory=list)
     log: list[logging.LogRecord] = field(default_factory=list)  # warnings and errors
     ending: str = "never closed"
+    signals: list[tuple] = field(default_factory=list)  # the key, before and after of item signals
+    copies: Copies | None = None  # of the dataset, after the run
 
     @property
     def emitted(self):
@@ -112,6 +121,15 @@ async def play(scenario, settings, *, addon=True):
         }
         if scenario.all_due:
             own |= ALL_DUE | {"FEDFRESH_UNLINKED": "retire"}
+        elif "few_due" in scenario.options:
+            due = {"match": FEW_DUE[scenario.seed % 3], "min_interval": 0, "max_interval": 0}
+            own |= {"FEDFRESH_RULES": [due], "FEDFRESH_MIN_INTERVAL": "20d"}
+        if "key" in scenario.options:
+            own["FEDFRESH_ITEM_KEY"] = ["type", "id"]
+        if "mirror" in scenario.options:
+            own["FEDFRESH_MIRROR"] = f"sqlite:///{directory}/mirror.db"
+        if "snapshot" in scenario.options:
+            own["FEDFRESH_EMIT"] = "snapshot"
         own = {name: x for name, x in (own | settings).items() if addon and x is not None}
         faults = {
             "pipeline": {"ITEM_PIPELINES": {FailingPipeline: 100}},
@@ -123,6 +141,8 @@ async def play(scenario, settings, *, addon=True):
                 spider = make_spider(scenario.patterns, site.url)
                 run = Run(site.show(day, fault))
                 await asyncio.create_task(_crawl(spider, settings, run))
+                if "FEDFRESH_ITEM_KEY" in settings:
+                    run.copies = read_copies(settings)
                 return run
 
             for day in scenario.days:
@@ -140,11 +160,15 @@ async def play(scenario, settings, *, addon=True):
 
 
 async def _crawl(spider, settings, run):
-    from scrapy_fedfresh.signals import page_gone  # only after the clock is installed
+    from scrapy_fedfresh import signals as own  # only after the clock is installed
 
     def scraped(item, response):
         response = response.value.response if isinstance(response, Failure) else response
-        run.events.append(Emitted(dict(item), response.url.removeprefix(spider.url)))
+        path = response.url.removeprefix(spider.url)
+        run.events.append(Emitted(dict(item), path, "fedfresh" in response.flags))
+
+    def item_event(key, before, after):
+        run.signals.append((key, before, after))
 
     def gone(url):
         run.events.append(Gone(url.removeprefix(spider.url)))
@@ -155,7 +179,9 @@ async def _crawl(spider, settings, run):
     _current_run.set(run)
     crawler = Crawler(spider, SETTINGS | settings)
     crawler.signals.connect(scraped, signals.item_scraped)
-    crawler.signals.connect(gone, page_gone)
+    crawler.signals.connect(gone, own.page_gone)
+    for signal in (own.item_added, own.item_changed, own.item_removed):
+        crawler.signals.connect(item_event, signal)
     crawler.signals.connect(closed, signals.spider_closed)
     try:
         async with asyncio.timeout(TIMEOUT_S):

@@ -1,7 +1,7 @@
 """All that a seed decides: the patterns of the site and the spider, the edits and the faults."""
 
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from random import Random
 
 from tests.differential.shop import EDITS, SIMPLE_EDITS, Shop, edit
@@ -44,7 +44,10 @@ LOGINS = {"token_attribute", "token_handed_down", "session_cookie"}
 OUTAGES = ("all_404", "denied")
 SITE_FAULTS = ("some_500", *OUTAGES)
 FAULTS = (*SITE_FAULTS, "pipeline", "stopped")
-NAMES = {name for _, group in PATTERNS for name in group} | set(FAULTS)
+#: The chance of each of the add-on's options. A mirror needs a key.
+#: With "few_due", unless all pages are due, only those whose URLs end in certain ways ever are.
+OPTIONS = {"key": 0.7, "mirror": 0.5, "snapshot": 0.3, "few_due": 0.6}
+NAMES = {name for _, group in PATTERNS for name in group} | {*FAULTS, *OPTIONS}
 
 
 @dataclass(frozen=True)
@@ -64,12 +67,13 @@ class Scenario:
     days: list[Day]
     all_due: bool  # with FEDFRESH_UNLINKED=retire. Otherwise the add-on has its defaults
     store: str
+    options: frozenset[str]
 
     @classmethod
     def draw(cls, seed, drop=frozenset()):
-        """Leaving out the patterns and faults in *drop* changes nothing else."""
+        """Leaving out the patterns, faults and options in *drop* changes nothing else."""
         rng = Random(seed)
-        return cls(
+        scenario = cls(
             seed,
             _draw_patterns(rng) - drop,
             page_size=rng.randint(2, 6),
@@ -77,12 +81,18 @@ class Scenario:
             days=_draw_days(rng, drop),
             all_due=rng.random() < 0.8,
             store="redis" if rng.random() < 0.25 else "sqlite",
+            options=_draw_options(Random(f"options {seed}"), drop),
+        )
+        return (
+            replace(scenario, options=scenario.options - {"few_due"})
+            if scenario.all_due
+            else scenario
         )
 
     def __str__(self):
         faults = [f"{day.fault}@{day.number}" for day in self.days if day.fault]
         mode = "all_due" if self.all_due else "defaults"
-        return " ".join([self.store, mode, *sorted(self.patterns), *faults])
+        return " ".join([self.store, mode, *sorted(self.options), *sorted(self.patterns), *faults])
 
 
 def _draw_patterns(rng):
@@ -91,6 +101,11 @@ def _draw_patterns(rng):
         if pattern in patterns:
             patterns -= excluded
     return frozenset(patterns if patterns & LOGINS else patterns - {"login_form"})
+
+
+def _draw_options(rng, drop):
+    options = {name for name, chance in OPTIONS.items() if rng.random() < chance} - drop
+    return frozenset(options if "key" in options else options - {"mirror"})
 
 
 def _draw_days(rng, drop):

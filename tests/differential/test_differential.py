@@ -18,11 +18,13 @@ def differential(*arguments):
     return subprocess.run(command, cwd=root, capture_output=True, text=True, check=False)
 
 
-def test_the_quick_set_has_every_pattern_and_fault_on_both_stores_and_in_both_modes():
+def test_the_quick_set_has_every_pattern_fault_and_option_on_both_stores_and_in_both_modes():
     scenarios = [Scenario.draw(seed) for seed in QUICK]
     patterns = {pattern for scenario in scenarios for pattern in scenario.patterns}
     faults = {day.fault for scenario in scenarios for day in scenario.days if day.fault}
-    assert patterns | faults == NAMES
+    options = {option for scenario in scenarios for option in scenario.options}
+    assert patterns | faults | options == NAMES
+    assert len({scenario.options & {"key", "snapshot"} for scenario in scenarios}) == 4
     assert len({(scenario.store, scenario.all_due) for scenario in scenarios}) == 4
 
 

@@ -27,7 +27,7 @@ def day(stock, tested, answer="page", *, edited=True, fault=None):
 
 
 def differences(*later_days):
-    scenario = replace(Scenario.draw(0), all_due=True)
+    scenario = replace(Scenario.draw(0), all_due=True, options=frozenset())
     found = judge(scenario, [day([CHEAP], [CHEAP]), *later_days])
     return [(difference.round, difference.kind) for difference in found]
 
