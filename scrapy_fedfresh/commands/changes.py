@@ -113,7 +113,7 @@ class PageLog:
     def gap(self, cursor: int, kept: int) -> FedfreshError:
         return FedfreshError(
             f"Changes {cursor + 1} to {kept - 1} are no longer in the log, which keeps the newest "
-            f"{MOST_CHANGES:,}. Take a snapshot with FEDFRESH_FULL=True, and go on with "
+            f"{MOST_CHANGES:,}. Fetch every page with FEDFRESH_FULL=True, and go on with "
             f"--since {kept - 1}."
         )
 
