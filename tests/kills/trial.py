@@ -17,8 +17,9 @@ from tests.harness.targets import SECRET, mirrored
 from tests.harness.workers import constants, shared
 from tests.kills.shop import Shop
 
+# Silence for half of a lease is taken for an outage of Redis, so polls are shortened with it.
 SPIDER = (
-    constants("storage.redis.store", LEASE_S=1.0)
+    constants("storage.redis.store", LEASE_S=1.0, POLL_S=0.05)
     + constants("dataset.follower", POLL_S=0.05, TURN_S=1.0)
     + LISTS
     + "    start_urls = [SITE + '/', SITE + '/products']\n"
