@@ -135,7 +135,7 @@ class Frontier:
                 self.force(np.flatnonzero(flags & (Flag.GONE | Flag.DROPPED) == 0))
             if self.policy.retire:
                 self.force(np.flatnonzero(flags & (Flag.UNLINKED | Flag.GONE) == Flag.UNLINKED))
-            self._cap_probes(now)
+            self._cap_retries(now)
         self.planner.begin(now, self.bucket.balance(now), joining=began_at is not None)
         self.ancestors.began_at = now if began_at is None or self.policy.continuous else began_at
         always = (flags & Flag.ALWAYS > 0) | self.limits.always[self.pages["rule"]]
@@ -325,10 +325,12 @@ class Frontier:
         self.pacer.restore(state.pacer)
         self.planner.run_times, self._new_goes_first = state.run_times, state.new_goes_first
 
-    def _cap_probes(self, now: float) -> None:
-        """Hold gone pages that are still linked to today's maximum interval."""
-        rows = np.flatnonzero(self.pages["flags"] & (Flag.GONE | Flag.UNLINKED) == Flag.GONE)
-        rows = rows[self.pages["parent"][rows] != ORPHAN]
+    def _cap_retries(self, now: float) -> None:
+        """Hold failing pages, and gone ones that are still linked, to today's maximum interval."""
+        rows = np.flatnonzero(self.pages["failures"])
+        pages = self.pages.take(rows)
+        is_linked = (pages["flags"] & Flag.UNLINKED == 0) & (pages["parent"] != ORPHAN)
+        rows = rows[(pages["flags"] & Flag.GONE == 0) | is_linked]
         latest = now + self.limits.max_interval_s[self.pages["rule"][rows]]
         self.pages.set("retry_at", rows, np.minimum(self.pages["retry_at"][rows], latest))
         self.reconsider(rows)
