@@ -59,6 +59,7 @@ class Policy:
     max_removed: float = 0.5  # the share of a host's pages that may lose their items at once
     retire: bool = False  # unlinked pages count as gone
     snapshot: bool = False  # a run passes on every current item
+    auto_hints: bool = True  # cards, sitemaps and feeds are used without being named
 
     def blocking(self, url: str) -> Rule | None:
         """Return the rule that blocks a URL, if one does."""

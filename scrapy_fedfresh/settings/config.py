@@ -137,6 +137,7 @@ def _policy(values: Mapping[str, Any], focus: Focus) -> Policy:
         max_removed=values["FEDFRESH_MAX_REMOVED"],
         retire=values["FEDFRESH_UNLINKED"] == "retire",
         snapshot=snapshot,
+        auto_hints=values["FEDFRESH_AUTO_HINTS"],
     )
 
 

@@ -98,6 +98,7 @@ SETTINGS = {
     "FEDFRESH_MIN_INTERVAL": Setting(values.parse_duration, "1m"),
     "FEDFRESH_MAX_INTERVAL": Setting(values.parse_duration, "90d"),
     "FEDFRESH_RULES": Setting(parse_rules, "[]"),
+    "FEDFRESH_AUTO_HINTS": Setting(values.parse_flag, "True"),
     "FEDFRESH_HINT_URLS": Setting(values.parse_urls, "[]"),
     "FEDFRESH_DISCOVERY": Setting(values.one_of(*get_args(Discovery))),
     "FEDFRESH_TOPIC": Setting(values.parse_keywords, "[]"),
