@@ -1,0 +1,1 @@
+"""Real daily crawls of a loopback shop, by a spider that knows nothing of the add-on."""
