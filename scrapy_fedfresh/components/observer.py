@@ -37,6 +37,7 @@ from scrapy_fedfresh.crawl.scrapy_internals import (
 from scrapy_fedfresh.crawl.serialisation.callbacks import source_digest
 from scrapy_fedfresh.crawl.serialisation.requests import RequestCodec
 from scrapy_fedfresh.crawl.snapshots import Snapshots
+from scrapy_fedfresh.crawl.source_finder import SourceFinder
 from scrapy_fedfresh.crawl.sources import Sources
 from scrapy_fedfresh.crawl.spider_calls import SpiderCalls
 from scrapy_fedfresh.crawl.stored_requests import StoredRequests
@@ -67,6 +68,7 @@ class Crawl:
     validators: Validators
     effects: EffectWatcher
     output: OutputFilter
+    finder: SourceFinder
     visits: Visits
 
 
@@ -134,9 +136,11 @@ def _build(
         crawler, keys, codec, detection, coordinator, batcher, url_filter, topic, notices
     )
     redirects = Redirects(pages, requests)
-    sources = None
+    finder, sources = SourceFinder(crawler, policy.auto_hints, requests, batcher), None
     if Sources.may_exist(crawler, config, pages):
-        sources = Sources(crawler, config, codec, requests, batcher, pages, redirects, notices)
+        sources = Sources(
+            crawler, config, codec, requests, batcher, pages, redirects, notices, finder
+        )
     validators = Validators(crawler, config, hosts, tracker, code)
     media = Media(crawler, config, notices)
     effects = EffectWatcher(crawler, coordinator.context)
@@ -176,6 +180,7 @@ def _build(
         media.open,
         progress.start,
         responses.open,
+        finder.open,
         partial(engine.intercept_spider, calls.run),
         engine.start_tasks_on_demand,
         partial(connect_before_throttle, crawler, validators.response_downloaded),
@@ -202,6 +207,7 @@ def _build(
         validators,
         effects,
         output,
+        finder,
         Visits(
             crawler,
             policy.retire,

@@ -13,6 +13,7 @@ from scrapy.utils.asyncio import run_in_thread, sleep
 from scrapy_fedfresh.components.observer import crawl_of
 from scrapy_fedfresh.crawl.hosts import PATIENCE_S, Host, NotNow, is_trouble, retry_after_s
 from scrapy_fedfresh.crawl.scrapy_internals import Engine
+from scrapy_fedfresh.crawl.source_finder import is_found
 from scrapy_fedfresh.storage.base import Store
 
 _POLL_S = 0.25
@@ -63,14 +64,16 @@ class PolitenessMiddleware:
             self._hosts.of(request).introduced |= tracked is not None
             return response
         status = response.status
-        if status >= 400 and (wait_s := retry_after_s(response.headers, time())):
+        # A broken sitemap that nobody asked for must not hold up the spider's pages.
+        tells_of_host = not is_found(request)
+        if tells_of_host and status >= 400 and (wait_s := retry_after_s(response.headers, time())):
             self._crawler.stats.inc_value("fedfresh/hosts/retry_after")
             self._hosts.rest(host, wait_s, time(), "it sent Retry-After")
             self._recall_queued(request, host)
             self._batcher.hurry()  # to tell other workers
-        if tracked and is_trouble(status):
+        if tracked and tells_of_host and is_trouble(status):
             self._hosts.failed(host, tracked.visit.key, time())
-        elif tracked:
+        elif tracked and tells_of_host:
             self._hosts.succeeded(host)
         if self._lock:
             await self._lock.answered(request, host)
@@ -81,7 +84,7 @@ class PolitenessMiddleware:
     async def process_exception(self, request: Request, exception: Exception) -> None:
         host = self._land(request)
         tracked = self._tracker.of_request(request)
-        if tracked and host:
+        if tracked and host and not is_found(request):
             self._hosts.failed(host, tracked.visit.key, time())
         elif tracked and isinstance(exception, IgnoreRequest):
             tracked.hidden = isinstance(exception, NotNow)

@@ -20,6 +20,7 @@ from w3lib.url import safe_url_string
 
 from scrapy_fedfresh.components.observer import crawl_of
 from scrapy_fedfresh.crawl.hosts import NotNow, is_trouble
+from scrapy_fedfresh.crawl.source_finder import is_found
 
 logger = logging.getLogger(__name__)
 
@@ -45,7 +46,8 @@ class RobotsMiddleware(RobotsTxtMiddleware):
 
     def __init__(self, crawler: Crawler) -> None:
         super().__init__(crawler)
-        self._hosts = crawl_of(crawler).hosts
+        crawl = crawl_of(crawler)
+        self._hosts, self._finder = crawl.hosts, crawl.finder
         self._rules: dict[str, _Rules] = {}
 
     async def robot_parser(self, request: Request) -> RobotParser:
@@ -73,6 +75,8 @@ class RobotsMiddleware(RobotsTxtMiddleware):
             body = await self._download(origin)
         except Exception as error:
             self.crawler.stats.inc_value(f"robotstxt/exception_count/{type(error)}")
+            if is_found(request):  # it alone goes without, and the spider's requests try anew
+                return
             host = self._hosts.of(request)
             logger.warning("Could not read robots.txt of %s: %r", host.name, error)
             if rules.parser is None:
@@ -83,6 +87,8 @@ class RobotsMiddleware(RobotsTxtMiddleware):
         parser_class = load_object(self.crawler.settings["ROBOTSTXT_PARSER"])
         rules.parser = build_from_crawler(parser_class, self.crawler, body)
         rules.read_at, rules.valid_s = time(), REREAD_S
+        if not is_found(request):
+            self._finder.read_robots_txt(body, f"{origin}/robots.txt")
         await self.crawler.signals.send_catch_log_async(
             signals.robots_parsed, robotparser=rules.parser, request=request
         )

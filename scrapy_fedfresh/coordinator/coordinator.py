@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from scrapy_fedfresh.coordinator.clock import StateClock
+from scrapy_fedfresh.coordinator.found_sources import SourceTrials
 from scrapy_fedfresh.coordinator.items import PageItems
 from scrapy_fedfresh.coordinator.leases import Leases
 from scrapy_fedfresh.coordinator.links import Linker
@@ -88,6 +89,7 @@ class Coordinator:
         self._inbox = Inbox(transaction, self._linker)
         self.context, self.losses = transaction.context, Losses(transaction)
         self._unlinked = UnlinkedPages(transaction, self._linker)
+        self._trials = SourceTrials(transaction, self._linker)
         self._leases = Leases(transaction, self.losses)
         self._history = HistoryWriter(store, now)
         self._status = StatusWriter(store, frontier)
@@ -99,6 +101,7 @@ class Coordinator:
             if self.items:
                 self.items.open(partial(self._commit_more, now))
             self._linker.trim(now)
+            self._trials.open(now)
         self._began_at, self._model_at = now, now + 0.5 + len(self.pages) / 100_000
         # A summary reads every page, and must not hold up a large frontier's first fetches.
         self._checkpoint_at = now + len(self.pages) // 100_000 / 2
@@ -137,6 +140,7 @@ class Coordinator:
             self._clock.follow(report, now)
             self._workers.listen(now)
             self._absorb(report, now, last=True)
+            self._trials.review(now, idle=True)  # a run that is always cut short is never idle
             self._checkpoint(now, last=True)
             self._commit(report, Demand(FreeSlots(0, 0)), now)
             self._has_finished = True
@@ -180,6 +184,7 @@ class Coordinator:
         reviewed = self.losses.review(now, idle=idle) or self._unlinked.review(now, idle=idle)
         if self._moves and not (reviewed or (idle and self.losses.has_open)):
             reviewed = self._moves.review(now, idle=idle)
+        reviewed = reviewed or self._trials.review(now, idle=idle)
         if reviewed or self._leases.need_commit(leases):
             self._commit_more(now)
         more = reviewed or self.losses.has_open or self._has_more(demand, now)
@@ -226,6 +231,7 @@ class Coordinator:
         self._linker.absorb(report, self._workers.links_to_retry(), now)
         if retried := self._workers.detachments_to_retry():
             transaction.detach(pages.rows(retried))
+        self._trials.absorb(report, now)
         if report.results:
             transaction.record(report.results)
             self._history.fetches += len(report.results)
@@ -239,6 +245,8 @@ class Coordinator:
             pages.set_bits("flags", pages.rows(report.emitting), Flag.UNDELIVERED)
         if report.forced:
             self.frontier.force(pages.rows(report.forced), again=True)
+        self._trials.judge(report.results, now)
+        self._trials.save(mend=last)
         batch.hosts.update(report.hosts)
         batch.documents.update(report.documents)
         if report.spent:

@@ -35,7 +35,7 @@ class Leases:
             was_read = ancestors.has(row, Mark.SEEN) and not ancestors.has(row, Mark.FAILED)
             lease.repeated = was_read and not self._frontier.policy.continuous
             lease.needs_body = ancestors.needs_body(row)
-            lease.renewable = ancestors.can_renew(row, now)
+            lease.renewable = not lease.flags & Flag.FOUND and ancestors.can_renew(row, now)
             lease.has_context = ancestors.has_context(int(page["host"]))
             lease.believed = key in self._losses.believed
             self._losses.believed.discard(key)

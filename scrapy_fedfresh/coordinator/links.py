@@ -10,7 +10,7 @@ from scrapy_fedfresh.coordinator.messages import LeftOut, Link, Promotion, Repor
 from scrapy_fedfresh.coordinator.transaction import Transaction
 from scrapy_fedfresh.discovery.topic.branches import Branches
 from scrapy_fedfresh.frontier.ancestors import Mark
-from scrapy_fedfresh.frontier.pages import ORPHAN, PAGE, START, Flag, Page, place
+from scrapy_fedfresh.frontier.pages import ORPHAN, PAGE, START, Flag, Page, place, source_id
 from scrapy_fedfresh.model.columns import Bools, Hint, Records, Rows
 
 MOST_INLINKS = 60_000
@@ -130,6 +130,22 @@ class Linker:
             if room < 0:
                 self._capacity.admit([], np.empty(0, PAGE), now)
 
+    def drop_own(self, rows: Rows, now: float) -> dict[int, str]:
+        """Drop sources of the add-on's own, with those that they name, and return their URLs."""
+        pages = self._pages
+        own = np.flatnonzero(pages["flags"] & Flag.OWN)
+        keys, parents, lost = pages["key"][own], pages["parent"][own], np.isin(own, rows)
+        while (more := ~lost & np.isin(parents, keys[lost])).any():
+            lost |= more
+        if not len(rows := own[lost & ~self._frontier.is_busy(own)]):
+            return {}
+        named = np.flatnonzero(np.isin(pages["source"], source_id(pages["key"][rows])))
+        for row in rows.tolist():
+            self._hints.disown(row, named)
+        pages.set("lastmod", named, 0)  # another source's dates may be on another clock
+        self._frontier.reconsider(named)
+        return self._transaction.drop(rows, now)
+
     def drain_left_out(self) -> list[LeftOut]:
         if self._capacity is None:
             return []
@@ -147,14 +163,10 @@ class Linker:
         self._frontier.reorder_new(self._pages.rows(risen))
 
     def _prune_own(self, parent: int, kept: Iterable[int], now: float) -> None:
-        """Drop the add-on's own sources that ``parent`` no longer names, and theirs in turn."""
+        """Drop the add-on's own sources that ``parent`` no longer names."""
         own = np.flatnonzero(self._pages["flags"] & Flag.OWN)
         keys, parents = self._pages["key"][own], self._pages["parent"][own]
-        lost = (parents == parent) & ~np.isin(keys, list(kept))
-        while (more := ~lost & np.isin(parents, keys[lost])).any():
-            lost |= more
-        if len(rows := own[lost & ~self._frontier.is_busy(own)]):
-            self._transaction.drop(rows, now)
+        self.drop_own(own[(parents == parent) & ~np.isin(keys, list(kept))], now)
 
     def _add(self, links: list[Link], now: float) -> None:
         """Take in unknown pages, as far as there is room."""

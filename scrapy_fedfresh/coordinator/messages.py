@@ -19,6 +19,10 @@ from scrapy_fedfresh.storage.schema import PageRecord
 ADDED = b"\0"
 # The notice of a page that redirects to one without items.
 REDIRECTED = 1
+# The spider may want a source's URL as a page, and a setting may name one that was found. So each
+# of the three has a key of its own.
+SOURCE_SALT = 0x5EED_FEED_5EED_FEED
+FOUND_SALT = 0x0F0D_FEED_0F0D_FEED
 
 
 @dataclass(slots=True)
@@ -50,6 +54,16 @@ class Promotion(NamedTuple):
 
     key: int
     relevance: int
+
+
+class Candidate(NamedTuple):
+    """A sitemap or feed that a site names."""
+
+    key: int
+    url: str
+    parent: int  # its index, or ORPHAN
+    depth: int
+    is_feed: bool
 
 
 class LeftOut(NamedTuple):
@@ -151,6 +165,9 @@ class Report:
     promotions: list[Promotion] = field(default_factory=list)
     #: The add-on's own sources that the settings (under START) or an index name now.
     own_sources: dict[int, list[int]] = field(default_factory=dict)
+    candidates: list[Candidate] = field(default_factory=list)
+    taken: list[Candidate] = field(default_factory=list)  # the spider fetches them as steps
+    found_indexes: dict[int, set[int]] = field(default_factory=dict)  # and all that each names
     starts: list[int] = field(default_factory=list)
     has_started: bool = False  # every start request has been reported
     results: list[Result] = field(default_factory=list)

@@ -18,8 +18,8 @@ from xxhash import xxh32_digest
 from scrapy_fedfresh.change.comparison import CELL_BYTES, Version, split
 from scrapy_fedfresh.change.url_params import without_params
 from scrapy_fedfresh.change.values import encode
-from scrapy_fedfresh.coordinator.messages import ADDED
-from scrapy_fedfresh.crawl.page_keys import SOURCE_SALT, PageKeys
+from scrapy_fedfresh.coordinator.messages import ADDED, FOUND_SALT, SOURCE_SALT
+from scrapy_fedfresh.crawl.page_keys import PageKeys
 from scrapy_fedfresh.crawl.serialisation.requests import RequestCodec, Unreadable
 from scrapy_fedfresh.dataset.writer import mark_stale
 from scrapy_fedfresh.errors import StateInUseError
@@ -100,9 +100,11 @@ class _Merge:
         )
 
     def _plan(self) -> None:
-        sources, starts, before = set(), set(), self._keys.ignoring(self._stored.names)
+        salts: dict[int, int] = {}
+        starts, before = set(), self._keys.ignoring(self._stored.names)
         for pages in self._store.pages():
-            sources.update(pages["key"][pages["flags"] & Flag.OWN > 0].tolist())
+            for flag, salt in ((Flag.OWN, SOURCE_SALT), (Flag.FOUND, FOUND_SALT)):
+                salts |= dict.fromkeys(pages["key"][pages["flags"] & flag > 0].tolist(), salt)
             starts.update(pages["key"][pages["parent"] == START].tolist())
         for key, detail in self._store.details():
             for url in self._affected(detail.url, PageRecord.unpack(detail.record).final_url):
@@ -111,7 +113,7 @@ class _Merge:
                     self._cells[old] = _cell(without_params(text, self._keys.ignored))
             if not any(self._affected(detail.url)):
                 continue
-            salt = SOURCE_SALT * (key in sources)
+            salt = salts.get(key, 0)
             # Start requests that share a URL are told apart by more than what is stored of them.
             is_variant = key in starts and self._key(before, detail) ^ salt != key
             if not is_variant and (new := self._key(self._keys, detail) ^ salt) != key:

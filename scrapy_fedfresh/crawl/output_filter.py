@@ -73,6 +73,8 @@ class OutputFilter:
 
     async def _read_page(self, tracked: TrackedRequest) -> None:
         """Look at a page for hints or for its topic, before its callback's output."""
+        if self._sources:
+            self._sources.finder.look_at(tracked)
         if tracked.is_page and tracked.visit.state in (State.PARSING, State.CACHED):
             if self._sources and self._sources.wants(tracked):
                 await self._sources.read(tracked.visit)

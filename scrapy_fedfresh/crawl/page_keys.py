@@ -7,8 +7,6 @@ from scrapy_fedfresh.change.url_params import without_params
 from scrapy_fedfresh.frontier.pages import page_key
 
 REMEMBERED_KEYS = 1024
-#: The spider may want a source's URL as a page, so the source has a key of its own.
-SOURCE_SALT = 0x5EED_FEED_5EED_FEED
 
 
 class PageKeys:

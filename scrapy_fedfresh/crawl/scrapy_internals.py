@@ -266,6 +266,22 @@ def excuse_lack_of_items(crawler: Crawler) -> Callable[[], None]:
     return excuse
 
 
+def exempt_from_page_count(crawler: Crawler, is_exempt: Callable[[Request], bool]) -> None:
+    """Keep the responses to some requests from the ``CLOSESPIDER_PAGECOUNT*`` settings."""
+    extension = crawler.get_extension(CloseSpider)
+    if not (
+        extension and (extension.close_on["pagecount"] or extension.close_on["pagecount_no_item"])
+    ):
+        return
+
+    def count(response: Response, request: Request, spider: Spider) -> None:
+        if not is_exempt(request):
+            extension.page_count(response, request, spider)
+
+    crawler.signals.disconnect(extension.page_count, signals.response_received)
+    crawler.signals.connect(count, signals.response_received, weak=False)
+
+
 def is_robots_refusal(reason: str) -> bool:
     return "robots.txt" in reason
 

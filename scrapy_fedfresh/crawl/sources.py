@@ -1,10 +1,8 @@
-"""Reads sitemaps and feeds for their hints: a SitemapSpider's, and FEDFRESH_HINT_URLS."""
+"""Reads sitemaps and feeds for their hints: a SitemapSpider's, named ones and found ones."""
 
 import logging
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from time import time
-from urllib.parse import urlsplit
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -16,14 +14,14 @@ from scrapy.utils.asyncio import run_in_thread
 from scrapy.utils.url import url_is_from_any_domain
 from xxhash import xxh3_64_intdigest
 
-from scrapy_fedfresh.coordinator.messages import Link
+from scrapy_fedfresh.coordinator.messages import FOUND_SALT, SOURCE_SALT, Candidate, Link
 from scrapy_fedfresh.crawl.batcher import Batcher
 from scrapy_fedfresh.crawl.log import Notices
-from scrapy_fedfresh.crawl.page_keys import SOURCE_SALT
 from scrapy_fedfresh.crawl.redirects import Redirects
 from scrapy_fedfresh.crawl.requests import RequestClassifier
 from scrapy_fedfresh.crawl.scrapy_internals import is_sitemap_request
 from scrapy_fedfresh.crawl.serialisation.requests import RequestCodec
+from scrapy_fedfresh.crawl.source_finder import SourceFinder, scope, size_limit, texts
 from scrapy_fedfresh.crawl.tracker import TrackedRequest
 from scrapy_fedfresh.crawl.visit import Visit
 from scrapy_fedfresh.frontier.pages import START, Flag, Outcome, PageTable
@@ -34,7 +32,6 @@ from scrapy_fedfresh.settings import Config
 
 logger = logging.getLogger(__name__)
 
-MOST_BYTES = 64 * 2**20  # a little over what is read, so that its first part can be
 # robots.txt, an index and a sitemap make three. Some sites put an index in an index.
 MOST_DEPTH = 4
 MOST_CHILDREN = 50_000
@@ -52,6 +49,7 @@ class Sources:
     _pages: PageTable
     _redirects: Redirects
     _notices: Notices
+    finder: SourceFinder
 
     def __post_init__(self) -> None:
         self._urls = self._config.focus.hint_urls
@@ -63,12 +61,14 @@ class Sources:
     def may_exist(crawler: Crawler, config: Config, pages: PageTable) -> bool:
         named = config.focus.hint_urls or isinstance(crawler.spider, SitemapSpider)
         # Earlier runs and other workers may have had other settings.
-        return bool(named or config.shared or (pages["flags"] & Flag.OWN).any())
+        return bool(
+            named or config.policy.auto_hints or config.shared or (pages["flags"] & Flag.OWN).any()
+        )
 
     async def start(self) -> None:
         """Add the sources in the settings, unless the spider starts from them itself."""
         spider = self._crawler.spider
-        starts = {url for name in ("start_urls", "sitemap_urls") for url in _texts(spider, name)}
+        starts = {url for name in ("start_urls", "sitemap_urls") for url in texts(spider, name)}
         keys = [self._add(url, START, 0) for url in self._urls if url not in starts]
         self._batcher.report.starts += keys
         self._batcher.report.own_sources[START] = keys
@@ -86,7 +86,7 @@ class Sources:
         """Count the fetch of a source that is read for its hints alone."""
         assert visit.lease is not None
         self._crawler.stats.inc_value("fedfresh/hints/polls")
-        if outcome in (Outcome.FAILED, Outcome.GONE):
+        if outcome in (Outcome.FAILED, Outcome.GONE) and not visit.had(Flag.FOUND):
             self._crawler.stats.inc_value("fedfresh/hints/problems/unavailable")
             status = visit.fetch.response.status if visit.fetch else 0
             how = f"answers {status}" if status else "cannot be fetched"
@@ -100,11 +100,14 @@ class Sources:
         listing, entries = await run_in_thread(self._parse, visit.fetch.response)
         stats.inc_value("fedfresh/hints/sources_read")
         stats.inc_value("fedfresh/hints/entries", len(entries))
-        for problem, count in listing.problems.items():
+        # Nobody asked for a found source, so its flaws are none of the user's problems.
+        for problem, count in () if visit.had(Flag.FOUND) else listing.problems.items():
             stats.inc_value(f"fedfresh/hints/problems/{problem}", count)
             message = _PROBLEMS.get(problem, f"Part of a sitemap or feed is unusable: {problem}")
             self._notices.once(message, url)
-        if listing.kind == "index" and (visit.had(Flag.OWN) or visit.key in self._named):
+        if listing.kind == "index" and visit.had(Flag.FOUND):
+            self._offer(visit, listing, entries)
+        elif listing.kind == "index" and (visit.had(Flag.OWN) or visit.key in self._named):
             self._follow(visit, listing, entries)
         self._redirects.redirect(entries["key"])
         self._announcements[visit] = Announcement(
@@ -135,7 +138,7 @@ class Sources:
         if isinstance(spider, SitemapSpider) and not visit.had(Flag.OWN):
             return  # the spider follows them itself
         depth, above = int(visit.lease.page["depth"]) + 1, self._ancestors(visit.key)
-        within, kept = self._scope(visit.lease.url), []
+        within, kept = scope(self._domains, visit.lease.url), []
         for n, entry in enumerate(listing.entries[:MOST_CHILDREN]):
             key = int(entries["key"][n])
             if not (key and within(entry.url)):
@@ -150,9 +153,25 @@ class Sources:
         if listing.complete and kept:
             self._batcher.report.own_sources[visit.key] = kept
 
+    def _offer(self, visit: Visit, listing: Listing, entries: Records) -> None:
+        """Report a found index's sitemaps for trial, and give its entries their keys."""
+        assert visit.lease is not None
+        depth, report = int(visit.lease.page["depth"]) + 1, self._batcher.report
+        within = scope(self._domains, visit.lease.url)
+        entries["key"] ^= FOUND_SALT
+        children = [
+            Candidate(key, entry.url, visit.key, depth, is_feed=False)
+            for key, entry in zip(
+                entries["key"].tolist(), listing.entries[:MOST_CHILDREN], strict=False
+            )
+            if key != FOUND_SALT and depth < MOST_DEPTH and within(entry.url)
+        ]
+        report.candidates += children
+        if listing.complete and children:
+            report.found_indexes[visit.key] = {child.key for child in children}
+
     def _add(self, url: str, parent: int, depth: int) -> int:
-        limit = self._crawler.settings.getint("DOWNLOAD_MAXSIZE") or MOST_BYTES
-        request = Request(url, meta={"download_maxsize": min(limit, MOST_BYTES)})
+        request = Request(url, meta=size_limit(self._crawler.settings))
         if parent == START and self._domains and not url_is_from_any_domain(url, self._domains):
             request.meta["allow_offsite"] = True  # the user has named it
         key = self._requests.key(request) ^ SOURCE_SALT
@@ -164,12 +183,7 @@ class Sources:
 
     @property
     def _domains(self) -> list[str]:
-        return _texts(self._crawler.spider, "allowed_domains")
-
-    def _scope(self, index_url: str) -> Callable[[str], bool]:
-        """Without allowed domains, an index may only lead within its own site."""
-        domains = self._domains or [(urlsplit(index_url).hostname or "").removeprefix("www.")]
-        return lambda url: url_is_from_any_domain(f"//{urlsplit(url).hostname}", domains)
+        return texts(self._crawler.spider, "allowed_domains")
 
     def _ancestors(self, key: int) -> set[int]:
         above: set[int] = set()
@@ -181,12 +195,6 @@ class Sources:
     def _skip(self, problem: str, how: str, url: str) -> None:
         self._crawler.stats.inc_value(f"fedfresh/hints/problems/{problem}")
         self._notices.once(f"A sitemap index {how}, and is not followed there", url)
-
-
-def _texts(spider: object, attribute: str) -> list[str]:
-    values: Iterable[object] = getattr(spider, attribute, None) or ()
-    # A generator is the spider's to consume.
-    return [x for x in values if isinstance(x, str)] if isinstance(values, list | tuple) else []
 
 
 _PROBLEMS = {

@@ -12,6 +12,7 @@ from scrapy_fedfresh.coordinator.messages import ADDED, Lease
 from scrapy_fedfresh.crawl.log import Notices
 from scrapy_fedfresh.crawl.requests import RequestClassifier
 from scrapy_fedfresh.crawl.serialisation.requests import MissingCallback, RequestCodec
+from scrapy_fedfresh.crawl.source_finder import found_request
 from scrapy_fedfresh.crawl.validators import Validators
 from scrapy_fedfresh.crawl.visit import Visit
 from scrapy_fedfresh.frontier.pages import START, Flag, host_name
@@ -34,6 +35,8 @@ class StoredRequests:
         assert lease is not None
         if lease.flags & Flag.IN_MEMORY:
             return self._requests.in_memory(lease.key)
+        if lease.flags & Flag.FOUND:
+            return found_request(lease.url, self._crawler.settings)
         request = self._decode(lease)
         if lease.flags & Flag.OWN:
             request.errback = lambda failure: None  # a warning follows, with no traceback

@@ -91,6 +91,8 @@ class Visits:
         assert lease is not None
         own = lease.flags & Flag.OWN
         route = Route.FETCH if own else self._redirects.route(lease, tracked.request)
+        if self._sources and not self._sources.finder.may_follow(lease, tracked.request):
+            route = Route.ALIAS
         if route is Route.ALIAS:
             self._responses.stop_as_alias(tracked)
         return route

@@ -399,6 +399,7 @@ class Frontier:
             if new.any():
                 self._queue_new(rows[new])
             source = (self.pages["hint"][rows] & Hint.SOURCE > 0) & (flags & Flag.FETCHED > 0)
+            source &= (flags & Flag.FOUND == 0) | (self.pages["failures"][rows] == 0)
             if source.any():
                 self._admit_sources(rows[source], now)
             levels = np.zeros(len(rows))

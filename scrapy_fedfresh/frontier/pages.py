@@ -85,6 +85,7 @@ class Flag:
     REPORTED_GONE = 1 << 22  # ``page_gone`` may have fired
     MANY_ITEMS = 1 << 23
     INDEXED = 1 << 24  # the dataset has the items that its record claims
+    FOUND = 1 << 28  # a source of the add-on's own that a site has named, and no setting
 
 
 class Outcome(IntEnum):

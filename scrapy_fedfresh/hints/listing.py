@@ -14,6 +14,7 @@ from w3lib.encoding import resolve_encoding
 
 from scrapy_fedfresh.dates import Span, date_span
 from scrapy_fedfresh.hints.addresses import resolve
+from scrapy_fedfresh.hints.json_entries import json_records
 from scrapy_fedfresh.hints.xml_entries import Document, Record
 from scrapy_fedfresh.text import detect_encoding
 
@@ -30,6 +31,7 @@ _KINDS: dict[bytes, Kind] = {b"urlset": "sitemap", b"sitemapindex": "index"}
 _HARMLESS = {"bad_date", "future_date"}
 _LINE = re.compile(rb"\S[^\r\n]*")
 _MARKUP = re.compile(rb"(?:\xef\xbb\xbf|\s)*+<")
+_JSON = re.compile(rb"(?:\xef\xbb\xbf|\s)*+\{")
 _ROBOTS_RULE = re.compile(
     r"(user-agent|(?:dis)?allow|crawl-delay|sitemap)\s*:\s*(\S*)", re.IGNORECASE
 )
@@ -65,7 +67,10 @@ def read_listing(data: bytes, base_url: str, now: float) -> Listing:
     content, cut = _unpack(data)
     most = MOST_ENTRIES_IF_TOO_LARGE if cut == "too_large" else MOST_ENTRIES
     tally = _Tally(now)
-    if document := Document.find(content, base_url):
+    if _JSON.match(content) and (records := json_records(content, base_url)) is not None:
+        kind: Kind = "feed"
+        tally.add(records, most)
+    elif document := Document.find(content, base_url):
         tally.add(document.records(most), most)
         kind = _KINDS.get(document.root, "feed")
         if kind == "sitemap" and tally.news > len(tally.entries) / 2:

@@ -320,6 +320,25 @@ class Outages(Struct):
     hosts: list[Outage] = []
 
 
+class FoundSource(Struct, frozen=True, array_like=True):
+    """A sitemap or feed that a site named, and that has been tried. Add new fields at the end."""
+
+    key: int
+    url: str
+    revision: int = 0  # of two workers' records, the higher holds
+    is_feed: bool = False
+    is_index: bool = False
+    strikes: int = 0  # readings in a row that have not paid
+    fault: str = ""  # why it was dropped, as a ``hints.trials.Fault``, or nothing if it is in use
+    dropped_at: float = 0.0
+    drops: int = 0
+    pages: int = 0  # that its host had then
+
+
+class FoundSources(Struct):
+    sources: list[FoundSource] = []
+
+
 REPLACED_PAGE = np.dtype([("key", "<i8"), ("factor", "<f4")])
 
 
@@ -343,6 +362,7 @@ IGNORED_PARAMS = Document("ignored_params", IgnoredParams, "record of ignored pa
 CONTEXT = Document("context", ContextEvidence, "record of context pages")
 OUTAGES = Document("outages", Outages, "record of outages")
 REPLACED = Document("replaced", ReplacedPages, "record of replaced pages")
+FOUND_SOURCES = Document("found_sources", FoundSources, "record of found sources")
 # Digests of the remote feeds that have been written.
 FEEDS = Document("feeds", list[str], "record of feeds")
 # The digest of a dump, while it is being loaded.

@@ -1,4 +1,5 @@
 import gzip
+import json
 import tracemalloc
 from datetime import UTC, datetime
 from xml.sax.saxutils import escape
@@ -208,3 +209,43 @@ def test_damage_never_raises_or_gives_a_bad_entry(text, edits):
     for url, at, until in read(bytes(data)).entries:
         assert url.lower().startswith(("http://", "https://"))
         assert 0 <= at <= until
+
+
+def json_feed(items):
+    return json.dumps({"version": "https://jsonfeed.org/version/1.1", "items": items}).encode()
+
+
+def test_a_json_feed():
+    first = {"id": 1, "url": "/a", "date_published": OLDER, "date_modified": DATE}
+    second = {"id": B.url, "external_url": "/no", "content_html": "<rss>", "date_modified": 5}
+    assert read_listing(json_feed([first, second]), SITE, NOW) == Listing("feed", [A, B], True, {})
+    odd = read_listing(json_feed([first, {"id": "7"}, None]), SITE, NOW)
+    assert odd == Listing("feed", [A], False, {"bad_url": 2})
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        b'{"version": "2", "items": []}',
+        json_feed([{"url": "/a"}])[:-2],
+        json_feed([]).replace(b"[]", b"[" * 100_000 + b"]" * 100_000),
+    ],
+    ids=["another-api", "cut-short", "nested"],
+)
+def test_other_json_is_unreadable(data):
+    assert read_listing(data, SITE, NOW).kind == "unreadable"
+
+
+JSON_VALUES = st.none() | st.integers() | st.text(max_size=8) | st.sampled_from([A.url, DATE, []])
+JSON_FIELDS = st.sampled_from(["id", "url", "date_published", "date_modified"])
+
+
+@settings(max_examples=100, derandomize=True, deadline=None)
+@given(st.lists(JSON_VALUES | st.dictionaries(JSON_FIELDS, JSON_VALUES), max_size=5))
+def test_no_item_of_a_json_feed_spoils_another(items):
+    assert (
+        A
+        in read_listing(
+            json_feed([*items, {"url": A.url, "date_modified": DATE}]), SITE, NOW
+        ).entries
+    )
