@@ -30,7 +30,7 @@ from scrapy_fedfresh.frontier.scoring import is_stored
 from scrapy_fedfresh.hints import trials
 from scrapy_fedfresh.hints.trials import Fault
 from scrapy_fedfresh.model.columns import Rows
-from scrapy_fedfresh.model.estimator.trust import USEFUL_COVERAGE
+from scrapy_fedfresh.model.estimator.trust import USEFUL_COVERAGE, is_left_to_index
 from scrapy_fedfresh.storage.base import Store
 from scrapy_fedfresh.storage.schema import FOUND_SOURCES, FoundSource, FoundSources
 
@@ -53,7 +53,7 @@ class _Record(NamedTuple):
     useless: list[str]
     has_trials: bool  # or will have, if those under way go well
     next_trials: int  # that may begin now
-    tries_feeds: bool
+    feed_trials: int  # that are left
 
 
 def found_sources(store: Store) -> list[FoundSource]:
@@ -117,7 +117,7 @@ class SourceTrials:
             if is_index and result.announcement:
                 self._listed.add(result.key)
             strikes = source.strikes + 1 if fault else 0
-            if fault and (strikes >= trials.MOST_STRIKES or (is_trial and result.key in faults)):
+            if fault and (strikes >= fault.most_strikes or (is_trial and result.key in faults)):
                 self._drop(np.array([page.row]), fault, now)
             elif (strikes, is_index) != (source.strikes, source.is_index):
                 self._put(replace(source, strikes=strikes, is_index=is_index))
@@ -157,6 +157,8 @@ class SourceTrials:
         if result.outcome in (Outcome.FAILED, Outcome.GONE):
             return Fault.UNAVAILABLE
         if (said := result.announcement) is None:
+            if result.columns.get("size_bytes", 0) > trials.BYTES_PER_FETCH:
+                return Fault.COSTLY  # it was too large to be read
             return None if result.not_modified else Fault.UNREADABLE
         if said.kind in ("unreadable", "index"):
             return Fault.UNREADABLE if said.kind == "unreadable" else None
@@ -179,10 +181,14 @@ class SourceTrials:
         vouched = int(trials.is_vouched(pages).sum())
         if vouched < trials.LEAST_PAGES <= len(pages):
             return Fault.UNDATED
+        if not trials.pays(vouched * coverage, source["size_bytes"][0]):
+            return Fault.COSTLY
+        if self._policy.continuous:  # its readings are paced to suit the budget
+            return None
         # It cannot spare fetches that a run could never have made.
-        share = 1.0 if self._policy.continuous else self._most_fetches / len(self._pages)
-        spared = vouched * coverage * min(share, 1)
-        return None if trials.pays(spared, source["size_bytes"][0]) else Fault.COSTLY
+        spared = vouched * coverage * self._most_fetches / len(self._pages)
+        readings = 1 - coverage if is_left_to_index(source)[0] else 1
+        return None if spared >= trials.LEAST_RETURN * readings else Fault.COSTLY
 
     @property
     def _most_fetches(self) -> float:
@@ -242,18 +248,20 @@ class SourceTrials:
             left + unread > 0,
             # Each verdict guides the next choice, so the first trials are made one by one.
             max(min(left, 1 + len(useful) + len(useless) // 4 - unread), 0),
-            sum(x.is_feed for x in spent) < MOST_FEED_TRIALS,
+            max(MOST_FEED_TRIALS - sum(x.is_feed for x in spent), 0),
         )
 
     def _choose(self, host: int, waiting: list[Candidate], record: _Record) -> list[Candidate]:
         # A feed names few pages, and those are likely to be in a sitemap too.
-        waiting = [x for x in waiting if not x.is_feed] or (waiting if record.tries_feeds else [])
-        if not (waiting and record.next_trials):
+        sitemaps = [x for x in waiting if not x.is_feed]
+        most = record.next_trials if sitemaps else min(record.next_trials, record.feed_trials)
+        if not most:
             return []
-        urls = [x.url for x in waiting]
-        order = trials.by_promise(urls, self._sample(host), record.useful, record.useless)
+        # A feed whose URL is like a page's is more likely that page's own than the site's.
+        waiting, pages = (sitemaps, self._sample(host)) if sitemaps else (waiting, [])
+        order = trials.by_promise([x.url for x in waiting], pages, record.useful, record.useless)
         order.sort(key=lambda n: waiting[n].key in self._sources)  # those never tried go first
-        return [waiting[n] for n in order[: record.next_trials]]
+        return [waiting[n] for n in order[:most]]
 
     def _review_indexes(self, now: float) -> bool:
         """Drop the indexes that have no sitemap in use, and none that is yet to be tried."""
@@ -296,7 +304,10 @@ class SourceTrials:
         """Say whether a source was dropped too lately to be tried on a host of so many pages."""
         if (source := self._sources.get(key)) is None or not source.fault:
             return False
-        if source.fault == Fault.UNRELATED and pages >= trials.GROWTH * source.pages:
+        if (
+            source.fault in (Fault.UNRELATED, Fault.COSTLY)
+            and pages >= trials.GROWTH * source.pages
+        ):
             return False
         # A clock that has gone back must not make the wait much longer.
         return abs(now - source.dropped_at) < Fault(source.fault).wait_s(max(source.drops, 1))

@@ -14,7 +14,7 @@ from scrapy.utils.asyncio import run_in_thread
 from scrapy.utils.url import url_is_from_any_domain
 from xxhash import xxh3_64_intdigest
 
-from scrapy_fedfresh.coordinator.messages import FOUND_SALT, SOURCE_SALT, Candidate, Link
+from scrapy_fedfresh.coordinator.messages import FOUND_SALT, SOURCE_SALT, Candidate, Lease, Link
 from scrapy_fedfresh.crawl.batcher import Batcher
 from scrapy_fedfresh.crawl.log import Notices
 from scrapy_fedfresh.crawl.redirects import Redirects
@@ -25,6 +25,7 @@ from scrapy_fedfresh.crawl.source_finder import SourceFinder, scope, size_limit,
 from scrapy_fedfresh.crawl.tracker import TrackedRequest
 from scrapy_fedfresh.crawl.visit import Visit
 from scrapy_fedfresh.frontier.pages import START, Flag, Outcome, PageTable
+from scrapy_fedfresh.hints import trials
 from scrapy_fedfresh.hints.announcements import ENTRY, Announcement
 from scrapy_fedfresh.hints.listing import Listing, read_listing
 from scrapy_fedfresh.model.columns import Records
@@ -97,6 +98,8 @@ class Sources:
         assert visit.lease is not None
         assert visit.fetch is not None
         stats, url = self._crawler.stats, visit.lease.url
+        if visit.had(Flag.FOUND) and self._is_too_large(visit.lease, visit.fetch.response):
+            return
         listing, entries = await run_in_thread(self._parse, visit.fetch.response)
         stats.inc_value("fedfresh/hints/sources_read")
         stats.inc_value("fedfresh/hints/entries", len(entries))
@@ -113,6 +116,13 @@ class Sources:
         self._announcements[visit] = Announcement(
             listing.kind, entries, listing.complete, visit.fetch.at
         )
+
+    def _is_too_large(self, lease: Lease, response: Response) -> bool:
+        """Say whether a source could not pay even if it dated every page of its host."""
+        if (size_bytes := len(response.body)) <= trials.BYTES_PER_FETCH:
+            return False
+        pages = np.count_nonzero(self._pages["host"] == lease.page["host"])
+        return not trials.pays(int(pages), size_bytes)
 
     def _parse(self, response: Response) -> tuple[Listing, Records]:
         listing = read_listing(response.body, response.url, time())

@@ -15,10 +15,8 @@ LEAST_PAGES = 3
 MOST_TRIALS = 100
 # A reading must spare this many times what it costs, so sources get under half of any budget.
 LEAST_RETURN = 2.0
-BYTES_PER_FETCH = 500_000  # a large source costs a fetch more for each so many
-# Readings in a row that do not pay. One may be an outage, and a new source has yet to earn trust.
-MOST_STRIKES = 3
-# A source that named too few pages is tried again once its host has this many times as many.
+BYTES_PER_FETCH = 100_000  # a large source costs a fetch more for each so many
+# A source that served too few pages is tried again once its host has this many times as many.
 GROWTH = 4
 
 _DAY_S = 86_400.0
@@ -47,6 +45,11 @@ class Fault(StrEnum):
     @property
     def wastes_trial(self) -> bool:
         return self not in (Fault.DUPLICATE, Fault.WITHDRAWN, Fault.TURNED_OFF)
+
+    @property
+    def most_strikes(self) -> int:
+        """Say how many readings in a row may have this fault. One may be a passing mishap."""
+        return 2 if self is Fault.UNRELIABLE else 3  # a distrusted source is seldom read
 
     def wait_s(self, drops: int) -> float:
         """Return how long to leave a source that has been dropped so many times."""

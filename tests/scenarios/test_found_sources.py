@@ -87,6 +87,7 @@ def test_a_json_feed_is_found_among_a_comment_feed_for_every_page(site, project)
         serve(site, f"{path}/feed", f"<rss><item><link>{site.url}{path}#c1</link></item></rss>")
     first = project.crawl(SHOP)
     assert "/robots.txt" not in first.paths
+    assert sources(first)[0] == "/feed.json"
     assert sorted(faults(project).values()) == ["", *["unrelated"] * 3]
 
     site.product("/p019", 2)
@@ -118,7 +119,9 @@ def test_bad_sources_are_dropped_quietly_and_tried_again_only_much_later(site, o
     site.page("/map-undated", "\n".join(urls))
     site.route("/map-now", lambda hit: Reply(urlset(dict.fromkeys(urls, time.time()))))
     site.redirect("/map-away", other_site.url + "/map")
+    serve(site, "/map-huge", urlset(dict.fromkeys(urls, LONG_AGO)) + " " * 2**23)
     expected = {
+        "/map-huge": "costly",
         "/map-busy": "unavailable",
         "/map-html": "unreadable",
         "/map-undated": "undated",
@@ -148,6 +151,16 @@ def test_a_source_that_goes_bad_is_dropped_and_vouches_no_more(site, project):
         project.days_ahead = days_ahead
         assert project.crawl(SHOP).lines("WARNING") == []
     assert (faults(project), vouched(project)) == ({"/sitemap.xml": "unavailable"}, 0)
+
+
+def test_a_sitemap_whose_dates_never_move_is_found_out(site, project):
+    shop = DatedShop(site, 20)
+    name_sitemaps(site, "/sitemap.xml")
+    for day in range(4):
+        project.days_ahead = 100 * day  # by when every page is due
+        shop.change(dict.fromkeys(shop.paths, day), LONG_AGO)
+        project.crawl(SHOP)
+    assert (faults(project), vouched(project)) == ({"/sitemap.xml": "unreliable"}, 0)
 
 
 def test_a_found_source_neither_sends_nor_sets_cookies_nor_counts_as_a_page(site, project):
