@@ -10,20 +10,21 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
-from itertools import islice, pairwise, takewhile
+from itertools import chain, islice, pairwise, takewhile
+from operator import attrgetter
 from typing import NamedTuple
 
 from lxml import etree
 
 from scrapy_fedfresh.hints.cards.labels import classes_of, label
-from scrapy_fedfresh.hints.cards.links import HEADINGS, Link
+from scrapy_fedfresh.hints.cards.links import FOLLOWED, HEADINGS, IN_HEADING, Link
 
 Element = etree._Element
 
 _MAX_INNER_LINKS = 60  # An element with more is a section of the page.
-_MAX_NESTING = 2  # Each level reads the same text again.
+_MAX_NESTING = 4  # Each level reads the same text again.
 _MAX_RUN = 12
 
 _WHOLE_ENTRIES = frozenset({"li", "article"})
@@ -37,7 +38,8 @@ _LIST_CLASS = re.compile(
     re.IGNORECASE,
 )
 _ENTRY_CLASS = re.compile(
-    r"(?:item|card|product|post|entry|result|tile|teaser|article|story|row|listing|preview)$",
+    r"(?:item|card|product|post|entry|result|tile|teaser|article|story|row|listing|preview|topic"
+    r"|thread|event|job|hit)(?:[-_]*(?:block|box|container|wrap|wrapper|main))?$",
     re.IGNORECASE,
 )
 
@@ -48,7 +50,6 @@ class Entry(NamedTuple):
     main: Element  # The one of them that holds the link.
     label: str
     is_run: bool
-    has_peers: bool
 
 
 @dataclass(slots=True, eq=False)
@@ -64,7 +65,11 @@ class _Node:
     shape: str = ""  # The path down to the lead.
     size: int = 1
     holds_list: bool = False
+    wanted: bool = False  # Whether the spider follows any link in it.
     lists: list[list[_Node]] = field(default_factory=list)
+
+
+_weight = attrgetter("weight")
 
 
 def find_entries(root: Element, links: dict[Element, Link]) -> list[Entry]:
@@ -83,7 +88,7 @@ def find_entries(root: Element, links: dict[Element, Link]) -> list[Entry]:
     _weigh(nodes[root])
     entries: list[Entry] = []
     lone: list[_Node] = []
-    _collect(nodes[root], entries, lone, 0, taken=False)
+    _collect(nodes[root], (), entries, lone)
     places = {_place(entry.main) for entry in entries}
     entries += [_lone_entry(node, places) for node in lone if node.link.followed]
     return [entry for entry in entries if entry.link.followed]
@@ -91,8 +96,10 @@ def find_entries(root: Element, links: dict[Element, Link]) -> list[Entry]:
 
 def _weigh(node: _Node) -> None:
     children = node.children
+    node.wanted = bool(node.own and node.own.followed)
     for child in children:
         _weigh(child)
+        node.wanted |= child.wanted
         node.size += child.size - (not node.own and child is children[0])
     if not children:
         assert node.own
@@ -112,26 +119,30 @@ def _weigh(node: _Node) -> None:
 
 def _compare_children(node: _Node) -> _Node:
     """Find the lists among the children of ``node``, and return the child with its lead."""
-    totals: dict[str, float] = {}
-    alike: dict[tuple[str, ...], list[_Node]] = defaultdict(list)
-    for child in node.children:
-        address = child.link.address
-        known = totals.get(address)
-        totals[address] = child.weight if known is None else max(known, child.weight) + 1.5
-        alike[_likeness(child)].append(child)
-    best = max(node.children, key=lambda child: (totals[child.link.address], child.weight))
-    node.weight, node.holds_list = totals[best.link.address], best.holds_list
-    node.lists = [
-        peers
-        for peers in alike.values()
-        if any(peer.link.address != peers[0].link.address for peer in peers) and _is_list(peers)
-    ]
-    node.lists.sort(key=lambda peers: -max(peer.weight for peer in peers))
-    if node.lists and max(totals[peer.link.address] for peer in node.lists[0]) >= node.weight:
-        node.holds_list = True
-    # A list of full entries outweighs a link to "more" beside it.
-    node.holds_list |= any(child.holds_list and child.weight >= 6.5 for child in node.children)
+    best = max(node.children, key=_weight)
+    node.weight = best.weight
+    node.lists = _lists(node.children, _likeness)
+    if not node.lists and len(node.children) > 2:
+        # Their classes may be random.
+        followed = [child for child in node.children if child.link.followed]
+        alike = _lists(followed, lambda child: (child.element.tag, child.shape, child.link.family))
+        node.lists = [peers for peers in alike if len({peer.link.address for peer in peers}) > 2]
+    node.holds_list = (
+        best.holds_list
+        or any(best in peers for peers in node.lists)
+        # A list of titles outweighs a link to "more" beside it.
+        or any(c.holds_list and c.weight >= FOLLOWED + IN_HEADING for c in node.children)
+    )
     return best
+
+
+def _lists(siblings: list[_Node], likeness: Callable[[_Node], Hashable]) -> list[list[_Node]]:
+    """The groups of like siblings that lead to several pages, the weightiest first."""
+    alike: dict[Hashable, list[_Node]] = defaultdict(list)
+    for sibling in siblings:
+        alike[likeness(sibling)].append(sibling)
+    lists = [peers for peers in alike.values() if len(peers) > 1 and _is_list(peers)]
+    return sorted(lists, key=lambda peers: -max(map(_weight, peers)))
 
 
 def _likeness(node: _Node) -> tuple[str, ...]:
@@ -147,39 +158,40 @@ def _likeness(node: _Node) -> tuple[str, ...]:
 
 
 def _is_list(peers: list[_Node]) -> bool:
-    """The cells of a row are fields of one entry, unless all are alike as in a grid."""
+    if all(peer.link.address == peers[0].link.address for peer in peers):
+        return False
     if peers[0].element.tag != "td":
         return True
+    # The cells of a row are fields of one entry, unless all are alike as in a grid.
     first = peers[0].element
-    row = [*first.itersiblings("*", preceding=True), first, *first.itersiblings("*")]
+    before, after = first.itersiblings("*", preceding=True), first.itersiblings("*")
+    row = [first, *islice(chain(before, after), len(peers) + _MAX_RUN)]
     cells = [cell for cell in row if len(cell) or (cell.text or "").strip()]
     return len(cells) == len(peers)
 
 
-def _collect(
-    node: _Node, entries: list[Entry], lone: list[_Node], depth: int, *, taken: bool
-) -> None:
-    """Gather what is in ``node``. ``taken`` says that its lead already has an entry."""
-    if not taken and not node.holds_list:
+def _collect(node: _Node, owners: tuple[str, ...], entries: list[Entry], lone: list[_Node]) -> None:
+    """Gather the entries in ``node``, which lies inside the entries of ``owners``."""
+    if not node.holds_list and node.link.address not in owners:
         lone.append(node)
-        taken = True
+        owners += (node.link.address,)
     placed: dict[Element, str] = {}
-    for peers in node.lists if depth < _MAX_NESTING else ():
-        if peers := [peer for peer in peers if peer.element not in placed]:
-            for entry in _list_entries(node, peers, placed):
+    for peers in node.lists:
+        for entry in _list_entries(node, peers, placed):
+            if entry.link.address not in owners:
                 entries.append(entry)
                 placed.update(dict.fromkeys(entry.elements, entry.link.address))
     for child in node.children:
-        owner = placed.get(child.element, node.link.address if taken else None)
-        own = owner == child.link.address and not child.holds_list
-        if depth < _MAX_NESTING:
-            deeper = child.element in placed or (taken and not own)
-            _collect(child, entries, lone, depth + deeper, taken=own)
+        if child.wanted and len(owners) < _MAX_NESTING:
+            owner = placed.get(child.element)
+            _collect(child, (*owners, owner) if owner else owners, entries, lone)
 
 
 def _list_entries(parent: _Node, peers: list[_Node], placed: dict[Element, str]) -> Iterator[Entry]:
     peers = _with_strays(parent, peers) if len(parent.lists) < _MAX_RUN else peers
     peers = [peer for peer in peers if peer.element not in placed]
+    if not peers:
+        return
     peers = peers[:1] + [b for a, b in pairwise(peers) if a.link.address != b.link.address]
     tag = str(peers[0].element.tag)
     names = [classes_of(peer.element).names for peer in peers]
@@ -191,14 +203,14 @@ def _list_entries(parent: _Node, peers: list[_Node], placed: dict[Element, str])
         if not peer.holds_list:
             elements = runs[index] if runs else [peer.element]
             name = f"{tag}.{shared}" if shared else tag
-            yield Entry(peer.link, elements, peer.element, name, bool(runs), True)
+            yield Entry(peer.link, elements, peer.element, name, bool(runs))
 
 
 def _with_strays(parent: _Node, peers: list[_Node]) -> list[_Node]:
     """Add the siblings that are built differently inside, such as an entry without a picture."""
     if len(peers) == len(parent.children):
         return peers
-    model, members = max(peers, key=lambda peer: peer.weight), set(peers)
+    model, members = max(peers, key=_weight), set(peers)
     addresses = {peer.link.address for peer in peers}
     names = set(classes_of(model.element).names)
 
@@ -258,33 +270,42 @@ def _place(element: Element) -> tuple[str, str]:
 
 def _lone_entry(top: _Node, places: set[tuple[str, str]]) -> Entry:
     """With no peers to show where an entry ends, go by what its elements are called."""
-    chain = [top]
-    while chain[-1].via:
-        chain.append(chain[-1].via)
-    path = [node.element for node in reversed(chain)]
+    node, path = top, [top.element]
+    while node.via:
+        node = node.via
+        path.append(node.element)
+    path.reverse()
     main = next((el for el in path[::-1] if "." in label(el) and _place(el) in places), None)
     if main is None:
         main = _likely_entry(path)
     run = _lone_run(main)
-    return Entry(top.link, run or [main], main, label(main), bool(run), False)
+    return Entry(top.link, run or [main], main, label(main), bool(run))
 
 
 def _likely_entry(path: list[Element]) -> Element:
-    """The child of the nearest list on ``path``, which leads up from a link."""
-    best = path[0]
-    named = False
-    for element in path:
+    """The child of the nearest list on ``path``, which leads up from a link.
+
+    Failing a list, it is the widest element named like an entry, or the last that adds anything.
+    """
+    best, named, grew = path[0], False, True
+    for inner, element in zip([path[0], *path], path, strict=False):
         parent = element.getparent()
         if element.tag in _LANDMARKS or parent is None:
             break
-        is_entry = element.tag in _WHOLE_ENTRIES or bool(_ENTRY_CLASS.search(label(element)))
-        if element is not path[0] and not is_entry and _heads_page(element, best):
+        is_entry = _is_entry(element)
+        if element is not inner and not is_entry and _heads_page(element, inner):
             break
+        grew = grew or len(element) > 1
         if _is_container(parent, element):
-            return element if is_entry or not named or len(element) == 1 else best
-        if is_entry or not named:
-            best, named = element, is_entry
+            return element if is_entry or not named or not grew else best
+        if (is_entry and (grew or not named)) or (grew and not named):
+            best, named, grew = element, is_entry, False
     return best
+
+
+def _is_entry(element: Element) -> bool:
+    names = classes_of(element).names
+    return element.tag in _WHOLE_ENTRIES or any(map(_ENTRY_CLASS.search, names[:2]))
 
 
 def _heads_page(element: Element, inner: Element) -> bool:
@@ -295,13 +316,18 @@ def _heads_page(element: Element, inner: Element) -> bool:
 
 
 def _is_container(parent: Element, child: Element) -> bool:
+    if parent.tag in ("ul", "dl") and (outer := parent.getparent()) is not None:
+        # One entry may lay out its fields as a list.
+        return len(parent) == 1 or outer.tag != "li"
     if parent.tag in _LIST_TAGS:
         return True
     if parent.tag in _WHOLE_ENTRIES or parent.tag in ("td", "tr"):
         return False
     names = classes_of(parent).names
-    return any(map(_LIST_CLASS.search, names)) or (
-        "row" in names and len(parent) == 1 and child.tag != "a"
+    if "row" in names:
+        return len(parent) == 1 and child.tag != "a"
+    return any(map(_LIST_CLASS.search, names)) and (
+        len(parent) == 1 or _is_entry(child) or not _is_entry(parent)
     )
 
 

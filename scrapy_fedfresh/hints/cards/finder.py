@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
+from typing import Any
 from urllib.parse import urljoin
 
 from lxml import etree
@@ -12,8 +13,13 @@ from scrapy_fedfresh.change import Body
 from scrapy_fedfresh.change.content import MAX_PARSED_MB
 from scrapy_fedfresh.hints.cards.html_cards import html_cards
 from scrapy_fedfresh.hints.cards.links import anchor_links, hidden_links
-from scrapy_fedfresh.hints.cards.parts import Card, Found
-from scrapy_fedfresh.hints.cards.records import embedded_json, json_value, record_cards, xml_value
+from scrapy_fedfresh.hints.cards.parts import Card, Found, json_value
+from scrapy_fedfresh.hints.cards.records import (
+    embedded_html,
+    embedded_json,
+    record_cards,
+    xml_value,
+)
 from scrapy_fedfresh.hints.cards.targets import MAX_LINKS, Targets
 
 logger = logging.getLogger(__name__)
@@ -39,30 +45,38 @@ def find_cards(body: Body, base_url: str, urls: Collection[str]) -> dict[str, li
 
 def _found(body: Body, base_url: str, urls: Collection[str]) -> Iterator[Found]:
     match body.kind:
-        case "json":
-            yield from record_cards(json_value(body.decoded()), Targets(base_url, urls))
-        case "xml":
-            yield from record_cards(xml_value(body.data), Targets(base_url, urls))
         case "html":
             yield from _found_in_html(body.html_root(), base_url, urls)
+        case "json":
+            yield from _found_in_json(json_value(body.decoded()), base_url, urls)
+        case "xml":
+            yield from record_cards(xml_value(body.data), Targets(base_url, urls))
+
+
+def _found_in_json(document: Any, base_url: str, urls: Collection[str]) -> Iterator[Found]:
+    if records := list(record_cards(document, Targets(base_url, urls))):
+        yield from records
+    elif markup := embedded_html(document):
+        fragment = Body(markup.encode(errors="replace"), "text/html; charset=utf-8")
+        yield from _found_in_html(fragment.html_root(), base_url, urls)
 
 
 def _found_in_html(root: etree._Element, base_url: str, urls: Collection[str]) -> Iterator[Found]:
     """Look in anchors, then in other attributes, then in scripts, each time for the URLs left."""
     if (base := root.find("head/base[@href]")) is not None:
         base_url = urljoin(base_url, base.get("href", "").strip())
-    searches: list[Callable[[Targets], Iterator[Found]]] = [
-        lambda targets: html_cards(root, anchor_links(root, targets), targets),
-        lambda targets: html_cards(root, hidden_links(root, targets), targets),
-        lambda targets: record_cards(embedded_json(root), targets),
-    ]
-    missing = dict.fromkeys(urls)
-    kinds: set[str] = set()
-    for search in searches:
-        earlier = kinds.copy()
-        for found in search(Targets(base_url, missing)) if missing else ():
-            kinds.add(found.kind)
+    targets = Targets(base_url, urls)
+    links = anchor_links(root, targets)
+    kinds = set()
+    for found in html_cards(root, links, targets):
+        kinds.add(found.kind)
+        yield found
+    targets = targets.without(link.address for link in links.values())
+    if targets.urls:
+        links = hidden_links(root, targets)
+        for found in html_cards(root, links, targets):
             # One entry may stand for two pages, such as a product and its reviews.
-            yield found._replace(kind=f"{found.kind} (by id)") if found.kind in earlier else found
-            for url in found.urls:
-                missing.pop(url, None)
+            yield found._replace(kind=f"{found.kind} (by id)") if found.kind in kinds else found
+        targets = targets.without(link.address for link in links.values())
+    if targets.urls:
+        yield from record_cards(embedded_json(root), targets)

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache, partial
+from typing import Any
 
 from lxml import etree
 
 from scrapy_fedfresh.hints.cards.entries import Entry, find_entries
 from scrapy_fedfresh.hints.cards.labels import attributes, classes_of, label
 from scrapy_fedfresh.hints.cards.links import Link
-from scrapy_fedfresh.hints.cards.parts import Found, Parts, looks_random
+from scrapy_fedfresh.hints.cards.parts import Found, Parts, json_value, looks_random
 from scrapy_fedfresh.hints.cards.targets import Targets
 
 _UNREAD = frozenset({"script", "style", "path"})
-_DATA_ATTRIBUTES = frozenset({"content", "datetime", "value", "src", "max", "href"})
+_DATA_ATTRIBUTES = frozenset({"content", "datetime", "value", "src", "max"})
 _TEXT_ATTRIBUTES = frozenset({"title", "alt", "aria-label"})
 _FLAGS = frozenset({"disabled", "hidden"})
 _REGION = re.compile(
@@ -28,14 +30,37 @@ def html_cards(
     root: etree._Element, links: dict[etree._Element, Link], targets: Targets
 ) -> Iterator[Found]:
     containers: dict[etree._Element | None, str] = {None: ""}
+    kinds: dict[str, list[Entry]] = defaultdict(list)
     for entry in find_entries(root, links):
         parent = entry.main.getparent()
         if parent is not None and parent not in containers:
             containers[parent] = _container_name(parent)
         # These tags say enough, and their classes often tell one entry from another.
         name = entry.main.tag if entry.main.tag in ("li", "tr", "article") else entry.label
-        kind = f"{containers[parent]} > {name}"
-        yield Found(targets.urls[entry.link.address], kind, partial(_parts, entry, targets))
+        kinds[f"{containers[parent]} > {name}"].append(entry)
+    for kind, entries in kinds.items():
+        noise = _random_classes(entries)
+        for entry in entries:
+            yield Found(
+                targets.urls[entry.link.address], kind, partial(_parts, entry, targets, noise)
+            )
+
+
+def _random_classes(entries: list[Entry]) -> frozenset[str]:
+    """The classes that occur once, if nearly every entry is named by one. Else they are rare."""
+
+    def names(entry: Entry) -> Iterator[tuple[str, ...]]:
+        return (classes_of(el).names for top in entry.elements for el in top.iter("*"))
+
+    if len(entries) < 3:
+        return frozenset()
+    samples = [list(names(entry)) for entry in entries[:3]]
+    counts = Counter(name for sample in samples for each in sample for name in each)
+    if not all(any(each and counts[each[0]] == 1 for each in sample) for sample in samples):
+        return frozenset()
+    counts.update(name for entry in entries[3:] for each in names(entry) for name in each)
+    once = frozenset(name for name, count in counts.items() if count == 1)
+    return once if len(once) >= len(entries) else frozenset()
 
 
 def _container_name(container: etree._Element) -> str:
@@ -52,8 +77,8 @@ def _container_name(container: etree._Element) -> str:
     return " ".join(names)
 
 
-def _parts(entry: Entry, targets: Targets) -> dict[str, str]:
-    reader = _Reader(targets, entry.link.address)
+def _parts(entry: Entry, targets: Targets, noise: frozenset[str]) -> dict[str, str]:
+    reader = _Reader(Parts(partial(targets.leads_to, entry.link.address)), noise)
     rows: Counter[object] = Counter()
     for element in entry.elements:
         rows[element.tag] += 1
@@ -61,7 +86,7 @@ def _parts(entry: Entry, targets: Targets) -> dict[str, str]:
             reader.read(element, f"tr[{rows['tr']}]" if rows["tr"] > 1 else "")
         elif element.tag not in _UNREAD:
             whole = element is entry.main and element.tag not in ("a", "dt") and not entry.is_run
-            reader.read(element, "" if whole else label(element))
+            reader.read(element, "" if whole else label(element, noise))
         if entry.is_run and element.tail:
             reader.parts.add_text("", element.tail)
     return reader.parts.named()
@@ -70,10 +95,9 @@ def _parts(entry: Entry, targets: Targets) -> dict[str, str]:
 class _Reader:
     """Names an element by its class, or else by its tag under the nearest class or cell."""
 
-    def __init__(self, targets: Targets, address: str) -> None:
-        self.parts = Parts()
-        self._targets = targets
-        self._address = address
+    def __init__(self, parts: Parts, noise: frozenset[str]) -> None:
+        self.parts = parts
+        self._noise = noise
 
     def read(self, element: etree._Element, name: str, scope: str | None = None) -> None:
         scope = name if scope is None else scope
@@ -89,7 +113,7 @@ class _Reader:
                     child, f"{scope if scope.startswith('tr[') else ''} td[{column}]".lstrip()
                 )
             elif isinstance(tag, str) and tag not in _UNREAD:
-                if "." in (own := label(child)):
+                if "." in (own := label(child, self._noise)):
                     self.read(child, own)
                 elif (role := child.get("itemprop")) and not looks_random(role):
                     self.read(child, f"{tag}[{role}]")
@@ -110,13 +134,15 @@ class _Reader:
                 self.parts.add_text(f"{name}@{attribute}", value)
             elif attribute in _FLAGS:
                 self.parts.add(f"{name}@{attribute}", attribute)
-            elif attribute == "href" and element.tag == "a":
-                continue
-            elif (shown := _data_name(attribute)) and value and not self._is_own_link(value):
-                self.parts.add(f"{name}@{shown}", " ".join(value.split()))
+            elif value and (shown := _data_name(attribute)):
+                self.parts.add_data(f"{name}@{shown}", _as_data(value))
 
-    def _is_own_link(self, value: str) -> bool:
-        return value[-3:] in self._address and self._targets.address(value) == self._address
+
+def _as_data(value: str) -> Any:
+    if value[0] == "{":
+        with suppress(ValueError, RecursionError):
+            return json_value(value)
+    return value
 
 
 @lru_cache(maxsize=1024)

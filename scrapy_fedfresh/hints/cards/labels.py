@@ -30,6 +30,7 @@ _UTILITY = re.compile(
 )
 _HASH = re.compile(
     r"^(?:css|sc|jsx|svelte|astro|emotion)-.*|(?<=[a-z])_{2,3}(?=.*[A-Z\d])[\w-]{5}$"
+    r"|(?<=[a-z]{3})[-_]+(?=[a-z]*\d)[a-z\d]{5,}$"
 )
 _GRID_COLUMN = re.compile(r"^col(?:-\w\w)?-\d+$")
 _WORD = re.compile(r"[A-Za-z][A-Za-z_-]*(?<![-_])")
@@ -51,10 +52,13 @@ def classes_of(element: etree._Element) -> Classes:
     return _classes(element.get("class", "")[:_MAX_CLASS_LENGTH])
 
 
-def label(element: etree._Element) -> str:
+def label(element: etree._Element, noise: frozenset[str] = frozenset()) -> str:
     """The tag with its best class, such as ``span.price``."""
-    names = classes_of(element).names
-    return f"{element.tag}.{names[0]}" if names else str(element.tag)
+    if attribute := element.get("class"):
+        for name in _classes(attribute[:_MAX_CLASS_LENGTH]).names:
+            if name not in noise:
+                return f"{element.tag}.{name}"
+    return element.tag
 
 
 @lru_cache(maxsize=4096)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Callable
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 MAX_PARTS = 48
 _OVERFLOW = "(rest)"
@@ -23,21 +24,27 @@ _UNITS = (
     "|people|watch|download|bid|bed|bath|item|offer"
 )
 _AGES = "sec|second|min|minute|hr|hour|day|week|month|year"
-_LABELS = "price|stock|qty|quantity|rating|score|views|version|size"
+_LABELS = "was|save|shipping|stock|qty|quantity|rating|score|views|version|size"
 _NUMBER = re.compile(
-    rf"(?:(?P<before>{_CURRENCY}) ?|\b(?P<label>(?i:{_LABELS})):? |(?<![\w.]))"
+    rf"(?:\b(?P<label>(?i:{_LABELS})):? )?(?:(?P<before>{_CURRENCY}) ?|(?<![A-Za-z\d_.]))"
     r"(?P<number>\d{1,3}(?: \d{3})+(?:,\d\d)?(?= ?[^\w\s$£])|\d+(?:[-.,:/']\d+)*)"
     rf"(?(before)|(?: ?(?P<after>%|{_CURRENCY})(?!\d)"
-    rf"|(?= (?i:(?P<unit>{_UNITS})|(?P<age>{_AGES})s?\b))|[kKMG]?(?!\w)))"
+    rf"|(?= (?i:(?P<unit>{_UNITS})|(?P<age>{_AGES})s?\b))|[kKMG]?(?![A-Za-z\d_])))"
 )
+_AVAILABILITY_WORD = re.compile("stock|sold|available|order")  # Far quicker to rule out.
 _AVAILABILITY = re.compile(
     r"\b(?:(?:in|out of|low|no) stock|sold out|(?:not |un)?available|(?:pre|back)-?order)\b"
 )
+_DECODER = json.JSONDecoder(parse_float=str, parse_int=str, strict=False)
+_LITERALS = {True: "true", False: "false", None: "null"}
+_FIELD_NAME = re.compile(r"[@$]*[^\W\d][\w@:-]*")
 _SEPARATOR = re.compile(r" [-\u2013\u2014/] |[·•|]")
 _DIGITS = re.compile(r"\d+")
+_PRICE_SIGN = re.compile(f"%|{_CURRENCY}")
 _PRICE_NAME = re.compile(rf"{_CURRENCY}|(?i:price|amount|cost|stock|availab|@state)")
 _RANDOM = re.compile(
-    r"\d\D+\d|\d{3}|[a-z]\d+[a-z]|\b\d+[a-z]{3}|(?i:[b-df-hj-np-tv-xz]{6})|[A-Z][a-z]?[A-Z][a-z]?[A-Z][a-z]"
+    r"\d\D+\d|\d{3}|[a-z]\d+[a-z]|\b\d+[a-z]{3}|(?i:[b-df-hj-np-tv-xz]{5})|\b[a-f]{6,}\b|"
+    r"[A-Z][a-z]?[A-Z][a-z]?[A-Z][a-z]"
 )
 
 
@@ -59,7 +66,8 @@ class Found(NamedTuple):
 class Parts:
     """Collects the values of one card."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_own_link: Callable[[str], bool]) -> None:
+        self._is_own_link = is_own_link
         self._values: dict[str, list[str]] = {}
 
     def add(self, name: str, value: str) -> None:
@@ -71,6 +79,21 @@ class Parts:
             split = _split if len(text) > _PROSE_LENGTH else _split_cached
             for suffix, value in split(text):
                 self.add((name + suffix).lstrip() or "text", value)
+
+    def add_data(self, name: str, value: Any) -> None:
+        """Add the leaves of a JSON value by their paths."""
+        if isinstance(value, dict):
+            for key, inner in value.items():
+                self.add_data(name + path_step(key), inner)
+        elif isinstance(value, list):
+            for index, inner in enumerate(value):
+                self.add_data(f"{name}[]" if name else f"[{index}]", inner)
+        elif not isinstance(value, str):
+            self.add(name.lstrip("."), _LITERALS.get(value) or str(value))
+        elif not value.isprintable() or " " in value:
+            self.add_text(name.lstrip("."), value)
+        elif not self._is_own_link(value):
+            self.add(name.lstrip("."), value)
 
     def named(self, *, repeats: int = 4) -> dict[str, str]:
         """Values of one name are numbered up to ``repeats``, and the last takes all the rest."""
@@ -92,6 +115,18 @@ def looks_random(name: str) -> bool:
     return len(name) > 40 or bool(_RANDOM.search(name))
 
 
+@lru_cache(maxsize=4096)
+def path_step(key: str) -> str:
+    """What a key adds to a JSON path. Ids are left out."""
+    return f".{key}" if _FIELD_NAME.fullmatch(key) and not looks_random(key) else ".*"
+
+
+def json_value(text: str) -> Any:
+    """The JSON value that ``text`` starts with. Numbers stay as they were written."""
+    return _DECODER.raw_decode(text.lstrip("\ufeff \t\r\n"))[0]
+
+
+@lru_cache(maxsize=4096)
 def _rank(name: str) -> tuple[bool, bool, bool, int]:
     """Prices and availability keep their own parts longest, then text, then shallow fields."""
     return not _PRICE_NAME.search(name), name.endswith(")"), "@" in name, name.count(".")
@@ -111,9 +146,10 @@ def _split(text: str) -> list[tuple[str, str]]:
         values.append((" " + _number_name(match), match[0]))
         return "#"
 
-    if _DIGITS.search(text):
+    if _DIGITS.search(text) and (not prose or _PRICE_SIGN.search(text)):
         text = _NUMBER.sub(take_number, text)
-    if stated := _AVAILABILITY.search(text.lower()):
+    lower = text.lower()
+    if _AVAILABILITY_WORD.search(lower) and (stated := _AVAILABILITY.search(lower)):
         values.append((" availability", stated[0]))
         text = text[: stated.start()] + text[stated.end() :]
     phrases = [text] if prose else _SEPARATOR.split(text)
@@ -124,12 +160,9 @@ _split_cached = lru_cache(maxsize=4096)(_split)
 
 
 def _number_name(match: re.Match[str]) -> str:
-    if match["before"]:
-        return f"{match['before']}#"
-    if match["after"]:
-        return f"#{match['after']}"
-    if match["label"]:
-        return f"{match['label'].lower()} #"
+    label = f"{match['label'].lower()} " if match["label"] else ""
+    if label or match["before"] or match["after"]:
+        return f"{label}{match['before'] or ''}#{match['after'] or ''}"
     if match["unit"]:
         return f"# {match['unit'].lower()}"
     if match["age"]:

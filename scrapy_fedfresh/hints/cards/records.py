@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 from lxml import etree
 
-from scrapy_fedfresh.hints.cards.parts import Found, Parts, looks_random
-from scrapy_fedfresh.hints.cards.targets import Targets, Tokens
+from scrapy_fedfresh.hints.cards.parts import Found, Parts, json_value, path_step
+from scrapy_fedfresh.hints.cards.targets import Targets, Tokens, may_be_url
 
 _MAX_DEPTH = 40
 _MAX_VALUES = 300_000  # Reading more would hold up the event loop.
 _MAX_REFERENCE_LENGTH = 2083
 _MEMBER = ("[]", ".*")
-_FIELD_NAME = re.compile(r"[@$]*[^\W\d][\w@:-]*")
+_ASSIGNMENT = re.compile(r"""\s*(?:(?:var|let|const) )?[\w.$\[\]"']{1,80} ?= ?(?=[{\[])""")
 # Such lists describe one record; they do not hold records of their own.
 _ATTACHMENTS = re.compile(r"(?i:links?|urls?|images?|variants?|offers?)\[\]$")
 
@@ -35,22 +34,28 @@ class _Place(NamedTuple):
 _Fields = dict[str, dict[str, list[_Place]]]  # By path and value, the places that hold it.
 
 
-def json_value(text: str) -> Any:
-    """Numbers stay as they were written."""
-    return json.loads(text.lstrip("\ufeff"), parse_float=str, parse_int=str, strict=False)
-
-
 def embedded_json(root: etree._Element) -> dict[str, Any]:
     """The data in a page's scripts, as one object."""
     linked_data: list[Any] = []
     others: list[Any] = []
     for script in root.iter("script"):
-        media_type = script.get("type", "")
-        if media_type.endswith("json"):
+        media_type, text = script.get("type", ""), script.text or ""
+        assignment = _ASSIGNMENT.match(text)
+        if assignment or media_type.endswith("json"):
             with suppress(ValueError, RecursionError):
-                value = json_value(script.text or "")
+                value = json_value(text[assignment.end() if assignment else 0 :])
                 (linked_data if "ld+" in media_type else others).append(value)
     return {key: values for key, values in (("ld", linked_data), ("script", others)) if values}
+
+
+def embedded_html(document: Any) -> str:
+    """The markup with links that an API sends for its page to insert."""
+    values = document.values() if isinstance(document, dict) else document
+    return "".join(
+        value if isinstance(value, str) else embedded_html(value)
+        for value in (values if isinstance(document, dict | list) else ())
+        if not isinstance(value, str) or ("href=" in value and value.lstrip().startswith("<"))
+    )
 
 
 def xml_value(data: bytes) -> Any:
@@ -81,7 +86,7 @@ def _local(name: Any) -> str:
 def record_cards(document: Any, targets: Targets) -> Iterator[Found]:
     if not isinstance(document, dict | list):
         return
-    tokens = Tokens(targets.urls)
+    tokens = Tokens(targets.without(()).urls)
     fields = _fields(document, tokens)
     kinds: dict[str, list[dict[str, _Place]]] = defaultdict(list)
     # The shallowest field owns a record: a product's "url" comes before its "brand.url".
@@ -142,12 +147,7 @@ def _steps(place: _Place, tokens: Tokens) -> Iterator[tuple[str, str, Any]]:
         return
     for key, value in place.value.items():
         is_id = isinstance(value, dict) and (key in tokens.templates or key in value.values())
-        yield ".*" if is_id else _step(key), key, value
-
-
-@lru_cache(maxsize=4096)
-def _step(key: str) -> str:
-    return f".{key}" if _FIELD_NAME.fullmatch(key) and not looks_random(key) else ".*"
+        yield ".*" if is_id else path_step(key), key, value
 
 
 def _matches(
@@ -155,20 +155,16 @@ def _matches(
 ) -> Iterator[tuple[str, dict[str, str]]]:
     """The fields that stand for the spider's URLs, with the address for each value."""
     spelled = {
-        path: {value: targets.address(value) for value in values if _may_be_url(value)}
+        path: {value: targets.address(value) for value in values if may_be_url(value)}
         for path, values in fields.items()
     }
     aliases = targets.aliases({address for found in spelled.values() for address in found.values()})
     for path, addresses in spelled.items():
         if known := {value: aliases[a] for value, a in addresses.items() if a in aliases}:
             yield path, known
-    if missing := targets.urls.keys() - aliases.values():
-        tokens = tokens if len(missing) == len(targets.urls) else Tokens(missing)
+    if missing := targets.without(aliases.values()).urls:
+        tokens = tokens if missing.keys() == set(tokens.addresses) else Tokens(missing)
         yield from tokens.explain(fields, {path: path for path in fields})
-
-
-def _may_be_url(value: str) -> bool:
-    return ("/" in value or "?" in value or value.endswith(".html")) and value.count(" ") < 3
 
 
 def _records(holders: list[tuple[str, _Place]]) -> dict[str, _Place]:
@@ -180,7 +176,7 @@ def _records(holders: list[tuple[str, _Place]]) -> dict[str, _Place]:
         owners = {id(place): address for address, place in wider}
         if len(wider) < len(members) or any(owners[id(p)] != address for address, p in wider):
             break
-        if not _ATTACHMENTS.search(members[0][1].path) and len(owners) < 3:
+        if not _ATTACHMENTS.search(members[0][1].path) and len(owners) < 2:
             break
         members = wider
     owners = {id(place): address for address, place in members}
@@ -195,21 +191,6 @@ def _member(place: _Place | None) -> _Place | None:
 
 
 def _parts(record: _Place, targets: Targets, address: str) -> dict[str, str]:
-    parts = Parts()
-
-    def read(value: Any, path: str) -> None:
-        if isinstance(value, dict):
-            for key, inner in value.items():
-                read(inner, path + _step(key))
-        elif isinstance(value, list):
-            for index, inner in enumerate(value):
-                read(inner, f"{path}[]" if path else f"[{index}]")
-        elif not isinstance(value, str):
-            parts.add(path.lstrip("."), json.dumps(value))
-        elif " " in value:
-            parts.add_text(path.lstrip("."), value)
-        elif not _may_be_url(value) or targets.address(value) != address:
-            parts.add(path.lstrip("."), value.strip())
-
-    read(record.value, "")
+    parts = Parts(partial(targets.leads_to, address))
+    parts.add_data("", record.value)
     return parts.named(repeats=1)

@@ -14,8 +14,10 @@ _MAX_URL_LENGTH = 2083  # Scrapy's own limit.
 _MAX_TOKENS = 12
 _TELLING_LENGTH = 4  # A shorter token may equal a count or a rank by chance.
 
+_PAGE_ENDINGS = (".html", ".htm", ".php", ".json")
 _SCHEME = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*:")
 _DOTS = re.compile(r"(?:\.\.?/)*")
+_PAGING = re.compile(r"(?<=[?&/])(?:page|offset|start|skip|cursor|after)[=/-][^&/?]*")
 _DIGITS = re.compile(r"\d+")
 _ID_NAME = re.compile(r"(?:(?i:(?:^|[^a-z])id|uid|sku|slug|handle|key|code|pk|ref)|Id|ID|\*)$")
 
@@ -61,6 +63,24 @@ class Targets:
             self._folders[dots] = self.host + urlsplit(urljoin(self._base_url, dots or "./")).path
         return self._folders[dots] or "/"
 
+    def leads_to(self, address: str, reference: str) -> bool:
+        return may_be_url(reference) and self.address(reference) == address
+
+    def without(self, addresses: Iterable[str]) -> Targets:
+        """What is left to look for: neither ``addresses`` nor the other pages of this list.
+
+        A page's number would else be taken for the id of an entry.
+        """
+        own = _split(_PAGING.sub("", self.address(self._base_url)))[0]
+        found = set(addresses)
+        rest = Targets(self._base_url, ())
+        for address, urls in self.urls.items():
+            if address not in found:
+                stem, is_paging = _PAGING.subn("", address)
+                if not is_paging or _split(stem)[0] != own:
+                    rest.urls[address] = urls
+        return rest
+
     def aliases(self, addresses: Collection[str]) -> dict[str, str]:
         """For those of ``addresses`` that the spider follows, the address that it asks for.
 
@@ -91,32 +111,33 @@ class Tokens:
     """The ids and slugs from which a spider may have built URLs."""
 
     def __init__(self, addresses: Collection[str]) -> None:
-        self._addresses = addresses
+        self.addresses = addresses
 
     @cached_property
     def templates(self) -> dict[str, dict[str, str]]:
         """For each token, the addresses that hold it, by what is left of them without it."""
-        split = {address: re.split(r"[/?&]", address.rstrip("/")) for address in self._addresses}
+        split = {address: re.split(r"[/?&]", address.rstrip("/")) for address in self.addresses}
         counts = Counter(piece for pieces in split.values() for piece in pieces)
-        templates: dict[str, dict[str, str]] = defaultdict(dict)
+        by_template: dict[tuple[str, bool], dict[str, list[str]]] = defaultdict(
+            lambda: defaultdict(list)
+        )
         for address, pieces in split.items():
-            last = address.partition("?")[0].rstrip("/").count("/")
             shape = [piece if counts[piece] > 1 else piece.rpartition("=")[0] for piece in pieces]
             for index in range(1, len(pieces))[-_MAX_TOKENS:]:
                 name, _, value = pieces[index].rpartition("=")
-                if value.isalpha() and index < last and len(split) == 1:
-                    continue  # "products" in /products/7
+                # A lone word before the end, as in /products/7, is more likely a folder.
+                is_word = value.isalpha() and not name and index < len(pieces) - 1
                 template = "/".join([*shape[:index], f"{name}={{}}", *shape[index + 1 :]])
                 for token in tokens_of(value):
-                    # A token that many URLs of one template share tells none of them apart.
-                    shared = templates[token].setdefault(template, address) != address
-                    if shared:
-                        templates[token][template] = ""
-        return {
-            token: own
-            for token, addresses in templates.items()
-            if (own := {template: address for template, address in addresses.items() if address})
-        }
+                    by_template[template, is_word][token].append(address)
+        templates: dict[str, dict[str, str]] = defaultdict(dict)
+        for (template, is_word), tokens in by_template.items():
+            # A token that several URLs of one template share tells none of them apart.
+            own = {token: found[0] for token, found in tokens.items() if len(found) == 1}
+            for token, address in own.items() if len(own) > is_word else ():
+                if len(templates[token]) < _MAX_TOKENS:
+                    templates[token][template] = address
+        return dict(templates)
 
     def explain(
         self, fields: Mapping[Field, Collection[str]], names: Mapping[Field, str]
@@ -136,15 +157,19 @@ class Tokens:
         explained: set[str] = set()
         for match in sorted(matches, key=merit, reverse=True):
             count, is_id, share, _ = merit(match)
+            convincing = count > 2 or share == 1 or (is_id and (count > 1 or share >= 0.5))
             new = {
                 value: address
                 for value, address in matches[match].items()
-                if address not in explained
-                and (len(value) >= _TELLING_LENGTH or count > 2 or (is_id and share >= 0.5))
+                if address not in explained and (len(value) >= _TELLING_LENGTH or convincing)
             }
             if new:
                 explained.update(new.values())
                 yield match[0], new
+
+
+def may_be_url(value: str) -> bool:
+    return ("/" in value or "?" in value or value.endswith(_PAGE_ENDINGS)) and value.count(" ") < 3
 
 
 def tokens_of(text: str) -> list[str]:
