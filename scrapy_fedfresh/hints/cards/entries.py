@@ -8,40 +8,30 @@ an article's tags, is only a part of the entry around it.
 
 from __future__ import annotations
 
-import re
+import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
-from itertools import chain, islice, pairwise, takewhile
+from itertools import chain, islice, pairwise
 from operator import attrgetter
 from typing import NamedTuple
 
 from lxml import etree
 
 from scrapy_fedfresh.hints.cards.labels import classes_of, label
-from scrapy_fedfresh.hints.cards.links import FOLLOWED, HEADINGS, IN_HEADING, Link
+from scrapy_fedfresh.hints.cards.links import FOLLOWED, IN_HEADING, Link
+from scrapy_fedfresh.hints.cards.lone import WHOLE_ENTRIES, is_only, likely_entry, lone_run
+from scrapy_fedfresh.hints.cards.runs import MAX_RUN, split_runs
 
 Element = etree._Element
 
 _MAX_INNER_LINKS = 60  # An element with more is a section of the page.
 _MAX_NESTING = 4  # Each level reads the same text again.
-_MAX_RUN = 12
-
-_WHOLE_ENTRIES = frozenset({"li", "article"})
-_RUN_TAGS = HEADINGS | {"dt", "dd"}
-_LANDMARKS = frozenset({"html", "body", "main", "nav", "aside"})
-_LIST_TAGS = _LANDMARKS | {"ul", "ol", "dl", "table", "tbody", "pre"}
-_LIST_CLASS = re.compile(
-    r"(?:list|listing|grid|feed|archive|catalog(?:ue)?|gallery|collection|loop|entries|stories"
-    r"|(?:product|item|result|post|card|article|job|event|book|offer|tile|listing|hit|ad)s|news)"
-    r"(?:[-_]*(?:container|wrap|wrapper|inner|view))?$",
-    re.IGNORECASE,
-)
-_ENTRY_CLASS = re.compile(
-    r"(?:item|card|product|post|entry|result|tile|teaser|article|story|row|listing|preview|topic"
-    r"|thread|event|job|hit)(?:[-_]*(?:block|box|container|wrap|wrapper|main))?$",
-    re.IGNORECASE,
-)
+_MAX_ENTRY_DEPTH = 20
+_MAX_LISTS = 12  # Strays are sought among all siblings for each list.
+_FEW = 5  # Fewer like siblings may be the fields of one entry.
+_HEAD_START = 1  # Of links that weigh nearly the same, the first leads.
+_MAX_SPREAD = 6  # Between the weights of one list's entries.
 
 
 class Entry(NamedTuple):
@@ -76,6 +66,31 @@ def find_entries(root: Element, links: dict[Element, Link]) -> list[Entry]:
     """The entries whose link the spider follows, those of real lists first."""
     if not links:
         return []
+    top = _tree(root, links)
+    _weigh(top)
+    listed: list[tuple[Entry, _Node | None]] = []
+    lone: list[_Node] = []
+    _collect(top, (), listed, lone)
+    places = {_place(entry.main) for entry, group in listed if not group}
+    entries = [
+        (group and _known_entry(group, places)) or entry
+        for entry, group in listed
+        if entry.link.followed
+    ]
+    owners: dict[Element, str] = {}
+    for node in lone:
+        around = [
+            owners[el]
+            for el in (node.element, *islice(node.element.iterancestors(), _MAX_ENTRY_DEPTH))
+            if el in owners
+        ]
+        if node.link.address not in around and len(around) < _MAX_NESTING:
+            entries.append(_known_entry(node, places) or _lone_entry(node))
+            owners.update(dict.fromkeys(entries[-1].elements, node.link.address))
+    return entries
+
+
+def _tree(root: Element, links: dict[Element, Link]) -> _Node:
     nodes = {root: _Node(root)}
     for element, link in links.items():
         node = nodes.setdefault(element, _Node(element))
@@ -85,13 +100,7 @@ def find_entries(root: Element, links: dict[Element, Link]) -> list[Entry]:
                 known.children.append(node)
                 break
             node = nodes[ancestor] = _Node(ancestor, children=[node])
-    _weigh(nodes[root])
-    entries: list[Entry] = []
-    lone: list[_Node] = []
-    _collect(nodes[root], (), entries, lone)
-    places = {_place(entry.main) for entry in entries}
-    entries += [_lone_entry(node, places) for node in lone if node.link.followed]
-    return [entry for entry in entries if entry.link.followed]
+    return nodes[root]
 
 
 def _weigh(node: _Node) -> None:
@@ -119,19 +128,30 @@ def _weigh(node: _Node) -> None:
 
 def _compare_children(node: _Node) -> _Node:
     """Find the lists among the children of ``node``, and return the child with its lead."""
-    best = max(node.children, key=_weight)
+    enough = max(map(_weight, node.children)) - _HEAD_START
+    best = next(child for child in node.children if child.weight >= enough)
     node.weight = best.weight
     node.lists = _lists(node.children, _likeness)
-    if not node.lists and len(node.children) > 2:
+    if node.element.tag in WHOLE_ENTRIES:
+        # As in "Title by Author".
+        node.lists = [peers for peers in node.lists if peers[0].shape or len(peers) >= _FEW]
+    elif not node.lists and len(node.children) > 2:
         # Their classes may be random.
         followed = [child for child in node.children if child.link.followed]
         alike = _lists(followed, lambda child: (child.element.tag, child.shape, child.link.family))
         node.lists = [peers for peers in alike if len({peer.link.address for peer in peers}) > 2]
+    if len(node.lists) < _MAX_LISTS:
+        node.lists = [_with_strays(node, peers) for peers in node.lists]
     node.holds_list = (
         best.holds_list
         or any(best in peers for peers in node.lists)
         # A list of titles outweighs a link to "more" beside it.
-        or any(c.holds_list and c.weight >= FOLLOWED + IN_HEADING for c in node.children)
+        or any(
+            child.holds_list
+            and child.weight >= FOLLOWED + IN_HEADING
+            and child.link.address != best.link.address
+            for child in node.children
+        )
     )
     return best
 
@@ -148,7 +168,7 @@ def _lists(siblings: list[_Node], likeness: Callable[[_Node], Hashable]) -> list
 def _likeness(node: _Node) -> tuple[str, ...]:
     """What the entries of one list have in common."""
     tag = str(node.element.tag)
-    if tag in _WHOLE_ENTRIES:
+    if tag in WHOLE_ENTRIES:
         return (tag,)
     if tag == "a" or (tag != "tr" and node.shape.count(" ") < 2):
         name = label(node.element)
@@ -157,38 +177,55 @@ def _likeness(node: _Node) -> tuple[str, ...]:
     return tag, node.shape, label(node.via.element) if node.via else ""
 
 
+def _own_weight(node: _Node) -> float:
+    return node.weight - FOLLOWED * node.link.followed
+
+
 def _is_list(peers: list[_Node]) -> bool:
-    if all(peer.link.address == peers[0].link.address for peer in peers):
+    # A few like rows of one entry hold links of very different weights.
+    least = max(map(_own_weight, peers)) - _MAX_SPREAD if len(peers) < _FEW else -math.inf
+    if len({peer.link.address for peer in peers if _own_weight(peer) >= least}) < 2:
         return False
     if peers[0].element.tag != "td":
         return True
     # The cells of a row are fields of one entry, unless all are alike as in a grid.
     first = peers[0].element
     before, after = first.itersiblings("*", preceding=True), first.itersiblings("*")
-    row = [first, *islice(chain(before, after), len(peers) + _MAX_RUN)]
+    row = [first, *islice(chain(before, after), len(peers) + MAX_RUN)]
     cells = [cell for cell in row if len(cell) or (cell.text or "").strip()]
     return len(cells) == len(peers)
 
 
-def _collect(node: _Node, owners: tuple[str, ...], entries: list[Entry], lone: list[_Node]) -> None:
-    """Gather the entries in ``node``, which lies inside the entries of ``owners``."""
-    if not node.holds_list and node.link.address not in owners:
+def _collect(
+    node: _Node,
+    owners: tuple[str, ...],
+    listed: list[tuple[Entry, _Node | None]],
+    lone: list[_Node],
+    *,
+    seen: bool = False,
+) -> None:
+    """Gather the entries in ``node``, which lies inside the listed entries of ``owners``.
+
+    An entry comes with its node if it may be a group of one, as the last row of a grid may.
+    """
+    if not (seen or node.holds_list or node.link.address in owners) and node.link.followed:
         lone.append(node)
-        owners += (node.link.address,)
+        seen = True
     placed: dict[Element, str] = {}
     for peers in node.lists:
-        for entry in _list_entries(node, peers, placed):
+        has_groups = 2 * sum(peer.holds_list for peer in peers) >= len(peers)
+        for peer, entry in _list_entries(peers, placed):
             if entry.link.address not in owners:
-                entries.append(entry)
+                listed.append((entry, peer if has_groups else None))
                 placed.update(dict.fromkeys(entry.elements, entry.link.address))
     for child in node.children:
         if child.wanted and len(owners) < _MAX_NESTING:
             owner = placed.get(child.element)
-            _collect(child, (*owners, owner) if owner else owners, entries, lone)
+            inside = (*owners, owner) if owner else owners
+            _collect(child, inside, listed, lone, seen=seen and child is node.via)
 
 
-def _list_entries(parent: _Node, peers: list[_Node], placed: dict[Element, str]) -> Iterator[Entry]:
-    peers = _with_strays(parent, peers) if len(parent.lists) < _MAX_RUN else peers
+def _list_entries(peers: list[_Node], placed: dict[Element, str]) -> Iterator[tuple[_Node, Entry]]:
     peers = [peer for peer in peers if peer.element not in placed]
     if not peers:
         return
@@ -197,13 +234,13 @@ def _list_entries(parent: _Node, peers: list[_Node], placed: dict[Element, str])
     names = [classes_of(peer.element).names for peer in peers]
     shared = next((name for name in names[0] if all(name in other for other in names)), None)
     runs = None
-    if tag not in _WHOLE_ENTRIES and len(peers) > 1:
-        runs = _runs([peer.element for peer in peers])
+    if tag not in WHOLE_ENTRIES and len(peers) > 1:
+        runs = split_runs([peer.element for peer in peers])
     for index, peer in enumerate(peers):
         if not peer.holds_list:
             elements = runs[index] if runs else [peer.element]
             name = f"{tag}.{shared}" if shared else tag
-            yield Entry(peer.link, elements, peer.element, name, bool(runs))
+            yield peer, Entry(peer.link, elements, peer.element, name, bool(runs))
 
 
 def _with_strays(parent: _Node, peers: list[_Node]) -> list[_Node]:
@@ -224,130 +261,38 @@ def _with_strays(parent: _Node, peers: list[_Node]) -> list[_Node]:
     return [child for child in parent.children if child in members or belongs(child)]
 
 
-def _runs(mains: list[Element]) -> list[list[Element]] | None:
-    """The siblings that go with each of ``mains``, if the entries have no element of their own."""
-    stops = set(mains)
-
-    def gap(main: Element, *, preceding: bool = False) -> list[Element]:
-        siblings = main.itersiblings("*", preceding=preceding)
-        return list(islice(takewhile(lambda other: other not in stops, siblings), _MAX_RUN))
-
-    gaps = [gap(main) for main in mains]
-    inner, last = gaps[:-1], gaps[-1]
-    filled = sum(bool(g or (main.tail or "").strip()) for main, g in zip(mains, gaps, strict=True))
-    if mains[0].tag not in _RUN_TAGS and (filled < 0.7 * len(inner) or filled < 2 > len(inner)):
-        return None
-    # What stands before the first entry as it does before the others, and not after the last,
-    # opens an entry.
-    before = gap(mains[0], preceding=True)
-    typical = [label(element) for element in sorted(inner, key=len)[len(inner) // 2]]
-    closing = _common_length(typical, [label(element) for element in last])
-    opening = _common_length(typical[closing:][::-1], [label(element) for element in before])
-    openers = set(typical[len(typical) - opening :])
-    seen = {label(element) for between in inner for element in between}
-    gaps[-1] = list(takewhile(lambda element: label(element) in seen, last))
-    gaps[-1] = gaps[-1][: max(map(len, inner)) - opening]
-    runs, head = [], before[:opening][::-1]
-    for main, after in zip(mains, gaps, strict=True):
-        end = len(after)
-        while main is not mains[-1] and end > max(len(after) - opening, 0):
-            if label(after[end - 1]) not in openers:
-                break
-            end -= 1
-        runs.append([*head, main, *after[:end]])
-        head = after[end:]
-    return runs
-
-
-def _common_length(one: list[str], other: list[str]) -> int:
-    return sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], zip(one, other, strict=False)))
-
-
 def _place(element: Element) -> tuple[str, str]:
     parent = element.getparent()
     return "" if parent is None else label(parent), label(element)
 
 
-def _lone_entry(top: _Node, places: set[tuple[str, str]]) -> Entry:
-    """With no peers to show where an entry ends, go by what its elements are called."""
+def _path(top: _Node) -> list[Element]:
+    """The elements from ``top`` down to its lead."""
     node, path = top, [top.element]
     while node.via:
         node = node.via
         path.append(node.element)
-    path.reverse()
-    main = next((el for el in path[::-1] if "." in label(el) and _place(el) in places), None)
-    if main is None:
-        main = _likely_entry(path)
-    run = _lone_run(main)
-    return Entry(top.link, run or [main], main, label(main), bool(run))
+    return path
 
 
-def _likely_entry(path: list[Element]) -> Element:
-    """The child of the nearest list on ``path``, which leads up from a link.
-
-    Failing a list, it is the widest element named like an entry, or the last that adds anything.
-    """
-    best, named, grew = path[0], False, True
-    for inner, element in zip([path[0], *path], path, strict=False):
-        parent = element.getparent()
-        if element.tag in _LANDMARKS or parent is None:
-            break
-        is_entry = _is_entry(element)
-        if element is not inner and not is_entry and _heads_page(element, inner):
-            break
-        grew = grew or len(element) > 1
-        if _is_container(parent, element):
-            return element if is_entry or not named or not grew else best
-        if (is_entry and (grew or not named)) or (grew and not named):
-            best, named, grew = element, is_entry, False
-    return best
-
-
-def _is_entry(element: Element) -> bool:
-    names = classes_of(element).names
-    return element.tag in _WHOLE_ENTRIES or any(map(_ENTRY_CLASS.search, names[:2]))
-
-
-def _heads_page(element: Element, inner: Element) -> bool:
-    """Whether ``element`` has a page's title or menu outside of ``inner``."""
-    return any(
-        child.tag in ("h1", "nav") and child is not inner for child in islice(element, _MAX_RUN)
+def _known_entry(top: _Node, places: set[tuple[str, str]]) -> Entry | None:
+    """The entry in ``top`` that stands as those of a list elsewhere on the page do."""
+    path = _path(top)
+    start = max(
+        (index for index, el in enumerate(path) if el.tag == "li" and is_only(el)), default=0
     )
+    for element in path[start:]:
+        place = _place(element)
+        if place in places and ("." in "".join(place) or place == ("tr", "td")):
+            return _entry_at(element, top.link)
+    return None
 
 
-def _is_container(parent: Element, child: Element) -> bool:
-    if parent.tag in ("ul", "dl") and (outer := parent.getparent()) is not None:
-        # One entry may lay out its fields as a list.
-        return len(parent) == 1 or outer.tag != "li"
-    if parent.tag in _LIST_TAGS:
-        return True
-    if parent.tag in _WHOLE_ENTRIES or parent.tag in ("td", "tr"):
-        return False
-    names = classes_of(parent).names
-    if "row" in names:
-        return len(parent) == 1 and child.tag != "a"
-    return any(map(_LIST_CLASS.search, names)) and (
-        len(parent) == 1 or _is_entry(child) or not _is_entry(parent)
-    )
+def _lone_entry(top: _Node) -> Entry:
+    """With no peers to show where an entry ends, go by what its elements are called."""
+    return _entry_at(likely_entry(_path(top)[::-1]), top.link)
 
 
-def _lone_run(main: Element) -> list[Element] | None:
-    parent = main.getparent()
-    if parent is None or not _is_container(parent, main):
-        return None
-    if main.tag == "dd":
-        return [*islice(main.itersiblings("dt", preceding=True), 1), main]
-    if main.tag not in _RUN_TAGS and main.tag not in ("a", "tr"):
-        return None
-
-    def continues(element: Element) -> bool:
-        if element.tag in _LANDMARKS or element.tag in ("hr", "footer"):
-            return False
-        if element.tag == "tr":
-            return element.find("th") is None
-        return element.tag != main.tag and not (
-            element.tag == "div" and element.find("a") is not None
-        )
-
-    after = list(islice(takewhile(continues, main.itersiblings("*")), _MAX_RUN))
-    return [main, *after] if after or (main.tail or "").strip() else None
+def _entry_at(main: Element, link: Link) -> Entry:
+    run = lone_run(main)
+    return Entry(link, run or [main], main, label(main), bool(run))

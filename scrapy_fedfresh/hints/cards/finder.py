@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from typing import Any
 from urllib.parse import urljoin
 
@@ -25,6 +26,7 @@ from scrapy_fedfresh.hints.cards.targets import MAX_LINKS, Targets
 logger = logging.getLogger(__name__)
 
 MAX_CARDS_PER_URL = 3
+_TOO_LARGE = etree.XPath("count(//*) > 50000")  # Reading it would hold up the event loop.
 
 
 def find_cards(body: Body, base_url: str, urls: Collection[str]) -> dict[str, list[Card]]:
@@ -63,8 +65,11 @@ def _found_in_json(document: Any, base_url: str, urls: Collection[str]) -> Itera
 
 def _found_in_html(root: etree._Element, base_url: str, urls: Collection[str]) -> Iterator[Found]:
     """Look in anchors, then in other attributes, then in scripts, each time for the URLs left."""
+    if _TOO_LARGE(root):
+        return
     if (base := root.find("head/base[@href]")) is not None:
-        base_url = urljoin(base_url, base.get("href", "").strip())
+        with suppress(ValueError):
+            base_url = urljoin(base_url, base.get("href", "").strip())
     targets = Targets(base_url, urls)
     links = anchor_links(root, targets)
     kinds = set()

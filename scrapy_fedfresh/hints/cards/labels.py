@@ -10,7 +10,7 @@ from lxml import etree
 
 from scrapy_fedfresh.hints.cards.parts import looks_random
 
-_MAX_CLASS_LENGTH = 1000
+MAX_CLASS_LENGTH = 1000
 
 _AVAILABILITY = re.compile(
     r"(?:in|out|of|low|no|on)[-_]?(?:stock|backorder)|stock[-_]+(?:in|out|low|ok)|sold"
@@ -32,6 +32,7 @@ _HASH = re.compile(
     r"^(?:css|sc|jsx|svelte|astro|emotion)-.*|(?<=[a-z])_{2,3}(?=.*[A-Z\d])[\w-]{5}$"
     r"|(?<=[a-z]{3})[-_]+(?=[a-z]*\d)[a-z\d]{5,}$"
 )
+_CLASS_ATTRIBUTES = etree.XPath("descendant-or-self::*/@class", smart_strings=False)
 _GRID_COLUMN = re.compile(r"^col(?:-\w\w)?-\d+$")
 _WORD = re.compile(r"[A-Za-z][A-Za-z_-]*(?<![-_])")
 
@@ -48,21 +49,26 @@ def attributes(element: etree._Element) -> list[tuple[str, str]]:
     return element.items()  # type: ignore[return-value]  # They are never bytes.
 
 
+def class_attributes(element: etree._Element) -> list[str]:
+    """Those of ``element`` and of all inside it."""
+    return _CLASS_ATTRIBUTES(element)  # type: ignore[return-value]
+
+
 def classes_of(element: etree._Element) -> Classes:
-    return _classes(element.get("class", "")[:_MAX_CLASS_LENGTH])
+    return sorted_classes(element.get("class", "")[:MAX_CLASS_LENGTH])
 
 
 def label(element: etree._Element, noise: frozenset[str] = frozenset()) -> str:
     """The tag with its best class, such as ``span.price``."""
     if attribute := element.get("class"):
-        for name in _classes(attribute[:_MAX_CLASS_LENGTH]).names:
+        for name in sorted_classes(attribute[:MAX_CLASS_LENGTH]).names:
             if name not in noise:
                 return f"{element.tag}.{name}"
     return element.tag
 
 
 @lru_cache(maxsize=4096)
-def _classes(attribute: str) -> Classes:
+def sorted_classes(attribute: str) -> Classes:
     names, availability, others = [], [], []
     for word in attribute.split():
         name = _HASH.sub("", _GRID_COLUMN.sub("col", word))
@@ -74,4 +80,5 @@ def _classes(attribute: str) -> Classes:
             names.append(name)
         else:
             others.append(word)
+    names = list(dict.fromkeys(names))
     return Classes(tuple(names), " ".join(availability), " ".join(names[1:] + others))

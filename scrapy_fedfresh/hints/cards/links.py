@@ -15,20 +15,19 @@ from scrapy_fedfresh.hints.cards.targets import MAX_LINKS, Targets, Tokens, may_
 
 HEADINGS = frozenset({"h1", "h2", "h3", "h4", "h5", "h6"})
 
-_MAX_ELEMENTS = 50_000
 _MAX_TOKEN_LENGTH = 300
 _REFERENCES = frozenset({"id", "value", "content", "action", "href", "to"})
 _QUOTED = re.compile(r"""['"]([^'"\s]+)['"]""")
 _PIECES = re.compile(r"""[^/?&=#'"(),;\s]+""")
 _MINOR = re.compile(
-    r"(?<![a-z])(?:cart|basket|wish(?:list)?|compare|tags?|authors?|users?|categor(?:y|ies)|brands?"
+    r"(?<![a-z])(?:cart|basket|wish(?:list)?|compare|tags?|authors?|user(?:s|name)?|categor(?:y|ies)|brands?"
     r"|vendor|seller|share|comments?|login|vote|edit|avatar|byline)(?![a-z])"
 )
 _TITLE = re.compile(r"title|name|headline|bookmark|permalink")
 
 # What speaks for a link as the one that its entry is about.
 FOLLOWED, IN_HEADING = 4, 3
-_NAMED_TITLE, _HAS_IMAGE, _FULL_TEXT, _MINOR_ROLE = 1.5, 1, 1.5, -3.5
+_NAMED_TITLE, _STANDS_OUT, _FULL_TEXT, _MINOR_ROLE = 1.5, 1, 1.5, -3.5
 _LINKED_AGAIN = 1.5  # Its page has another link, such as a picture's.
 _REPEATED = -4  # Other entries have the same link in the same place, as they have an author's.
 _SAMPLE = 4
@@ -39,7 +38,7 @@ class Link(NamedTuple):
     address: str
     followed: bool
     weight: float
-    family: str  # The section of the site, which the entries of one list tend to share.
+    family: str  # The URL's section and depth, which the entries of one list tend to share.
 
 
 def anchor_links(root: etree._Element, targets: Targets) -> dict[etree._Element, Link]:
@@ -83,7 +82,8 @@ def _family(address: str, own_host: str) -> str:
         return "elsewhere"
     if query:
         return f"{folders[0] if folders else ''}?{query.partition('=')[0]}"
-    return folders[0] if len(folders) > 1 and not folders[0].isdigit() else ""
+    section = folders[0] if len(folders) > 1 and not folders[0].isdigit() else ""
+    return section + "/" * path.rstrip("/").count("/")
 
 
 def _weight(elements: list[etree._Element], place: str, family: str) -> float:
@@ -95,7 +95,7 @@ def _weight(elements: list[etree._Element], place: str, family: str) -> float:
     names = f"{first.get('class', '')} {first.get('rel', '')} {place}".lower()
     return (
         IN_HEADING * (not HEADINGS.isdisjoint(tags))
-        + _HAS_IMAGE * ("img" in tags)
+        + _STANDS_OUT * (not tags.isdisjoint(("img", "strong", "b")))
         + _NAMED_TITLE * bool(_TITLE.search(names))
         + _MINOR_ROLE * bool(_MINOR.search(f"{names} {family}"))
         + _FULL_TEXT * min(sum(lengths) / len(sample) / _FULL_TEXT_LENGTH, 1)
@@ -106,7 +106,7 @@ def hidden_links(root: etree._Element, targets: Targets) -> dict[etree._Element,
     """Elements that hold a URL in another attribute, or the id from which it was built."""
     fields: dict[str, dict[str, list[etree._Element]]] = defaultdict(lambda: defaultdict(list))
     elements = list(root.iterfind("body//*"))
-    for element in elements if len(elements) <= _MAX_ELEMENTS else ():
+    for element in elements:
         for name, value in _values(element):
             fields[f"{element.tag} {name}"][value].append(element)
     links: dict[etree._Element, str] = {}

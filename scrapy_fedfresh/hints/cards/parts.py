@@ -12,6 +12,7 @@ MAX_PARTS = 48
 _OVERFLOW = "(rest)"
 _PROSE_LENGTH = 160  # In a longer text, only prices and availability get parts of their own.
 _MAX_SPLIT_LENGTH = 4000
+_MAX_NAME_LENGTH = 40
 
 _CURRENCY = (
     r"[$€£¥₹₽₩₺₴₪₫฿₱円元]|(?<![^\W\d])"
@@ -27,7 +28,7 @@ _AGES = "sec|second|min|minute|hr|hour|day|week|month|year"
 _LABELS = "was|save|shipping|stock|qty|quantity|rating|score|views|version|size"
 _NUMBER = re.compile(
     rf"(?:\b(?P<label>(?i:{_LABELS})):? )?(?:(?P<before>{_CURRENCY}) ?|(?<![A-Za-z\d_.]))"
-    r"(?P<number>\d{1,3}(?: \d{3})+(?:,\d\d)?(?= ?[^\w\s$£])|\d+(?:[-.,:/']\d+)*)"
+    r"(?P<number>\d{1,3}(?: \d{3}){1,4}(?:,\d\d)?(?= ?[^\w\s$£])|\d{1,20}(?:[-.,:/']\d{1,20}){0,5})"
     rf"(?(before)|(?: ?(?P<after>%|{_CURRENCY})(?!\d)"
     rf"|(?= (?i:(?P<unit>{_UNITS})|(?P<age>{_AGES})s?\b))|[kKMG]?(?![A-Za-z\d_])))"
 )
@@ -39,11 +40,12 @@ _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, strict=False)
 _LITERALS = {True: "true", False: "false", None: "null"}
 _FIELD_NAME = re.compile(r"[@$]*[^\W\d][\w@:-]*")
 _SEPARATOR = re.compile(r" [-\u2013\u2014/] |[·•|]")
+_ZEROS = str.maketrans("123456789", "0" * 9)
 _DIGITS = re.compile(r"\d+")
 _PRICE_SIGN = re.compile(f"%|{_CURRENCY}")
 _PRICE_NAME = re.compile(rf"{_CURRENCY}|(?i:price|amount|cost|stock|availab|@state)")
 _RANDOM = re.compile(
-    r"\d\D+\d|\d{3}|[a-z]\d+[a-z]|\b\d+[a-z]{3}|(?i:[b-df-hj-np-tv-xz]{5})|\b[a-f]{6,}\b|"
+    r"\d\D+\d|\d{3}|[a-z]\d+[a-z]|\b\d+[a-z]{3}|[b-df-hj-np-tv-xz]{5}|\b[a-f]{6,}\b|"
     r"[A-Z][a-z]?[A-Z][a-z]?[A-Z][a-z]"
 )
 
@@ -75,10 +77,8 @@ class Parts:
 
     def add_text(self, name: str, text: str) -> None:
         """Add a text, with each number and each statement of availability as a part of its own."""
-        if text := " ".join(text.split()):
-            split = _split if len(text) > _PROSE_LENGTH else _split_cached
-            for suffix, value in split(text):
-                self.add((name + suffix).lstrip() or "text", value)
+        for suffix, value in _split(" ".join(text.split())):
+            self._values.setdefault((name + suffix).lstrip() or "text", []).append(value)
 
     def add_data(self, name: str, value: Any) -> None:
         """Add the leaves of a JSON value by their paths."""
@@ -112,12 +112,16 @@ class Parts:
 
 def looks_random(name: str) -> bool:
     """Whether a class, an attribute's name or a key looks like an id or a hash."""
-    return len(name) > 40 or bool(_RANDOM.search(name))
+    return len(name) > _MAX_NAME_LENGTH or bool(_RANDOM.search(name))
+
+
+def path_step(key: str) -> str:
+    """What a key adds to a JSON path. Ids are left out."""
+    return _path_step(key[: _MAX_NAME_LENGTH + 1])
 
 
 @lru_cache(maxsize=4096)
-def path_step(key: str) -> str:
-    """What a key adds to a JSON path. Ids are left out."""
+def _path_step(key: str) -> str:
     return f".{key}" if _FIELD_NAME.fullmatch(key) and not looks_random(key) else ".*"
 
 
@@ -137,26 +141,36 @@ def _split(text: str) -> list[tuple[str, str]]:
     if len(text) > _MAX_SPLIT_LENGTH:
         half = _MAX_SPLIT_LENGTH // 2
         return [*_split(text[:half] + text[-half:]), ("", text[half:-half])]
+    values, rest, position = [], [], 0
+    for suffix, start, end in _numbers(text.translate(_ZEROS)) if _DIGITS.search(text) else ():
+        values.append((suffix, text[start:end]))
+        rest.append(text[position:start])
+        position = end
+    return [*values, *_phrases("#".join([*rest, text[position:]]))]
+
+
+@lru_cache(maxsize=1024)
+def _numbers(text: str) -> tuple[tuple[str, int, int], ...]:
+    """The name and span of each number. With its digits as zeros, a text recurs in every card."""
+    is_prose = len(text) > _PROSE_LENGTH
+    if is_prose and not _PRICE_SIGN.search(text):
+        return ()
+    return tuple(
+        (" " + _number_name(match), *match.span())
+        for match in _NUMBER.finditer(text)
+        if not is_prose or match["before"] or match["after"]
+    )
+
+
+@lru_cache(maxsize=1024)
+def _phrases(text: str) -> tuple[tuple[str, str], ...]:
     values = []
-    prose = len(text) > _PROSE_LENGTH
-
-    def take_number(match: re.Match[str]) -> str:
-        if prose and not (match["before"] or match["after"]):
-            return match[0]
-        values.append((" " + _number_name(match), match[0]))
-        return "#"
-
-    if _DIGITS.search(text) and (not prose or _PRICE_SIGN.search(text)):
-        text = _NUMBER.sub(take_number, text)
     lower = text.lower()
     if _AVAILABILITY_WORD.search(lower) and (stated := _AVAILABILITY.search(lower)):
         values.append((" availability", stated[0]))
-        text = text[: stated.start()] + text[stated.end() :]
-    phrases = [text] if prose else _SEPARATOR.split(text)
-    return values + [("", phrase.strip()) for phrase in phrases if phrase.strip("# ")]
-
-
-_split_cached = lru_cache(maxsize=4096)(_split)
+        text = " ".join(f"{text[: stated.start()]} {text[stated.end() :]}".split())
+    phrases = [text] if len(text) > _PROSE_LENGTH else _SEPARATOR.split(text)
+    return (*values, *(("", phrase.strip()) for phrase in phrases if phrase.strip("# ")))
 
 
 def _number_name(match: re.Match[str]) -> str:

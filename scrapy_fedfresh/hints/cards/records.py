@@ -15,8 +15,9 @@ from scrapy_fedfresh.hints.cards.parts import Found, Parts, json_value, path_ste
 from scrapy_fedfresh.hints.cards.targets import Targets, Tokens, may_be_url
 
 _MAX_DEPTH = 40
-_MAX_VALUES = 300_000  # Reading more would hold up the event loop.
+_MAX_VALUES = 200_000  # Reading more would hold up the event loop.
 _MAX_REFERENCE_LENGTH = 2083
+_MAX_SHARERS = 4  # The pages that get a card from one record, each by reading it again.
 _MEMBER = ("[]", ".*")
 _ASSIGNMENT = re.compile(r"""\s*(?:(?:var|let|const) )?[\w.$\[\]"']{1,80} ?= ?(?=[{\[])""")
 # Such lists describe one record; they do not hold records of their own.
@@ -88,33 +89,27 @@ def record_cards(document: Any, targets: Targets) -> Iterator[Found]:
         return
     tokens = Tokens(targets.without(()).urls)
     fields = _fields(document, tokens)
-    kinds: dict[str, list[dict[str, _Place]]] = defaultdict(list)
+    owners: dict[int, list[str]] = defaultdict(list)
     # The shallowest field owns a record: a product's "url" comes before its "brand.url".
     for path, addresses in sorted(_matches(fields, targets, tokens), key=_depth):
         holders = [(a, place) for value, a in addresses.items() for place in fields[path][value]]
-        records = _records(holders)
-        kind = next((record.path for record in records.values()), "$")
-        if (
-            kind in kinds
-            and kinds[kind][0].keys() != records.keys()
-            and _taken(kinds[kind], records)
-        ):
-            records = {address: place for address, place in holders if place.path != kind}
-        kinds[kind].append(records)
-        for address, record in records.items():
+        nearest = dict(holders)
+        for address, widest in _records(holders).items():
+            record, kind = widest, widest.path
+            sharers = owners[id(widest)]
+            if address in sharers or len(sharers) == _MAX_SHARERS:
+                continue
+            sharers.append(address)
+            if len(sharers) > 1:
+                record = nearest[address]
+                kind = path if record is widest else record.path
             if record.parent:
-                name = record.path.removeprefix("$.")
-                yield Found(targets.urls[address], name, partial(_parts, record, targets, address))
+                read = partial(_parts, record, targets, address)
+                yield Found(targets.urls[address], kind.removeprefix("$."), read)
 
 
 def _depth(match: tuple[str, dict[str, str]]) -> tuple[int, int]:
     return match[0].count(".") + match[0].count("["), -len(match[1])
-
-
-def _taken(earlier: list[dict[str, _Place]], records: dict[str, _Place]) -> bool:
-    """Whether ``records`` are those of other pages, which share these pages among them."""
-    owned = {id(place) for place in earlier[0].values()}
-    return any(id(place) in owned for place in records.values()) and len(records) < len(owned)
 
 
 def _fields(document: Any, tokens: Tokens) -> _Fields:

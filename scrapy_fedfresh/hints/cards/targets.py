@@ -51,7 +51,7 @@ class Targets:
         elif reference[0] == "?":
             address = self.host + (urlsplit(self._base_url).path or "/") + reference
         else:
-            name = _DOTS.sub("", reference, count=1)
+            name = _DOTS.sub("", reference, count=1) if reference[0] == "." else reference
             address = self._folder(reference.removesuffix(name)) + name
         if "/./" in address or "/../" in address:
             host, _, path = address.partition("/")
