@@ -18,6 +18,7 @@ from scrapy_fedfresh.crawl.feeds import Feeds, guard_earlier_output
 from scrapy_fedfresh.crawl.hosts import Hosts
 from scrapy_fedfresh.crawl.items import ItemTracker
 from scrapy_fedfresh.crawl.lifecycle import Lifecycle
+from scrapy_fedfresh.crawl.lists import ListReader
 from scrapy_fedfresh.crawl.log import Notices, Progress
 from scrapy_fedfresh.crawl.losses import LossClassifier
 from scrapy_fedfresh.crawl.media import Media
@@ -151,6 +152,7 @@ def _build(
     if policy.snapshot:
         snapshots = Snapshots(crawler, code, coordinator, batcher, engine, lifecycle, notices)
     keepers = [keeper for keeper in (items, snapshots) if keeper]
+    lists = ListReader(pages) if policy.auto_hints else None
     output = OutputFilter(
         crawler,
         config,
@@ -162,6 +164,7 @@ def _build(
         media,
         items,
         snapshots,
+        lists,
     )
     calls = SpiderCalls(tracker, responses, effects, output)
     feeds = Feeds(crawler, tracker, batcher, lifecycle.fail)
@@ -228,7 +231,7 @@ def _build(
                 notices,
                 policy.full,
                 media,
-                [x.add_to for x in keepers],
+                [x.add_to for x in (*keepers, lists) if x],
             ),
             feeds,
             notices,

@@ -25,11 +25,11 @@ from scrapy_fedfresh.coordinator.messages import (
 )
 from scrapy_fedfresh.coordinator.transaction import Transaction
 from scrapy_fedfresh.errors import CorruptError
-from scrapy_fedfresh.frontier.pages import ORPHAN, Flag, Outcome, host_id, host_name, source_id
+from scrapy_fedfresh.frontier.pages import ORPHAN, Flag, Outcome, host_id, host_name
 from scrapy_fedfresh.frontier.scoring import is_stored
 from scrapy_fedfresh.hints import trials
 from scrapy_fedfresh.hints.trials import Fault
-from scrapy_fedfresh.model.columns import Rows
+from scrapy_fedfresh.model.columns import Rows, source_id
 from scrapy_fedfresh.model.estimator.trust import USEFUL_COVERAGE, is_left_to_index
 from scrapy_fedfresh.storage.base import Store
 from scrapy_fedfresh.storage.schema import FOUND_SOURCES, FoundSource, FoundSources
@@ -174,7 +174,7 @@ class SourceTrials:
     def _fault(self, row: int) -> Fault | None:
         """Say why a source does not pay, by the pages that it now vouches for."""
         source = self._pages.take(np.array([row]))
-        coverage = float(self._frontier.model.trust.credit(source["host"]).coverage[0])
+        coverage = float(self._frontier.model.trust.of_sources(source).coverage[0])
         if coverage < USEFUL_COVERAGE:
             return Fault.UNRELIABLE
         pages = self._pages.take(np.flatnonzero(self._pages["source"] == source_id(source["key"])))

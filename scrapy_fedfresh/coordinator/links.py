@@ -10,8 +10,9 @@ from scrapy_fedfresh.coordinator.messages import LeftOut, Link, Promotion, Repor
 from scrapy_fedfresh.coordinator.transaction import Transaction
 from scrapy_fedfresh.discovery.topic.branches import Branches
 from scrapy_fedfresh.frontier.ancestors import Mark
-from scrapy_fedfresh.frontier.pages import ORPHAN, PAGE, START, Flag, Page, place, source_id
-from scrapy_fedfresh.model.columns import Bools, Hint, Records, Rows
+from scrapy_fedfresh.frontier.pages import ORPHAN, PAGE, START, Flag, Page, place
+from scrapy_fedfresh.hints.announcements import source_naming
+from scrapy_fedfresh.model.columns import Bools, Hint, Records, Rows, source_id
 
 MOST_INLINKS = 60_000
 MOST_OFFERS = 10_000
@@ -139,7 +140,7 @@ class Linker:
             lost |= more
         if not len(rows := own[lost & ~self._frontier.is_busy(own)]):
             return {}
-        named = np.flatnonzero(np.isin(pages["source"], source_id(pages["key"][rows])))
+        named = np.flatnonzero(np.isin(source_naming(pages), source_id(pages["key"][rows])))
         for row in rows.tolist():
             self._hints.disown(row, named)
         pages.set("lastmod", named, 0)  # another source's dates may be on another clock

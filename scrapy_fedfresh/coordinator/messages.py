@@ -11,6 +11,7 @@ from scrapy_fedfresh.dataset.claims import Lookup, PageClaims
 from scrapy_fedfresh.frontier.pages import Outcome
 from scrapy_fedfresh.frontier.queues import FreeSlots
 from scrapy_fedfresh.hints.announcements import Announcement
+from scrapy_fedfresh.hints.cards import Card
 from scrapy_fedfresh.storage.base import Change
 from scrapy_fedfresh.storage.items import Event
 from scrapy_fedfresh.storage.schema import PageRecord
@@ -150,6 +151,8 @@ class Result:
     unreadable: bool = False  # the stored request could not be made
     links: Collection[int] | None = None  # every page that it now links to, if that is known
     announcement: Announcement | None = None
+    cards: dict[int, list[Card]] | None = None  # by linked page, unless they are as before
+    has_new_items: bool = False  # it has several items, and nearly all are new
     steps: tuple[int, int] | None = None  # a change, digested by version and by bytes
     items: PageClaims | None = None
     snapshot: bytes | None = None  # its items as the spider yielded them

@@ -1,5 +1,6 @@
 """Enters the results of fetches into the frontier, and gathers the writes of the next commit."""
 
+from functools import partial
 from itertools import count
 from time import sleep
 
@@ -17,7 +18,8 @@ from scrapy_fedfresh.frontier.outcomes import OBSERVATION
 from scrapy_fedfresh.frontier.pages import START, Flag, Outcome
 from scrapy_fedfresh.frontier.queues import LEASED
 from scrapy_fedfresh.hints.announcements import Hints
-from scrapy_fedfresh.model.columns import Records, Rows
+from scrapy_fedfresh.hints.auto import AutoHints, forget_cards
+from scrapy_fedfresh.model.columns import Hint, Records, Rows
 from scrapy_fedfresh.storage.base import (
     DATASET_TABLES,
     Batch,
@@ -50,6 +52,11 @@ class Transaction:
         self._pages = frontier.pages
         self._neighbours = Neighbours(self._pages) if frontier.policy.snapshot else None
         self._pages.track_writes()
+        self.auto_hints = None
+        if frontier.policy.auto_hints:
+            self.auto_hints = AutoHints(frontier, partial(store.cells, Table.CARDS))
+        else:
+            forget_cards(frontier)
 
     def record(self, results: list[Result]) -> None:
         found = np.zeros(len(results), OBSERVATION)
@@ -63,6 +70,8 @@ class Transaction:
         self._find_dropped_without_record(results)
         for row, result in zip(rows.tolist(), results, strict=True):
             self._note(row, result)
+        if self.auto_hints:
+            self.auto_hints.before(rows, found, results)
         unreadable = np.array([result.unreadable for result in results])
         fetches = found[~unreadable]
         self.frontier.record(rows[~unreadable], fetches)
@@ -72,6 +81,8 @@ class Transaction:
             self._set_aside(rows[unreadable], found[unreadable])
         self._follow_up(rows, results)
         self.hints.retry()
+        if self.auto_hints:
+            self.batch.cells[Table.CARDS] |= self.auto_hints.after()
         if self._neighbours:
             self._read_neighbours(rows, results)
 
@@ -88,6 +99,8 @@ class Transaction:
             self.batch.cells[Table.SNAPSHOTS][key] = None
             if request := self.batch.requests.pop(key, None):
                 urls[key] = request[0]
+        carded = pages["key"][pages["hint"] & Hint.CARDED > 0].tolist()
+        self.batch.cells[Table.CARDS] |= dict.fromkeys(carded)
         had = pages["key"][pages["flags"] & (Flag.FETCHED | Flag.OWN) == Flag.FETCHED].tolist()
         if log:
             self.batch.changes += [Change(now, urls[key], "dropped") for key in had if key in urls]

@@ -13,6 +13,7 @@ from time import monotonic
 import numpy as np
 
 from scrapy_fedfresh.coordinator.links import Linker
+from scrapy_fedfresh.coordinator.shifts import hand_on
 from scrapy_fedfresh.coordinator.transaction import Transaction
 from scrapy_fedfresh.frontier.ancestors import Mark, with_descendants
 from scrapy_fedfresh.frontier.pages import START, Flag
@@ -59,6 +60,7 @@ class UnlinkedPages:
             fresh = np.setdiff1d(np.flatnonzero(in_doubt), self._reviewing)
             if len(fresh) or self._linker.has_relinked:
                 self._linker.has_relinked = False
+                self._hand_on(np.flatnonzero(in_doubt), now)
                 self._adopt()
                 return self._read_lists(now) or self._confirm()
         unread = self._unread()
@@ -68,6 +70,14 @@ class UnlinkedPages:
             return False
         # A list cannot be read for now. A page that is kept either way need not wait for it.
         return not self._policy.retire and self._release(for_good=True)
+
+    def _hand_on(self, rows: Rows, now: float) -> None:
+        """Spare quiet lists a reading. Pages that are retired must be known to be unlinked."""
+        hints = self._transaction.auto_hints
+        if hints and hints.pushed and not self._policy.retire:
+            pushed = rows[np.isin(self._pages["key"][rows], list(hints.pushed))]
+            hints.pushed.clear()
+            hand_on(self._transaction, self._linker, pushed, now)
 
     def _cut_off(self, detached: Bools) -> Bools:
         seeded = self._pages["flags"] & Flag.SEEDED > 0

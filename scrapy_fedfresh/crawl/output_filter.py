@@ -12,8 +12,9 @@ from scrapy.crawler import Crawler
 from scrapy_fedfresh.coordinator.losses import Losses
 from scrapy_fedfresh.crawl.batcher import Batcher
 from scrapy_fedfresh.crawl.items import ItemTracker
+from scrapy_fedfresh.crawl.lists import ListReader
 from scrapy_fedfresh.crawl.media import Media
-from scrapy_fedfresh.crawl.requests import RequestClassifier
+from scrapy_fedfresh.crawl.requests import RequestClassifier, Yielded
 from scrapy_fedfresh.crawl.snapshots import Snapshots
 from scrapy_fedfresh.crawl.sources import Sources
 from scrapy_fedfresh.crawl.topic_focus import TopicFocus
@@ -37,6 +38,7 @@ class OutputFilter:
     _media: Media
     _items: ItemTracker | None
     _snapshots: Snapshots | None
+    _lists: ListReader | None
 
     async def filter(
         self, tracked: TrackedRequest, result: AsyncIterator[Any]
@@ -46,6 +48,7 @@ class OutputFilter:
         is_revisit = tracked.visit.is_revisit
         holds = is_revisit or bool(self._items and self._items.looks_up)
         held: list[Any] = []
+        links: dict[str, Yielded] = {}
         error = None
         try:
             async for output in result:
@@ -53,7 +56,7 @@ class OutputFilter:
                     tracked.failed = False
                     tracked.visit.handle(Event.OUTPUT)
                 if isinstance(output, Request):
-                    self._requests.yielded(output, tracked)
+                    links[output.url] = self._requests.yielded(output, tracked)
                     if not is_revisit:
                         yield output
                         continue
@@ -68,6 +71,8 @@ class OutputFilter:
             error = raised
         for kept in await self._sift(held, tracked):
             yield kept
+        if links and self._lists:
+            self._lists.read(tracked, links)
         if error:
             raise error
 
@@ -108,6 +113,8 @@ class OutputFilter:
         if self._items:
             claims = await self._items.recognise(visit, is_new)
             is_new = [not claim.was for claim in claims]
+        if self._lists:
+            self._lists.count_items(visit, is_new)
         wanted = self._media.choose(visit, items, is_new)
         if self._emits_all(visit):
             wanted = [True] * len(items)

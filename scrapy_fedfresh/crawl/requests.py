@@ -84,15 +84,16 @@ class RequestClassifier:
     def is_known(self, key: int) -> bool:
         return self._is_on_its_way(key) or self._pages.find(key) is not None
 
-    def yielded(self, request: Request, parent: TrackedRequest | None) -> None:
+    def yielded(self, request: Request, parent: TrackedRequest | None) -> Yielded:
         """Examine a request that a callback yields, or ``Spider.start`` if it has no parent."""
         yielded = self._yielded[request] = self.examine(request, parent, is_start=parent is None)
         if parent is None or parent.visit.is_alias:
-            return
+            return yielded
         if not yielded.is_page:
             parent.visit.links.has_steps = True
         elif comparison := parent.visit.comparison:
             comparison.add_request(yielded.key, yielded.arguments ^ yielded.version)
+        return yielded
 
     def recall(self, request: Request) -> Yielded | None:
         """Return what ``yielded`` found, now that the request has reached the scheduler."""

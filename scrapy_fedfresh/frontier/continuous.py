@@ -128,7 +128,7 @@ class ContinuousPlanner(Planner):
             self._pacer.reprice(market, now, scale_s)
             if self._model.trust:
                 trust, (pages, _) = self._model.trust, self._scorer.sample()
-                told = (1 - trust.weigh(pages)[0]) * trust.credit(pages["host"]).proven
+                told = (1 - trust.weigh(pages)[0]) * trust.credit(pages).proven
                 self._pacer.coverage = float(told.mean())
             if self._scorer.policy.target is not None:
                 scale_s = max(

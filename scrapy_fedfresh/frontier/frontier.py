@@ -196,6 +196,14 @@ class Frontier:
         state = self.states[rows]
         self.states.rest(rows[(state == IDLE) | (state == QUEUED)])
 
+    def call_off(self, rows: Rows) -> None:
+        """Let pages go back to rest, since the hints that called them have proved false."""
+        rows = rows[self.pages["flags"][rows] & (Flag.CALLED | Flag.FORCED) == Flag.CALLED]
+        if len(rows):
+            self.pages.set_bits("flags", rows, off=Flag.CALLED)
+            self.states.rest(rows[np.isin(self.states[rows], (IDLE, QUEUED))])
+            self.planner.called_off()
+
     def read_again(self, rows: Rows, now: float) -> bool:
         """Have resting pages fetched soon, and say whether this run has more to do for it."""
         rows = rows[(self.states[rows] == IDLE) & (self.pages["retry_at"][rows] <= now)]
@@ -398,7 +406,7 @@ class Frontier:
             new = is_new(flags)
             if new.any():
                 self._queue_new(rows[new])
-            source = (self.pages["hint"][rows] & Hint.SOURCE > 0) & (flags & Flag.FETCHED > 0)
+            source = self.states.are_polled(rows) & (flags & Flag.FETCHED > 0)
             source &= (flags & Flag.FOUND == 0) | (self.pages["failures"][rows] == 0)
             if source.any():
                 self._admit_sources(rows[source], now)
@@ -409,23 +417,22 @@ class Frontier:
             self.states.queue(self.states.due, rows[~new & ~source], levels[~new & ~source])
 
     def _admit_sources(self, rows: Rows, now: float) -> None:
+        rows = self.states.by_news(rows, now)
         first, rest = np.split(rows, [self.planner.admit_sources(rows)])
         self.states.queue(self.states.sources, first, 0)
         rest = rest[outcomes.due_at(self.pages.take(rest), self.limits) <= now]
         self.states.queue(self.states.due, rest, 0)
 
     def _skips_due(self, row: int) -> bool:
-        return self._call_off(row) or self.ancestors.holds(row)
+        return self._has_false_hint(row) or self.ancestors.holds(row)
 
-    def _call_off(self, row: int) -> bool:
-        """Let a page go back to rest if the hints that called it have since proved false."""
-        if not (self.pages["hint"][row] & Hint.MOVED and self.pages["flags"][row] & Flag.CALLED):
+    def _has_false_hint(self, row: int) -> bool:
+        if not self.pages["hint"][row] & Hint.MOVED:
             return False
-        rows = np.array([row])
-        if self.model.trust.believes(self.pages["host"][rows])[0]:
+        pages = self.pages.take(rows := np.array([row]))
+        is_called = pages["flags"][0] & (Flag.CALLED | Flag.FORCED) == Flag.CALLED
+        if not is_called or self.model.trust.believes(pages)[0]:
             return False
         with self.pages.untracked():  # the next run would come to the same conclusion
-            self.pages.set_bits("flags", row, off=Flag.CALLED)
-        self.states.rest(rows)
-        self.planner.called_off()
+            self.call_off(rows)
         return True

@@ -5,7 +5,7 @@ import numpy as np
 from scrapy_fedfresh.frontier.pages import ORPHAN, Flag, Outcome
 from scrapy_fedfresh.frontier.policy import Limits
 from scrapy_fedfresh.model.change_model import ChangeModel
-from scrapy_fedfresh.model.columns import Bools, Floats, Hint, Records
+from scrapy_fedfresh.model.columns import Bools, Floats, Hint, Records, source_id
 from scrapy_fedfresh.model.estimator.trust import USEFUL_COVERAGE
 from scrapy_fedfresh.model.network.training import EXAMPLE
 
@@ -36,7 +36,9 @@ def apply(pages: Records, found: Records, model: ChangeModel) -> None:
     if model.trust and taught.any():
         # Polls come at a pace of their own, and would distort the model's sense of time.
         polled = pages["hint"] & Hint.SOURCE > 0
-        polled &= model.trust.credit(pages["host"]).coverage >= USEFUL_COVERAGE
+        polled &= model.trust.of_sources(pages).coverage >= USEFUL_COVERAGE
+        lists = (pages["hint"] & Hint.LIST > 0) & (pages["flags"] & Flag.HAS_ITEMS == 0)
+        polled[lists] |= model.lists.are_polled(source_id(pages["key"][lists]))
         taught = found["taught"] = taught & ~polled
     if taught.any():
         revisited = pages[taught]
@@ -47,6 +49,7 @@ def apply(pages: Records, found: Records, model: ChangeModel) -> None:
         found["example"][taught] = model.observe(revisited, changed, at[taught], modified_at)
         pages[taught] = revisited
     pages["hint"][outcome <= Outcome.GONE.value] &= _KEEP_WHEN_CHECKED
+    pages["chance"][outcome <= Outcome.GONE.value] = 0
     pages["changed_at"] = np.where(outcome <= Outcome.CHANGED.value, at, pages["changed_at"])
     pages["fetched_at"] = np.where(seen, at, pages["fetched_at"])
     flags = np.where(seen, pages["flags"] & _KEEP_WHEN_SEEN | Flag.FETCHED, pages["flags"])

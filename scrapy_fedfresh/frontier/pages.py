@@ -36,6 +36,7 @@ PAGE = np.dtype(
         ("yields", "u1"),  # how often revisits have lately found new pages, in 255ths
         *MODEL_COLUMNS,
         ("lastmod", "<f8"),  # the latest date that a source gave, on the site's clock
+        ("sitemap", "<u4"),  # the source that names it, while a card vouches for it
         ("version", "<u4"),  # digest of the request's fedfresh_version
         ("twin", "<i8"),  # the page with the same content that is revisited for both
         ("notice", "<u4"),  # digest of the text that it shows in place of its items
@@ -105,11 +106,6 @@ def page_key(fingerprint: bytes) -> int:
 
 def host_id(host: str) -> int:
     return xxh32_intdigest(host.encode())
-
-
-def source_id(keys: Rows) -> Rows:
-    """Return what stands for these pages in the ``source`` column."""
-    return keys.astype(np.uint32) | 1 << 31
 
 
 def host_name(url: str) -> str:

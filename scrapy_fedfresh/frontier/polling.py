@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from scrapy_fedfresh.frontier.pages import START, source_id
+from scrapy_fedfresh.frontier.pages import START
 from scrapy_fedfresh.frontier.scoring import Scorer
-from scrapy_fedfresh.model.columns import Floats, Records
+from scrapy_fedfresh.model.columns import Floats, Hint, Records, source_id
 from scrapy_fedfresh.model.estimator.evidence import Groups
-from scrapy_fedfresh.model.estimator.trust import USEFUL_COVERAGE, is_left_to_index
+from scrapy_fedfresh.model.estimator.trust import USEFUL_COVERAGE, Credit, is_left_to_index
 
 # Reading perfect hints may take this share of what a budget has left after the changed pages.
 BUDGET_SHARE = 0.5
@@ -20,7 +20,9 @@ OFTEN_ENOUGH_S = 3600.0
 SLOWEST_INTERVALS = 4
 LEAST_BUDGET_SHARE = 0.01
 INDEX_DEPTH = 3
-SILENCE_WEIGHT = 2.0
+# A list is read when it is expected to have this much news. Being right comes before a fetch.
+WORTH_READING = 0.03
+QUIET = 2 * WORTH_READING
 # Reads are spaced by a host's activity, and by the wall's clock for this share.
 WALL_SHARE = 0.3
 _STRETCHES = np.linspace(0, 1 / WALL_SHARE, 21)[1:]
@@ -40,8 +42,47 @@ class Polling:
 
     def schedule(self, sources: Records) -> Floats:
         """Decide when to read these fetched sources next. A new one calls for a ``repace``."""
+        due_at = np.full(len(sources), np.inf)
+        lists = sources["hint"] & Hint.SOURCE == 0
+        if not lists.all():
+            due_at[~lists] = self._paced_at(sources[~lists])
+        polled = lists & self._model.lists.are_polled(source_id(sources["key"]))
+        if polled.any():
+            due_at[polled] = self._list_due_at(sources[polled])
+        return due_at
+
+    def expected_news(self, sources: Records, now: float) -> Floats:
+        rate_per_s = self._model.lists.rate_per_s(source_id(sources["key"]), self._usual_s)
+        news = rate_per_s * (now - sources["fetched_at"])
+        return np.where(sources["hint"] & Hint.SOURCE, np.inf, news)
+
+    @property
+    def _usual_s(self) -> float:
+        once = not self._scorer.policy.continuous
+        return max(self._scorer.run_gap_s if once else self._model.scale_s, 0.1)
+
+    def _list_due_at(self, lists: Records) -> Floats:
+        ids, fetched_at = source_id(lists["key"]), lists["fetched_at"]
+        quiet_s = WORTH_READING / self._model.lists.rate_per_s(ids, self._usual_s)
+        # Quiet lists are spread over the runs, so that each run samples them.
+        wait_s = quiet_s * (0.5 + ids % 1024 / 1024)
+        if self._scorer.policy.continuous:
+            wait_s = np.maximum(wait_s, self._paced_at(lists) - fetched_at)
+        else:
+            wait_s[quiet_s < 1.5 * self._usual_s] = 0
+        shortest_s = self._scorer.limits.min_interval_s[lists["rule"]]
+        return np.asarray(fetched_at + np.maximum(wait_s, shortest_s))
+
+    def _credit(self, sources: Records) -> Credit:
+        """Judge each source by its dates or versions, and each list by its cards."""
+        tellers = sources.copy()
+        tellers["source"] = source_id(sources["key"])
+        tellers["channel"] = self._model.lists.channel(tellers["source"])
+        return self._model.trust.credit(tellers)
+
+    def _paced_at(self, sources: Records) -> Floats:
         scorer, ids = self._scorer, source_id(sources["key"])
-        coverage = self._model.trust.credit(sources["host"]).coverage
+        coverage = self._credit(sources).coverage
         if scorer.policy.continuous:
             places = self._paces.index(ids)
             interval_s = self._paces["interval_s"].take(places)
@@ -53,6 +94,7 @@ class Polling:
         else:
             usual_s = np.full(len(sources), max(scorer.run_gap_s, 1))
             wanted = (coverage >= USEFUL_COVERAGE) | (sources["parent"] == START)
+            wanted |= is_left_to_index(sources) & self._model.trust.doubts(ids)
             interval_s = np.where(wanted, 0, SLOWEST_INTERVALS * usual_s)
         # A sitemap that its index dates can wait for that date to move.
         dated = is_left_to_index(sources) & (sources["parent"] != START)
@@ -64,18 +106,21 @@ class Polling:
     def repace(self, sources: Records, now: float) -> None:
         """Share out a continuous crawl's reads among all its sources."""
         policy = self._scorer.policy
-        if not (policy.continuous and len(sources)):
-            self.repace_at = np.inf
+        self.repace_at = np.inf
+        if not policy.continuous:
             return
         self._scorer.rescale(now)
+        scale_s = self._model.scale_s
+        self.repace_at = now + max(scale_s / 4, 0.25 + len(self._scorer.pages) / 100_000)
+        if not len(sources):
+            return
         pages, each = self._scorer.sample()
         told_per_s, weight = self._told_per_s(pages, now), each * self._scorer.weight(pages)
         rate_per_s = _by_source(sources, pages, weight * told_per_s)
-        scale_s = self._model.scale_s
         urge = np.sqrt(rate_per_s + 1e-30)
         interval_s = np.full(len(sources), min(scale_s / POLLS_PER_INTERVAL, OFTEN_ENOUGH_S))
         if policy.budget:
-            credit = self._model.trust.credit(sources["host"])
+            credit = self._credit(sources)
             merit = np.average(credit.coverage**2 * credit.proven, weights=urge)
             load = each * told_per_s.sum() / policy.budget.rate_per_s
             self._model.trust.strain = float(np.interp(load, STRAINING_LOADS, (0, 1)))
@@ -94,7 +139,6 @@ class Polling:
         interval_s[rate_per_s == 0] = slowest_s
         places = self._paces.index(source_id(sources["key"]))
         self._paces["interval_s"][places] = np.minimum(interval_s, slowest_s)
-        self.repace_at = now + max(scale_s / 4, 0.25 + len(self._scorer.pages) / 100_000)
 
     def _in_rhythm_s(self, sources: Records, interval_s: Floats) -> Floats:
         """Shorten intervals in a host's busy hours, and stretch them in its quiet ones."""
@@ -115,12 +159,7 @@ class Polling:
         if not len(pages):
             return np.zeros(0)
         rate_per_s = self._model.whole_rate_per_s(pages, self._scorer.score(pages, now))
-        told_per_s: Floats = rate_per_s * self._model.trust.coverage(pages)
-        if self._scorer.policy.target is not None:
-            # Quiet pages are then seldom fetched, so their rates have yet to reflect the silence.
-            silent_s = now - pages["fetched_at"] - self._model.trust.unheard_s(pages, now)
-            told_per_s /= 1 + SILENCE_WEIGHT * told_per_s * np.maximum(silent_s, 0)
-        return told_per_s
+        return np.asarray(rate_per_s * self._model.trust.coverage(pages))
 
 
 def _by_source(sources: Records, pages: Records, told_per_s: Floats) -> Floats:

@@ -11,14 +11,15 @@ from typing import Any
 import numpy as np
 
 from scrapy_fedfresh.frontier import outcomes
-from scrapy_fedfresh.frontier.pages import START, Flag, grown, parts, source_id
-from scrapy_fedfresh.frontier.polling import Polling
+from scrapy_fedfresh.frontier.pages import START, Flag, grown, parts
+from scrapy_fedfresh.frontier.polling import QUIET, Polling
 from scrapy_fedfresh.frontier.scoring import Scorer
-from scrapy_fedfresh.model.columns import Bools, Floats, Hint, Records, Rows
+from scrapy_fedfresh.model.columns import Bools, Floats, Hint, Records, Rows, source_id
 from scrapy_fedfresh.model.estimator.trust import is_left_to_index
 
 # Fewer rows than this are not worth grouping.
 _FEW = 256
+_GIVES_HINTS = Hint.SOURCE | Hint.LIST
 
 # Levels among due pages, of which the others are at 0.
 LAST, CALLED, FIRST = -(2.0**40), 1, 2
@@ -235,7 +236,7 @@ class PageStates:
 
     def note_sources(self, pages: Records) -> Rows:
         """Tell the model when any sources among the pages were read, and return their places."""
-        places = np.flatnonzero(pages["hint"] & Hint.SOURCE)
+        places = np.flatnonzero(pages["hint"] & _GIVES_HINTS)
         if not len(places):
             return places
         sources = pages[places]
@@ -275,8 +276,35 @@ class PageStates:
         doublings = np.log2(lasting * scorer.importance(pages) + 1e-30)
         return np.asarray(np.clip(np.round(doublings) + 8, 0, 15) / 16)
 
+    def are_polled(self, rows: Rows) -> Bools:
+        """Say which pages are read for their hints, ahead of all revisits."""
+        hint = self._pages["hint"][rows]
+        polled, lists = hint & Hint.SOURCE > 0, hint & _GIVES_HINTS == Hint.LIST
+        if lists.any():
+            ids = source_id(self._pages["key"][rows[lists]])
+            polled[lists] = self._scorer.model.lists.are_polled(ids)
+        return np.asarray(polled)
+
+    def are_quiet(self, rows: Rows, now: float) -> Bools:
+        """Say which pages are resting lists that are not expected to have news."""
+        news = self._polling.expected_news(self._pages.take(rows), now)
+        quiet: Bools = self.are_polled(rows) & (self._state[rows] == IDLE) & (news < QUIET)
+        return quiet
+
+    def by_news(self, rows: Rows, now: float) -> Rows:
+        """Put sources in order, with the lists last, and those that may have most news first."""
+        news = self._polling.expected_news(self._pages.take(rows), now)
+        return np.asarray(rows[np.argsort(-news, kind="stable")])
+
     def repace(self, now: float) -> None:
         """Decide anew when to read each source."""
-        rows = self._source_rows = np.flatnonzero(self._pages["hint"] & Hint.SOURCE)
-        self._polling.repace(self._pages.take(rows), now)
+        pages = self._pages
+        rows = np.flatnonzero(pages["hint"] & _GIVES_HINTS)
+        lists, carded = rows[pages["hint"][rows] & Hint.LIST > 0], np.flatnonzero(pages["channel"])
+        self._scorer.model.lists.survey(
+            *(source_id(pages[column][lists]) for column in ("key", "parent")),
+            *(pages[column][carded] for column in ("source", "channel")),
+        )
+        self._source_rows = rows[self.are_polled(rows)]
+        self._polling.repace(pages.take(self._source_rows), now)
         self.rest(rows[self._state[rows] == IDLE])

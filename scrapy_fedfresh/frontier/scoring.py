@@ -9,7 +9,7 @@ from scrapy_fedfresh.frontier.pages import Flag, PageTable
 from scrapy_fedfresh.frontier.policy import Limits, Policy
 from scrapy_fedfresh.frontier.price import Market
 from scrapy_fedfresh.model.change_model import ChangeModel
-from scrapy_fedfresh.model.columns import Bools, Floats, Records, Rows
+from scrapy_fedfresh.model.columns import Bools, Floats, Hint, Records, Rows
 from scrapy_fedfresh.model.network.scorer import Scores
 
 SAMPLE = 2048
@@ -70,6 +70,7 @@ class Scorer:
         pages, each = self.sample()
         if not len(pages):
             return
+        self.count_silence()
         if self.policy.budget and self.policy.target is None:
             interval_s = round(each * len(pages)) / self.policy.budget.rate_per_s
         else:
@@ -78,6 +79,15 @@ class Scorer:
             if len(gaps_s := self.model.trainer.newest(256)["gap_s"]):
                 interval_s = min(interval_s, float(np.median(gaps_s)))
         self.model.scale_s = max(interval_s, self.policy.min_interval_s, self.run_gap_s, 0.1)
+
+    def count_silence(self) -> None:
+        """Have the time for which hints vouch count as evidence of pages' rates."""
+        if self.model.trust:
+            rows = np.flatnonzero(self.pages["hint"] & Hint.VOUCHED)
+            step = len(rows) // CHUNK + 1
+            pages = self.pages.take(rows[::step])
+            pages = pages[is_stored(pages["flags"])]
+            self.model.evidence.count_silence(pages, step * self.model.trust.silent_s(pages))
 
     def score(self, pages: Records, now: float) -> Scores:
         return self.model.score(pages, self.importance(pages), now, self.run_gap_s)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from scrapy_fedfresh.frontier.frontier import Frontier
-from scrapy_fedfresh.frontier.pages import Flag, source_id, without
-from scrapy_fedfresh.model.columns import Bools, Hint, Records, Rows
+from scrapy_fedfresh.frontier.pages import Flag, PageTable, without
+from scrapy_fedfresh.model.columns import Bools, Hint, Records, Rows, source_id
 
 # The page changed between two times, which are 0 if no date is given.
 ENTRY = np.dtype([("key", "<i8"), ("at", "<f8"), ("until", "<f8")])
@@ -17,6 +17,7 @@ MOST_WAITING = 500_000
 CLOCK_S, CLOCK_SHARE, CLOCK_PAGES = 3.0, 0.9, 3
 
 _WAITING = np.dtype([*ENTRY.descr, ("source", "<u4"), ("kind", "u1")])
+_ANNOUNCED = ["hint", "source", "lastmod", "sitemap"]
 _KINDS = ("sitemap", "index", "feed", "unreadable")
 _SITEMAP, _INDEX, _FEED, _ = range(len(_KINDS))
 
@@ -49,7 +50,7 @@ class Hints:
             self._pages.set_bits("hint", row, Hint.SOURCE)
         rows = self._pages.find_all(entries["key"])
         if announcement.complete or announcement.kind == "unreadable":
-            absent = np.setdiff1d(np.flatnonzero(self._pages["source"] == source), rows)
+            absent = np.setdiff1d(np.flatnonzero(source_naming(self._pages) == source), rows)
             # A sitemap that is suddenly empty is broken, and says nothing of its pages.
             self._unlist(absent, check=announcement.kind == "sitemap" and len(entries) > 0)
         if self._dates_are_the_clock(
@@ -85,6 +86,7 @@ class Hints:
         self._pages.set("version", row, version)
         if parent is not None and parent != row:
             self._pages.set("source", row, self._source_id(parent))
+            self._pages.set("channel", row, 0)
             self._pages.set_bits("hint", row, Hint.VOUCHED * (not page["hint"] & Hint.SOURCE))
             self._pages.set_bits("hint", parent, Hint.SOURCE, off=Hint.VOUCHED)
         if page["version"] not in (0, version) and page["flags"] & Flag.FETCHED:
@@ -92,7 +94,8 @@ class Hints:
 
     def disown(self, parent: int, rows: Rows) -> None:
         """Note that a listing page no longer links to these pages."""
-        self._unlist(rows[self._pages["source"][rows] == self._source_id(parent)], check=False)
+        named = source_naming(self._pages.take(rows)) == self._source_id(parent)
+        self._unlist(rows[named], check=False)
 
     def _source_id(self, row: int) -> int:
         return int(source_id(self._pages["key"][row : row + 1])[0])
@@ -116,44 +119,61 @@ class Hints:
         rows, entries, old = rows[~busy], entries[~busy], old[~busy]
         moved = _has_moved(old, entries)
         found = (entries["at"] > old["lastmod"]) & (old["lastmod"] > 0) & ~moved
-        self._frontier.model.trust.excuse(entries["source"][found], entries["until"][found])
         # A feed names only recent pages, so a sitemap is the better source.
-        claims = (entries["kind"] != _FEED) | (old["source"] == 0)
-        claims &= (old["version"] == 0) & ((entries["at"] > 0) | (old["lastmod"] == 0))
-        claims |= (old["source"] == entries["source"]) | (old["source"] == 0)
+        named_by = source_naming(old)
+        claims = (entries["kind"] != _FEED) & (old["version"] == 0)
+        claims &= (entries["at"] > 0) | (old["lastmod"] == 0)
+        claims |= (named_by == entries["source"]) | (named_by == 0)
+        takes = claims & self._outdo_cards(old, entries)
         coarse = entries["until"] - entries["at"] > COARSE_S
         vouches = (entries["at"] > 0) & ~(coarse & (old["fetched_at"] < entries["until"]))
         vouches &= (entries["kind"] == _INDEX) | (old["hint"] & Hint.SOURCE == 0)
         new = old.copy()
         new["lastmod"] = np.maximum(old["lastmod"], entries["at"])
-        new["source"][claims] = entries["source"][claims]
-        new["hint"][claims] = (without(old["hint"], Hint.VOUCHED | Hint.LEFT) | vouches)[claims]
+        new["source"][takes], new["channel"][takes] = entries["source"][takes], 0
+        new["sitemap"][claims] = (entries["source"] * ~takes)[claims]
+        new["hint"][takes] = (without(old["hint"], Hint.VOUCHED) | vouches)[takes]
+        new["hint"][claims] = without(new["hint"][claims], Hint.LEFT)
         # It only went from one sitemap to another.
         back = claims & (old["hint"] & (Hint.LEFT | Hint.MOVED) == Hint.LEFT)
         new["flags"][back] = without(old["flags"][back], Flag.CALLED)
-        differs = (new["lastmod"] != old["lastmod"]) | (new["source"] != old["source"])
-        differs |= new["hint"] != old["hint"]
+        differs = new[_ANNOUNCED] != old[_ANNOUNCED]
         self._pages.put(rows[differs], new[differs])
         self._frontier.reconsider(rows[differs & (back | (old["hint"] & Hint.SOURCE > 0))])
         self._mark_moved(rows[moved])
-        listed = (old["source"] == 0) & (entries["kind"] == _SITEMAP)
+        listed = (named_by == 0) & (entries["kind"] == _SITEMAP)
         self._frontier.call(rows[listed & (old["flags"] & Flag.GONE > 0)])
         return bool((moved | found).any())
+
+    def _outdo_cards(self, pages: Records, entries: Records) -> Bools:
+        """Say which entries have no card for a rival, or tell of more changes than it."""
+        trust, dated = self._frontier.model.trust, pages.copy()
+        dated["source"], dated["channel"] = entries["source"], 0
+        better = (entries["at"] > 0) & (trust.credit(dated).coverage > trust.credit(pages).coverage)
+        outdo: Bools = (pages["channel"] == 0) | better
+        return outdo
 
     def _mark_moved(self, rows: Rows) -> None:
         self._pages.set_bits("hint", rows, Hint.MOVED)
         is_source = self._pages["hint"][rows] & Hint.SOURCE > 0
         self._frontier.reconsider(rows[is_source])
         rows = rows[~is_source]
-        self._frontier.call(rows[self._frontier.model.trust.believes(self._pages["host"][rows])])
+        self._frontier.call(rows[self._frontier.model.trust.believes(self._pages.take(rows))])
 
     def _unlist(self, rows: Rows, *, check: bool) -> None:
-        self._pages.set("source", rows, 0)
-        self._pages.set_bits("hint", rows, off=Hint.VOUCHED)
+        stated = rows[self._pages["channel"][rows] == 0]
+        self._pages.set("sitemap", rows, 0)
+        self._pages.set("source", stated, 0)
+        self._pages.set_bits("hint", stated, off=Hint.VOUCHED)
         if check:
             rows = rows[self._pages["flags"][rows] & Flag.FETCHED > 0]
             self._pages.set_bits("hint", rows, Hint.LEFT)
             self._frontier.call(rows)
+
+
+def source_naming(pages: Records | PageTable) -> Rows:
+    """Return the sitemap, feed or page with versions that names each page, or 0."""
+    return np.where(pages["channel"] > 0, pages["sitemap"], pages["source"])
 
 
 def _has_moved(pages: Records, entries: Records) -> Bools:

@@ -8,8 +8,10 @@ import numpy as np
 from scrapy_fedfresh.model import network
 from scrapy_fedfresh.model.columns import Bools, Floats, Records, Rows
 from scrapy_fedfresh.model.estimator.activity import Activity
+from scrapy_fedfresh.model.estimator.card_parts import CardParts, PartsState
 from scrapy_fedfresh.model.estimator.evidence import Evidence
-from scrapy_fedfresh.model.estimator.trust import Trust
+from scrapy_fedfresh.model.estimator.list_news import ListNews
+from scrapy_fedfresh.model.estimator.trust import Trust, is_hinted
 from scrapy_fedfresh.model.network import FEATURES, Estimate, features
 from scrapy_fedfresh.model.network.scorer import Scores, score
 from scrapy_fedfresh.model.network.training import EXAMPLE, Trainer, loss_and_gradient
@@ -85,6 +87,8 @@ class ModelState(msgspec.Struct):
     evidence: dict[str, bytes]
     activity: list[tuple[int, float, list[bytes], list[bytes]]]
     trust: list[bytes]
+    cards: PartsState = ([], [])
+    lists: list[bytes] = msgspec.field(default_factory=lambda: [b"", b""])
 
 
 class ChangeModel:
@@ -97,6 +101,8 @@ class ChangeModel:
         self.trainer = Trainer(rng, reinforces=parts.reinforcement)
         self.calibration = Calibration()
         self.trust = Trust()
+        self.cards = CardParts()
+        self.lists = ListNews(self.trust)
         self.trains = parts.network
         # The typical time between revisits. It is the model's only sense of time scale.
         self.scale_s = 1.0
@@ -126,6 +132,11 @@ class ChangeModel:
         """Return the rate of all changes. Scores leave out those that hints will tell of."""
         return scores.rate_per_s / self.trust.weigh(pages)[0] if self.trust else scores.rate_per_s
 
+    def unhinted_hazard(self, pages: Records, at: Floats) -> Floats:
+        """Return the changes to expect since each page's fetch, whatever its hints say."""
+        estimate = self._estimate(pages, at)
+        return np.asarray(estimate.rate_per_s * estimate.active_s)
+
     def observe(self, pages: Records, changed: Bools, at: Floats, modified_at: Floats) -> Records:
         """Learn from revisits, updating ``pages`` in place. Return the training examples."""
         estimate = self._estimate(pages, at)
@@ -143,10 +154,15 @@ class ChangeModel:
         self.surprised = bool(changed.sum() - chance.sum() > SURPRISE_SIGMAS * spread)
         rates = estimate.rates
         if self.trust:
-            self.trust.observe(pages, estimate.rate_per_s * estimate.active_s, changed)
-        self.activity.observe(
-            pages, estimate.rate_per_s, rates.host, changed, at, modified_at, self.scale_s
-        )
+            self.trust.observe(pages, estimate.rate_per_s * estimate.active_s, changed, at)
+        # A page that a hint led to is no sample of its host, unless the hint dates the change.
+        dated = pages["lastmod"] > 0
+        if (fair := dated | ~is_hinted(pages)).any():
+            rate_per_s = estimate.rate_per_s * np.where(dated, 1, estimate.blind)
+            rates_per_s = rate_per_s[fair], rates.host[fair]
+            self.activity.observe(
+                pages[fair], *rates_per_s, changed[fair], at[fair], modified_at[fair], self.scale_s
+            )
         # Where hints tell of each change, a changed page has changed once and no more.
         unsaid_s = estimate.active_s * estimate.blind
         self.evidence.record(pages, rates, changed, estimate.usual_s, unsaid_s, at, self.scale_s)
@@ -205,6 +221,8 @@ class ChangeModel:
             evidence=self.evidence.dump(),
             activity=self.activity.dump(),
             trust=self.trust.dump(),
+            cards=self.cards.dump(),
+            lists=self.lists.dump(),
         )
 
     def restore(self, state: ModelState, *, recount: bool = True) -> None:
@@ -218,13 +236,16 @@ class ChangeModel:
         self.evidence.restore(state.evidence, recount=recount)
         self.activity.restore(state.activity)
         self.trust.restore(state.trust)
+        self.cards.restore(state.cards)
+        self.lists.restore(state.lists)
 
     def _score(self, inputs: Floats, estimate: Estimate, importance: Floats) -> Scores:
         base = (estimate.rate_per_s * estimate.blind, estimate.hazard)
         return score(self.weights, inputs, *base, importance, reinforced=self.parts.reinforcement)
 
     def _estimate(self, pages: Records, at: Floats | float) -> Estimate:
-        rates = self.evidence.rates(pages, self.scale_s, float(np.max(at)))
+        silent_s = self.trust.silent_s(pages) if self.trust else 0.0
+        rates = self.evidence.rates(pages, self.scale_s, float(np.max(at)), silent_s)
         usual_s, active_s = self.activity.since_fetch(pages, at)
         blind, hinted = self.trust.weigh(pages) if self.trust else (1.0, 0.0)
         return Estimate(rates, rates.page * rates.stage, usual_s, active_s, blind, hinted)

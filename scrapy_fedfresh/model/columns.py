@@ -3,6 +3,7 @@
 from enum import IntEnum
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 # The names are for readers. Numpy's stubs lose track of types in most arithmetic.
@@ -28,6 +29,13 @@ class Hint:
     SOURCE = 4  # it gives hints of other pages
     STRAY = 8  # it is a sitemap that has had news of which its index did not tell
     LEFT = 16  # it has left its sitemap since the last fetch
+    LIST = 32  # it shows cards of other pages
+    CARDED = 64  # cards of it are stored
+
+
+def source_id(keys: Rows) -> Rows:
+    """Return what stands for these pages in the ``source`` column."""
+    return keys.astype(np.uint32) | 1 << 31
 
 
 MODEL_COLUMNS = [
@@ -51,4 +59,6 @@ MODEL_COLUMNS = [
     ("hint", "u1"),
     ("newcomer", "?"),  # it appeared on a site that was being crawled already
     ("source", "<u4"),  # the sitemap, feed or listing page that names it, or 0
+    ("channel", "<u4"),  # the kind of card by which that page vouches for it, or 0
+    ("chance", "u1"),  # that it has changed, by what has moved on its cards, in 255ths
 ]

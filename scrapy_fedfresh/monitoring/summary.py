@@ -17,6 +17,7 @@ from scrapy_fedfresh.frontier.frontier import Frontier
 from scrapy_fedfresh.frontier.pages import START, Flag, host_name
 from scrapy_fedfresh.frontier.scoring import SAMPLE, Outlook
 from scrapy_fedfresh.model.columns import Rows
+from scrapy_fedfresh.model.estimator.trust import belief
 from scrapy_fedfresh.storage.base import Store
 from scrapy_fedfresh.storage.schema import (
     OVERVIEW,
@@ -107,8 +108,8 @@ class StatusWriter:
         if not trust:
             return
         hosts = trust.hosts.copy()
-        credit = trust.credit(hosts)
-        checked, believed = np.flatnonzero(credit.checked >= 0.5), credit.belief >= 0.5
+        credit = trust.of_hosts(hosts)
+        checked, believed = np.flatnonzero(credit.checked >= 0.5), belief(credit.precision) >= 0.5
         overview.hint_hosts, overview.believed_hosts = len(checked), int(believed[checked].sum())
         notable = checked[np.lexsort((credit.coverage[checked], believed[checked]))][:MOST_HOSTS]
         self._learn_names(hosts[notable])

@@ -24,6 +24,7 @@ class Table(StrEnum):
     DIGESTS = "item_digests"
     DOUBTS = "item_doubts"
     SNAPSHOTS = "snapshots"
+    CARDS = "cards"
 
 
 DATASET_TABLES = (Table.ENTRIES, Table.EVENTS, Table.DIGESTS, Table.DOUBTS)

@@ -128,7 +128,7 @@ def _other_records(store: Store, contents: Contents) -> Iterator[list[Any]]:
 
 def _cell_records(store: Store, head: Head | None) -> Iterator[list[Any]]:
     """Give the dataset as it was at ``head``. If it has changed since, the pages may be ahead."""
-    for table in (Table.SNAPSHOTS, *((Table.DIGESTS, Table.DOUBTS) if head else ())):
+    for table in (Table.SNAPSHOTS, Table.CARDS, *((Table.DIGESTS, Table.DOUBTS) if head else ())):
         for cells in store.scan(table):
             yield ["cells", table.value, list(cells.items())]
     if head is None:

@@ -82,7 +82,7 @@ STEPS = [
     Step(
         tables=[
             f"{name} (number INTEGER PRIMARY KEY, value BLOB NOT NULL)"
-            for name in _words("item_entries item_events item_digests item_doubts snapshots")
+            for name in _words("item_entries item_events item_digests item_doubts snapshots cards")
         ]
     ),
 ]

@@ -37,6 +37,8 @@ STAGE_PRIORS = np.array([1.0, *_AFTER_APPEARING, *_AFTER_CHANGING])
 STAGE_PRIOR_CHANGES = 2.0
 
 _SUMS = [("pages", "<f8"), ("changes", "<f8"), ("exposure_s", "<f8")]
+_SILENCE = [("silent_s", "<f8")]
+_SILENCES = ("silent_hosts", "silent_sections")
 _MOOD = [("at", "<f8"), ("found", "<f8"), ("expected", "<f8")]
 _HABITS = [
     ("fit", "<f8", len(LIKENESSES)),
@@ -127,6 +129,7 @@ class Evidence:
         self._neighbours = neighbours
         self._hosts = Groups(_SUMS + _MOOD + _HABITS)
         self._sections = Groups(_SUMS + _MOOD)
+        self._silences = Groups(_SILENCE), Groups(_SILENCE)  # of hosts and of sections
 
     def count(self, pages: Records, sign: int = 1) -> None:
         """Add the pages' evidence to their sections and hosts, or take it away."""
@@ -139,22 +142,39 @@ class Evidence:
             for field, amount in amounts.items():
                 groups.add(field, places, amount)
 
-    def rates(self, pages: Records, scale_s: float, now: float) -> Rates:
+    def count_silence(self, pages: Records, silent_s: Floats) -> None:
+        """Take note of how long hints have shown each page to be unchanged since its fetch.
+
+        Hints lead to the pages that have changed, so fetches alone would overstate every rate.
+        """
+        self._silences = Groups(_SILENCE), Groups(_SILENCE)
+        for groups, column in zip(self._silences, ("host", "section"), strict=True):
+            groups.add("silent_s", groups.index(pages[column]), silent_s)
+
+    def rates(
+        self, pages: Records, scale_s: float, now: float, silent_s: Floats | float = 0
+    ) -> Rates:
         """Estimate rates. Without evidence, expect half a change in ``scale_s``."""
         hosts, in_host = self._hosts.few(pages["host"])
+        host_silent_s, section_silent_s = (
+            groups.get(pages[column])["silent_s"]
+            for groups, column in zip(self._silences, ("host", "section"), strict=True)
+        )
         changes = np.maximum(hosts["changes"], 0)
         doubt = 1 + hosts["pages"] / INDEPENDENT_PAGES / (1 + changes) ** 2
-        host = _posterior(hosts, HOST_PRIOR_CHANGES * doubt, HOST_PRIOR_CHANGES / scale_s)[in_host]
+        sums = {name: hosts[name][in_host] for name in ("changes", "exposure_s")}
+        strength = HOST_PRIOR_CHANGES * doubt[in_host]
+        host = _posterior(sums, strength, HOST_PRIOR_CHANGES / scale_s, host_silent_s)
         if self._neighbours:
             sections = self._sections.get(pages["section"])
-            section = _posterior(sections, SECTION_PRIOR_CHANGES, host)
+            section = _posterior(sections, SECTION_PRIOR_CHANGES, host, section_silent_s)
             belief = np.exp(hosts["fit"] - hosts["fit"].max(axis=1, keepdims=True))
             likeness = np.exp(belief @ np.log(LIKENESSES) / belief.sum(axis=1))[in_host]
             moods = _mood(hosts, scale_s, now)[in_host], _mood(sections, scale_s, now)
         else:
             section, likeness = host, np.full(len(pages), HOST_PRIOR_CHANGES)
             moods = np.ones(len(pages)), np.ones(len(pages))
-        page = _posterior(pages, likeness, section)
+        page = _posterior(pages, likeness, section, silent_s)
         recent = (1 + pages["recent_changes"]) / (1 / page + pages["recent_exposure_s"])
         stage = _stage_factors(hosts)[in_host, _stage(pages, scale_s)]
         return Rates(host, section, page, recent, likeness, stage, *moods)
@@ -205,7 +225,9 @@ class Evidence:
         sections = self._sections.records
         if len(sections) > ALL_SECTIONS:
             sections = sections[sections["found"] > 0.1]
-        return {"hosts": self._hosts.records.tobytes(), "sections": sections.tobytes()}
+        silences = (groups.records.tobytes() for groups in self._silences)
+        stored = {"hosts": self._hosts.records.tobytes(), "sections": sections.tobytes()}
+        return stored | dict(zip(_SILENCES, silences, strict=True))
 
     def restore(self, state: dict[str, Any], *, recount: bool = True) -> None:
         """Take over what was learned. To ``recount`` is to rebuild the sums from the pages."""
@@ -214,6 +236,8 @@ class Evidence:
             if recount:
                 records[[name for name, _ in _SUMS]] = 0
             groups.replace(records)
+        for groups, name in zip(self._silences, _SILENCES, strict=True):
+            groups.replace(np.frombuffer(state.get(name, b""), groups.records.dtype).copy())
 
     def _places(self, pages: Records) -> list[tuple[Groups, Rows]]:
         pairs = ((self._hosts, "host"), (self._sections, "section"))
@@ -226,9 +250,11 @@ def log_likelihood(hazard: Floats, changed: Bools | bool) -> Floats:
     return np.where(changed, np.log(-np.expm1(-hazard)), -hazard)
 
 
-def _posterior(sums: Records, strength: Floats | float, prior: Floats | float) -> Floats:
+def _posterior(
+    sums: Any, strength: Floats | float, prior: Floats | float, silent_s: Floats | float = 0
+) -> Floats:
     changes, exposure_s = np.maximum(sums["changes"], 0), np.maximum(sums["exposure_s"], 0)
-    return np.asarray((strength + changes) / (strength / prior + exposure_s))
+    return np.asarray((strength + changes) / (strength / prior + exposure_s + silent_s))
 
 
 def _stage(pages: Records, scale_s: float) -> Rows:

@@ -1,20 +1,25 @@
-"""How far each host's hints can be believed, and what they then say of a page.
+"""How far hints can be believed, and what they then say of a page.
 
-A source is a sitemap, a feed or a listing page. It vouches for the pages that it dates, and its
-silence about them is evidence too: only the share of changes that hints miss is left to guess.
+A source is a sitemap, a feed or a list page. It vouches for the pages that it dates or shows, and
+its silence about them is evidence too: only the share of changes that hints miss is left to guess.
+
+A source that states dates or versions begins with the trust that its host has earned. A kind of
+card, or channel, is our own guess, and begins with none.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from scrapy_fedfresh.model.columns import Bools, Floats, Hint, Records, Rows
+from scrapy_fedfresh.model.columns import Bools, Floats, Hint, Records, Rows, source_id
 from scrapy_fedfresh.model.estimator.evidence import Groups
 
 PRIOR_FALSE = 0.1
 PRIOR_MISSED = 0.05
 PRIOR_PROVEN = 0.3
 PRIOR_WEIGHT = 1.5
+# A channel starts out as if it had missed this many changes, and shown none.
+CHANNEL_DOUBT = 0.5
 LEAST_MISSED = 0.01
 # Hints that miss four changes in five are taken to miss them all.
 MISSED_MARKUP = 1.25
@@ -26,38 +31,34 @@ MEMORY = 0.99  # for each hint that is checked, and each change that had none
 # A site-wide edit makes any hint come true, and must not wipe out a record of lies.
 MEMORY_OF_LIES = 0.997
 
-_SUMS = ("true", "false", "could_be_false", "missed", "could_be_missed")
+_SUMS = [(name, "<f8") for name in ("true", "false", "could_be_false", "missed", "could_be_missed")]
 _SOURCE = [
     ("read_at", "<f8"),
     ("index", "<u4"),  # the index that vouches for it, or 0
-    # Changes that were found since the last reading, and that the next may yet account for.
-    ("untold", "<f8"),
-    ("host", "<u4"),  # of their pages
+    ("untold", "<f8"),  # changes that were found without it since its last reading
+    ("host", "<u4"),  # unused, but part of the stored format
 ]
 
 
 @dataclass(frozen=True)
 class Credit:
-    """What is known of some hosts' hints."""
+    """What is known of the hints of some hosts, sources or channels."""
 
-    precision: Floats  # the chance that a hint marks a change, beyond what guessing would
+    precision: Floats  # the chance that a date or version marks a change, beyond guessing
     missed: Floats  # the share of changes that come without a hint
+    coverage: Floats  # the share of changes that can be left to hints
     checked: Floats  # the recent hints and unannounced changes that this rests on
     proven: Floats  # from a little to 1, as hints come true
 
-    @property
-    def belief(self) -> Floats:
-        return np.asarray(np.interp(self.precision, (WORTHLESS, BELIEVED), (0, 1)))
 
-    @property
-    def coverage(self) -> Floats:
-        """The share of changes that can be left to hints."""
-        return np.asarray((1 - self.missed) * self.belief)
+def belief(precision: Floats | float) -> Floats:
+    return np.asarray(np.interp(precision, (WORTHLESS, BELIEVED), (0, 1)))
 
 
 class Trust:
     def __init__(self) -> None:
-        self._hosts = Groups([(name, "<f8") for name in _SUMS])
+        self._hosts = Groups(_SUMS)
+        self._tellers = Groups(_SUMS)  # sources and channels, whose ids differ in the top bit
         self._sources = Groups(_SOURCE)
         #: At 1, so much changes that the budget cannot pay for reading and following hints.
         self.strain = 0.0
@@ -74,114 +75,141 @@ class Trust:
         """Note when sources were last read. At 0, a source vouches for nothing."""
         places = self._sources.index(sources)
         records = self._sources.records
-        settled = places[(at > records["read_at"][places]) & (records["untold"][places] > 0)]
-        if len(settled):
-            hosts, missed = self._hosts.index(records["host"][settled]), records["untold"][settled]
-            self._forget(("true", "missed", "could_be_missed"), hosts, MEMORY**missed)
-            self._hosts.add("missed", hosts, (1 - MEMORY**missed) / (1 - MEMORY))
-            records["untold"][settled] = 0
+        records["untold"][places[at > records["read_at"][places]]] = 0
         records["read_at"][places], records["index"][places] = at, indexes
 
-    def excuse(self, sources: Rows, dated_at: Floats) -> None:
-        """Note the dates that sources now give to changes which were found without them.
-
-        A change made after a source's last reading is none that it missed.
-        """
-        places = self._sources.index(sources)
-        in_time = places[dated_at >= self._sources["read_at"][places]]
-        self._sources.add("untold", in_time, np.full(len(in_time), -1.0))
-        self._sources["untold"][in_time] = np.maximum(self._sources["untold"][in_time], 0)
+    def read_at(self, sources: Rows) -> Floats:
+        return self._sources.get(sources)["read_at"]
 
     def doubts(self, sources: Rows) -> Bools:
         """Say which sources have changes to account for."""
         doubted: Bools = self._sources.get(sources)["untold"] > 0
         return doubted
 
-    def credit(self, hosts: Rows) -> Credit:
-        sums = self._hosts.get(hosts)
-        false = (sums["false"] + PRIOR_FALSE * PRIOR_WEIGHT) / (
-            sums["could_be_false"] + PRIOR_WEIGHT
-        )
-        # Against the changes that were announced, and against those to be expected. The first is
-        # too low if few pages are fetched blindly, and the second while rates are overestimated.
-        missed = sums["missed"]
-        chances = np.minimum(missed + sums["true"], sums["could_be_missed"])
-        share = (missed + PRIOR_MISSED * PRIOR_WEIGHT) / (chances + PRIOR_WEIGHT)
-        return Credit(
-            np.clip(1 - false, 0, 0.99),
-            np.clip(MISSED_MARKUP * share, LEAST_MISSED, 1),
-            missed + sums["true"] + sums["false"],
-            (sums["true"] + PRIOR_PROVEN) / (sums["true"] + 1),
-        )
+    def credit(self, pages: Records) -> Credit:
+        """Judge whatever vouches for each page."""
+        return self._credit(pages["host"], pages["source"], pages["channel"])
+
+    def of_hosts(self, hosts: Rows) -> Credit:
+        return self._credit(hosts, np.zeros_like(hosts), np.zeros_like(hosts))
+
+    def of_sources(self, sources: Records) -> Credit:
+        """Judge the dates or versions that sources give, by the sources' own rows."""
+        hosts = sources["host"]
+        return self._credit(hosts, source_id(sources["key"]), np.zeros_like(hosts))
+
+    def of_channels(self, channels: Rows) -> Credit:
+        return self._credit(np.zeros_like(channels), np.zeros_like(channels), channels)
 
     def weigh(self, pages: Records) -> tuple[Floats, Floats]:
         """Return the share of each page's changes that hints leave unsaid, and a hint's hazard."""
-        credit = self.credit(pages["host"])
-        heed = 1 - self.strain
-        blind = 1 - heed * credit.coverage * (self._heard_at(pages) > 0)
-        return blind, -np.log1p(-credit.precision) * heed * credit.belief * _is_moved(pages)
+        credit, heed = self.credit(pages), 1 - self.strain
+        blind = 1 - heed * credit.coverage * (self.heard_at(pages) > 0)
+        chance = _chance(pages, credit)
+        return blind, -np.log1p(-chance) * heed * belief(chance)
 
-    def believes(self, hosts: Rows) -> Bools:
-        """Say on which hosts a hint is reason enough for a fetch."""
-        believed: Bools = self.credit(hosts).belief * (1 - self.strain) >= 0.5
+    def believes(self, pages: Records) -> Bools:
+        """Say which pages have a hint that is reason enough for a fetch."""
+        believed: Bools = belief(_chance(pages, self.credit(pages))) * (1 - self.strain) >= 0.5
         return believed
 
     def coverage(self, pages: Records) -> Floats:
         """Return the share of each page's changes that its source tells of."""
-        return np.asarray(self.credit(pages["host"]).coverage * (self._heard_at(pages) > 0))
+        return np.asarray(self.credit(pages).coverage * (self.heard_at(pages) > 0))
 
     def dated_at(self, pages: Records) -> Floats:
         """Return the times that believed hints give to the pages' changes, or 0."""
         at = pages["lastmod"]
-        dated = _is_moved(pages) & (self.credit(pages["host"]).belief == 1)
+        dated = _is_moved(pages) & (self.credit(pages).precision >= BELIEVED)
         # A date on the hour most likely came without a time, and a very late one from the clock.
-        dated &= (at % 3600 > 0) & (at < self._heard_at(pages) - CLOCK_SLACK_S)
+        dated &= (at % 3600 > 0) & (at < self.heard_at(pages) - CLOCK_SLACK_S)
         return np.asarray(at * dated)
 
-    def unheard_s(self, pages: Records, at: Floats | float) -> Floats:
-        """Return the time that neither a fetch nor a source has covered."""
-        covered_at = np.maximum(self._heard_at(pages), pages["fetched_at"])
-        return np.asarray(np.maximum(at - covered_at, 0))
-
-    def observe(self, pages: Records, hazard: Floats, changed: Bools) -> None:
-        """Learn from revisits, given the hazard that was expected without hints."""
-        moved = _is_moved(pages)
-        silent = pages["hint"] & (Hint.MOVED | Hint.SOURCE) == 0
-        silent &= self._heard_at(pages) > pages["fetched_at"]
-        if not (moved.any() or silent.any()):
-            return
-        places, unchanged = self._hosts.index(pages["host"]), np.exp(-hazard)
-        self._hosts.add("true", places, 1.0 * (moved & changed))
-        self._hosts.add("false", places, 1.0 * (moved & ~changed))
-        self._hosts.add("could_be_false", places, moved * unchanged)
-        self._hosts.add("could_be_missed", places, silent * (1 - unchanged))
-        self._forget(("true", "missed", "could_be_missed"), places[moved & changed], MEMORY)
-        memory = np.where(changed, MEMORY_OF_LIES**unchanged, MEMORY)
-        self._forget(("false", "could_be_false"), places[moved], memory[moved])
-        if len(untold := pages[silent & changed]):
-            sources = self._sources.index(untold["source"])
-            self._sources.add("untold", sources, np.ones(len(untold)))
-            self._sources["host"][sources] = untold["host"]
-
-    def dump(self) -> list[bytes]:
-        return [groups.records.tobytes() for groups in (self._hosts, self._sources)]
-
-    def restore(self, state: list[bytes]) -> None:
-        for groups, data in zip((self._hosts, self._sources), state, strict=True):
-            groups.replace(np.frombuffer(data, groups.records.dtype).copy())
-
-    def _forget(self, sums: tuple[str, ...], places: Rows, memory: Floats | float) -> None:
-        for name in sums:
-            np.multiply.at(self._hosts[name], places, memory)
-
-    def _heard_at(self, pages: Records) -> Floats:
+    def heard_at(self, pages: Records) -> Floats:
         """Return when each page was last vouched for, or 0."""
         sources = self._sources.get(pages["source"])
         at, indexes = sources["read_at"], sources["index"]
         if indexes.any():  # an index that is silent about a sitemap is as good as a reading
-            at = np.maximum(at, self._sources.get(indexes)["read_at"] * (at > 0))
+            at = np.maximum(at, self.read_at(indexes) * (at > 0))
         heard_at: Floats = at * (pages["hint"] & (Hint.VOUCHED | Hint.STRAY) == Hint.VOUCHED)
         return heard_at
+
+    def unheard_s(self, pages: Records, at: Floats | float) -> Floats:
+        """Return the time that neither a fetch nor a source has covered."""
+        covered_at = np.maximum(self.heard_at(pages), pages["fetched_at"])
+        return np.asarray(np.maximum(at - covered_at, 0))
+
+    def silent_s(self, pages: Records) -> Floats:
+        """Return the time since each page's fetch for which hints show that it has not changed."""
+        heard_s = np.maximum(self.heard_at(pages) - pages["fetched_at"], 0)
+        return np.asarray(heard_s * self.credit(pages).coverage * ~is_hinted(pages))
+
+    def observe(self, pages: Records, hazard: Floats, changed: Bools, at: Floats) -> None:
+        """Learn of dates and versions from revisits, given the hazard expected without hints."""
+        moved, stated = _is_moved(pages), pages["channel"] == 0
+        silent = stated & (pages["hint"] & (Hint.MOVED | Hint.SOURCE) == 0)
+        silent &= self.heard_at(pages) > pages["fetched_at"]
+        if not (moved.any() or silent.any()):
+            return
+        sums = self._misses(pages, silent, hazard, changed, at)
+        sums["true"], sums["false"] = moved & changed, moved & ~changed
+        sums["could_be_false"] = moved * np.exp(-hazard)
+        _add(self._hosts, pages["host"], sums)
+        own = (moved | silent) & stated & (pages["source"] > 0)
+        _add(self._tellers, pages["source"][own], sums[own])
+        untold = self._sources.index(pages["source"][silent & changed])
+        self._sources.add("untold", untold, np.ones(len(untold)))
+
+    def observe_cards(self, pages: Records, hazard: Floats, changed: Bools, at: Floats) -> None:
+        """Learn what share of changes cards show. A page comes once for each of its channels."""
+        told = belief(pages["chance"] / 255) >= 0.5
+        silent = ~told & (self.heard_at(pages) > pages["fetched_at"])
+        sums = self._misses(pages, silent, hazard, changed, at)
+        sums["true"] = told & changed
+        _add(self._tellers, pages["channel"][told | silent], sums[told | silent])
+
+    def dump(self) -> list[bytes]:
+        return [groups.records.tobytes() for groups in self._groups]
+
+    def restore(self, state: list[bytes]) -> None:
+        by_host_alone = len(state) == len(self._groups) - 1
+        for groups, data in zip(self._groups, state + [b""] * by_host_alone, strict=True):
+            groups.replace(np.frombuffer(data, groups.records.dtype).copy())
+
+    @property
+    def _groups(self) -> tuple[Groups, ...]:
+        return self._hosts, self._sources, self._tellers
+
+    def _credit(self, hosts: Rows, sources: Rows, channels: Rows) -> Credit:
+        carded = channels > 0
+        host, own = self._hosts.get(hosts), self._tellers.get(np.where(carded, channels, sources))
+        false = _false_share(host, PRIOR_FALSE)
+        false = np.where(carded, false, _false_share(own, np.minimum(false, 1)))
+        prior = np.where(carded, 1, np.minimum(_missed_share(host, PRIOR_MISSED, PRIOR_WEIGHT), 1))
+        share = _missed_share(own, prior, np.where(carded, CHANNEL_DOUBT, PRIOR_WEIGHT))
+        precision = np.clip(1 - false, 0, 0.99)
+        missed = np.clip(MISSED_MARKUP * share, LEAST_MISSED, 1)
+        true = np.where(carded, own["true"], host["true"])
+        sums = np.where(carded | (sources > 0), own, host)
+        return Credit(
+            precision,
+            missed,
+            (1 - missed) * np.where(carded, 1, belief(precision)),
+            sums["missed"] + sums["true"] + sums["false"],
+            (true + PRIOR_PROVEN) / (true + 1),
+        )
+
+    def _misses(
+        self, pages: Records, silent: Bools, hazard: Floats, changed: Bools, at: Floats
+    ) -> Records:
+        """A change may have come after the last reading, so it is a miss only by some odds."""
+        age_s = np.maximum(at - pages["fetched_at"], 1e-3)
+        heard = silent * np.maximum(1 - self.unheard_s(pages, at) / age_s, 0)
+        odds = self.credit(pages).missed * heard
+        sums = np.zeros(len(pages), _SUMS)
+        sums["missed"] = changed * odds / (odds + 1 - heard)
+        sums["could_be_missed"] = -np.expm1(-hazard * heard)
+        return sums
 
 
 def is_left_to_index(pages: Records) -> Bools:
@@ -191,6 +219,37 @@ def is_left_to_index(pages: Records) -> Bools:
     return left
 
 
+def is_hinted(pages: Records) -> Bools:
+    """Say which pages have had a hint since their last fetch, believed or not."""
+    hinted: Bools = _is_moved(pages) | (pages["chance"] > 0)
+    return hinted
+
+
 def _is_moved(pages: Records) -> Bools:
     moved: Bools = pages["hint"] & (Hint.MOVED | Hint.SOURCE) == Hint.MOVED
     return moved
+
+
+def _chance(pages: Records, credit: Credit) -> Floats:
+    return np.asarray(np.maximum(credit.precision * _is_moved(pages), pages["chance"] / 255))
+
+
+def _false_share(sums: Records, prior: Floats | float) -> Floats:
+    false = sums["false"] + prior * PRIOR_WEIGHT
+    return np.asarray(false / (sums["could_be_false"] + PRIOR_WEIGHT))
+
+
+def _missed_share(sums: Records, prior: Floats | float, weight: Floats | float) -> Floats:
+    # Against the changes that were announced, and against those to be expected. The first is
+    # too low if few pages are fetched blindly, and the second while rates are overestimated.
+    chances = np.minimum(sums["missed"] + sums["true"], sums["could_be_missed"])
+    return np.asarray((sums["missed"] + prior * weight) / (chances + weight))
+
+
+def _add(groups: Groups, ids: Rows, sums: Records) -> None:
+    places = groups.index(ids)
+    of_changes = MEMORY ** (sums["true"] + sums["missed"])
+    of_hints = MEMORY ** sums["false"] * MEMORY_OF_LIES ** (sums["true"] * sums["could_be_false"])
+    for name, _ in _SUMS:
+        groups.add(name, places, sums[name])
+        np.multiply.at(groups[name], places, of_hints if "false" in name else of_changes)

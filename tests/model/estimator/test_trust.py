@@ -21,9 +21,9 @@ def read(trust, at, source=SITEMAP, index=0):
     trust.hear(np.array([source]), np.array([at]), index)
 
 
-def revisit(trust, count, *, hinted, changed, hazard=0.1):
+def revisit(trust, count, *, hinted, changed, hazard=0.1, at=10):
     hint = Hint.VOUCHED | Hint.MOVED * hinted
-    trust.observe(pages(count, hint), np.full(count, hazard), np.full(count, changed))
+    trust.observe(pages(count, hint), *(np.full(count, x) for x in (hazard, changed, at)))
 
 
 def blind(trust):
@@ -38,7 +38,7 @@ def trust():
 
 
 def test_a_new_host_is_trusted_for_the_pages_that_its_source_dates(trust):
-    assert trust.believes(HOSTS)[0]
+    assert trust.believes(pages(1, Hint.MOVED))[0]
     assert blind(trust) < 0.1
     assert trust.weigh(pages(1, hint=0))[0][0] == 1
     read(trust, 0)
@@ -47,30 +47,50 @@ def test_a_new_host_is_trusted_for_the_pages_that_its_source_dates(trust):
 
 def test_false_hints_lose_trust_and_true_ones_win_it_back(trust):
     revisit(trust, 15, hinted=True, changed=False)
-    assert not trust.believes(HOSTS)[0]
+    assert not trust.believes(pages(1, Hint.MOVED))[0]
     assert blind(trust) == 1
     revisit(trust, 15, hinted=True, changed=True)
-    assert trust.believes(HOSTS)[0]
+    assert trust.believes(pages(1, Hint.MOVED))[0]
 
 
 def test_hints_earn_nothing_on_pages_that_change_anyway(trust):
     revisit(trust, 15, hinted=True, changed=False)
     revisit(trust, 100, hinted=True, changed=True, hazard=8)
-    assert not trust.believes(HOSTS)[0]
+    assert not trust.believes(pages(1, Hint.MOVED))[0]
 
 
-@pytest.mark.parametrize(("dated_at", "missed"), [(15, False), (5, True), (None, True)])
-def test_a_change_is_missed_unless_the_next_reading_dates_it_after_the_last(
-    trust, dated_at, missed
-):
-    revisit(trust, 10, hinted=False, changed=True)
+@pytest.mark.parametrize(("at", "missed"), [(10, True), (100, False)])
+def test_a_change_is_not_missed_if_it_most_likely_came_after_the_last_reading(trust, at, missed):
+    revisit(trust, 10, hinted=False, changed=True, at=at)
+    assert (blind(trust) > 0.9) if missed else (blind(trust) < 0.2)
     assert trust.doubts(np.array([SITEMAP]))[0]
-    assert blind(trust) < 0.1
-    if dated_at:
-        trust.excuse(np.full(10, SITEMAP), np.full(10, dated_at))
-    read(trust, 20)
-    assert (blind(trust) > 0.9) if missed else (blind(trust) < 0.1)
+    read(trust, 200)
     assert not trust.doubts(np.array([SITEMAP]))[0]
+
+
+def test_a_source_that_lies_leaves_an_honest_one_of_its_host_believed(trust):
+    honest = pages(15, Hint.VOUCHED | Hint.MOVED)
+    honest["source"] = INDEX
+    trust.observe(honest, np.full(15, 0.1), np.full(15, True), np.full(15, 10))
+    revisit(trust, 200, hinted=True, changed=False)
+    assert trust.believes(honest).all()
+    assert not trust.believes(pages(1, Hint.MOVED))[0]
+
+
+@pytest.mark.parametrize(("shown", "low", "high"), [(0, 0, 0), (5, 0.2, 0.5), (10, 0.9, 1)])
+def test_a_kind_of_card_earns_its_coverage(trust, shown, low, high):
+    carded = pages(110)
+    carded["channel"], carded["chance"][:shown] = 2, 250
+    assert trust.coverage(carded)[0] == 0
+    trust.observe_cards(carded, np.full(110, 0.1), np.arange(110) < 10, np.full(110, 10))
+    assert low <= trust.coverage(carded)[0] <= high
+
+
+def test_trust_that_was_kept_by_host_alone_passes_to_its_sources(trust):
+    revisit(trust, 15, hinted=True, changed=False)
+    restored = Trust()
+    restored.restore(trust.dump()[:2])
+    assert not restored.believes(pages(1, Hint.MOVED))[0]
 
 
 def test_a_silent_index_stands_for_a_reading_of_its_sitemap(trust):
@@ -86,8 +106,8 @@ def test_any_history_gives_shares_that_survive_a_restart(history):
     trust, restored = Trust(), Trust()
     for at, (count, hinted, changed, hazard) in enumerate(history, 2):
         read(trust, at)
-        revisit(trust, count, hinted=hinted, changed=changed, hazard=hazard)
+        revisit(trust, count, hinted=hinted, changed=changed, hazard=hazard, at=at)
     restored.restore(trust.dump())
     assert 0 < blind(trust) <= 1
-    assert 0 <= trust.credit(HOSTS).precision[0] < 1
-    assert restored.credit(HOSTS) == trust.credit(HOSTS)
+    assert 0 <= trust.of_hosts(HOSTS).precision[0] < 1
+    assert restored.of_hosts(HOSTS) == trust.of_hosts(HOSTS)

@@ -1,0 +1,130 @@
+"""Sets cards against what fetches find, and marks on each page what its cards are then worth."""
+
+import numpy as np
+
+from scrapy_fedfresh.frontier.frontier import Frontier
+from scrapy_fedfresh.frontier.pages import Flag, without
+from scrapy_fedfresh.hints.announcements import source_naming
+from scrapy_fedfresh.hints.stored_cards import MOST_CARDS, UNLISTED, CardTable, StoredCard
+from scrapy_fedfresh.model.columns import Hint, Records, Rows
+from scrapy_fedfresh.model.estimator.card_parts import CALLING_PRECISION, Part
+from scrapy_fedfresh.model.estimator.trust import WORTHLESS
+
+# Of channels whose coverage is this close, the one with the longer lists vouches for a page.
+COVERAGE_STEP = 0.2
+_VOUCHING = ("hint", "source", "channel", "sitemap")
+_MARKS = ["hint", "source", "channel", "chance"]
+
+
+class CardChecks:
+    def __init__(self, frontier: Frontier, table: CardTable) -> None:
+        self._frontier = frontier
+        self._pages = frontier.pages
+        self._model = frontier.model
+        self._table = table
+
+    def learn(self, rows: Rows, found: Records) -> None:
+        """Take in revisits of pages with cards, before they are entered into the rows."""
+        pages, model = self._pages.take(rows), self._model
+        hazard, changed = model.unhinted_hazard(pages, found["at"]), found["example"]["changed"]
+        self._learn_coverage(
+            pages[found["taught"]], found[found["taught"]], hazard[found["taught"]]
+        )
+        told = found["taught"] & changed & (pages["chance"] >= 255 * CALLING_PRECISION)
+        model.lists.found(pages["source"][told & (pages["channel"] > 0)])
+        doubted = set()
+        for page, taught, each, has_changed in zip(
+            pages[["key", "host"]].tolist(), found["taught"], hazard, changed, strict=True
+        ):
+            moved = self._check(*page, is_news=bool(has_changed or not taught))
+            if taught and moved and model.cards.observe(moved, each, changed=bool(has_changed)):
+                doubted.add(page[1])
+        if doubted:  # other pages may be waiting for a fetch on the word of the same parts
+            hinted = np.flatnonzero(self._pages["chance"])
+            hinted = hinted[np.isin(self._pages["host"][hinted], list(doubted))]
+            self._table.load(self._pages["key"][hinted].tolist())
+
+    def mark(self) -> None:
+        """Give each page in the table its voucher and its chance of a change, and call it."""
+        rows = self._pages.rows(self._table.keys)
+        old = self._pages.take(rows)
+        cards = [self._table[key] for key in old["key"].tolist()]
+        new, trust = old.copy(), self._model.trust
+        new["chance"] = list(map(self._chance, cards, old["host"].tolist()))
+        new["chance"] *= old["flags"] & Flag.FETCHED > 0
+        new[["source", "channel"]], coverage = self._vouchers(cards)
+        was_carded, is_carded = old["channel"] > 0, new["channel"] > 0
+        named_by = source_naming(old)
+        new["source"], new["sitemap"] = (
+            np.where(is_carded, new["source"], named_by),
+            named_by * is_carded,
+        )
+        new["hint"] = without(old["hint"], Hint.VOUCHED) | Hint.VOUCHED * is_carded
+        stated = (old["hint"] & Hint.VOUCHED > 0) & (trust.credit(old).coverage >= coverage)
+        stated |= (old["hint"] & Hint.SOURCE > 0) | (old["version"] > 0) | ~is_carded
+        for column in _VOUCHING:
+            new[column] = np.where(stated & ~was_carded, old[column], new[column])
+        new["hint"] = without(new["hint"], Hint.CARDED) | [Hint.CARDED * bool(x) for x in cards]
+        differs = new != old
+        self._pages.put(rows[differs], new[differs])
+        was, now = trust.believes(old), trust.believes(new)
+        self._frontier.call(rows[now & (old["flags"] & Flag.CALLED == 0)])
+        self._frontier.call_off(rows[was & ~now])
+
+    def _learn_coverage(self, pages: Records, found: Records, hazard: Records) -> None:
+        """Every channel is judged, and not only the one that vouches for the page."""
+        places, marks = [], []
+        for place, (key, host) in enumerate(pages[["key", "host"]].tolist()):
+            listed = [card for card in self._table[key] if card.place != UNLISTED]
+            for channel, card in {x.channel: x for x in listed if x.vouches}.items():
+                chance = self._chance([x for x in listed if x.channel == channel], host)
+                places.append(place)
+                marks.append((Hint.VOUCHED, card.source, channel, chance))
+        if places:
+            copies, found = pages[places], found[places]
+            copies[_MARKS] = marks
+            changed = found["example"]["changed"]
+            self._model.trust.observe_cards(copies, hazard[places], changed, found["at"])
+
+    def _check(self, key: int, host: int, *, is_news: bool) -> dict[int, Part]:
+        """Settle a fetched page's cards, and return the parts whose moves the fetch has tested."""
+        cards = self._table[key]
+        tested: dict[int, Part] = {}
+        for card in cards:
+            card.vouches, card.tries = True, card.tries - 1
+            if is_news or card.tries <= 0:
+                if is_news or not card.excused:
+                    tested |= {cue: Part(x, host, card.channel) for cue, x in card.moved.items()}
+                card.settle()
+        channels = {card.channel for card in cards if card.place != UNLISTED}
+        cards[:] = [
+            card
+            for card in cards
+            if card.place != UNLISTED
+            or card.moved
+            or (card.source and card.channel not in channels)
+        ]
+        return tested
+
+    def _chance(self, cards: list[StoredCard], host: int) -> int:
+        precision = self._model.cards.precision
+        best = max((precision(cue, host) for card in cards for cue in card.moved), default=0)
+        return int(255 * best) if best > WORTHLESS else 0
+
+    def _vouchers(self, pages: list[list[StoredCard]]) -> tuple[list[tuple[int, int]], Records]:
+        """Return each page's best list and channel, and the coverage of that. Trim the worst."""
+        channels = list({card.channel for cards in pages for card in cards})
+        credit = self._model.trust.of_channels(np.array(channels, np.uint32))
+        coverage = dict(zip(channels, credit.coverage.tolist(), strict=True)) | {0: 0}
+
+        def rank(card: StoredCard) -> tuple[bool, float, int]:
+            usable = card.vouches and card.place != UNLISTED
+            return usable, coverage[card.channel] // COVERAGE_STEP, card.size
+
+        vouchers = []
+        for cards in pages:
+            if len(cards) > 1:
+                cards[:] = sorted(cards, key=rank, reverse=True)[:MOST_CARDS]
+            usable = cards and rank(cards[0])[0]
+            vouchers.append((cards[0].source, cards[0].channel) if usable else (0, 0))
+        return vouchers, np.array([coverage[channel] for _, channel in vouchers])

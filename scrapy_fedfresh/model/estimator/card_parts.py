@@ -1,0 +1,84 @@
+"""Which parts of cards foretell a change in their page, as a price does and a counter does not."""
+
+import math
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from scrapy_fedfresh.model.estimator.trust import (
+    BELIEVED,
+    MEMORY,
+    MEMORY_OF_LIES,
+    PRIOR_FALSE,
+    PRIOR_WEIGHT,
+    WORTHLESS,
+)
+
+MOST_PARTS = 10_000
+# A part that moves for the first time is believed, until some ten such have failed on its host.
+DEBUT_WEIGHT = 5.0
+PROVEN_AFTER = 3.0
+CALLING_PRECISION = (WORTHLESS + BELIEVED) / 2
+
+
+class Part(Struct, array_like=True):
+    """What fetches have found after a part had moved."""
+
+    name: str
+    host: int
+    channel: int
+    true: float = 0.0
+    false: float = 0.0
+    could_be_false: float = 0.0
+
+
+PartsState = tuple[list[tuple[int, Part]], list[tuple[int, tuple[int, int]]]]
+
+
+class CardParts:
+    def __init__(self) -> None:
+        self.parts: dict[int, Part] = {}  # by their cues
+        # For each host, how many first moves of a part were false, and how many were checked.
+        self._debuts: dict[int, tuple[int, int]] = {}
+
+    def dump(self) -> PartsState:
+        return list(self.parts.items()), list(self._debuts.items())
+
+    def restore(self, state: PartsState) -> None:
+        self.parts, self._debuts = dict(state[0]), dict(state[1])
+
+    def precision(self, cue: int, host: int) -> float:
+        """Return the chance that a move of this part marks a change, beyond guessing."""
+        false, checked = self._debuts.get(host, (0, 0))
+        share = (false + PRIOR_FALSE * DEBUT_WEIGHT) / (checked + DEBUT_WEIGHT)
+        if part := self.parts.get(cue):
+            share = (part.false + share * PRIOR_WEIGHT) / (part.could_be_false + PRIOR_WEIGHT)
+        return min(max(1 - share, 0), 0.99)
+
+    def is_proven(self, cue: int, host: int) -> bool:
+        part = self.parts.get(cue)
+        return bool(part and part.true >= PROVEN_AFTER and self.precision(cue, host) > 0.8)
+
+    def observe(self, moved: Mapping[int, Part], hazard: float, *, changed: bool) -> bool:
+        """Learn from a fetch of a page, and say whether that has discredited any part.
+
+        ``moved`` has a blank record for each part that had moved. If the page is as it was, all of
+        them were false. If not, they share the credit as far as they are believed already.
+        """
+        host = next(iter(moved.values())).host
+        before = {cue: self.precision(cue, host) for cue in moved}
+        if max(before, key=before.__getitem__) not in self.parts:
+            false, checked = self._debuts.get(host, (0, 0))
+            self._debuts[host] = false + (not changed), checked + 1
+        unchanged, whole = math.exp(-hazard), sum(before.values()) + 0.01 * len(before)
+        for cue, blank in moved.items():
+            part = self.parts.setdefault(cue, blank)
+            share = (before[cue] + 0.01) / whole if changed else 1
+            memory = MEMORY_OF_LIES ** (share * unchanged) if changed else MEMORY
+            part.true += share * changed
+            part.false = memory * (part.false + (not changed))
+            part.could_be_false = memory * (part.could_be_false + share * unchanged)
+        if len(self.parts) > MOST_PARTS:
+            ranked = sorted(self.parts.items(), key=lambda pair: pair[1].true + pair[1].false)
+            self.parts = dict(ranked[MOST_PARTS // 2 :])
+        return any(self.precision(cue, host) < CALLING_PRECISION <= before[cue] for cue in moved)
