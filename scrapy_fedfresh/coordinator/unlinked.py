@@ -74,10 +74,11 @@ class UnlinkedPages:
     def _hand_on(self, rows: Rows, now: float) -> None:
         """Spare quiet lists a reading. Pages that are retired must be known to be unlinked."""
         hints = self._transaction.auto_hints
-        if hints and hints.pushed and not self._policy.retire:
+        if hints and hints.pushed:
             pushed = rows[np.isin(self._pages["key"][rows], list(hints.pushed))]
             hints.pushed.clear()
-            hand_on(self._transaction, self._linker, pushed, now)
+            if not self._policy.retire:
+                hand_on(self._transaction, self._linker, pushed, now)
 
     def _cut_off(self, detached: Bools) -> Bools:
         seeded = self._pages["flags"] & Flag.SEEDED > 0
