@@ -128,7 +128,7 @@ def test_a_list_that_only_grows_at_the_top_is_read_as_far_as_it_has_news(project
         added = shop.add(2)
         runs.append(shop.day())
         assert runs[-1].items == offers(added)
-    assert sum(len(lists(run)) for run in runs[-3:]) < 45
+    assert sum(len(lists(run)) for run in runs[-3:]) < 30
     assert project.status()["unlinked"] == 0
 
     added = shop.add(25)

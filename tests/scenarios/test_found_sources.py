@@ -41,7 +41,8 @@ def faults(project):
 
 def vouched(project):
     with sqlite_state(project) as store:
-        return sum(int((pages["hint"] & Hint.VOUCHED > 0).sum()) for pages in store.pages())
+        hints = [pages["hint"][pages["channel"] == 0] for pages in store.pages()]
+        return sum(int((hint & Hint.VOUCHED > 0).sum()) for hint in hints)
 
 
 def sources(run):

@@ -14,6 +14,7 @@ from scrapy_fedfresh.model.estimator.trust import USEFUL_COVERAGE, Trust
 LEAST_PAGES = 3
 # Without evidence, this many pages have one piece of news between two revisits.
 PRIOR_PAGES = 10
+TOP_WEIGHT = 2.0
 # Cards are given up on when they have missed about this many changes, and shown few.
 FAIR_TRIAL = 3.0
 POOL_MEMORY = 0.95  # for each piece of news
@@ -55,7 +56,10 @@ class ListNews:
     def rate_per_s(self, lists: Rows, scale_s: float) -> Floats:
         known = self._lists.get(lists)
         pools = self._pools.get(known["pool"])
-        each_per_s = (pools["news"] + 1) / (pools["watched_s"] + PRIOR_PAGES * scale_s)
+        # The more news first pages have had, the likelier it is that later ones get none.
+        at_top = self._pools.get(known["channel"])["news"] * (known["pool"] != known["channel"])
+        prior = 1 / (1 + TOP_WEIGHT * at_top)
+        each_per_s = (pools["news"] + prior) / (pools["watched_s"] + PRIOR_PAGES * scale_s)
         own_per_s = known["news"] / (known["watched_s"] + scale_s)
         return np.asarray(each_per_s * np.maximum(known["pages"], 1) + own_per_s, float)
 
