@@ -169,6 +169,7 @@ class SourceTrials:
             return fault
         # Two sitemaps of the same pages would take them from each other, and both seem to pay.
         served = self._frontier.model.trust.coverage(pages) >= USEFUL_COVERAGE
+        served &= pages["channel"] == 0  # it may well tell of more than their cards do
         return Fault.COSTLY if np.count_nonzero(~served) < trials.LEAST_PAGES else None
 
     def _fault(self, row: int) -> Fault | None:
