@@ -25,7 +25,7 @@ class Figures(NamedTuple):
     wrong_prices: float
     wrong_items: float
     estimated_freshness: float
-    #: Of the pages that the crawl holds, the share that would give the same item or links now.
+    #: Of the pages with items that the crawl holds, the share that would give the same now.
     freshness: float
 
     @property
@@ -62,7 +62,7 @@ def crawl_daily(case: Case, seed: int, *, auto_hints: bool) -> list[Figures]:
                     freshness=fmean(
                         content == shop.content(path)
                         for path, content in fetched.items()
-                        if content is not None
+                        if content is not None and not path.startswith("/list/")
                     ),
                 )
             )

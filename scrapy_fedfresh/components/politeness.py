@@ -65,7 +65,7 @@ class PolitenessMiddleware:
             return response
         status = response.status
         # A broken sitemap that nobody asked for must not hold up the spider's pages.
-        tells_of_host = not is_found(request)
+        tells_of_host = status == 429 or not is_found(request)
         if tells_of_host and status >= 400 and (wait_s := retry_after_s(response.headers, time())):
             self._crawler.stats.inc_value("fedfresh/hosts/retry_after")
             self._hosts.rest(host, wait_s, time(), "it sent Retry-After")

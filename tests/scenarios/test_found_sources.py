@@ -208,6 +208,9 @@ def test_workers_share_what_was_dropped(site, project, redis_server):
     shop = DatedShop(site, 20)
     name_sitemaps(site, "/sitemap.xml", "/map-missing")
     assert len(items_of(crawl_together(project, SHOP, workers=2))) == 20
+    # Workers that fall idle together may each try it before they hear of the other's trial.
+    assert "/map-missing" in [hit.path for hit in site.hits]
     shop.change(LAST)
-    assert items_of(crawl_together(project, SHOP, SMALL, workers=2)) == offers(LAST)
-    assert [hit.path for hit in site.hits].count("/map-missing") == 1
+    second = crawl_together(project, SHOP, SMALL, workers=2)
+    assert items_of(second) == offers(LAST)
+    assert not any(run.visits("/map-missing") for run in second)
