@@ -7,15 +7,18 @@ from typing import Any
 
 from scrapy.settings import Settings
 
-from scrapy_fedfresh.commands.printing import brief, iso, print_json, print_table, relative
+from scrapy_fedfresh.commands.printing import brief, counted, iso, print_json, print_table, relative
 from scrapy_fedfresh.commands.selection import find_page, unknown_page
 from scrapy_fedfresh.commands.state import State, add_spider_options, opened
+from scrapy_fedfresh.commands.status.hints import describe_trust
 from scrapy_fedfresh.dates import DAY_S, parse_time
 from scrapy_fedfresh.frontier.importance import link_factors, weight_factors
 from scrapy_fedfresh.frontier.pages import Flag, PageTable, host_name
 from scrapy_fedfresh.frontier.scoring import Scorer
 from scrapy_fedfresh.model.columns import Hint, Records
+from scrapy_fedfresh.monitoring.hint_use import verdicts
 from scrapy_fedfresh.monitoring.next_visit import next_visit
+from scrapy_fedfresh.monitoring.page_hints import PageHints
 from scrapy_fedfresh.storage.schema import PageRecord, host_records
 
 
@@ -45,6 +48,7 @@ def _account(state: State, key: int, now: float) -> dict[str, Any]:
     factors = weight_factors(pages, scorer.limits) | link_factors(pages)
     relatives = state.store.find([int(page["parent"]), int(page["twin"])])
     urls = {key: detail.url for key, (_, detail) in relatives.items()}
+    hints = PageHints(state.store, scorer, page, now)
     return {
         "url": detail.url,
         "state": _page_state(page),
@@ -60,8 +64,11 @@ def _account(state: State, key: int, now: float) -> dict[str, Any]:
         "importance": round(float(scorer.importance(pages)[0]), 4),
         "importance_factors": {name: round(float(x[0]), 4) for name, x in factors.items()},
         "rule": state.policy.rules[page["rule"] - 1].match.pattern if page["rule"] else None,
-        "hint": _hint(page),
-        **_next_visit(state, scorer, pages, detail.url, now),
+        "hint": _hint(page, hints),
+        "vouched_by": _voucher(scorer, pages, hints),
+        "moved": [part._asdict() for part in hints.moved],
+        "as_list": (plan := hints.as_list) and {"pages": plan.pages, "polled": plan.polled},
+        **_next_visit(state, scorer, pages, hints, detail.url, now),
     }
 
 
@@ -83,17 +90,32 @@ def _estimates(scorer: Scorer, pages: Records, now: float) -> dict[str, float | 
     }
 
 
-def _hint(page: Records) -> str | None:
-    if page["hint"] & Hint.MOVED:
+def _voucher(scorer: Scorer, pages: Records, hints: PageHints) -> dict[str, Any] | None:
+    if hints.voucher is None:
+        return None
+    (row, url), credit = hints.voucher, scorer.model.trust.credit(pages)
+    by_card = bool(pages["channel"][0])
+    return {
+        "url": url,
+        "by": "card" if by_card else "version" if pages["version"][0] else "date",
+        "last_read": iso(float(row["fetched_at"])),
+        "trust": verdicts(credit, of_cards=by_card)[0],
+        "coverage": float(credit.coverage[0]),
+        "checked": float(credit.checked[0]),
+    }
+
+
+def _hint(page: Records, hints: PageHints) -> str | None:
+    if hints.news:
         return "a change has been announced"
     return "no change has been announced" if page["hint"] & Hint.VOUCHED else None
 
 
 def _next_visit(
-    state: State, scorer: Scorer, pages: Records, url: str, now: float
+    state: State, scorer: Scorer, pages: Records, hints: PageHints, url: str, now: float
 ) -> dict[str, Any]:
     summary = state.summary
-    visit = next_visit(scorer, pages, summary.price_s if summary else 0.0, now)
+    visit = next_visit(scorer, pages, hints, summary.price_s if summary else 0.0, now)
     if visit.at == math.inf:
         return {"next_visit": None, "reason": visit.reason}
     at, reasons = max(visit.at, now), [visit.reason]
@@ -111,13 +133,14 @@ def _next_visit(
 
 def _print(account: dict[str, Any], now: float) -> None:
     def when(name: str) -> str | None:
-        text: str | None = account[name]
-        return text and f"{text} ({relative(parse_time(text), now)})"
+        return _when(account[name], now)
 
     rate, stale, soon = account["changes_per_day"], account["chance_stale"], account["next_visit"]
     factors = account["importance_factors"].items()
     parts = ", ".join(f"{name.replace('_', ' ')} {x:.3g}" for name, x in factors if x != 1)
     guess = "" if account["revisits"] else " (a guess: it has not been revisited)"
+    if account["as_list"] and account["as_list"]["polled"] and not account["revisits"]:
+        rate = None  # readings for its cards do not teach the model a rate
     rows = {
         "Page": account["url"],
         "State": account["state"],
@@ -132,6 +155,7 @@ def _print(account: dict[str, Any], now: float) -> None:
         "Importance": f"{account['importance']:.3g}" + (f" ({parts})" if parts else ""),
         "Rule": account["rule"],
         "Hint": account["hint"],
+        **_hint_rows(account, now),
         "Next visit": "due now" if soon == iso(now) else when("next_visit") or "never",
         "Why": account["reason"],
     }
@@ -139,3 +163,21 @@ def _print(account: dict[str, Any], now: float) -> None:
     if account["history"]:
         print("\nHistory")
         print_table(((x["time"], x["outcome"]) for x in account["history"]), indent="  ")
+
+
+def _when(time: str | None, now: float) -> str | None:
+    return time and f"{time} ({relative(parse_time(time), now)})"
+
+
+def _hint_rows(account: dict[str, Any], now: float) -> dict[str, str | None]:
+    rows: dict[str, str | None] = {}
+    if voucher := account["vouched_by"]:
+        rows["Vouched for by"] = f"its {voucher['by']} on {voucher['url']}"
+        rows["  last read"] = _when(voucher["last_read"], now)
+        rows[f"  such {voucher['by']}s"] = describe_trust(voucher)
+    for label, believed in (("Moved, and believed", True), ("Moved, but noise", False)):
+        rows[label] = ", ".join(x["name"] for x in account["moved"] if x["believed"] == believed)
+    if plan := account["as_list"]:
+        use = "is read for its cards" if plan["polled"] else "is revisited as any page is"
+        rows["As a list"] = f"it has the cards of {counted(plan['pages'], 'page')}, and {use}"
+    return rows

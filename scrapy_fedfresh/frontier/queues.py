@@ -183,6 +183,9 @@ class PageStates:
         among: Bools = self._state[: len(self._pages)] == state
         return among
 
+    def due_at(self, rows: Rows) -> Floats:
+        return np.asarray(self._due_at[rows])
+
     @property
     def queues(self) -> tuple[HostQueues, ...]:
         return self.first, self.sources, self.new, self.due, self.suspects

@@ -13,6 +13,7 @@ from scrapy_fedfresh.model.columns import Bools, Hint, Records, Rows
 # A list overflows when this share of its entries is news. The rest may be pinned to its top.
 OVERFLOW_SHARE = 0.75
 MOST_SUBPAGES = 7
+SUBPAGE_PART = "a change of the page that leads to it"
 
 
 class RelatedPages:
@@ -64,7 +65,7 @@ class RelatedPages:
         for child, kind in pages[["key", "callback"]].tolist():
             cards = self._table[child]
             cards[:] = [card for card in cards if card.channel != channel]
-            moved = {cue_id(channel, kind): "a change of the page that leads to it"}
+            moved = {cue_id(channel, kind): SUBPAGE_PART}
             cards.append(StoredCard(channel, moved=moved, tries=1))
 
     def _since(self, at: float) -> float:

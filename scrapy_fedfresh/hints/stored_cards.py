@@ -62,6 +62,14 @@ def moved_parts(card: Card, channel: int, parts: Iterable[int]) -> dict[int, str
     }
 
 
+def split_name(name: str, host: int, channel: int) -> tuple[str | None, str]:
+    """Return the kind and the part that a moved part's name joins. One that was cut has no kind."""
+    for at, character in enumerate(name):
+        if character == " " and channel_id(host, name[:at]) == channel:
+            return name[:at], name[at + 1 :]
+    return None, name
+
+
 def forerunner(cards: list[StoredCard], new: StoredCard) -> StoredCard | None:
     """Return the card that a new one carries on, which another list page may have shown."""
     alike = [card for card in cards if card.channel == new.channel]

@@ -10,6 +10,7 @@ from scrapy_fedfresh.frontier.pages import START, Flag
 from scrapy_fedfresh.frontier.price import Market
 from scrapy_fedfresh.frontier.scoring import Scorer
 from scrapy_fedfresh.model.columns import Hint, Records
+from scrapy_fedfresh.monitoring.page_hints import PageHints
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,9 @@ class NextVisit:
     reason: str
 
 
-def next_visit(scorer: Scorer, pages: Records, price_s: float, now: float) -> NextVisit:
+def next_visit(
+    scorer: Scorer, pages: Records, hints: PageHints, price_s: float, now: float
+) -> NextVisit:
     """Foretell the next visit to the one page in ``pages``, if the price of a fetch holds."""
     (page,), limits = pages, scorer.limits
     due_at = float(outcomes.due_at(pages, limits)[0])
@@ -28,7 +31,7 @@ def next_visit(scorer: Scorer, pages: Records, price_s: float, now: float) -> Ne
         return NextVisit(
             now, "it is a start page, which every run tries, though it fails or is gone"
         )
-    if reason := _fixed_reason(scorer, page, due_at):
+    if reason := _fixed_reason(scorer, page, hints, due_at):
         return NextVisit(due_at, reason)
     rule, fetched_at = pages["rule"], float(page["fetched_at"])
     rested_at = fetched_at + float(limits.min_interval_s[rule][0])
@@ -41,6 +44,9 @@ def next_visit(scorer: Scorer, pages: Records, price_s: float, now: float) -> Ne
         return NextVisit(rested_at, "it gives hints, and is read at the pace of the pages it names")
     if is_start and page["flags"] & (Flag.STEPS | Flag.IN_MEMORY):
         return NextVisit(now, "it is a start page with steps, such as a login, which runs first")
+    if (plan := hints.as_list) and plan.polled and plan.due_at < due_at:
+        pace = ", and less often than others since it rarely has news" * plan.quiet
+        return NextVisit(plan.due_at, f"it is a list, which is read for its cards{pace}")
     if due_at <= now:
         return NextVisit(due_at, "it has reached its maximum interval")
     scores = scorer.score(pages, now)
@@ -55,13 +61,12 @@ def next_visit(scorer: Scorer, pages: Records, price_s: float, now: float) -> Ne
     if worth_at <= rested_at:
         return NextVisit(rested_at, "it is worth a fetch as soon as its minimum interval allows")
     if page["hint"] & Hint.VOUCHED and scorer.model.trust.weigh(pages)[0][0] < 0.5:
-        return NextVisit(
-            worth_at, "its sitemap or listing shows no change; a hint would bring it forward"
-        )
+        teller = "card" if page["channel"] else "sitemap or listing"
+        return NextVisit(worth_at, f"its {teller} shows no change; a hint would bring it forward")
     return NextVisit(worth_at, "a fetch then buys as much freshness as one of any other page")
 
 
-def _fixed_reason(scorer: Scorer, page: Records, due_at: float) -> str | None:
+def _fixed_reason(scorer: Scorer, page: Records, hints: PageHints, due_at: float) -> str | None:
     """Return what settles the time of the next visit, whatever the model says."""
     flags = int(page["flags"])
     is_gone, is_unlinked = flags & Flag.GONE and not flags & Flag.FORCED, flags & Flag.UNLINKED
@@ -79,6 +84,9 @@ def _fixed_reason(scorer: Scorer, page: Records, due_at: float) -> str | None:
         (flags & Flag.FORCED and is_unlinked, "nothing links to it any more, so it is checked"),
         (flags & Flag.FORCED, "it was refreshed, was given new data, or was not delivered"),
         (page["hint"] & Hint.LEFT and flags & Flag.CALLED, "it has left its sitemap"),
-        (flags & Flag.CALLED, "a hint or a duplicate of it tells of a change"),
+        (
+            flags & Flag.CALLED,
+            hints.news or "a related page or a duplicate of it tells of a change",
+        ),
     )
     return next((reason for holds, reason in reasons if holds), None)

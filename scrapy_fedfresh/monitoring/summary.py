@@ -18,6 +18,7 @@ from scrapy_fedfresh.frontier.pages import START, Flag, host_name
 from scrapy_fedfresh.frontier.scoring import SAMPLE, Outlook
 from scrapy_fedfresh.model.columns import Rows
 from scrapy_fedfresh.model.estimator.trust import belief
+from scrapy_fedfresh.monitoring.hint_use import MOST_HOSTS, HintSurvey
 from scrapy_fedfresh.storage.base import Store
 from scrapy_fedfresh.storage.schema import (
     OVERVIEW,
@@ -31,7 +32,6 @@ from scrapy_fedfresh.storage.schema import (
 SLOT_S = 300
 REMEMBERED_S = 86_400
 MOST_VOLATILE = 100
-MOST_HOSTS = 10
 
 _CALLED = Flag.FORCED | Flag.CALLED
 _BITS_SET = np.array([byte.bit_count() for byte in range(256)])
@@ -63,6 +63,7 @@ class StatusWriter:
         self._listed: set[int] = set()
         self._settled: set[int] = set()
         self._names: dict[int, str] = {}
+        self._survey = HintSurvey(store, frontier)
 
     def note(self, spent: int, records: dict[int, PageRecord], now: float) -> None:
         """Take in the requests sent, and the records that their visits left, by page."""
@@ -84,6 +85,7 @@ class StatusWriter:
         )
         self._volatile, self._settled, self._listed = {}, set(), set(overview.volatile)
         self._add_hints(overview)
+        overview.hint_use = self._survey.take()
         return overview
 
     def _spending(

@@ -271,6 +271,52 @@ class HostHints(NamedTuple):
     checked: float
 
 
+class CardKind(NamedTuple):
+    example: str | None  # a list that has it
+    pages: int  # that it vouches for
+    trust: str
+    coverage: float
+    checked: float
+    name: str | None
+    believed: list[str]  # parts
+    ignored: list[str]
+
+
+class HintSource(NamedTuple):
+    url: str
+    pages: int
+    trust: str
+    coverage: float
+    precision: float
+    checked: float
+
+
+class Subpages(NamedTuple):
+    called: bool
+    precision: float
+
+
+class HintsOfHost(NamedTuple):
+    host: str
+    cards: list[CardKind]
+    sources: list[HintSource]
+    subpages: Subpages | None
+
+
+class HintSaving(NamedTuple):
+    readings: int = 0
+    confirmed: int = 0
+    fetches: int = 0
+
+
+class HintUse(Struct):
+    saving: HintSaving = HintSaving()
+    #: How many kinds of card and sources have each verdict.
+    cards: dict[str, int] = {}
+    sources: dict[str, int] = {}
+    hosts: list[HintsOfHost] = []
+
+
 class Overview(Struct, array_like=True):
     format: int = 1
     #: The requests that each worker has sent, by slot of time.
@@ -281,6 +327,7 @@ class Overview(Struct, array_like=True):
     hints: list[HostHints] = []
     hint_hosts: int = 0
     believed_hosts: int = 0
+    hint_use: HintUse = field(default_factory=HintUse)
 
 
 class LeftOutPages(Struct):

@@ -87,6 +87,13 @@ def test_the_latest_volatile_pages_are_listed_until_they_are_quiet(coordinator):
     assert overview.volatile == list(range(6, MOST_VOLATILE + 5))
 
 
+def test_an_overview_from_before_hints_were_surveyed_is_read(coordinator):
+    stored = [1, {}, [9], [["example.com", True, 0.9, 0.1, 4.0]], 1, 1]
+    coordinator.store.commit(Batch(documents={"overview": stored}))
+    overview = read_overview(coordinator.store)
+    assert (overview.hints[0].host, overview.hint_use.hosts) == ("example.com", [])
+
+
 @pytest.mark.parametrize("stored", [7, "text", [1, 2, 3, 4, 5, 6], [2, {}, [9], [], 0, 0]])
 def test_a_malformed_or_newer_overview_counts_as_none(coordinator, stored):
     coordinator.store.commit(Batch(documents={"overview": stored}))

@@ -13,6 +13,7 @@ from scrapy_fedfresh.commands.printing import brief, counted, plain, print_resul
 from scrapy_fedfresh.commands.report import plots
 from scrapy_fedfresh.commands.report.figures import figures
 from scrapy_fedfresh.commands.state import add_spider_options, opened
+from scrapy_fedfresh.commands.status.hints import describe_saving, describe_subpages, describe_trust
 from scrapy_fedfresh.errors import FedfreshError
 from scrapy_fedfresh.model.estimator.rhythm import DAY_S
 
@@ -50,6 +51,9 @@ def render(found: dict[str, Any]) -> str:
         "number": _number,
         "percent": lambda share: f"{share:.1%}",
         "period": _period,
+        "saving": describe_saving,
+        "subpages": describe_subpages,
+        "trust": describe_trust,
         "utc": lambda time: f"{time[:10]} {time[11:19]} UTC",
     }
     return environment.get_template("report.html").render(found, plots=plots, DAY_S=DAY_S)

@@ -10,6 +10,7 @@ from scrapy_fedfresh.commands.report import curves, places
 from scrapy_fedfresh.commands.report.dataset import item_changes
 from scrapy_fedfresh.commands.report.places import Survey, survey
 from scrapy_fedfresh.commands.state import State
+from scrapy_fedfresh.commands.status.hints import hints_status
 from scrapy_fedfresh.frontier.pages import PageTable
 from scrapy_fedfresh.frontier.price import Market, reachable
 from scrapy_fedfresh.frontier.scoring import Scorer
@@ -17,6 +18,7 @@ from scrapy_fedfresh.model.change_model import HAZARD_BANDS, Calibration, Change
 from scrapy_fedfresh.model.columns import Floats
 from scrapy_fedfresh.model.estimator.rhythm import DAY_S
 from scrapy_fedfresh.monitoring.history import History
+from scrapy_fedfresh.monitoring.summary import read_overview
 from scrapy_fedfresh.storage.schema import FEDERATION, MODEL, Agreement, Round
 
 MULTIPLES = (0.5, 1, 2, 4)
@@ -69,6 +71,7 @@ def figures(state: State, now: float) -> dict[str, Any]:
         "rhythms": places.rhythms(state.store, pages, model.activity),
         "calibration": _calibration(model.calibration),
         "sections": places.sections(state.store, pages),
+        "hints": hints_status(state.store, read_overview(state.store)),
         "dataset": item_changes(state),
         "federation": _federation(FEDERATION.read(state.store)),
     }

@@ -12,14 +12,16 @@ from scrapy_fedfresh.commands.printing import iso, print_json
 from scrapy_fedfresh.commands.state import State, add_spider_options, opened
 from scrapy_fedfresh.commands.status.advice import advice, volatile_pages
 from scrapy_fedfresh.commands.status.dataset import dataset_status
+from scrapy_fedfresh.commands.status.hints import hints_status
 from scrapy_fedfresh.commands.status.metrics import print_metrics
 from scrapy_fedfresh.commands.status.table import print_status
 from scrapy_fedfresh.coordinator.losses import BELIEVED_AFTER_S
 from scrapy_fedfresh.dates import DAY_S
 from scrapy_fedfresh.frontier.price import Bucket, Market, reachable
+from scrapy_fedfresh.monitoring.hint_use import MOST_HOSTS
 from scrapy_fedfresh.monitoring.left_out import LeftOutLog
 from scrapy_fedfresh.monitoring.shortfalls import CAUSES, read_shortfalls
-from scrapy_fedfresh.monitoring.summary import MOST_HOSTS, read_overview, requests_sent
+from scrapy_fedfresh.monitoring.summary import read_overview, requests_sent
 from scrapy_fedfresh.storage.schema import (
     FEDERATION,
     FEDERATION_STATUS,
@@ -80,7 +82,7 @@ def read_status(state: State, now: float) -> dict[str, Any]:
         "backlog": _backlog(state, spending["balance"], now),
         "left_out": dict(LeftOutLog(LEFT_OUT.read(store)).counts.most_common()),
         "backing_off": _backing_off(hosts, now),
-        "hints": _hints(overview),
+        "hints": hints_status(store, overview),
         "validators": _validators(hosts, now),
         "model": agreed_model(state),
         "federation": _federation(state),
@@ -206,14 +208,6 @@ def _backing_off(hosts: dict[str, HostRecord], now: float) -> dict[str, Any]:
             {"host": name, "until": iso(at), "back_offs": hosts[name].back_offs}
             for at, name in nlargest(MOST_HOSTS, resting)
         ],
-    }
-
-
-def _hints(overview: Overview) -> dict[str, Any]:
-    return {
-        "believed": overview.believed_hosts,
-        "doubted": overview.hint_hosts - overview.believed_hosts,
-        "hosts": [host._asdict() for host in overview.hints],
     }
 
 

@@ -83,11 +83,20 @@ def of_status(status: dict[str, Any]) -> Iterator[Family]:
     yield Family("restless_pages", "Pages that change on every fetch.", len(status["restless"]))
     yield Family("outage_hosts", "Hosts with a suspected outage.", len(status["outages"]))
     yield Family("backing_off_hosts", "Hosts left alone.", status["backing_off"]["count"])
+    yield from _of_hints(status["hints"])
     if federation := status["federation"]:
         yield Family("federation_round", "The last agreed round.", federation["round"])
         yield Family("federation_members", "Members last seen.", federation["members"])
     if dataset := status["dataset"]:
         yield from _of_dataset(dataset)
+
+
+def _of_hints(hints: dict[str, Any]) -> Iterator[Family]:
+    saved = hints["saved"]
+    yield Family("hint_card_kinds", "Kinds of card on list pages.", hints["cards"], "trust")
+    yield Family("hint_sources", "Sitemaps, feeds and listings.", hints["sources"], "trust")
+    yield Family("hint_confirmed_pages", "Pages that hints show unchanged.", saved["confirmed"])
+    yield Family("hint_saved_fetches", "Fetches that hints save on a pass.", saved["fetches"])
 
 
 def _of_dataset(dataset: dict[str, Any]) -> Iterator[Family]:

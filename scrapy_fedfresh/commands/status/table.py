@@ -6,11 +6,13 @@ from typing import Any
 
 from scrapy_fedfresh.commands.printing import brief, counted, plain, print_table, relative
 from scrapy_fedfresh.commands.status.dataset import TARGETS
+from scrapy_fedfresh.commands.status.hints import describe_saving, host_rows
 from scrapy_fedfresh.dataset.keys import describe
 from scrapy_fedfresh.dates import parse_time
+from scrapy_fedfresh.monitoring.hint_use import MOST_HOSTS
 from scrapy_fedfresh.monitoring.left_out import REASONS
 from scrapy_fedfresh.monitoring.shortfalls import CAUSES
-from scrapy_fedfresh.monitoring.summary import MOST_HOSTS, MOST_VOLATILE
+from scrapy_fedfresh.monitoring.summary import MOST_VOLATILE
 
 _PERIODS = {1: "second", 60: "minute", 3600: "hour", 86_400: "day", 604_800: "week"}
 _MOST_CAUSES = 10
@@ -35,10 +37,7 @@ def print_status(status: dict[str, Any], now: float) -> None:
         f"Hosts in back-off: {resting['count']:,}",
         [(host["host"], f"until {_when(host['until'], now)}") for host in resting["hosts"]],
     )
-    _section(
-        f"Hints: believed on {counted(hints['believed'], 'host')}, doubted on {hints['doubted']:,}",
-        [(host["host"], _hint_trust(host)) for host in hints["hosts"]],
-    )
+    _print_hints(hints)
     _section(
         f"Validators: honest on {counted(validators['honest'], 'host')}, "
         f"distrusted on {validators['distrusted']:,}",
@@ -153,6 +152,22 @@ def _outage(outage: dict[str, Any], now: float) -> str:
     return (
         f"{outage['lost']:,} of {counted(outage['pages'], 'page')} lost since "
         f"{_when(outage['since'], now)}, believed {relative(parse_time(outage['believed']), now)}"
+    )
+
+
+def _print_hints(hints: dict[str, Any]) -> None:
+    if hints["by_host"]:
+        print(f"\nHints save {describe_saving(hints['saved'])}")
+    for host in hints["by_host"]:
+        _section(f"Hints on {plain(host['host'])}", list(host_rows(host)))
+    _section(
+        f"Dates and versions: believed on {counted(hints['believed'], 'host')}, "
+        f"doubted on {hints['doubted']:,}",
+        [(host["host"], _hint_trust(host)) for host in hints["hosts"]],
+    )
+    _section(
+        f"Sitemaps and feeds that were dropped: {hints['sources']['dropped']:,}",
+        [(source["url"], source["reason"]) for source in hints["dropped"]],
     )
 
 

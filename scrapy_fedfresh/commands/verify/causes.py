@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from scrapy_fedfresh.commands.state import State
-from scrapy_fedfresh.commands.verify.recorder import Page
+from scrapy_fedfresh.commands.verify.recorder import Page, Recorder
 from scrapy_fedfresh.frontier.pages import Flag
 from scrapy_fedfresh.model.columns import Hint, Records
 
@@ -18,9 +18,15 @@ _NOT_THE_PAGE = (
     'has set, give that page meta={"fedfresh_always": True}. If it depends on the date or on a '
     "download in the callback, set FEDFRESH_VALIDATORS=False."
 )
+_NOT_ON_CARDS = (
+    "Only a sample of pages is fetched for such changes. To find them sooner, give these pages a "
+    '"max_interval" in FEDFRESH_RULES, or set FEDFRESH_AUTO_HINTS=False.'
+)
 
 
-def diagnose(state: State, page: Page, code_digest: int, *, rebased: bool) -> Advice:
+def diagnose(
+    state: State, page: Page, recorder: Recorder, fields: tuple[str, ...], *, rebased: bool
+) -> Advice:
     refresh = f"Run `scrapy fedfresh refresh {state.spider} URL`, and crawl."
     if page.is_repeat:
         return Advice(
@@ -42,6 +48,8 @@ def diagnose(state: State, page: Page, code_digest: int, *, rebased: bool) -> Ad
 
     row, number = page.row, state.policy.rule_number(page.url)
     rule = state.policy.rules[number - 1] if number else None
+    change = f"the change in {', '.join(fields)}" if fields else "this change"
+    card_shows = recorder.cards.shows_change(row)
     candidates = (
         (
             rebased,
@@ -49,7 +57,7 @@ def diagnose(state: State, page: Page, code_digest: int, *, rebased: bool) -> Ad
             f"Give the same -s options as the crawl had. Or else: {refresh}",
         ),
         (
-            page.record.code != code_digest,
+            page.record.code != recorder.code_digest,
             "The spider's code or its scope has changed since it was parsed.",
             "Crawl once with FEDFRESH_FULL=True.",
         ),
@@ -89,7 +97,17 @@ def diagnose(state: State, page: Page, code_digest: int, *, rebased: bool) -> Ad
             refresh,
         ),
         (
-            row["hint"] & Hint.VOUCHED,
+            card_shows,
+            "It has changed, and so has its card on a list, since the crawl last followed that up.",
+            f"A later run will find it. To have it now: {refresh}",
+        ),
+        (
+            card_shows is False,
+            f"The crawl relies on its card on a list, which does not show {change}.",
+            f"{_NOT_ON_CARDS} To have it now: {refresh}",
+        ),
+        (
+            row["hint"] & Hint.VOUCHED and not row["channel"],
             "It has changed, and its sitemap or listing had not said so when it was last read.",
             f"A later run will find it. To have it now: {refresh}",
         ),

@@ -45,7 +45,7 @@ def findings(state: State, recorder: Recorder, now: float) -> dict[str, Any]:
     named: dict[str, list[dict[str, Any]]] = {kind: [] for kind in _KINDS.values()}
     for each in reached + absent:
         if kind := _KINDS.get((each.missing > 0, each.extra > 0)):
-            advice = causes.diagnose(state, each.page, recorder.code_digest, rebased=each.rebased)
+            advice = causes.diagnose(state, each.page, recorder, each.fields, rebased=each.rebased)
             named[kind].append(_entry(each, advice))
     agrees = not any(named.values())
     named["unchecked"] = [_entry(_Difference(page), causes.of_failure(page)) for page in failed]

@@ -21,6 +21,7 @@ from xxhash import xxh32_intdigest
 from scrapy_fedfresh.change import Comparison, Verdict, argument_digest
 from scrapy_fedfresh.commands.selection import page_keys, session_ids
 from scrapy_fedfresh.commands.state import State
+from scrapy_fedfresh.commands.verify.cards import CardWatch
 from scrapy_fedfresh.coordinator.messages import ADDED
 from scrapy_fedfresh.crawl.code import code_digest
 from scrapy_fedfresh.crawl.hosts import is_trouble
@@ -88,6 +89,7 @@ class Recorder:
         for rows in state.store.pages():
             self.table.append(rows)
         self.pages: list[Page] = []
+        self.cards = CardWatch(state)
         self.code_digest = 0
         self.is_cut_short = False
         self.finish_reason: str | None = None
@@ -187,6 +189,7 @@ class Recorder:
         if sent := self._answered.get(response.request):
             if isinstance(output, Request):
                 self._parents[output] = sent
+                self.cards.link(response, output.url, self._keys.of(output))
                 if sent.page:
                     sent.page.has_requests = True
             elif output is not None:
@@ -196,6 +199,7 @@ class Recorder:
         """Finish a page that yields no requests. Others keep no body, which would fill memory."""
         assert response.request is not None
         sent = self._answered.get(response.request)
+        self.cards.read(response, sent.page.row if sent and sent.page else None)
         if sent and (page := sent.page) and page.comparison and not page.has_requests:
             page.comparison.add_body(body_of(response))
             page.verdict, page.comparison = page.comparison.finish(), None

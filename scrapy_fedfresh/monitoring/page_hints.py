@@ -1,0 +1,106 @@
+"""What hints say of one page, and when it is read for the hints that it gives."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from scrapy_fedfresh.frontier.pages import PageTable
+from scrapy_fedfresh.frontier.queues import PageStates
+from scrapy_fedfresh.frontier.scoring import Scorer
+from scrapy_fedfresh.hints.related import SUBPAGE_PART
+from scrapy_fedfresh.hints.stored_cards import split_name, unpack
+from scrapy_fedfresh.model.columns import Hint, Records, source_id
+from scrapy_fedfresh.model.estimator.card_parts import CALLING_PRECISION
+from scrapy_fedfresh.storage.base import Store, Table
+
+
+class MovedPart(NamedTuple):
+    name: str
+    believed: bool
+    precision: float
+
+
+class ListPlan(NamedTuple):
+    pages: int  # that it vouches for
+    polled: bool  # it is read for its cards, rather than revisited as any page is
+    quiet: bool
+    due_at: float
+
+
+@dataclass
+class PageHints:
+    """Every row is read only for a list, or to find a source that is not the page's parent."""
+
+    _store: Store
+    _scorer: Scorer
+    _page: Records
+    _now: float
+
+    @cached_property
+    def voucher(self) -> tuple[Records, str] | None:
+        """The row and the URL of the list, sitemap or feed that vouches for the page."""
+        if not self._page["hint"] & Hint.VOUCHED:
+            return None
+        keys = np.array([self._page["parent"]])
+        if source_id(keys)[0] != self._page["source"]:
+            chunks = (
+                x["key"][source_id(x["key"]) == self._page["source"]] for x in self._store.pages()
+            )
+            keys = np.concatenate([keys[:0], *chunks])
+        found = self._store.find(keys.tolist()).values()
+        return next(
+            ((row, x.url) for (row,), x in found if row["hint"] & (Hint.SOURCE | Hint.LIST)), None
+        )
+
+    @cached_property
+    def moved(self) -> list[MovedPart]:
+        """The parts of its cards that have moved since its last fetch, the most telling first."""
+        key, host = int(self._page["key"]), int(self._page["host"])
+        if not self._page["hint"] & Hint.CARDED:
+            return []
+        parts = {}
+        for card in unpack(self._store.cells(Table.CARDS, [key]).get(key)):
+            for cue, name in card.moved.items():
+                precision = self._scorer.model.cards.precision(cue, host)
+                _, part = split_name(name, host, card.channel)
+                parts[cue] = MovedPart(part, precision >= CALLING_PRECISION, precision)
+        return sorted(parts.values(), key=lambda part: -part.precision)
+
+    @property
+    def news(self) -> str | None:
+        """Say what tells of a change in the page, unless nothing does."""
+        if self._page["hint"] & Hint.MOVED:
+            return "its sitemap, feed or listing tells of a change"
+        if not (believed := [part.name for part in self.moved if part.believed]):
+            return None
+        if believed[0] == SUBPAGE_PART:
+            return "the page above it has changed"
+        return "its card on a list has changed"
+
+    @cached_property
+    def as_list(self) -> ListPlan | None:
+        """Schedule all lists as a crawl would, since they share their evidence and their reads."""
+        if self._page["hint"] & (Hint.LIST | Hint.SOURCE) != Hint.LIST:
+            return None
+        scorer = Scorer(self._scorer.policy, table := PageTable(), self._scorer.model)
+        scorer.run_gap_s = self._scorer.run_gap_s
+        for pages in self._store.pages():
+            pages["rule"][pages["rule"] > len(scorer.policy.rules)] = 0
+            table.append(pages, indexed=False)
+        if not len(rows := np.flatnonzero(table["key"] == self._page["key"])):
+            return None  # a running crawl has just dropped it
+        states = PageStates(scorer)
+        states.grow(len(table))
+        states.note_sources(table.take(np.flatnonzero(table["hint"] & Hint.LIST)))
+        states.repace(self._now)
+        due_at = float(states.due_at(rows)[0])
+        next_run_at = float(self._page["fetched_at"]) + scorer.run_gap_s
+        shown = (table["source"] == source_id(table["key"][rows])) & (table["channel"] > 0)
+        return ListPlan(
+            int(np.sum(shown & (table["hint"] & Hint.LIST == 0))),
+            bool(states.are_polled(rows)[0]),
+            not scorer.policy.continuous and scorer.run_gap_s > 0 and due_at > next_run_at,
+            due_at,
+        )
