@@ -64,11 +64,11 @@ class Polling:
     def _list_due_at(self, lists: Records) -> Floats:
         ids, fetched_at = source_id(lists["key"]), lists["fetched_at"]
         quiet_s = WORTH_READING / self._model.lists.rate_per_s(ids, self._usual_s)
-        # Quiet lists are spread over the runs, so that each run samples them.
-        wait_s = quiet_s * (0.5 + ids % 1024 / 1024)
         if self._scorer.policy.continuous:
-            wait_s = np.maximum(wait_s, self._paced_at(lists) - fetched_at)
+            wait_s = _in_step_s(lists, np.maximum(quiet_s, self._paced_at(lists) - fetched_at))
         else:
+            # Quiet lists are spread over the runs, so that each run samples them.
+            wait_s = quiet_s * (0.5 + ids % 1024 / 1024)
             wait_s[quiet_s < 1.5 * self._usual_s] = 0
         shortest_s = self._scorer.limits.min_interval_s[lists["rule"]]
         return np.asarray(fetched_at + np.maximum(wait_s, shortest_s))
@@ -115,28 +115,38 @@ class Polling:
         if not len(sources):
             return
         pages, each = self._scorer.sample()
-        told_per_s, weight = self._told_per_s(pages, now), each * self._scorer.weight(pages)
+        whole_per_s, weight = self._whole_per_s(pages, now), each * self._scorer.weight(pages)
+        told_per_s = whole_per_s * self._model.lists.hoped_coverage(pages)
         rate_per_s = _by_source(sources, pages, weight * told_per_s)
         urge = np.sqrt(rate_per_s + 1e-30)
         interval_s = np.full(len(sources), min(scale_s / POLLS_PER_INTERVAL, OFTEN_ENOUGH_S))
+        lists = sources["hint"] & Hint.SOURCE == 0
+        # Cards are tested by early fetches, whose short gaps shrink the scale for a long time.
+        age_s = np.mean(now - pages["fetched_at"]) if len(pages) else 0
+        usual_s = np.maximum(scale_s, age_s * lists * (policy.target is not None))
         if policy.budget:
             credit = self._credit(sources)
             merit = np.average(credit.coverage**2 * credit.proven, weights=urge)
             load = each * told_per_s.sum() / policy.budget.rate_per_s
             self._model.trust.strain = float(np.interp(load, STRAINING_LOADS, (0, 1)))
             spare_per_s = max(1 - load, LEAST_SPARE) * policy.budget.rate_per_s
-            reads_per_s = BUDGET_SHARE * merit * spare_per_s + 1e-30
+            # By the same rule, lists vie with the fetches that look for what hints leave unsaid.
+            listed = urge[lists].sum()
+            unsaid = np.sqrt(each * weight * (whole_per_s - told_per_s)).sum()
+            share = max(BUDGET_SHARE * merit, listed / (listed + unsaid + 1e-30))
+            reads_per_s = min(share, BUDGET_SHARE) * spare_per_s + 1e-30
             interval_s = np.maximum(interval_s, urge.sum() / urge / reads_per_s)
         if policy.target is not None:  # half of the staleness that it allows
             allowed = (1 - policy.target) * weight.sum()
-            enough_s = np.minimum(allowed / urge / urge.sum(), scale_s / LEAST_POLLS_PER_INTERVAL)
+            enough_s = np.minimum(allowed / urge / urge.sum(), usual_s / LEAST_POLLS_PER_INTERVAL)
             interval_s = np.maximum(interval_s, enough_s)
-        slowest_s = SLOWEST_INTERVALS * scale_s
-        if not policy.budget and len(pages) and not rate_per_s.any():
-            slowest_s = max(slowest_s, SLOWEST_INTERVALS * np.mean(now - pages["fetched_at"]))
+        slowest_s = SLOWEST_INTERVALS * usual_s
         if policy.budget:
-            slowest_s = max(slowest_s, len(sources) / LEAST_BUDGET_SHARE / policy.budget.rate_per_s)
-        interval_s[rate_per_s == 0] = slowest_s
+            cheap_s = len(sources) / LEAST_BUDGET_SHARE / policy.budget.rate_per_s
+            slowest_s = np.maximum(slowest_s, cheap_s)
+        elif not rate_per_s.any():
+            slowest_s = np.maximum(slowest_s, SLOWEST_INTERVALS * age_s)
+        interval_s[rate_per_s == 0] = np.inf
         places = self._paces.index(source_id(sources["key"]))
         self._paces["interval_s"][places] = np.minimum(interval_s, slowest_s)
 
@@ -154,12 +164,20 @@ class Polling:
         steps = np.count_nonzero(passed_s < 0.99 * interval_s[:, None], axis=1)
         return np.asarray(interval_s * _STRETCHES.take(steps, mode="clip"))
 
-    def _told_per_s(self, pages: Records, now: float) -> Floats:
-        """Return the changes a second that hints tell of, for each page."""
+    def _whole_per_s(self, pages: Records, now: float) -> Floats:
         if not len(pages):
             return np.zeros(0)
-        rate_per_s = self._model.whole_rate_per_s(pages, self._scorer.score(pages, now))
-        return np.asarray(rate_per_s * self._model.trust.coverage(pages))
+        return self._model.whole_rate_per_s(pages, self._scorer.score(pages, now))
+
+
+def _in_step_s(lists: Records, wait_s: Floats) -> Floats:
+    """Round waits so that a host's lists are read together.
+
+    Entries shift from one list page to the next, and nothing vouches for them in between.
+    """
+    step_s = 2 ** np.round(np.log2(wait_s))
+    since_step_s = (lists["fetched_at"] + lists["host"] + step_s / 2) % step_s - step_s / 2
+    return np.asarray(step_s - since_step_s)
 
 
 def _by_source(sources: Records, pages: Records, told_per_s: Floats) -> Floats:

@@ -99,8 +99,8 @@ class ListReadings:
             precision, is_proven = self._model.cards.precision, self._model.cards.is_proven
             ranked = sorted(moved.items(), key=lambda pair: -precision(pair[0], host))
             new.moved = dict(islice(ranked, MOST_MOVED))
-            read_at = self._model.trust.read_at(np.array([old.source], np.uint32))[0]
-            new.excused = bool(changed_at > read_at > 0)
+            read_at = self._model.trust.read_at(np.array([old.source, new.source], np.uint32)).min()
+            new.excused = old.excused or bool(changed_at > read_at > 0)
             # A fetch that is under way may predate the change, and a cache may hide it for a time.
             new.tries = 1 + (is_busy or (is_proven(ranked[0][0], host) and not new.excused))
 

@@ -52,12 +52,20 @@ class Calibration:
         self.tally = np.zeros((3, (len(HAZARD_BANDS) + 1) * (len(RATE_BANDS) + 1)))
         self.at = 0.0
 
-    def observe(self, scores: Scores, changed: Bools, now: float, scale_s: float) -> None:
+    def observe(
+        self,
+        scores: Scores,
+        changed: Bools,
+        now: float,
+        scale_s: float,
+        counted: Bools | bool = True,
+    ) -> None:
         self.tally *= np.exp(min(self.at - now, 0) / scale_s / CALIBRATION_MEMORY)
         self.at = now
         bands = _bands(scores, scale_s)
         self.tally += [
-            np.bincount(bands, x, self.tally.shape[1]) for x in (changed, 1 - scores.fresh, None)
+            np.bincount(bands, x * counted, self.tally.shape[1])
+            for x in (changed, 1 - scores.fresh, np.ones(len(bands)))
         ]
 
     def fresh(self, scores: Scores, scale_s: float) -> Floats:
@@ -100,7 +108,7 @@ class ChangeModel:
         self.activity = Activity(rhythm=parts.rhythm, bursts=parts.neighbours)
         self.trainer = Trainer(rng, reinforces=parts.reinforcement)
         self.calibration = Calibration()
-        self.trust = Trust()
+        self.trust = Trust(self.activity)
         self.cards = CardParts()
         self.lists = ListNews(self.trust)
         self.trains = parts.network
@@ -124,7 +132,9 @@ class ChangeModel:
         """Return each page's chance of being up to date, corrected for reporting."""
         fresh = self.calibration.fresh(scores, self.scale_s)
         if self.trust:
-            told_per_s = self.whole_rate_per_s(pages, scores) - scores.rate_per_s
+            factor, chance = self.trust.unheeded(pages)
+            fresh = np.minimum(fresh**factor, 1 - chance)
+            told_per_s = self.whole_rate_per_s(pages, scores) * self.trust.coverage(pages)
             fresh *= np.exp(-told_per_s * self.trust.unheard_s(pages, at))
         return fresh
 
@@ -144,7 +154,8 @@ class ChangeModel:
         examples["features"] = inputs = features(pages, estimate, at, self.scale_s)
         examples["page"], examples["gap_s"] = pages["key"], at - pages["fetched_at"]
         scores = self._score(inputs, estimate, np.ones(len(pages)))
-        self.calibration.observe(scores, changed, float(at.max()), self.scale_s)
+        # What a hint foretold says nothing of how well the other pages are judged.
+        self.calibration.observe(scores, changed, float(at.max()), self.scale_s, ~is_hinted(pages))
         examples["hazard"] = hazard = estimate.hazard
         examples["changed"] = changed
         self.trainer.remember(examples)

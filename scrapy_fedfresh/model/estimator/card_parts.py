@@ -63,7 +63,7 @@ class CardParts:
         """Learn from a fetch of a page, and say whether that has discredited any part.
 
         ``moved`` has a blank record for each part that had moved. If the page is as it was, all of
-        them were false. If not, they share the credit as far as they are believed already.
+        them were false. If not, the credit goes to those that are believed most.
         """
         host = next(iter(moved.values())).host
         before = {cue: self.precision(cue, host) for cue in moved}
@@ -73,7 +73,11 @@ class CardParts:
         unchanged, whole = math.exp(-hazard), sum(before.values()) + 0.01 * len(before)
         for cue, blank in moved.items():
             part = self.parts.setdefault(cue, blank)
-            share = (before[cue] + 0.01) / whole if changed else 1
+            share = (
+                (before[cue] == max(before.values())) * (before[cue] + 0.01) / whole
+                if changed
+                else 1
+            )
             memory = MEMORY_OF_LIES ** (share * unchanged) if changed else MEMORY
             part.true += share * changed
             part.false = memory * (part.false + (not changed))

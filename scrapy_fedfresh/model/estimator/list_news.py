@@ -17,11 +17,14 @@ PRIOR_PAGES = 10
 TOP_WEIGHT = 2.0
 # Cards are given up on when they have missed about this many changes, and shown few.
 FAIR_TRIAL = 3.0
+# They must have done so at this many readings in a row, as the first may yet show those changes.
+STRIKES = 2
+TRIAL_COVERAGE = 0.3
 POOL_MEMORY = 0.95  # for each piece of news
 OWN_MEMORY = 0.8  # for each reading
 
 _SUMS = [("news", "<f4"), ("watched_s", "<f4")]
-_PLACE = [("channel", "<u4"), ("pool", "<u4"), ("pages", "<u4")]
+_PLACE = [("channel", "<u4"), ("pool", "<u4"), ("pages", "<u4"), ("strikes", "u1")]
 
 
 class ListNews:
@@ -48,10 +51,15 @@ class ListNews:
     def are_polled(self, lists: Rows) -> Bools:
         """Say which lists are read for their cards, rather than revisited as any page is."""
         known = self._lists.get(lists)
-        credit = self._trust.of_channels(known["channel"])
-        useful = (credit.coverage >= USEFUL_COVERAGE) | (credit.checked < FAIR_TRIAL)
+        useful = self._trust.of_channels(known["channel"]).coverage >= USEFUL_COVERAGE
+        useful |= known["strikes"] < STRIKES
         polled: Bools = useful & (known["pages"] >= LEAST_PAGES)
         return polled
+
+    def hoped_coverage(self, pages: Records) -> Floats:
+        """Give cards on trial the benefit of the doubt, or their lists would never be read."""
+        on_trial = (pages["channel"] > 0) & (self._lists.get(pages["source"])["strikes"] < STRIKES)
+        return np.asarray(np.maximum(self._trust.coverage(pages), TRIAL_COVERAGE * on_trial))
 
     def rate_per_s(self, lists: Rows, scale_s: float) -> Floats:
         known = self._lists.get(lists)
@@ -70,6 +78,10 @@ class ListNews:
         for name, _ in _SUMS:
             self._lists[name][places] *= OWN_MEMORY
         self._lists.add("watched_s", places, gaps_s)
+        credit = self._trust.of_channels(self._lists["channel"][places])
+        fails = (credit.coverage < USEFUL_COVERAGE) & (credit.checked >= FAIR_TRIAL)
+        strikes = self._lists["strikes"]
+        strikes[places] = fails * np.minimum(strikes[places] + 1, STRIKES)
 
     def found(self, lists: Rows) -> None:
         """Note one piece of news for each."""

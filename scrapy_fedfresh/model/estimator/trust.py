@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from scrapy_fedfresh.model.columns import Bools, Floats, Hint, Records, Rows, source_id
+from scrapy_fedfresh.model.estimator.activity import Activity
 from scrapy_fedfresh.model.estimator.evidence import Groups
 
 PRIOR_FALSE = 0.1
@@ -20,6 +21,8 @@ PRIOR_PROVEN = 0.3
 PRIOR_WEIGHT = 1.5
 # A channel starts out as if it had missed this many changes, and shown none.
 CHANNEL_DOUBT = 0.5
+# That doubt is halved by this many true hints, even before other pages have been sampled.
+CONVINCING_HINTS = 20
 LEAST_MISSED = 0.01
 # Hints that miss four changes in five are taken to miss them all.
 MISSED_MARKUP = 1.25
@@ -56,7 +59,8 @@ def belief(precision: Floats | float) -> Floats:
 
 
 class Trust:
-    def __init__(self) -> None:
+    def __init__(self, activity: Activity) -> None:
+        self._activity = activity
         self._hosts = Groups(_SUMS)
         self._tellers = Groups(_SUMS)  # sources and channels, whose ids differ in the top bit
         self._sources = Groups(_SOURCE)
@@ -108,6 +112,12 @@ class Trust:
         chance = _chance(pages, credit)
         return blind, -np.log1p(-chance) * heed * belief(chance)
 
+    def unheeded(self, pages: Records) -> tuple[Floats, Floats]:
+        """Return what strain keeps from ``weigh``: a factor on the hazard, and a hint's chance."""
+        chance = _chance(pages, self.credit(pages))
+        factor = (1 - self.coverage(pages)) / self.weigh(pages)[0]
+        return np.where(is_hinted(pages), 1, factor), self.strain * chance * belief(chance)
+
     def believes(self, pages: Records) -> Bools:
         """Say which pages have a hint that is reason enough for a fetch."""
         believed: Bools = belief(_chance(pages, self.credit(pages))) * (1 - self.strain) >= 0.5
@@ -135,9 +145,10 @@ class Trust:
         return heard_at
 
     def unheard_s(self, pages: Records, at: Floats | float) -> Floats:
-        """Return the time that neither a fetch nor a source has covered."""
-        covered_at = np.maximum(self.heard_at(pages), pages["fetched_at"])
-        return np.asarray(np.maximum(at - covered_at, 0))
+        """Return the seconds of activity that neither a fetch nor a source has covered."""
+        covered = pages.copy()
+        covered["fetched_at"] = np.maximum(self.heard_at(pages), pages["fetched_at"])
+        return self._activity.since_fetch(covered, at)[1]
 
     def silent_s(self, pages: Records) -> Floats:
         """Return the time since each page's fetch for which hints show that it has not changed."""
@@ -165,7 +176,10 @@ class Trust:
         told = belief(pages["chance"] / 255) >= 0.5
         silent = ~told & (self.heard_at(pages) > pages["fetched_at"])
         sums = self._misses(pages, silent, hazard, changed, at)
-        sums["true"] = told & changed
+        # The fetch before this one may have come upon the change first, and counted it as missed.
+        forestalled = told & ~changed & (pages["outcomes"] & 1 > 0)
+        sums["true"] = told & changed | forestalled
+        sums["missed"] -= forestalled * self.credit(pages).missed
         _add(self._tellers, pages["channel"][told | silent], sums[told | silent])
 
     def dump(self) -> list[bytes]:
@@ -185,7 +199,8 @@ class Trust:
         host, own = self._hosts.get(hosts), self._tellers.get(np.where(carded, channels, sources))
         false = _false_share(host, PRIOR_FALSE)
         false = np.where(carded, false, _false_share(own, np.minimum(false, 1)))
-        prior = np.where(carded, 1, np.minimum(_missed_share(host, PRIOR_MISSED, PRIOR_WEIGHT), 1))
+        prior = np.minimum(_missed_share(host, PRIOR_MISSED, PRIOR_WEIGHT), 1)
+        prior = np.where(carded, CONVINCING_HINTS / (CONVINCING_HINTS + own["true"]), prior)
         share = _missed_share(own, prior, np.where(carded, CHANNEL_DOUBT, PRIOR_WEIGHT))
         precision = np.clip(1 - false, 0, 0.99)
         missed = np.clip(MISSED_MARKUP * share, LEAST_MISSED, 1)
@@ -203,7 +218,7 @@ class Trust:
         self, pages: Records, silent: Bools, hazard: Floats, changed: Bools, at: Floats
     ) -> Records:
         """A change may have come after the last reading, so it is a miss only by some odds."""
-        age_s = np.maximum(at - pages["fetched_at"], 1e-3)
+        age_s = np.maximum(self._activity.since_fetch(pages, at)[1], 1e-3)
         heard = silent * np.maximum(1 - self.unheard_s(pages, at) / age_s, 0)
         odds = self.credit(pages).missed * heard
         sums = np.zeros(len(pages), _SUMS)
@@ -248,8 +263,9 @@ def _missed_share(sums: Records, prior: Floats | float, weight: Floats | float) 
 
 def _add(groups: Groups, ids: Rows, sums: Records) -> None:
     places = groups.index(ids)
-    of_changes = MEMORY ** (sums["true"] + sums["missed"])
+    of_changes = MEMORY ** (sums["true"] + np.maximum(sums["missed"], 0))
     of_hints = MEMORY ** sums["false"] * MEMORY_OF_LIES ** (sums["true"] * sums["could_be_false"])
     for name, _ in _SUMS:
         groups.add(name, places, sums[name])
         np.multiply.at(groups[name], places, of_hints if "false" in name else of_changes)
+    groups["missed"][places] = np.maximum(groups["missed"][places], 0)

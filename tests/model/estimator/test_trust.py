@@ -5,10 +5,12 @@ from hypothesis import strategies as st
 
 from scrapy_fedfresh.frontier.pages import PAGE
 from scrapy_fedfresh.model.columns import Hint
+from scrapy_fedfresh.model.estimator.activity import Activity
 from scrapy_fedfresh.model.estimator.trust import Trust
 
 HOST, SITEMAP, INDEX = 7, 11, 12
 HOSTS = np.array([HOST])
+STEADY = Activity(rhythm=False, bursts=False)
 
 
 def pages(count, hint=Hint.VOUCHED):
@@ -32,7 +34,7 @@ def blind(trust):
 
 @pytest.fixture
 def trust():
-    trust = Trust()
+    trust = Trust(STEADY)
     read(trust, 10)
     return trust
 
@@ -88,7 +90,7 @@ def test_a_kind_of_card_earns_its_coverage(trust, shown, low, high):
 
 def test_trust_that_was_kept_by_host_alone_passes_to_its_sources(trust):
     revisit(trust, 15, hinted=True, changed=False)
-    restored = Trust()
+    restored = Trust(STEADY)
     restored.restore(trust.dump()[:2])
     assert not restored.believes(pages(1, Hint.MOVED))[0]
 
@@ -103,7 +105,7 @@ def test_a_silent_index_stands_for_a_reading_of_its_sitemap(trust):
 @settings(derandomize=True, deadline=None, max_examples=50)
 @given(st.lists(st.tuples(st.integers(1, 500), st.booleans(), st.booleans(), st.floats(0, 50))))
 def test_any_history_gives_shares_that_survive_a_restart(history):
-    trust, restored = Trust(), Trust()
+    trust, restored = Trust(STEADY), Trust(STEADY)
     for at, (count, hinted, changed, hazard) in enumerate(history, 2):
         read(trust, at)
         revisit(trust, count, hinted=hinted, changed=changed, hazard=hazard, at=at)
