@@ -16,11 +16,14 @@ from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
+import numpy as np
 import psutil
 
 from scrapy_fedfresh.dates import DAY_S, parse_time
+from scrapy_fedfresh.frontier.policy import Policy
 from scrapy_fedfresh.lab.metrics import mean_ratio
 from scrapy_fedfresh.lab.replay import POLICIES, Setup, replay
+from scrapy_fedfresh.lab.sitemap import Hinting
 from scrapy_fedfresh.lab.trace import find_traces, load_traces
 from scrapy_fedfresh.model.change_model import Parts
 from scrapy_fedfresh.settings import parse_duration
@@ -34,6 +37,13 @@ HINTS = {
     "half": ["--hint-recall", "0.5"],
     "false-alarms": ["--hint-false-alarms", "0.01"],
     "late": ["--hint-delay", "6h"],
+}
+CARDS = {
+    "none": None,
+    "all": Hinting(),
+    "half": Hinting(recall=0.5),
+    "late": Hinting(delay_s=DAY_S / 4),
+    "useless": Hinting("frozen"),
 }
 
 
@@ -97,7 +107,7 @@ COLUMNS = {
     "freshness": ("Freshness", ".2%"),
     "estimated_freshness": ("Estimated", ".2%"),
     "fetches": ("Fetches", ",.0f"),
-    "polls": ("Sitemap reads", ",.0f"),
+    "polls": ("Readings", ",.0f"),
     "round_robin_fetches": ("Round robin's fetches", ",.0f"),
 }
 
@@ -240,6 +250,69 @@ def hints(lab):
     by_interval(lab, "Hints", rows, keys)
 
 
+def cards(lab):
+    """Simulated lists on each site, whose cards show all, some or none of the changes."""
+    options = lab.options
+    if not options.sites or len(options.starts) != len(options.sites):
+        sys.exit("Give --sites, and one time for each in --starts.")
+    starts = dict(zip(options.sites, map(parse_time, options.starts), strict=True))
+    keys = ("stale_ratio", "freshness", "estimated_freshness", "polls", "fetches")
+    for interval in [None] if options.target else lab.intervals:
+        results = {
+            case: [read_cards(lab, site, start, interval, case) for site, start in starts.items()]
+            for case in options.cases
+        }
+        heading = f"Cards, {interval or f'target {options.target}'}"
+        table(
+            [heading, *(COLUMNS[key][0] for key in keys)],
+            [[case, *cells(pooled(sites), keys)] for case, sites in results.items()],
+        )
+        table(
+            ["Stale ratio (error of the estimate, in points)", *results],
+            [
+                [site, *(ratio_and_error(sites[place]) for sites in results.values())]
+                for place, site in enumerate(starts)
+            ],
+        )
+
+
+def read_cards(lab, site, start, interval, case):
+    options = lab.options
+    end = start + options.weeks * 7 * DAY_S
+
+    def compute():
+        setup = Setup(
+            "local",
+            interval and parse_duration(interval),
+            seed=options.seed,
+            settings=Policy(target=options.target),
+            hinting=CARDS[case],
+            cards=True,
+        )
+        traces = load_traces({site: lab.files[site]}, start, end)
+        return asdict(replay(traces, setup, jobs=1).sites[site])
+
+    key = ["cards", str(lab.files[site]), start, end, interval, options.target, options.seed, case]
+    return lab.cached(f"{site}, cards: {case}", key, compute)
+
+
+def pooled(sites):
+    pages = [site["pages"] for site in sites]
+    return {
+        "stale_ratio": mean_ratio(site["stale_ratio"] for site in sites),
+        **{key: sum(site[key] for site in sites) for key in ("polls", "fetches")},
+        **{
+            key: np.average([site[key] for site in sites], weights=pages)
+            for key in ("freshness", "estimated_freshness")
+        },
+    }
+
+
+def ratio_and_error(site):
+    error = 100 * (site["estimated_freshness"] - site["freshness"])
+    return f"{show(site['stale_ratio'], '.2f')} ({error:+.1f})"
+
+
 def plot(lab):
     """Freshness against budget, as a picture and a table."""
     from matplotlib.figure import Figure
@@ -284,7 +357,7 @@ def parse_options():
     parser.add_argument("traces", type=Path, metavar="TRACE_DIR")
     commands = parser.add_subparsers(required=True)
     add = {}
-    for function in (policies, ablation, newcomer, target, beta, cron, hints, plot):
+    for function in (policies, ablation, newcomer, target, beta, cron, hints, cards, plot):
         command = commands.add_parser(function.__name__, help=function.__doc__, parents=[common])
         command.set_defaults(function=function)
         add[function] = command.add_argument
@@ -294,6 +367,10 @@ def parse_options():
     add[target]("--target", default="0.95")
     add[beta]("--betas", type=listed, default=["0.001", "0.01", "0.1"])
     add[hints]("--cases", nargs="+", choices=HINTS, default=list(HINTS))
+    add[cards]("--cases", nargs="+", choices=CARDS, default=list(CARDS))
+    add[cards]("--starts", type=listed, default=[], help="when each of --sites begins")
+    add[cards]("--weeks", type=int, default=8)
+    add[cards]("--target", type=float, help="a freshness to hold, in place of a budget")
     add[plot]("--output", type=Path, default=Path("docs/img/freshness.svg"))
     return parser.parse_args()
 

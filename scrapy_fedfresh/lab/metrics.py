@@ -24,7 +24,7 @@ class Metrics:
     pages: float  # the mean number that existed
     changes: int
     fetches: int
-    polls: int  # the readings of a sitemap among them
+    polls: int  # the readings of a sitemap or of lists among them
     freshness: float  # the share of page-time in which the copy was up to date
     estimated_freshness: float | None
     age_s: float  # since the first change that a copy lacks, or 0; the mean over page-time

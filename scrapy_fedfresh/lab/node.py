@@ -8,7 +8,7 @@ from scrapy_fedfresh.frontier.pages import PAGE, Flag, Outcome, place
 from scrapy_fedfresh.frontier.policy import Policy
 from scrapy_fedfresh.frontier.queues import FreeSlots
 from scrapy_fedfresh.model.change_model import ChangeModel, Parts
-from scrapy_fedfresh.model.columns import Bools, Floats, Kind, Rows
+from scrapy_fedfresh.model.columns import Bools, Floats, Kind, Records, Rows
 
 # A live crawl acts on what it finds at once. Here, that takes a minute.
 SHORTEST_STEP_S = 60.0
@@ -54,11 +54,7 @@ class Node:
         return rows - self.first_row
 
     def observe(self, pages: Rows, changed: Bools, gone: Bools, now: float) -> None:
-        found = np.zeros(len(pages), OBSERVATION)
-        found["key"], found["at"], found["taught"] = pages + FIRST_KEY, now, True
-        found["example"]["changed"] = changed
-        found["outcome"] = np.where(gone, Outcome.GONE.value, Outcome.UNCHANGED.value - changed)
-        self.frontier.record(pages + self.first_row, found)
+        self.frontier.record(pages + self.first_row, observations(pages, changed, gone, now))
         self.model.train()
 
     def wake_at(self, now: float) -> float:
@@ -68,3 +64,11 @@ class Node:
 
     def estimated_freshness(self, now: float) -> float | None:
         return self.frontier.scorer.outlook(now).freshness(now)
+
+
+def observations(pages: Rows, changed: Bools, gone: Bools, now: float) -> Records:
+    found = np.zeros(len(pages), OBSERVATION)
+    found["key"], found["at"], found["taught"] = pages + FIRST_KEY, now, True
+    found["example"]["changed"] = changed
+    found["outcome"] = np.where(gone, Outcome.GONE.value, Outcome.UNCHANGED.value - changed)
+    return found

@@ -11,6 +11,7 @@ from scrapy_fedfresh.errors import FedfreshError
 from scrapy_fedfresh.frontier.policy import Budget, Policy
 from scrapy_fedfresh.lab import learning
 from scrapy_fedfresh.lab.baselines import BASELINES, Baseline
+from scrapy_fedfresh.lab.lists import ListedRun, Lists
 from scrapy_fedfresh.lab.metrics import Metrics, measure
 from scrapy_fedfresh.lab.node import Node
 from scrapy_fedfresh.lab.process_pool import assemble
@@ -43,6 +44,8 @@ class Setup:
     #: What the nodes start from, if not from nothing.
     weights: Floats | None = None
     hinting: Hinting | None = None
+    #: Whether the hints are cards on list pages, rather than dates in a sitemap.
+    cards: bool = False
 
     def per_day(self, trace: Trace) -> float | None:
         return trace.mean_pages * DAY_S / self.interval_s if self.interval_s else None
@@ -85,6 +88,8 @@ def node_run(trace: Trace, setup: Setup) -> NodeRun:
     node = Node(policy, setup.parts, trace.start, setup.seed, setup.every_s)
     if setup.weights is not None:
         node.model.adopt(setup.weights.copy())
+    if setup.hinting and setup.cards:
+        return ListedRun(trace, node, per_day, Lists(trace, setup.hinting, setup.seed))
     if setup.hinting:
         return HintedRun(trace, node, per_day, Sitemap(trace, setup.hinting, setup.seed))
     return NodeRun(trace, node, per_day)

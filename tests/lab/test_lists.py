@@ -1,0 +1,63 @@
+from functools import cache
+
+import numpy as np
+import pytest
+
+from scrapy_fedfresh.dates import DAY_S
+from scrapy_fedfresh.lab.lists import PAGES_PER_LIST, Lists
+from scrapy_fedfresh.lab.node import FIRST_KEY
+from scrapy_fedfresh.lab.replay import Setup, node_run, replay
+from scrapy_fedfresh.lab.sitemap import Hinting
+from tests.lab import sites
+
+DAYS = 3
+TRACE = sites.trace(sites.lives(1, pages=70, days=DAYS), DAYS)
+INTERVAL_S = DAY_S / 4
+
+
+@cache
+def replayed(hinting):
+    setup = Setup("local", INTERVAL_S, hinting=hinting, cards=True)
+    return replay({"site": TRACE}, setup, jobs=1).sites["site"]
+
+
+def test_lists_hold_the_live_pages_newest_first():
+    now = TRACE.start + 2 * DAY_S
+    lists = Lists(TRACE, Hinting(), seed=1).pages(now)
+    pages = np.concatenate(lists)
+    assert {len(each) for each in lists[:-1]} == {PAGES_PER_LIST}
+    assert len(pages) == TRACE.pages_at(np.array([now]))[0]
+    assert (np.diff(TRACE.born_at[pages]) <= 0).all()
+
+
+@pytest.mark.parametrize("delay_s", [0, DAY_S / 2])
+def test_a_price_moves_with_its_page_and_the_views_always_do(delay_s):
+    lists, pages = Lists(TRACE, Hinting(delay_s=delay_s), seed=1), np.arange(len(TRACE.urls))
+    first, later = lists.first_cards(pages), lists.cards(pages, now := TRACE.start + DAY_S)
+
+    def moved(part):
+        return {k - FIRST_KEY for k in first if first[k][0].parts[part] != later[k][0].parts[part]}
+
+    assert moved("price") == set(TRACE.change_page[TRACE.change_at <= now - delay_s])
+    assert moved("views") == set(pages)
+
+
+def test_cards_cut_staleness_and_their_readings_are_paid_for():
+    none, carded = replayed(None), replayed(Hinting())
+    assert carded.stale_ratio < 0.7 * none.stale_ratio
+    assert 0 < carded.polls < carded.fetches <= TRACE.live_s / INTERVAL_S + 1
+
+
+def test_the_estimate_holds_once_cards_are_proven():
+    run = node_run(TRACE, Setup("local", INTERVAL_S, hinting=Hinting(), cards=True))
+    estimates = []
+    for now in np.linspace(TRACE.start + 2 * DAY_S, TRACE.end, 24):
+        run.advance(now)
+        estimates.append(run.schedule.estimated_freshness(now))
+    assert np.mean(estimates) == pytest.approx(replayed(Hinting()).freshness, abs=0.02)
+
+
+def test_useless_cards_cost_little():
+    useless = replayed(Hinting("frozen"))
+    assert useless.stale_ratio < 1.15 * replayed(None).stale_ratio
+    assert useless.polls < 0.03 * useless.fetches
