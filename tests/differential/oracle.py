@@ -30,6 +30,7 @@ from tests.differential.site import page_of
 
 #: Answers that the add-on need not believe until its next visit.
 DOUBTFUL = ("404", "notice", "home", "empty")
+_FORMATTER = logging.Formatter()
 _STOPPED = ("stopped", "closespider_pagecount")
 
 
@@ -115,7 +116,7 @@ class _Oracle:
             if name == "stock" or fault in (None, "stopped"):
                 for record in run.log:
                     if record.levelno >= logging.ERROR:
-                        yield "error", f"the {name} crawl logged: {record.getMessage()}"
+                        yield "error", f"the {name} crawl logged: {_FORMATTER.format(record)}"
 
     def _extra(self, round_, maybe_linked):
         """Judge what was emitted. *maybe_linked* pages may still pass for reachable."""
