@@ -9,11 +9,13 @@ from tests.differential.runner import Gone
 
 def summary(scenario, rounds, differences):
     first = differences[0]
+    lines = first.detail.splitlines()
+    detail = " ".join(lines[:1] + lines[1:][-3:])  # with the end of any traceback
     counts = Counter(difference.kind for difference in differences)
     kinds = ", ".join(f"{count} {kind}" for kind, count in counts.items())
     return (
         f"seed {scenario.seed} [{scenario}] {kinds}; "
-        f"{_title(rounds[first.round])}: {first.kind} {first.detail.splitlines()[0]}"
+        f"{_title(rounds[first.round])}: {first.kind} {detail}"
     )
 
 

@@ -74,7 +74,9 @@ class ListNews:
     def watched(self, lists: Rows, gaps_s: Floats) -> None:
         """Note that lists have been read again, so long after their last readings."""
         places, pools = self._places(lists)
-        self._pools.add("watched_s", pools, gaps_s * self._lists["pages"][places])
+        watched_s = gaps_s * self._lists["pages"][places]
+        self._pools.add("watched_s", pools, watched_s)
+        self._trust.watch(self._lists["channel"][places], watched_s)
         for name, _ in _SUMS:
             self._lists[name][places] *= OWN_MEMORY
         self._lists.add("watched_s", places, gaps_s)

@@ -35,6 +35,8 @@ MEMORY = 0.99  # for each hint that is checked, and each change that had none
 MEMORY_OF_LIES = 0.997
 
 _SUMS = [(name, "<f8") for name in ("true", "false", "could_be_false", "missed", "could_be_missed")]
+# The time for which a channel's pages were watched, and the part of it that fetches have sampled.
+_EXPOSURE = [("watched_s", "<f8"), ("sampled_s", "<f8")]
 _SOURCE = [
     ("read_at", "<f8"),
     ("index", "<u4"),  # the index that vouches for it, or 0
@@ -62,7 +64,8 @@ class Trust:
     def __init__(self, activity: Activity) -> None:
         self._activity = activity
         self._hosts = Groups(_SUMS)
-        self._tellers = Groups(_SUMS)  # sources and channels, whose ids differ in the top bit
+        # Sources and channels, whose ids differ in the top bit.
+        self._tellers = Groups(_SUMS + _EXPOSURE)
         self._sources = Groups(_SOURCE)
         #: At 1, so much changes that the budget cannot pay for reading and following hints.
         self.strain = 0.0
@@ -182,6 +185,10 @@ class Trust:
         sums["missed"] -= forestalled * self.credit(pages).missed
         _add(self._tellers, pages["channel"][told | silent], sums[told | silent])
 
+    def watch(self, channels: Rows, watched_s: Floats) -> None:
+        """Note that a reading has covered so much time, summed over a channel's pages."""
+        self._tellers.add("watched_s", self._tellers.index(channels), watched_s)
+
     def dump(self) -> list[bytes]:
         return [groups.records.tobytes() for groups in self._groups]
 
@@ -199,18 +206,19 @@ class Trust:
         host, own = self._hosts.get(hosts), self._tellers.get(np.where(carded, channels, sources))
         false = _false_share(host, PRIOR_FALSE)
         false = np.where(carded, false, _false_share(own, np.minimum(false, 1)))
-        prior = np.minimum(_missed_share(host, PRIOR_MISSED, PRIOR_WEIGHT), 1)
+        prior = np.minimum(_missed_share(host, 1, PRIOR_MISSED, PRIOR_WEIGHT), 1)
         prior = np.where(carded, CONVINCING_HINTS / (CONVINCING_HINTS + own["true"]), prior)
-        share = _missed_share(own, prior, np.where(carded, CHANNEL_DOUBT, PRIOR_WEIGHT))
+        sampled = np.minimum((own["sampled_s"] + 1e-9) / (own["watched_s"] + 1e-9), 1)
+        share = _missed_share(own, sampled, prior, np.where(carded, CHANNEL_DOUBT, PRIOR_WEIGHT))
         precision = np.clip(1 - false, 0, 0.99)
         missed = np.clip(MISSED_MARKUP * share, LEAST_MISSED, 1)
         true = np.where(carded, own["true"], host["true"])
-        sums = np.where(carded | (sources > 0), own, host)
+        checked = (sums["missed"] + sums["true"] + sums["false"] for sums in (own, host))
         return Credit(
             precision,
             missed,
             (1 - missed) * np.where(carded, 1, belief(precision)),
-            sums["missed"] + sums["true"] + sums["false"],
+            np.where(carded | (sources > 0), *checked),
             (true + PRIOR_PROVEN) / (true + 1),
         )
 
@@ -221,7 +229,8 @@ class Trust:
         age_s = np.maximum(self._activity.since_fetch(pages, at)[1], 1e-3)
         heard = silent * np.maximum(1 - self.unheard_s(pages, at) / age_s, 0)
         odds = self.credit(pages).missed * heard
-        sums = np.zeros(len(pages), _SUMS)
+        sums = np.zeros(len(pages), _SUMS + _EXPOSURE)
+        sums["sampled_s"] = heard * (at - pages["fetched_at"])
         sums["missed"] = changed * odds / (odds + 1 - heard)
         sums["could_be_missed"] = -np.expm1(-hazard * heard)
         return sums
@@ -254,10 +263,12 @@ def _false_share(sums: Records, prior: Floats | float) -> Floats:
     return np.asarray(false / (sums["could_be_false"] + PRIOR_WEIGHT))
 
 
-def _missed_share(sums: Records, prior: Floats | float, weight: Floats | float) -> Floats:
-    # Against the changes that were announced, and against those to be expected. The first is
-    # too low if few pages are fetched blindly, and the second while rates are overestimated.
-    chances = np.minimum(sums["missed"] + sums["true"], sums["could_be_missed"])
+def _missed_share(
+    sums: Records, sampled: Floats | float, prior: Floats | float, weight: Floats | float
+) -> Floats:
+    # Against the changes that were announced in the share of time that was sampled, where that is
+    # known, and against those to be expected, which are too many while rates are overestimated.
+    chances = np.minimum(sums["missed"] + sampled * sums["true"], sums["could_be_missed"])
     return np.asarray((sums["missed"] + prior * weight) / (chances + weight))
 
 
@@ -265,7 +276,7 @@ def _add(groups: Groups, ids: Rows, sums: Records) -> None:
     places = groups.index(ids)
     of_changes = MEMORY ** (sums["true"] + np.maximum(sums["missed"], 0))
     of_hints = MEMORY ** sums["false"] * MEMORY_OF_LIES ** (sums["true"] * sums["could_be_false"])
-    for name, _ in _SUMS:
+    for name in (groups.records.dtype.names or ())[1:]:
         groups.add(name, places, sums[name])
         np.multiply.at(groups[name], places, of_hints if "false" in name else of_changes)
     groups["missed"][places] = np.maximum(groups["missed"][places], 0)
