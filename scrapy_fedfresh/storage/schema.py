@@ -110,8 +110,10 @@ def columns_of(row: np.dtype[np.void], prefix: str = "") -> list[Column]:
 
 
 def dtype_of(columns: list[Column]) -> np.dtype[np.void]:
-    row: np.dtype[np.void] = np.dtype([tuple(column.split(":")) for column in columns])
-    return row.newbyteorder("<")
+    # Numpy would read "21f2" with ``ast``, which Python 3.11 cannot use in two threads at once.
+    parts = (column.split(":") for column in columns)
+    fields = [(name, f"<{x[-2:]}", (int(x[:-2]),) if x[:-2] else ()) for name, x in parts]
+    return np.dtype(fields)
 
 
 class PageRecord(Struct, array_like=True):
