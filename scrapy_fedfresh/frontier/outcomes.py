@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from scrapy_fedfresh.frontier.pages import ORPHAN, Flag, Outcome
+from scrapy_fedfresh.frontier.pages import ORPHAN, Flag, Outcome, are_bare_lists
 from scrapy_fedfresh.frontier.policy import Limits
 from scrapy_fedfresh.model.change_model import ChangeModel
 from scrapy_fedfresh.model.columns import Bools, Floats, Hint, Records, source_id
@@ -37,8 +37,9 @@ def apply(pages: Records, found: Records, model: ChangeModel) -> None:
         # Polls come at a pace of their own, and would distort the model's sense of time.
         polled = pages["hint"] & Hint.SOURCE > 0
         polled &= model.trust.of_sources(pages).coverage >= USEFUL_COVERAGE
-        lists = (pages["hint"] & Hint.LIST > 0) & (pages["flags"] & Flag.HAS_ITEMS == 0)
-        polled[lists] |= model.lists.are_polled(source_id(pages["key"][lists]))
+        lists = are_bare_lists(pages)
+        channels = model.lists.channel(source_id(pages["key"][lists]))
+        polled[lists] |= model.trust.of_channels(channels).coverage >= USEFUL_COVERAGE
         taught = found["taught"] = taught & ~polled
     if taught.any():
         revisited = pages[taught]

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64_intdigest, xxh32_intdigest
 
-from scrapy_fedfresh.model.columns import MODEL_COLUMNS, Bools, Records, Rows
+from scrapy_fedfresh.model.columns import MODEL_COLUMNS, Bools, Hint, Records, Rows
 
 # The layout is part of the stored format.
 PAGE = np.dtype(
@@ -127,6 +127,12 @@ def is_new(flags: Records) -> Bools:
     """Say which pages have never been fetched, nor found to be gone."""
     new: Bools = flags & (Flag.FETCHED | Flag.GONE) == 0
     return new
+
+
+def are_bare_lists(pages: Records) -> Bools:
+    """Say which pages show cards of others, and have no items of their own."""
+    bare: Bools = (pages["hint"] & Hint.LIST > 0) & (pages["flags"] & Flag.HAS_ITEMS == 0)
+    return bare
 
 
 def without(cells: Records, bits: int) -> Records:

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from scrapy_fedfresh.frontier.importance import link_factors, product, weight_factors
-from scrapy_fedfresh.frontier.pages import Flag, PageTable
+from scrapy_fedfresh.frontier.pages import Flag, PageTable, are_bare_lists
 from scrapy_fedfresh.frontier.policy import Limits, Policy
 from scrapy_fedfresh.frontier.price import Market
 from scrapy_fedfresh.model.change_model import ChangeModel
-from scrapy_fedfresh.model.columns import Bools, Floats, Hint, Records, Rows
+from scrapy_fedfresh.model.columns import Bools, Floats, Hint, Records, Rows, source_id
 from scrapy_fedfresh.model.network.scorer import Scores
 
 SAMPLE = 2048
@@ -17,6 +17,8 @@ SAMPLE = 2048
 CHUNK = 8192
 # A response of this size costs as much again as the request itself.
 REQUEST_BYTES = 100_000
+# A list that is read for its cards matters through its pages, and hardly counts by itself.
+POLLED_WEIGHT = 1e-6
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,8 @@ class Scorer:
 
     def weight(self, pages: Records) -> Floats:
         """Return each page's share in the crawl's freshness."""
-        return product(weight_factors(pages, self.limits))
+        weight = product(weight_factors(pages, self.limits))
+        return np.where(self._are_left_to_polling(pages), POLLED_WEIGHT, weight)
 
     def importance(self, pages: Records) -> Floats:
         return product(weight_factors(pages, self.limits) | link_factors(pages))
@@ -104,6 +107,7 @@ class Scorer:
         rested_at = pages["fetched_at"] + self.limits.min_interval_s[rule]
         eligible: Bools = is_stored(pages["flags"]) & self.limits.revisit[rule]
         eligible &= np.maximum(rested_at, pages["retry_at"]) <= now
+        eligible &= ~self._are_left_to_polling(pages)
         return eligible
 
     def outlook(self, now: float) -> Outlook:
@@ -133,3 +137,8 @@ class Scorer:
             changes_found=float(self.model.calibration.tally[0].sum()),
             weight=weight,
         )
+
+    def _are_left_to_polling(self, pages: Records) -> Bools:
+        if (polled := are_bare_lists(pages)).any():
+            polled[polled] = self.model.lists.are_polled(source_id(pages["key"][polled]))
+        return polled
