@@ -21,8 +21,6 @@ PRIOR_PROVEN = 0.3
 PRIOR_WEIGHT = 1.5
 # A channel starts out as if it had missed this many changes, and shown none.
 CHANNEL_DOUBT = 0.5
-# That doubt is halved by this many true hints, even before other pages have been sampled.
-CONVINCING_HINTS = 20
 LEAST_MISSED = 0.01
 # Hints that miss four changes in five are taken to miss them all.
 MISSED_MARKUP = 1.25
@@ -207,7 +205,7 @@ class Trust:
         false = _false_share(host, PRIOR_FALSE)
         false = np.where(carded, false, _false_share(own, np.minimum(false, 1)))
         prior = np.minimum(_missed_share(host, 1, PRIOR_MISSED, PRIOR_WEIGHT), 1)
-        prior = np.where(carded, CONVINCING_HINTS / (CONVINCING_HINTS + own["true"]), prior)
+        prior = np.where(carded, 1, prior)
         sampled = np.minimum((own["sampled_s"] + 1e-9) / (own["watched_s"] + 1e-9), 1)
         share = _missed_share(own, sampled, prior, np.where(carded, CHANNEL_DOUBT, PRIOR_WEIGHT))
         precision = np.clip(1 - false, 0, 0.99)
