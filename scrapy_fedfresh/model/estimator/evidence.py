@@ -120,6 +120,9 @@ class Rates:
     # Changes found lately against those expected.
     host_mood: Floats
     section_mood: Floats
+    # The page-time that revisits have covered, which is the evidence behind each rate.
+    host_exposure_s: Floats
+    section_exposure_s: Floats
 
 
 class Evidence:
@@ -165,8 +168,8 @@ class Evidence:
         sums = {name: hosts[name][in_host] for name in ("changes", "exposure_s")}
         strength = HOST_PRIOR_CHANGES * doubt[in_host]
         host = _posterior(sums, strength, HOST_PRIOR_CHANGES / scale_s, host_silent_s)
+        sections = self._sections.get(pages["section"])
         if self._neighbours:
-            sections = self._sections.get(pages["section"])
             section = _posterior(sections, SECTION_PRIOR_CHANGES, host, section_silent_s)
             belief = np.exp(hosts["fit"] - hosts["fit"].max(axis=1, keepdims=True))
             likeness = np.exp(belief @ np.log(LIKENESSES) / belief.sum(axis=1))[in_host]
@@ -177,7 +180,8 @@ class Evidence:
         page = _posterior(pages, likeness, section, silent_s)
         recent = (1 + pages["recent_changes"]) / (1 / page + pages["recent_exposure_s"])
         stage = _stage_factors(hosts)[in_host, _stage(pages, scale_s)]
-        return Rates(host, section, page, recent, likeness, stage, *moods)
+        exposures_s = (np.maximum(each["exposure_s"], 0) for each in (sums, sections))
+        return Rates(host, section, page, recent, likeness, stage, *moods, *exposures_s)
 
     def record(
         self,
