@@ -1,5 +1,9 @@
 """Federated averaging (McMahan et al. 2017), as a sum that can be taken under masks.
 
+An update's length grows with its node's traffic, so each node adds a direction of length 1, and
+the step takes the geometric mean of the lengths. A busy node then steers no more than a quiet one,
+and its update stands out of the sum no more.
+
 The sum is of integers modulo 2**24, in which masks cancel exactly.
 """
 
@@ -17,14 +21,14 @@ from scrapy_fedfresh.model.network import SIZE
 
 # No update, and so no average of updates, moves the weights further than this.
 MOST_NORM = 2.0
-# A node with more new examples than this has no more say.
-FULL_SAY_EXAMPLES = 256
+# Lengths count down to MOST_NORM / e**_LOG_RANGE, so that no node can bring a step to nothing.
+_LOG_RANGE = 6.0
 
 # Arithmetic wraps at 2**32, a multiple of the modulus, and packing drops the top byte.
 Residues = NDArray[np.uint32]
 
 BITS = 24
-LENGTH = SIZE + 1
+LENGTH = SIZE + 2
 VECTOR_BYTES = LENGTH * BITS // 8
 MOST_TERMS = 255
 _LARGEST_SUM = (1 << BITS - 1) - 1
@@ -43,23 +47,25 @@ class Update:
 
 
 def contribution(update: Update) -> Floats:
-    """Return the update times its weight, followed by that weight, which is at most 1."""
-    weight = (
-        min(update.examples / FULL_SAY_EXAMPLES, 1) * (1 + min(max(4 * update.regret, 0), 1)) / 2
-    )
-    return np.asarray(np.append(_clipped(update.delta.astype(float)), 1) * weight)
+    """Return the update's direction, its log length and 1, all times a weight from ½ to 1."""
+    delta = update.delta.astype(float)
+    length = float(np.linalg.norm(delta))
+    if not (length and update.examples):
+        return np.zeros(LENGTH)
+    shortness = np.clip(np.log(MOST_NORM / length) / _LOG_RANGE, 0, 1)
+    weight = (1 + min(max(4 * update.regret, 0), 1)) / 2
+    return np.asarray(np.append(delta / length, [shortness, 1]) * weight)
 
 
 def average(weights: Floats, total: Floats) -> Floats:
     """Move the shared weights by the sum of the nodes' contributions."""
     if total[-1] <= 0:
         return weights
-    moved: Floats = (weights + _clipped(total[:-1] / total[-1])).astype(np.float32)
+    direction, shortness = total[:-2] / total[-1], np.clip(total[-2] / total[-1], 0, 1)
+    length = MOST_NORM * np.exp(-_LOG_RANGE * shortness)
+    step = direction * length / max(float(np.linalg.norm(direction)), 1)
+    moved: Floats = (weights + step).astype(np.float32)
     return moved
-
-
-def _clipped(delta: Floats) -> Floats:
-    return delta * min(1.0, MOST_NORM / max(float(np.linalg.norm(delta)), 1e-12))
 
 
 class Learner(Protocol):

@@ -20,7 +20,7 @@ from scrapy_fedfresh.federation.identity import (
 from scrapy_fedfresh.federation.messages import KINDS, M, Message, PeerError, decode, encode
 from scrapy_fedfresh.model import network
 
-PROTOCOL_VERSION = 1
+PROTOCOL_VERSION = 2
 
 
 def schema_digest() -> bytes:

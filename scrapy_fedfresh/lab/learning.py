@@ -1,4 +1,4 @@
-"""Ways for nodes to learn together. Each runs them all up to a time, and then holds a round."""
+"""Ways for nodes to learn together. Each runs them all up to a time, when a round may be held."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -7,7 +7,9 @@ from typing import Protocol
 
 import numpy as np
 
-from scrapy_fedfresh.federation.averaging import Update, average, contribution
+from scrapy_fedfresh.federation import learner
+from scrapy_fedfresh.federation.averaging import LENGTH, average, contribution
+from scrapy_fedfresh.federation.pacing import MIN_NODES, is_due
 from scrapy_fedfresh.lab.node import Node
 from scrapy_fedfresh.lab.process_pool import ProcessPool
 from scrapy_fedfresh.model.columns import Floats, Records
@@ -26,7 +28,7 @@ class NodeOnSite(Protocol):
 def rounds(
     pool: ProcessPool[NodeOnSite], way: str, seed: int, start: float, end: float, gap_s: float
 ) -> Iterator[float]:
-    """Yield the time at which each round has ended. In any other way, nodes learn alone."""
+    """Yield each time at which a round could be held. In any other way, nodes learn alone."""
     times = [*np.arange(start + gap_s, end, gap_s).tolist(), end]
     if way == "federated":
         return _federated(pool, times)
@@ -40,12 +42,18 @@ def _alone(pool: ProcessPool[NodeOnSite], times: list[float]) -> Iterator[float]
 
 
 def _federated(pool: ProcessPool[NodeOnSite], times: list[float]) -> Iterator[float]:
-    """The arithmetic of a live round, without the masks, which cancel in the sum."""
+    """The seats, pacing and arithmetic of live rounds, without the masks, which cancel."""
     weights = shared_weights(pool)
+    ready_at: dict[str, float] = {}
     for until in times:
-        contributions = pool.each(partial(_contribute, until=until))
-        weights = average(weights, np.sum(list(contributions.values()), axis=0))
-        pool.each(partial(_adopt, weights=weights))
+        seats = pool.each(partial(_earns_seat, until=until))
+        ready_at = {name: ready_at.get(name, until) for name in seats if seats[name]}
+        waited_s = until - min(ready_at.values(), default=until)
+        if is_due(len(ready_at), len(seats), min(MIN_NODES, len(seats)), waited_s):
+            contributions = pool.each_with(_contribute, seats)
+            weights = average(weights, np.sum(list(contributions.values()), axis=0))
+            pool.each(partial(_consider, weights=weights))
+            ready_at = {}
         yield until
 
 
@@ -68,9 +76,21 @@ def shared_weights(pool: ProcessPool[NodeOnSite]) -> Floats:
     return next(iter(weights.values()))
 
 
-def _contribute(run: NodeOnSite, until: float) -> Floats:
+def _earns_seat(run: NodeOnSite, until: float) -> bool:
     run.advance(until)
-    return contribution(Update(*run.schedule.model.update()))
+    return learner.revisits(run.schedule.model).earn_seat(paced=True)
+
+
+def _contribute(run: NodeOnSite, seated: bool) -> Floats:
+    if not seated:
+        return np.zeros(LENGTH)
+    values = contribution(learner.update(run.schedule.model))
+    learner.spend(run.schedule.model)
+    return values
+
+
+def _consider(run: NodeOnSite, weights: Floats) -> None:
+    run.schedule.model.consider(weights.copy())
 
 
 def _gather(run: NodeOnSite, until: float) -> Records:

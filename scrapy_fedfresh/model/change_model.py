@@ -194,6 +194,10 @@ class ChangeModel:
             regret = 1 - own / (shared + 1e-12)
         return self.weights - self.shared, count, regret
 
+    @property
+    def unshared(self) -> int:
+        return self._unshared
+
     def drain_examples(self) -> Records:
         """Return the examples since the last call, for someone else to train on."""
         examples = self.trainer.newest(self.trainer.seen - self._drained)

@@ -51,7 +51,7 @@ def test_a_members_huge_update_does_not_make_the_model_in_use_worse(start, seed)
     before = model.trainer.loss(model.weights, BLANK)
     # The sum points the wrong way, and is a million times too long.
     poison = np.random.default_rng(seed).normal(size=network.SIZE) / 30 + biased(-5) - BLANK
-    learner.agree(average(biased(0.7), np.append(1e6 * poison, 1)), 2, "bad", b"")
+    learner.agree(average(biased(0.7), np.append(1e6 * poison, [0, 1])), 2, "bad", b"")
     assert model.trainer.loss(model.weights, BLANK) == before
 
 

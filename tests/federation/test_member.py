@@ -198,7 +198,7 @@ def test_a_node_outside_the_roster_changes_and_learns_nothing(caplog, listed, ca
 @pytest.mark.parametrize(
     ("module", "name", "value", "cause"),
     [
-        (parameters, "PROTOCOL_VERSION", 2, "protocol version 1 and this one version 2"),
+        (parameters, "PROTOCOL_VERSION", 1, "protocol version 1 and this one version 2"),
         (parameters.network, "FEATURES", ("other",), "another model schema"),
     ],
 )
@@ -210,3 +210,17 @@ def test_another_release_sits_out_and_says_why(caplog, monkeypatch, module, name
     assert not other.agreed
     assert holds_average(members[0], members)
     assert cause in caplog.text
+
+
+def test_a_node_with_a_hundred_times_the_traffic_steers_no_more_than_another():
+    federation = Federation(10)
+    for node in federation.nodes:
+        node.offer = Update(node.offer.delta / 50, 256)
+    busy = federation.nodes[0]
+    busy.offer = Update(100 * busy.offer.delta, 25_600)
+    step = federation.run().nodes[0].weights - initial_weights()
+    deltas = np.array([node.offer.delta for node in federation.nodes])
+    lengths = np.linalg.norm(deltas, axis=1)
+    parts = np.linalg.lstsq(deltas.T, step)[0] * lengths
+    assert parts / parts.sum() == pytest.approx(0.1, abs=0.005)
+    assert parts.sum() < 2 * lengths[1:].mean()

@@ -11,7 +11,7 @@ import numpy as np
 
 from scrapy_fedfresh.errors import FedfreshError
 from scrapy_fedfresh.federation.admission import Admission
-from scrapy_fedfresh.federation.averaging import FULL_SAY_EXAMPLES, Update
+from scrapy_fedfresh.federation.averaging import Update
 from scrapy_fedfresh.federation.board import MemoryBoard
 from scrapy_fedfresh.federation.identity import Identity
 from scrapy_fedfresh.federation.member import Member
@@ -35,7 +35,7 @@ class _Noise:
         self._rng = np.random.default_rng(seed)
 
     def update(self, agreed: Floats) -> Update:
-        return Update(self._rng.normal(0, 0.01, len(agreed)), FULL_SAY_EXAMPLES)
+        return Update(self._rng.normal(0, 0.01, len(agreed)), 256)
 
     def spend(self) -> None:
         """Each update is new, so there is none to forget."""
