@@ -9,9 +9,15 @@ def revisits(model: ChangeModel) -> Revisits:
     return Revisits(model.unshared, max(model.trainer.seen - model.unshared, 0))
 
 
-def update(model: ChangeModel) -> Update:
-    model.train(finish=True)
-    return Update(*model.update())
+def update(fork: ChangeModel) -> Update:
+    """Train a model's ``fork``, which has seen no revisit that was in an earlier update.
+
+    The model itself trains on its whole log, and so would send much the same every time.
+    """
+    while fork.trains and fork.trainer.behind:
+        fork.train()
+    fork.train(finish=True)
+    return Update(*fork.update())
 
 
 def spend(model: ChangeModel) -> None:

@@ -84,7 +84,7 @@ def _earns_seat(run: NodeOnSite, until: float) -> bool:
 def _contribute(run: NodeOnSite, seated: bool) -> Floats:
     if not seated:
         return np.zeros(LENGTH)
-    values = contribution(learner.update(run.schedule.model))
+    values = contribution(learner.update(run.schedule.model.fork()))
     learner.spend(run.schedule.model)
     return values
 

@@ -198,6 +198,14 @@ class ChangeModel:
     def unshared(self) -> int:
         return self._unshared
 
+    def fork(self) -> "ChangeModel":
+        """Return a model with the shared weights that has yet to train on the unshared examples."""
+        fork = ChangeModel(self.rng.spawn(1)[0], self.parts)
+        fork.adopt(self.shared)
+        fork.trainer.remember(self.trainer.newest(self._unshared))
+        fork._unshared = fork.trainer.seen
+        return fork
+
     def drain_examples(self) -> Records:
         """Return the examples since the last call, for someone else to train on."""
         examples = self.trainer.newest(self.trainer.seen - self._drained)
