@@ -78,6 +78,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     )
     for name, (field, parse, metavar, text) in _HINT_OPTIONS.items():
         add(name, dest=field, type=_option(parse), metavar=metavar, help=text)
+    add("--dates", action="store_true", help="have each fetch show when its page last changed")
     add("--seed", type=at_least(0), default=1, metavar="N", help="default: 1")
     add("--jobs", type=at_least(0), metavar="N", help="processes (default: one for each core)")
     add("--fetch-log", type=Path, metavar="DIR", help="write each site's fetches to DIR/SITE.csv")
@@ -108,6 +109,7 @@ def run(opts: argparse.Namespace, settings: Settings) -> None:
         "seed": setup.seed,
         "parts": asdict(setup.parts) if setup.policy in OURS else None,
         "hints": setup.hinting and asdict(setup.hinting),
+        "dates": setup.dates,
         "sites": {name: asdict(metrics) for name, metrics in result.sites.items()},
         "overall": _overall(list(result.sites.values())),
     }
@@ -128,6 +130,8 @@ def _setup(opts: argparse.Namespace, settings: Settings) -> Setup:
             f"--policy {opts.policy} takes no --target, --with, --without, --hints or "
             f"scheduling settings. They are for {', '.join(OURS)}."
         )
+    if opts.dates and hinting:
+        raise FedfreshError("--dates and --hints cannot be simulated together. Keep one.")
     return Setup(
         policy=opts.policy,
         interval_s=opts.interval or (None if policy.target else DAY_S),
@@ -136,6 +140,7 @@ def _setup(opts: argparse.Namespace, settings: Settings) -> Setup:
         settings=policy,
         parts=Parts(**{"reinforcement": policy.reinforce} | switches),
         hinting=hinting,
+        dates=opts.dates,
     )
 
 
@@ -227,6 +232,8 @@ def _print(report: dict[str, Any]) -> None:
     for key, show in (("interval_s", brief), ("every_s", brief), ("target", share)):
         if report[key]:
             terms.append(f"{key.removesuffix('_s')} {show(report[key])}")
+    if report["dates"]:
+        terms.append("stated dates")
     print_wide(", ".join(terms), table)
 
 

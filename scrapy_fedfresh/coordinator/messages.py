@@ -139,7 +139,7 @@ class Result:
     set_flags: int = 0
     clear_flags: int = 0
     changed: bool | None = None  # what to teach the model
-    modified_at: float = 0.0  # when it changed, if the site can be believed
+    modified_at: float = 0.0  # the date that the page states, or 0
     change: Change | None = None
     #: The pages that it no longer links to, or None if its earlier links were not stored.
     dropped: Sequence[int] | None = ()

@@ -14,6 +14,7 @@ from scrapy_fedfresh.coordinator.messages import Lease, Result
 from scrapy_fedfresh.crawl.hosts import is_trouble
 from scrapy_fedfresh.crawl.log import Notices
 from scrapy_fedfresh.crawl.media import Media
+from scrapy_fedfresh.crawl.page_dates import stated_date
 from scrapy_fedfresh.crawl.responses import body_of
 from scrapy_fedfresh.crawl.validators import FULL_FETCHES, Validators, validator
 from scrapy_fedfresh.crawl.visit import Fetch, State, Visit
@@ -122,14 +123,16 @@ class Results:
             counts = (verdict.items_added, verdict.items_removed, verdict.fields)
             result.change = Change(result.at, lease.url, result.outcome.name.lower(), *counts)
 
+        if not (fetch.from_cache or fetch.is_error or visit.had(Flag.OWN)):
+            # A sitemap that was read before a change would seem to deny it, so it only begins.
+            listed_at = 0.0 if visit.is_revisit else float(lease.page["lastmod"])
+            result.modified_at = stated_date(response, result.at) or listed_at
+
         # A difference that may come from new code, settings or arguments says nothing of the site.
         ours = verdict.rebased or (verdict.changed and old.code != new.code)
         ours = ours or (visit.had(Flag.FORCED) and not self._full)
         if visit.is_revisit and not (ours or fetch.from_cache or _is_incomplete(fetch)):
             result.changed = verdict.changed or links.found_new_page
-            result.modified_at = self._validators.modified_at(
-                response, lease.page["fetched_at"], result.at, changed=result.changed
-            )
             explained = visit.had(Flag.REPARSE) or visit.trace.beyond_body or fetch.is_error
             if verdict.changed and not (fetch.alias or links.has_steps or explained):
                 self._validators.judge(old, new, response.url, result.at)

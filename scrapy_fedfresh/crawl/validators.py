@@ -10,7 +10,6 @@ from scrapy_fedfresh.coordinator.messages import Lease
 from scrapy_fedfresh.crawl.hosts import Host, Hosts
 from scrapy_fedfresh.crawl.rendering import is_rendered
 from scrapy_fedfresh.crawl.tracker import TrackedRequest, Tracker
-from scrapy_fedfresh.dates import http_date
 from scrapy_fedfresh.frontier.pages import Flag
 from scrapy_fedfresh.settings import Config
 from scrapy_fedfresh.storage.schema import PageRecord
@@ -21,8 +20,6 @@ logger = logging.getLogger(__name__)
 CHECK_AFTER = 3
 CHECK_HONEST_AFTER = 8
 DISTRUST_S = 30 * 86_400.0
-HONEST_DATING = 3
-MOST_DATING = 20
 LONGEST_VALIDATOR = 256
 # After a conditional request has failed, its page is fetched in full this many times.
 FULL_FETCHES = 20
@@ -114,20 +111,6 @@ class Validators:
                 "Pages there are fetched in full for the next 30 days.",
                 host.name,
             )
-
-    def modified_at(self, response: Response, since: float, now: float, *, changed: bool) -> float:
-        """Return when a change was made, if the host's Last-Modified has proved honest, or 0."""
-        header = response.headers.get(b"Last-Modified")
-        if not (header and (at := http_date(header.decode("latin-1")))):
-            return 0.0
-        host = self._hosts.of_url(response.url)
-        # Many sites give the time of the response, whatever has happened.
-        agrees = since - 1 <= at < now - 2 if changed else at <= since + 1
-        dating = max(-MOST_DATING, min(host.dating + (changed if agrees else -2), MOST_DATING))
-        if dating != host.dating:
-            host.dating = dating
-            self._hosts.changed(host)
-        return at if changed and agrees and dating >= HONEST_DATING else 0.0
 
     def _are_on(self, lease: Lease) -> bool:
         number = int(lease.page["rule"])

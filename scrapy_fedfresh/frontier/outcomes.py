@@ -6,6 +6,7 @@ from scrapy_fedfresh.frontier.pages import ORPHAN, Flag, Outcome, are_bare_lists
 from scrapy_fedfresh.frontier.policy import Limits
 from scrapy_fedfresh.model.change_model import ChangeModel
 from scrapy_fedfresh.model.columns import Bools, Floats, Hint, Records, source_id
+from scrapy_fedfresh.model.estimator.stated_dates import is_plausible
 from scrapy_fedfresh.model.estimator.trust import USEFUL_COVERAGE
 from scrapy_fedfresh.model.network.training import EXAMPLE
 
@@ -16,7 +17,7 @@ OBSERVATION = np.dtype(
         ("at", "<f8"),
         ("outcome", "u1"),
         ("taught", "?"),
-        ("modified_at", "<f8"),
+        ("modified_at", "<f8"),  # the date that the page stated, or 0
         ("example", EXAMPLE),
     ]
 )
@@ -33,6 +34,7 @@ def apply(pages: Records, found: Records, model: ChangeModel) -> None:
     outcome, at = found["outcome"], found["at"]
     seen = outcome <= Outcome.UNCHANGED.value
     taught = found["taught"] = found["taught"] & seen & (pages["flags"] & Flag.FETCHED > 0)
+    stated = np.where(is_plausible(found["modified_at"], at), found["modified_at"], 0) // 1
     if model.trust and taught.any():
         # Polls come at a pace of their own, and would distort the model's sense of time.
         polled = pages["hint"] & Hint.SOURCE > 0
@@ -44,14 +46,17 @@ def apply(pages: Records, found: Records, model: ChangeModel) -> None:
     if taught.any():
         revisited = pages[taught]
         changed = found["example"]["changed"][taught]
-        modified_at = found["modified_at"][taught]
-        if model.trust:
-            modified_at = np.where(modified_at > 0, modified_at, model.trust.dated_at(revisited))
-        found["example"][taught] = model.observe(revisited, changed, at[taught], modified_at)
+        hinted_at = model.trust.dated_at(revisited) if model.trust else np.zeros(len(revisited))
+        found["example"][taught] = model.observe(
+            revisited, changed, at[taught], hinted_at, stated[taught]
+        )
         pages[taught] = revisited
     pages["hint"][outcome <= Outcome.GONE.value] &= _KEEP_WHEN_CHECKED
     pages["chance"][outcome <= Outcome.GONE.value] = 0
     pages["changed_at"] = np.where(outcome <= Outcome.CHANGED.value, at, pages["changed_at"])
+    # A date belongs to a version. One that moves while the content rests says nothing of it.
+    redated = (outcome <= Outcome.CHANGED.value) | (seen & (pages["stated"] == 0))
+    pages["stated"] = np.where(redated, stated, pages["stated"])
     pages["fetched_at"] = np.where(seen, at, pages["fetched_at"])
     flags = np.where(seen, pages["flags"] & _KEEP_WHEN_SEEN | Flag.FETCHED, pages["flags"])
     flags = np.where(outcome == Outcome.CACHED.value, flags & _KEEP_WHEN_SEEN, flags)
@@ -68,7 +73,8 @@ def follow(old: Records, new: Records, model: ChangeModel) -> None:
     taught = (new["revisits"] == old["revisits"] + 1) & (old["flags"] & Flag.FETCHED > 0)
     if taught.any():
         revisited, at = old[taught], new["fetched_at"][taught]
-        model.observe(revisited, new["outcomes"][taught] & 1 > 0, at, np.zeros(len(at)))
+        changed, stated = new["outcomes"][taught] & 1 > 0, new["stated"][taught]
+        model.observe(revisited, changed, at, np.zeros(len(at)), stated)
         old[taught] = revisited
     if new["revisits"].any():
         model.evidence.count(old, -1)

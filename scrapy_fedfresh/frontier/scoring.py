@@ -82,6 +82,7 @@ class Scorer:
             if len(gaps_s := self.model.trainer.newest(256)["gap_s"]):
                 interval_s = min(interval_s, float(np.median(gaps_s)))
         self.model.scale_s = max(interval_s, self.policy.min_interval_s, self.run_gap_s, 0.1)
+        self.model.survey_dates(pages, each, now)
 
     def count_silence(self) -> None:
         """Have the time for which hints vouch count as evidence of pages' rates."""

@@ -9,6 +9,7 @@ from scrapy_fedfresh.frontier.policy import Policy
 from scrapy_fedfresh.frontier.queues import FreeSlots
 from scrapy_fedfresh.model.change_model import ChangeModel, Parts
 from scrapy_fedfresh.model.columns import Bools, Floats, Kind, Records, Rows
+from scrapy_fedfresh.model.estimator.stated_dates import is_plausible
 
 # A live crawl acts on what it finds at once. Here, that takes a minute.
 SHORTEST_STEP_S = 60.0
@@ -31,7 +32,9 @@ class Node:
         if policy.budget:  # the lab's bucket starts empty
             self.frontier.bucket.restore([0.0, start])
 
-    def add(self, urls: list[str], created_at: Floats, *, existing: bool) -> None:
+    def add(
+        self, urls: list[str], created_at: Floats, *, existing: bool, stated: Floats | float = 0
+    ) -> None:
         pages = np.zeros(len(urls), PAGE)
         pages["key"] = len(self.frontier.pages) - self.first_row + np.arange(len(urls)) + FIRST_KEY
         pages[["host", "section"]] = [place(url) for url in urls]
@@ -39,6 +42,7 @@ class Node:
         pages["born_at"] = pages["fetched_at"] = pages["changed_at"] = created_at
         pages["flags"], pages["kind"], pages["newcomer"] = Flag.FETCHED, Kind.HTML, not existing
         pages["max_age_s"], pages["inlinks"], pages["depth"] = -1, 1, 1
+        pages["stated"] = stated * is_plausible(stated, created_at)
         self.frontier.load([pages])
 
     def choose(self, now: float, tokens: float) -> Rows:
@@ -53,8 +57,12 @@ class Node:
         )
         return rows - self.first_row
 
-    def observe(self, pages: Rows, changed: Bools, gone: Bools, now: float) -> None:
-        self.frontier.record(pages + self.first_row, observations(pages, changed, gone, now))
+    def observe(
+        self, pages: Rows, changed: Bools, gone: Bools, now: float, stated: Floats | float = 0
+    ) -> None:
+        found = observations(pages, changed, gone, now)
+        found["modified_at"] = stated
+        self.frontier.record(pages + self.first_row, found)
         self.model.train()
 
     def wake_at(self, now: float) -> float:

@@ -15,7 +15,7 @@ from scrapy_fedfresh.lab.lists import ListedRun, Lists
 from scrapy_fedfresh.lab.metrics import Metrics, measure
 from scrapy_fedfresh.lab.node import Node
 from scrapy_fedfresh.lab.process_pool import assemble
-from scrapy_fedfresh.lab.run import NodeRun, Run
+from scrapy_fedfresh.lab.run import DatedRun, NodeRun, Run
 from scrapy_fedfresh.lab.sitemap import HintedRun, Hinting, Sitemap
 from scrapy_fedfresh.lab.trace import Trace
 from scrapy_fedfresh.model.change_model import Parts
@@ -46,6 +46,8 @@ class Setup:
     hinting: Hinting | None = None
     #: Whether the hints are cards on list pages, rather than dates in a sitemap.
     cards: bool = False
+    #: Whether a fetch shows when its page last changed. It does not go with ``hinting``.
+    dates: bool = False
 
     def per_day(self, trace: Trace) -> float | None:
         return trace.mean_pages * DAY_S / self.interval_s if self.interval_s else None
@@ -92,7 +94,7 @@ def node_run(trace: Trace, setup: Setup) -> NodeRun:
         return ListedRun(trace, node, per_day, Lists(trace, setup.hinting, setup.seed))
     if setup.hinting:
         return HintedRun(trace, node, per_day, Sitemap(trace, setup.hinting, setup.seed))
-    return NodeRun(trace, node, per_day)
+    return (DatedRun if setup.dates else NodeRun)(trace, node, per_day)
 
 
 def baseline_run(trace: Trace, setup: Setup) -> Run[Baseline]:

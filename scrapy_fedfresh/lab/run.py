@@ -108,3 +108,23 @@ class NodeRun(Run[Node]):
                 self._estimates[now] = estimate
             self._estimate_at += ESTIMATE_GAP_S
         super().advance(until)
+
+
+class DatedRun(NodeRun):
+    """Each fetch, and the free one that makes a page known, shows the page's last event."""
+
+    def __init__(self, trace: Trace, node: Node, per_day: float | None) -> None:
+        self._known = 0
+        super().__init__(trace, node, per_day)
+
+    def _introduce(self, now: float) -> None:
+        if self.world.next_birth_at <= now:
+            urls, born_at = self.world.births(now)
+            stated = self.trace.dated_at[self._known : self._known + len(urls)]
+            self._known += len(urls)
+            self.schedule.add(urls, born_at, existing=now == self.trace.start, stated=stated)
+
+    def _fetch(self, pages: Rows, now: float) -> int:
+        changed, gone, paid = self.world.fetch(pages, now)
+        self.schedule.observe(pages, changed, gone, now, self.world.dates(pages) * ~gone)
+        return paid

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from scrapy_fedfresh.dates import TIME_FIX, format_time, parse_time
+from scrapy_fedfresh.dates import DAY_S, TIME_FIX, format_time, parse_time
 from scrapy_fedfresh.errors import FedfreshError
 from scrapy_fedfresh.model.columns import Floats, Rows
 from scrapy_fedfresh.tables import (
@@ -54,6 +54,8 @@ class Trace:
     died_at: Floats
     change_at: Floats
     change_page: Rows
+    #: The date that each page states when it becomes known.
+    dated_at: Floats
 
     @property
     def live_s(self) -> float:
@@ -70,7 +72,8 @@ class Trace:
 
 
 def cut(lives: Iterable[Life], start: float, end: float) -> Trace:
-    """Keep what lies in the window. Nothing earlier shows, even in the order of the pages."""
+    """Keep what lies in the window. Nothing earlier shows but in the pages' dates."""
+    lives = list(lives)
     kept = [life for life in lives if max(life.born_at, start) < min(life.died_at, end)]
     kept.sort(key=lambda life: (max(life.born_at, start), life.url))
     born_at = np.array([max(life.born_at, start) for life in kept], float)
@@ -79,7 +82,19 @@ def cut(lives: Iterable[Life], start: float, end: float) -> Trace:
     page = np.repeat(np.arange(len(kept)), np.array([len(life.changes_at) for life in kept], int))
     inside = np.flatnonzero((at >= start) & (at < died_at[page]))
     order = inside[np.argsort(at[inside], kind="stable")]
-    return Trace(start, end, [life.url for life in kept], born_at, died_at, at[order], page[order])
+    dated_at = np.maximum([life.born_at for life in kept], _recorded_from(lives, start))
+    np.maximum.at(dated_at, page[at < start], at[at < start])
+    urls = [life.url for life in kept]
+    return Trace(start, end, urls, born_at, died_at, at[order], page[order], dated_at)
+
+
+def _recorded_from(lives: Sequence[Life], start: float) -> float:
+    """Return the day of the first change or deletion, or ``start`` if that is earlier.
+
+    Creations before it only say that a page exists, and their times must not show.
+    """
+    first = min((at for life in lives for at in (*life.changes_at, life.died_at)), default=start)
+    return first // DAY_S * DAY_S if first < start else start
 
 
 def span(lives: Sequence[Life]) -> tuple[float, float]:

@@ -36,6 +36,7 @@ class World:
         self._trace = trace
         self._born = self._changes = 0
         self._stale = np.zeros(len(trace.urls), bool)
+        self._dated_at = trace.dated_at.copy()
         self._replaced_at = np.full(len(trace.urls), math.inf)
         latest: dict[str, int] = {}
         for page, url in enumerate(trace.urls):
@@ -64,7 +65,9 @@ class World:
         if len(set(chosen)) < len(chosen) or min(chosen) < 0 or max(chosen) >= self._born:
             raise ValueError("A schedule chose a page twice, or one that it was never given.")
         happened = int(self._trace.change_at.searchsorted(now, "right"))
-        self._stale[self._trace.change_page[self._changes : happened]] = True
+        new = slice(self._changes, happened)
+        self._stale[self._trace.change_page[new]] = True
+        np.maximum.at(self._dated_at, self._trace.change_page[new], self._trace.change_at[new])
         self._changes = happened
         gone = self._trace.died_at[pages] <= now
         changed = self._stale[pages] & ~gone
@@ -75,3 +78,7 @@ class World:
         self._fetched.extend(paid)
         self._fetched_at.extend([now] * len(paid))
         return changed, gone, len(paid)
+
+    def dates(self, pages: Rows) -> Floats:
+        """Return the time of the last event of pages that have just been fetched."""
+        return np.asarray(self._dated_at[pages])

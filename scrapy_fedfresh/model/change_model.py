@@ -11,6 +11,7 @@ from scrapy_fedfresh.model.estimator.activity import Activity
 from scrapy_fedfresh.model.estimator.card_parts import CardParts, PartsState
 from scrapy_fedfresh.model.estimator.evidence import Evidence
 from scrapy_fedfresh.model.estimator.list_news import ListNews
+from scrapy_fedfresh.model.estimator.stated_dates import StatedDates
 from scrapy_fedfresh.model.estimator.trust import Trust, is_hinted
 from scrapy_fedfresh.model.network import FEATURES, Estimate, features
 from scrapy_fedfresh.model.network.scorer import Scores, score
@@ -97,6 +98,7 @@ class ModelState(msgspec.Struct):
     trust: list[bytes]
     cards: PartsState = ([], [])
     lists: list[bytes] = msgspec.field(default_factory=lambda: [b"", b""])
+    dates: list[bytes] = []
 
 
 class ChangeModel:
@@ -109,6 +111,7 @@ class ChangeModel:
         self.trainer = Trainer(rng, reinforces=parts.reinforcement)
         self.calibration = Calibration()
         self.trust = Trust(self.activity)
+        self.dates = StatedDates()
         self.cards = CardParts()
         self.lists = ListNews(self.trust)
         self.trains = parts.network
@@ -147,7 +150,14 @@ class ChangeModel:
         estimate = self._estimate(pages, at)
         return np.asarray(estimate.rate_per_s * estimate.active_s)
 
-    def observe(self, pages: Records, changed: Bools, at: Floats, modified_at: Floats) -> Records:
+    def observe(
+        self,
+        pages: Records,
+        changed: Bools,
+        at: Floats,
+        modified_at: Floats,
+        stated: Floats | float = 0,
+    ) -> Records:
         """Learn from revisits, updating ``pages`` in place. Return the training examples."""
         estimate = self._estimate(pages, at)
         examples = np.empty(len(pages), EXAMPLE)
@@ -164,6 +174,7 @@ class ChangeModel:
         spread = np.sqrt(chance @ (1 - chance))
         self.surprised = bool(changed.sum() - chance.sum() > SURPRISE_SIGMAS * spread)
         rates = estimate.rates
+        made_at = self.dates.observe(pages, changed, np.broadcast_to(stated, len(pages)))
         if self.trust:
             self.trust.observe(pages, estimate.rate_per_s * estimate.active_s, changed, at)
         # A page that a hint led to is no sample of its host, unless the hint dates the change.
@@ -172,12 +183,27 @@ class ChangeModel:
             rate_per_s = estimate.rate_per_s * np.where(dated, 1, estimate.blind)
             rates_per_s = rate_per_s[fair], rates.host[fair]
             self.activity.observe(
-                pages[fair], *rates_per_s, changed[fair], at[fair], modified_at[fair], self.scale_s
+                pages[fair],
+                *rates_per_s,
+                changed[fair],
+                at[fair],
+                modified_at[fair],
+                made_at[fair],
+                self.scale_s,
             )
         # Where hints tell of each change, a changed page has changed once and no more.
         unsaid_s = estimate.active_s * estimate.blind
-        self.evidence.record(pages, rates, changed, estimate.usual_s, unsaid_s, at, self.scale_s)
+        quiet_s = self.activity.since_change(pages, made_at, at)
+        self.evidence.record(
+            pages, rates, changed, estimate.usual_s, unsaid_s, quiet_s, at, self.scale_s
+        )
         return examples
+
+    def survey_dates(self, pages: Records, each: float, now: float) -> None:
+        """Learn from the stated dates of a sample, in which a page stands for ``each``."""
+        pages = pages[pages["stated"] > 0]
+        self.dates.survey(pages, each, self.scale_s)
+        self.activity.survey(pages[self.dates.are_credible(pages["host"])], now, self.scale_s)
 
     def train(self, *, finish: bool = False) -> None:
         if self.trains:
@@ -246,6 +272,7 @@ class ChangeModel:
             trust=self.trust.dump(),
             cards=self.cards.dump(),
             lists=self.lists.dump(),
+            dates=self.dates.dump(),
         )
 
     def restore(self, state: ModelState, *, recount: bool = True) -> None:
@@ -261,6 +288,7 @@ class ChangeModel:
         self.trust.restore(state.trust)
         self.cards.restore(state.cards)
         self.lists.restore(state.lists)
+        self.dates.restore(state.dates)
 
     def _score(self, inputs: Floats, estimate: Estimate, importance: Floats) -> Scores:
         base = (estimate.rate_per_s * estimate.blind, estimate.hazard)
@@ -268,7 +296,8 @@ class ChangeModel:
 
     def _estimate(self, pages: Records, at: Floats | float) -> Estimate:
         silent_s = self.trust.silent_s(pages) if self.trust else 0.0
-        rates = self.evidence.rates(pages, self.scale_s, float(np.max(at)), silent_s)
+        by_date = self.dates.factor(pages, self.scale_s)
+        rates = self.evidence.rates(pages, self.scale_s, float(np.max(at)), silent_s, by_date)
         usual_s, active_s = self.activity.since_fetch(pages, at)
         blind, hinted = self.trust.weigh(pages) if self.trust else (1.0, 0.0)
         return Estimate(rates, rates.page * rates.stage, usual_s, active_s, blind, hinted)

@@ -48,6 +48,7 @@ MODEL_COLUMNS = [
     ("recent_exposure_s", "<f4"),
     ("size_bytes", "<f4"),
     ("max_age_s", "<f4"),  # from Cache-Control; negative if not given
+    ("stated", "<u4"),  # the date that its content gave, on the site's clock, or 0
     ("host", "<u4"),
     ("section", "<u4"),
     ("depth", "<u2"),

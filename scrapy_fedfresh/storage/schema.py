@@ -192,7 +192,6 @@ class HostRecord(Struct):
     back_offs: int = 0
     honest: bool = False  # its validators were seen to change with a page
     distrusted_until: float = 0.0
-    dating: int = 0  # rises when Last-Modified agrees with what was found, and falls when not
 
 
 def host_records(stored: dict[str, Any]) -> dict[str, HostRecord]:

@@ -17,6 +17,7 @@ from scrapy_fedfresh.commands.status.metrics import print_metrics
 from scrapy_fedfresh.commands.status.table import print_status
 from scrapy_fedfresh.coordinator.losses import BELIEVED_AFTER_S
 from scrapy_fedfresh.dates import DAY_S
+from scrapy_fedfresh.frontier.pages import host_id
 from scrapy_fedfresh.frontier.price import Bucket, Market, reachable
 from scrapy_fedfresh.monitoring.hint_use import MOST_HOSTS
 from scrapy_fedfresh.monitoring.left_out import LeftOutLog
@@ -83,7 +84,7 @@ def read_status(state: State, now: float) -> dict[str, Any]:
         "left_out": dict(LeftOutLog(LEFT_OUT.read(store)).counts.most_common()),
         "backing_off": _backing_off(hosts, now),
         "hints": hints_status(store, overview),
-        "validators": _validators(hosts, now),
+        "validators": _validators(state, hosts, now),
         "model": agreed_model(state),
         "federation": _federation(state),
         "dataset": dataset_status(state, now),
@@ -211,10 +212,13 @@ def _backing_off(hosts: dict[str, HostRecord], now: float) -> dict[str, Any]:
     }
 
 
-def _validators(hosts: dict[str, HostRecord], now: float) -> dict[str, Any]:
+def _validators(state: State, hosts: dict[str, HostRecord], now: float) -> dict[str, Any]:
     ends = {name: host.distrusted_until for name, host in hosts.items()}
     distrusted = sorted(name for name, at in ends.items() if at > now)
     honest = sorted(name for name, x in hosts.items() if x.honest and ends[name] <= now)
+    shown = (distrusted + honest)[:MOST_HOSTS]
+    ids = np.array([host_id(name) for name in shown], np.uint32)
+    dated = state.read_model().dates.are_proven(ids).tolist() if shown else []
     return {
         "honest": len(honest),
         "distrusted": len(distrusted),
@@ -223,8 +227,8 @@ def _validators(hosts: dict[str, HostRecord], now: float) -> dict[str, Any]:
                 "host": name,
                 "honest": ends[name] <= now,
                 "distrusted_until": iso(ends[name]) if ends[name] > now else None,
-                "dates_agree": hosts[name].dating > 0,
+                "dates_agree": agrees,
             }
-            for name in (distrusted + honest)[:MOST_HOSTS]
+            for name, agrees in zip(shown, dated, strict=True)
         ],
     }

@@ -181,7 +181,7 @@ def _hint_trust(host: dict[str, Any]) -> str:
 def _validator_trust(host: dict[str, Any], now: float) -> str:
     if not host["honest"]:
         return f"they hid a change, and are not sent until {_when(host['distrusted_until'], now)}"
-    return "honest, and Last-Modified dates its changes" if host["dates_agree"] else "honest"
+    return "honest, and its pages date their changes" if host["dates_agree"] else "honest"
 
 
 def _print_volatile(pages: list[dict[str, Any]]) -> None:

@@ -8,7 +8,8 @@ import numpy as np
 
 from scrapy_fedfresh.model.columns import Bools, Floats, Records, Rows
 from scrapy_fedfresh.model.estimator.evidence import log_likelihood
-from scrapy_fedfresh.model.estimator.rhythm import Rhythm
+from scrapy_fedfresh.model.estimator.rhythm import BIN_S, Rhythm
+from scrapy_fedfresh.model.estimator.stated_dates import is_exact
 
 # The share of a host's pages that one event changes. Each host learns which of these fits it.
 REACHES = np.array([0.0, 0.004, 0.03, 0.25])
@@ -25,6 +26,9 @@ Clock = Callable[[Floats], Floats]
 MOST_HOSTS = 128
 # Last-Modified has whole seconds, and clocks differ.
 MODIFIED_SLACK_S = 60.0
+# A host's first rhythm comes from its latest distinct dates, in lessons of so many.
+LESSON_DATES = 6
+MOST_LESSONS = 12
 
 
 class Bursts:
@@ -53,6 +57,7 @@ class Bursts:
         now: float,
         rate_per_s: Floats,
         changed: Bools,
+        made_at: Floats,
         mean_rate_per_s: float,
         scale_s: float,
     ) -> None:
@@ -61,15 +66,18 @@ class Bursts:
         self._event_s = REACHES / mean_rate_per_s
         ends_s = self._ends_s = clock(self.stretches["end"])
         # Where each gap starts, as a stretch and the share of that stretch which it covers.
-        start_s = clock(start)
+        # A dated change is an event in one stretch, and its gap starts with that stretch.
+        dated = made_at > self.stretches["end"][0]
+        start_s, changed = clock(np.where(dated, made_at, start)), changed & ~dated
         usual_s = np.maximum(np.diff(ends_s), 1e-9)
         first = np.clip(ends_s.searchsorted(start_s) - 1, 0, len(usual_s) - 1)
-        share = np.clip((ends_s[first + 1] - start_s) / usual_s[first], 0, 1)
+        share = np.clip((ends_s[first + 1] - start_s) / usual_s[first], dated, 1)
         active_s = self._active_s(usual_s)
         after_s = active_s.sum(axis=1, keepdims=True) - active_s.cumsum(axis=1)
         before_s = np.maximum(ends_s[0] - start_s, 0)
         hazard = rate_per_s * (before_s + share * active_s[:, first] + after_s[:, first])
         fit = log_likelihood(hazard, changed).sum(axis=1)
+        fit += np.log(active_s[:, first[dated]]).sum(axis=1)
         self._scores *= np.exp(-elapsed_s / scale_s / SCORE_MEMORY)
         self._scores += np.maximum(fit - fit.max(), -3)  # one odd batch must not decide
 
@@ -83,6 +91,7 @@ class Bursts:
         if changed.any():
             pulls = changed * rate_per_s / -np.expm1(-np.maximum(hazard, 1e-9))
             self.stretches["found"][1:] += (active_s * [spread(pull) for pull in pulls]).T
+        np.add.at(self.stretches["found"], first[dated] + 1, 1)
         self.settle(clock)
 
     def settle(self, clock: Clock) -> None:
@@ -148,6 +157,14 @@ class Activity:
             excess_s[rows] = host.bursts.excess_s(since_s)
         return usual_s, np.maximum(usual_s + excess_s, 1e-3 * usual_s)
 
+    def since_change(self, pages: Records, made_at: Floats, at: Floats) -> Floats:
+        """Return the seconds of usual activity since each dated change, or 0."""
+        if not made_at.any():
+            return np.zeros(len(pages))
+        changed = pages.copy()
+        changed["fetched_at"] = np.where(made_at > 0, made_at, at)
+        return self.since_fetch(changed, at)[0]
+
     def pace_ahead(self, hosts: Rows, now: float, amount_s: Floats, soonest_s: float) -> Floats:
         pace = np.ones(len(hosts))
         for host, rows in self._by_host(hosts):
@@ -188,9 +205,12 @@ class Activity:
         changed: Bools,
         at: Floats,
         modified_at: Floats,
+        made_at: Floats,
         scale_s: float,
     ) -> None:
+        """Learn from revisits. Hints may give ``modified_at``, and pages ``made_at``."""
         now, start = float(at.max()), pages["fetched_at"]
+        modified_at = np.where(made_at > 0, made_at, modified_at)
         for host_id in set(pages["host"][changed].tolist()):
             self._follow(host_id, now, scale_s)
         for host, rows in self._by_host(pages["host"]):
@@ -202,6 +222,7 @@ class Activity:
                     now,
                     rate_per_s[rows],
                     changed[rows],
+                    made_at[rows],
                     mean_rate_per_s,
                     scale_s,
                 )
@@ -212,6 +233,20 @@ class Activity:
                 host.rhythm.observe(*gaps)
                 if host.rhythm.refit(now):
                     host.bursts.settle(host.rhythm.clock)
+
+    def survey(self, pages: Records, now: float, scale_s: float) -> None:
+        """Give the hosts that have no rhythm yet the one that their pages' dates show."""
+        pages = pages[is_exact(pages["stated"]) & ~np.isin(pages["host"], list(self._hosts))]
+        # Pages that were changed together are one event.
+        events = pages["host"].astype(np.int64) << 32 | pages["stated"] // int(BIN_S)
+        pages = pages[np.unique(events, return_index=True)[1]]
+        hosts, counts = np.unique(pages["host"], return_counts=True)
+        room = (MOST_HOSTS - len(self._hosts)) * self._learns_rhythm
+        for host_id in hosts[counts > 2 * LESSON_DATES][:room].tolist():
+            dates = pages["stated"][pages["host"] == host_id].astype(float)
+            rhythm = _rhythm_of(dates[-LESSON_DATES * MOST_LESSONS - 1 :])
+            self._hosts[host_id] = _Host(rhythm, Bursts(now - scale_s), 1)
+            self._hosts[host_id].bursts.settle(rhythm.clock)
 
     def dump(self) -> list[Any]:
         return [
@@ -250,6 +285,19 @@ class Activity:
         for host, first, last in zip(self._hosts.values(), *bounds, strict=True):
             if first < last:
                 yield host, order[first:last]
+
+
+def _rhythm_of(dates: Floats) -> Rhythm:
+    """Teach a rhythm the dates in order, so that its profiles are scored on unseen ones."""
+    rhythm = Rhythm(dates[0])
+    for first in range(0, len(dates) - 1, LESSON_DATES):
+        lesson = dates[first : first + LESSON_DATES + 1]
+        start, end = lesson[:-1], lesson[1:]
+        rate_per_s = np.full(len(end), len(end) / (end[-1] - start[0]))
+        rhythm.observe(start, end, rate_per_s, np.zeros(len(end), bool))
+        rhythm.observe(end - MODIFIED_SLACK_S, end, rate_per_s, np.ones(len(end), bool))
+        rhythm.refit(end[-1])
+    return rhythm
 
 
 def _narrowed(

@@ -123,6 +123,7 @@ class Rates:
     # The page-time that revisits have covered, which is the evidence behind each rate.
     host_exposure_s: Floats
     section_exposure_s: Floats
+    by_date: Floats | float = 1.0  # the part of ``stage`` that comes from the stated date
 
 
 class Evidence:
@@ -155,7 +156,12 @@ class Evidence:
             groups.add("silent_s", groups.index(pages[column]), silent_s)
 
     def rates(
-        self, pages: Records, scale_s: float, now: float, silent_s: Floats | float = 0
+        self,
+        pages: Records,
+        scale_s: float,
+        now: float,
+        silent_s: Floats | float = 0,
+        by_date: Floats | float = 1,
     ) -> Rates:
         """Estimate rates. Without evidence, expect half a change in ``scale_s``."""
         hosts, in_host = self._hosts.few(pages["host"])
@@ -179,9 +185,11 @@ class Evidence:
             moods = np.ones(len(pages)), np.ones(len(pages))
         page = _posterior(pages, likeness, section, silent_s)
         recent = (1 + pages["recent_changes"]) / (1 / page + pages["recent_exposure_s"])
-        stage = _stage_factors(hosts)[in_host, _stage(pages, scale_s)]
-        exposures_s = (np.maximum(each["exposure_s"], 0) for each in (sums, sections))
-        return Rates(host, section, page, recent, likeness, stage, *moods, *exposures_s)
+        stage = _stage_factors(hosts)[in_host, _stage(pages, scale_s)] * by_date
+        host_s, section_s = (np.maximum(each["exposure_s"], 0) for each in (sums, sections))
+        return Rates(
+            host, section, page, recent, likeness, stage, *moods, host_s, section_s, by_date
+        )
 
     def record(
         self,
@@ -190,18 +198,22 @@ class Evidence:
         changed: Bools,
         usual_s: Floats,
         active_s: Floats,
+        quiet_s: Floats,
         at: Floats,
         scale_s: float,
     ) -> None:
         """Add a revisit to each page, in place.
 
         Its gap held ``usual_s`` of the host's activity by the rhythm, and ``active_s`` by what
-        other pages showed.
+        other pages showed. ``quiet_s`` of the former came after its change, if that is dated.
         """
         hazard = np.maximum(rates.page * rates.stage * active_s, 1e-9)
         # A revisit cannot tell one change from many: count the number to be expected.
         changes = changed * hazard / -np.expm1(-hazard)
-        exposure_s = rates.stage * usual_s
+        # A dated change is one change and the quiet after it, whatever came before.
+        dated = quiet_s > 0
+        changes[dated], watched_s = 1, np.where(dated, quiet_s, usual_s)
+        exposure_s = rates.stage * watched_s
         (_, in_host), _ = places = self._places(pages)
         for groups, place in places:
             _fade(groups, place, float(at.max()), scale_s)
@@ -209,7 +221,7 @@ class Evidence:
             np.add.at(groups["expected"], place, -np.expm1(-rates.page * rates.stage * usual_s))
         stage = in_host, _stage(pages, scale_s)
         np.add.at(self._hosts["stage_found"], stage, changes)
-        np.add.at(self._hosts["stage_expected"], stage, rates.page * usual_s)
+        np.add.at(self._hosts["stage_expected"], stage, rates.page * watched_s * rates.by_date)
         candidates = _posterior(pages, LIKENESSES[:, None], rates.section) * rates.stage * active_s
         np.add.at(self._hosts["fit"], in_host, 0.5 * log_likelihood(candidates, changed).T)
 
