@@ -108,7 +108,7 @@ class ContinuousPlanner(Planner):
         pacer.spent(best_s[:wanted], tokens, elapsed_s)
         # Probes in a busy hour show when exactly it is, and the others show whether it has moved.
         watched_s = self._model.activity.mean_elapsed_s(now - elapsed_s, now)
-        odds = probe_odds(scores, self._model.scale_s) * (best_s[0] > 0)
+        odds = probe_odds(scores, scorer.alive(pages, now), self._model.scale_s) * (best_s[0] > 0)
         probes = draw(odds, pacer.probes(watched_s, tokens), self._model.rng)
         self._wanted = first_of_each(
             np.concatenate([self._wanted, rows[probes], self._shortlist[:wanted]])

@@ -402,6 +402,9 @@ class Frontier:
         ranked = self.states.come_due(now)
         for part in parts(len(ranked)):
             rows = ranked[part]
+            if self.model.lifetimes and self.policy.budget:
+                polled = self.states.are_polled(rows)
+                rows = rows[polled | ~self.scorer.may_lapse(self.pages.take(rows), now)]
             flags = self.pages["flags"][rows]
             new = is_new(flags)
             if new.any():

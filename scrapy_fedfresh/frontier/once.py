@@ -238,11 +238,12 @@ def _until_next_run(scorer: Scorer, rows: Rows, now: float, idle: Bools) -> Floa
         scores.rate_per_s * model.activity.before_midway(pages["host"], now, gap_s)
     )
     # The choice is between now and the next run, so add half of what waiting would lose.
-    value_s = scores.value_s + importance * (1 - scores.fresh) * lasting * gap_s / 2
+    alive = scorer.alive(pages, now + gap_s / 2)
+    value_s = scores.value_s + alive * importance * (1 - scores.fresh) * lasting * gap_s / 2
     eligible = idle & scorer.eligible(pages, now) & ~is_left_to_index(pages)
-    weight = scorer.weight(pages) * scorer.limits.revisit[pages["rule"]]
+    weight = alive * scorer.weight(pages) * scorer.limits.revisit[pages["rule"]]
     # A page that is not idle is being fetched already.
     kept = weight * lasting * np.where(idle, model.fresh(pages, scores, now), 1)
     worth_s = eligible * scorer.worth_s(pages, value_s)
-    odds = (worth_s > 0) * probe_odds(scores, model.scale_s)
+    odds = (worth_s > 0) * probe_odds(scores, alive, model.scale_s)
     return np.array([worth_s, weight * lasting - kept, kept, weight, odds])

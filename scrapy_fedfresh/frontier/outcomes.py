@@ -35,6 +35,7 @@ def apply(pages: Records, found: Records, model: ChangeModel) -> None:
     seen = outcome <= Outcome.UNCHANGED.value
     taught = found["taught"] = found["taught"] & seen & (pages["flags"] & Flag.FETCHED > 0)
     stated = np.where(is_plausible(found["modified_at"], at), found["modified_at"], 0) // 1
+    _learn_lifetimes(pages, found, model)
     if model.trust and taught.any():
         # Polls come at a pace of their own, and would distort the model's sense of time.
         polled = pages["hint"] & Hint.SOURCE > 0
@@ -68,6 +69,19 @@ def apply(pages: Records, found: Records, model: ChangeModel) -> None:
     pages["retry_at"] = np.where(seen, 0, at)
 
 
+def _learn_lifetimes(pages: Records, found: Records, model: ChangeModel) -> None:
+    answered, gone = (
+        (found["outcome"] <= Outcome.GONE.value),
+        found["outcome"] == Outcome.GONE.value,
+    )
+    had = pages["flags"] & (Flag.FETCHED | Flag.GONE | Flag.OWN)
+    if (live := answered & (had == Flag.FETCHED)).any():
+        since = model.seen_at(pages[live])
+        model.lifetimes.observe(pages[live], since, found["at"][live], gone[live])
+    if (probed := answered & (had == Flag.GONE)).any():
+        model.lifetimes.observe_probes(pages["host"][probed], ~gone[probed])
+
+
 def follow(old: Records, new: Records, model: ChangeModel) -> None:
     """Teach the model what another worker found, judging by how it left the pages' rows."""
     taught = (new["revisits"] == old["revisits"] + 1) & (old["flags"] & Flag.FETCHED > 0)
@@ -81,14 +95,15 @@ def follow(old: Records, new: Records, model: ChangeModel) -> None:
         model.evidence.count(new)
 
 
-def back_off_s(pages: Records, limits: Limits, scale_s: float) -> Floats:
+def back_off_s(pages: Records, limits: Limits, model: ChangeModel) -> Floats:
     """Return how long to leave pages whose fetch showed nothing."""
-    shortest_s = limits.min_interval_s[pages["rule"]]
+    scale_s, shortest_s = model.scale_s, limits.min_interval_s[pages["rule"]]
     longest_s = limits.max_interval_s[pages["rule"]]
     doubling = 2.0 ** np.maximum(pages["failures"].astype(int) - 1, 0)
     wait_s = np.minimum(np.maximum(shortest_s, max(scale_s / 4, 1)) * doubling, longest_s)
     probe_s = np.maximum(np.minimum(longest_s, scale_s), np.maximum(shortest_s, 1))
     probe_s = np.minimum(4 * probe_s * doubling, np.maximum(4 * longest_s, 16 * probe_s))
+    probe_s *= model.lifetimes.futility(pages["host"])
     # A stock run would try a page for as long as anything links to it.
     probe_s = np.where(pages["parent"] == ORPHAN, probe_s, np.minimum(probe_s, longest_s))
     waits_s: Floats = np.where(pages["flags"] & Flag.GONE, probe_s, wait_s)

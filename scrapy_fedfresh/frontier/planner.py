@@ -8,9 +8,12 @@ from scrapy_fedfresh.frontier import outcomes
 from scrapy_fedfresh.frontier.ancestors import Ancestors
 from scrapy_fedfresh.frontier.price import Pacer
 from scrapy_fedfresh.frontier.queues import FreeSlots, PageStates
-from scrapy_fedfresh.frontier.scoring import Scorer
+from scrapy_fedfresh.frontier.scoring import LIKELY_GONE, Scorer
 from scrapy_fedfresh.model.columns import Floats, Records, Rows
 from scrapy_fedfresh.model.network.scorer import Scores
+
+# The odds that a probe goes to a page that has likely gone, to find out.
+GONE_ODDS = 0.25
 
 
 class Planner:
@@ -82,12 +85,14 @@ class Planner:
 
     def back_off_s(self, pages: Records) -> Floats:
         """Return how long to leave pages whose fetch showed nothing."""
-        return outcomes.back_off_s(pages, self._scorer.limits, self._model.scale_s)
+        return outcomes.back_off_s(pages, self._scorer.limits, self._model)
 
 
-def probe_odds(scores: Scores, scale_s: float) -> Floats:
+def probe_odds(scores: Scores, alive: Floats, scale_s: float) -> Floats:
     """Favour pages that would show an event on their host, and are not surely stale anyway."""
-    odds: Floats = np.minimum(scores.rate_per_s * scale_s, 1) * (scores.fresh + 0.05)
+    odds: Floats = alive * np.minimum(scores.rate_per_s * scale_s, 1) * (scores.fresh + 0.05)
+    if (gone := alive < LIKELY_GONE).any():
+        odds[gone] += min(GONE_ODDS * odds.sum() / gone.sum(), odds.max())
     return odds
 
 

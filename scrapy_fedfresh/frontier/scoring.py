@@ -1,6 +1,6 @@
 """What pages are worth to the user: the model's scores under the policy's rules."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,6 +17,11 @@ SAMPLE = 2048
 CHUNK = 8192
 # A response of this size costs as much again as the request itself.
 REQUEST_BYTES = 100_000
+# Finding that a page has gone is worth this share of a revisit interval of fresh time.
+DEATH_WORTH = 0.002
+LIKELY_GONE = 0.25
+# Before a page has shown any change, its rate is as well known as after this many.
+PRIOR_SHAPE = 0.9
 # A list that is read for its cards matters through its pages, and hardly counts by itself.
 POLLED_WEIGHT = 1e-6
 
@@ -75,7 +80,9 @@ class Scorer:
             return
         self.count_silence()
         if self.policy.budget and self.policy.target is None:
-            interval_s = round(each * len(pages)) / self.policy.budget.rate_per_s
+            interval_s = (
+                round(each * self.alive(pages, now).sum() + 0.01) / self.policy.budget.rate_per_s
+            )
         else:
             interval_s = float(np.mean(now - pages["fetched_at"]))
             # Age alone must not stretch the scale, or not looking would make pages seem quiet.
@@ -94,7 +101,29 @@ class Scorer:
             self.model.evidence.count_silence(pages, step * self.model.trust.silent_s(pages))
 
     def score(self, pages: Records, now: float) -> Scores:
-        return self.model.score(pages, self.importance(pages), now, self.run_gap_s)
+        scores = self.model.score(pages, self.importance(pages), now, self.run_gap_s)
+        value_s = scores.value_s * _allowing_for_doubt(scores.hazard, pages["changes"])
+        if self.model.lifetimes:  # a fetch serves only while the page is there
+            serves_s = np.minimum(now - pages["fetched_at"], 1 / scores.rate_per_s)
+            alive = self.alive(pages, now + serves_s / 2)
+            death_s = DEATH_WORTH * self.model.scale_s * self.importance(pages)
+            value_s = alive * value_s + (1 - self.alive(pages, now)) * death_s
+        return replace(scores, value_s=value_s)
+
+    def alive(self, pages: Records, at: float) -> Floats:
+        """Return the chance that each page is there, as far as plans go by it.
+
+        Without a budget, finding that a page has gone is worth as much as finding a change.
+        """
+        return self.model.alive(pages, at) + 1e-9 if self.policy.budget else np.ones(len(pages))
+
+    def may_lapse(self, pages: Records, now: float) -> Bools:
+        """Say which pages have likely gone, and must not take the budget at the default limit."""
+        is_default = self.limits.max_interval_s[pages["rule"]] >= Policy.max_interval_s
+        is_resting = pages["flags"] & (Flag.FETCHED | Flag.CALLED | Flag.FORCED) == Flag.FETCHED
+        is_resting &= pages["failures"] == 0
+        lapses: Bools = is_default & is_resting & (self.alive(pages, now) < LIKELY_GONE)
+        return lapses
 
     def worth_s(self, pages: Records, value_s: Floats) -> Floats:
         """Return the reward α·ΔF − β·B, scaled to seconds of fresh time."""
@@ -118,7 +147,8 @@ class Scorer:
         scores = self.score(pages, now)
         # Before the first revisit there is no pace to project from.
         rate_per_s = pages["revisits"].any() * self.model.whole_rate_per_s(pages, scores)
-        return Outlook(now, self.model.fresh(pages, scores, now), rate_per_s, self.weight(pages))
+        weight = self.weight(pages) * (self.model.alive(pages, now) + 1e-9)
+        return Outlook(now, self.model.fresh(pages, scores, now), rate_per_s, weight)
 
     def market(self, now: float) -> Market | None:
         """Describe the pages that may be revisited."""
@@ -126,10 +156,11 @@ class Scorer:
         pages = pages[self.limits.revisit[pages["rule"]]]
         if not len(pages):
             return None
-        scores, weight = self.score(pages, now), self.weight(pages)
+        scores, alive = self.score(pages, now), self.alive(pages, now)
+        weight = self.weight(pages) * alive
         return Market(
             scores.rate_per_s,
-            self.importance(pages),
+            self.importance(pages) * alive,
             np.maximum(self.limits.min_interval_s[pages["rule"]], self.run_gap_s),
             np.maximum(self.limits.max_interval_s[pages["rule"]], self.run_gap_s),
             pages=each * len(pages),
@@ -143,3 +174,16 @@ class Scorer:
         if (polled := are_bare_lists(pages)).any():
             polled[polled] = self.model.lists.are_polled(source_id(pages["key"][polled]))
         return polled
+
+
+def _allowing_for_doubt(hazard: Floats, changes: Floats) -> Floats:
+    """Return a factor on the crawl value, for a rate that is gamma-distributed and not known.
+
+    A page that is thought too fast to follow may be slow after all, so its value goes on growing
+    with its age. The less is known of pages, the closer the schedule comes to even spacing.
+    """
+    hazard, shape = np.maximum(hazard, 0.01), PRIOR_SHAPE + changes.astype(float)
+    log_base = np.log1p(hazard / shape)
+    slope = np.where(np.abs(1 - shape) < 1e-6, 1e-6, 1 - shape)
+    unsure = shape * np.expm1(slope * log_base) / slope - hazard * np.exp(-shape * log_base)
+    return np.asarray(unsure / (-np.expm1(-hazard) - hazard * np.exp(-hazard)))

@@ -10,6 +10,7 @@ from scrapy_fedfresh.model.columns import Bools, Floats, Records, Rows
 from scrapy_fedfresh.model.estimator.activity import Activity
 from scrapy_fedfresh.model.estimator.card_parts import CardParts, PartsState
 from scrapy_fedfresh.model.estimator.evidence import Evidence
+from scrapy_fedfresh.model.estimator.lifetimes import Lifetimes
 from scrapy_fedfresh.model.estimator.list_news import ListNews
 from scrapy_fedfresh.model.estimator.stated_dates import StatedDates
 from scrapy_fedfresh.model.estimator.trust import Trust, is_hinted
@@ -96,6 +97,7 @@ class ModelState(msgspec.Struct):
     evidence: dict[str, bytes]
     activity: list[tuple[int, float, list[bytes], list[bytes]]]
     trust: list[bytes]
+    lifetimes: list[bytes] = msgspec.field(default_factory=lambda: [b"", b"", b""])
     cards: PartsState = ([], [])
     lists: list[bytes] = msgspec.field(default_factory=lambda: [b"", b""])
     dates: list[bytes] = []
@@ -112,6 +114,7 @@ class ChangeModel:
         self.calibration = Calibration()
         self.trust = Trust(self.activity)
         self.dates = StatedDates()
+        self.lifetimes = Lifetimes()
         self.cards = CardParts()
         self.lists = ListNews(self.trust)
         self.trains = parts.network
@@ -140,6 +143,17 @@ class ChangeModel:
             told_per_s = self.whole_rate_per_s(pages, scores) * self.trust.coverage(pages)
             fresh *= np.exp(-told_per_s * self.trust.unheard_s(pages, at))
         return fresh
+
+    def seen_at(self, pages: Records) -> Floats:
+        """Return when each page was last known to be there, by a fetch or by a source."""
+        heard_at = self.trust.heard_at(pages) if self.trust else 0
+        return np.asarray(np.maximum(pages["fetched_at"], heard_at))
+
+    def alive(self, pages: Records, at: Floats | float) -> Floats:
+        """Return each page's chance of being there."""
+        if not self.lifetimes:
+            return np.ones(len(pages))
+        return self.lifetimes.survival(pages, self.seen_at(pages), at)
 
     def whole_rate_per_s(self, pages: Records, scores: Scores) -> Floats:
         """Return the rate of all changes. Scores leave out those that hints will tell of."""
@@ -270,6 +284,7 @@ class ChangeModel:
             evidence=self.evidence.dump(),
             activity=self.activity.dump(),
             trust=self.trust.dump(),
+            lifetimes=self.lifetimes.dump(),
             cards=self.cards.dump(),
             lists=self.lists.dump(),
             dates=self.dates.dump(),
@@ -286,6 +301,7 @@ class ChangeModel:
         self.evidence.restore(state.evidence, recount=recount)
         self.activity.restore(state.activity)
         self.trust.restore(state.trust)
+        self.lifetimes.restore(state.lifetimes)
         self.cards.restore(state.cards)
         self.lists.restore(state.lists)
         self.dates.restore(state.dates)
