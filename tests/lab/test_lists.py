@@ -48,13 +48,24 @@ def test_cards_cut_staleness_and_their_readings_are_paid_for():
     assert 0 < carded.polls < carded.fetches <= TRACE.live_s / INTERVAL_S + 1
 
 
+def true_freshness(fetches, now):
+    fetched_at = TRACE.born_at.copy()
+    np.maximum.at(fetched_at, fetches.page, fetches.at)
+    unseen = (fetched_at[TRACE.change_page] < TRACE.change_at) & (TRACE.change_at <= now)
+    live = np.flatnonzero((TRACE.born_at <= now) & (now <= TRACE.died_at))
+    return 1 - np.isin(live, TRACE.change_page[unseen]).mean()
+
+
 def test_the_estimate_holds_once_cards_are_proven():
-    run = node_run(TRACE, Setup("local", INTERVAL_S, hinting=Hinting(), cards=True))
-    estimates = []
-    for now in np.linspace(TRACE.start + 2 * DAY_S, TRACE.end, 24):
-        run.advance(now)
-        estimates.append(run.schedule.estimated_freshness(now))
-    assert np.mean(estimates) == pytest.approx(replayed(Hinting()).freshness, abs=0.02)
+    errors = []
+    for seed in (1, 2, 3):  # one run of so small a site can be off by several points
+        setup = Setup("local", INTERVAL_S, seed=seed, hinting=Hinting(), cards=True)
+        run = node_run(TRACE, setup)
+        for now in np.linspace(TRACE.start + 2 * DAY_S, TRACE.end, 24):
+            run.advance(now)
+            estimate = run.schedule.estimated_freshness(now)
+            errors.append(estimate - true_freshness(run.world.fetches, now))
+    assert np.mean(errors) == pytest.approx(0, abs=0.02)
 
 
 def test_useless_cards_cost_little():
