@@ -15,6 +15,7 @@ from scrapy_fedfresh.federation.averaging import Update
 from scrapy_fedfresh.federation.board import MemoryBoard
 from scrapy_fedfresh.federation.identity import Identity
 from scrapy_fedfresh.federation.member import Member
+from scrapy_fedfresh.federation.pacing import Revisits
 from scrapy_fedfresh.model.network import SIZE
 
 INTERVAL_S = 600
@@ -26,6 +27,9 @@ class RandomLearner:
 
     def update(self, agreed):
         return Update(self.rng.normal(0, 0.01, SIZE), examples=200)
+
+    def revisits(self):
+        return Revisits(new=200, old=0)
 
     def spend(self):
         pass

@@ -13,11 +13,11 @@ from scrapy.settings import Settings
 
 from scrapy_fedfresh.commands.experiments import at_least, make_directory, print_wide, progress_bar
 from scrapy_fedfresh.errors import FedfreshError
+from scrapy_fedfresh.federation.pacing import MIN_NODES
 from scrapy_fedfresh.lab.paper import web
 from scrapy_fedfresh.lab.paper.claims import judge
-from scrapy_fedfresh.lab.paper.results import AIM, PAPER, Results, collect
+from scrapy_fedfresh.lab.paper.results import PAPER, Results, collect
 from scrapy_fedfresh.lab.paper.tables import sheets
-from scrapy_fedfresh.lab.paper.traffic import FEWEST_NODES, round_bytes
 from scrapy_fedfresh.lab.paper.trials import Design, run_trials
 
 
@@ -34,8 +34,8 @@ def add_options(parser: argparse.ArgumentParser) -> None:
             help=f"{text} (default: {shown})",
         )
 
-    add("nodes", FEWEST_NODES, "nodes, each with a site of its own")
-    add("scaling", FEWEST_NODES, "other numbers of nodes to federate, if any", "*")
+    add("nodes", MIN_NODES, "nodes, each with a site of its own")
+    add("scaling", MIN_NODES, "other numbers of nodes to federate, if any", "*")
     add("weeks", 2, "simulated weeks, of which the first is not measured")
     add("pages", web.SECTION_PAGES, "pages in a site")
     add("seeds", 0, "each seed makes another web", "+")
@@ -54,11 +54,9 @@ def run(opts: argparse.Namespace, settings: Settings) -> None:
     design = Design(opts.nodes, tuple(opts.scaling), opts.weeks, opts.pages, seeds)
     write = _writer(opts.output) if opts.output else None
     with progress_bar() as progress:
-        sizes = progress.track(design.sizes, description="Counting bytes")
-        traffic = {nodes: round_bytes(nodes) for nodes in sizes}
         task = progress.add_task("Crawling", total=1)
         trials = run_trials(design, opts.jobs, lambda share: progress.update(task, completed=share))
-    results = collect(design, trials, traffic)
+    results = collect(design, trials)
     if opts.json:
         print(_as_json(results))
     else:
@@ -91,12 +89,6 @@ def _writer(directory: Path) -> Callable[[Results], None]:
 
 def _as_json(results: Results) -> str:
     report: dict[str, Any] = asdict(results) | {"round_s": web.ROUND_S, "paper": PAPER}
-    for form, costs in results.costs.items():
-        report["costs"][form] |= {
-            "saving": costs.saving(costs.fetches),
-            "break_even_fetches": costs.fetches_to_save(0),
-            "aim_fetches": costs.fetches_to_save(AIM),
-        }
     report["claims"] = [asdict(claim) | {"verdict": claim.verdict} for claim in judge(results)]
     return json.dumps(report, indent=2, default=np.ndarray.tolist)
 
@@ -104,7 +96,7 @@ def _as_json(results: Results) -> str:
 def _print(results: Results) -> None:
     design = results.design
     print_wide(
-        f"{design.nodes} nodes, {design.pages} pages each, {design.weeks} weeks, a round a day. "
+        f"{design.nodes} nodes, {design.pages} pages each, {design.weeks} weeks. "
         f"Mean (lowest to highest) over seeds {', '.join(map(str, design.seeds))}."
     )
     for title, table in sheets(results):

@@ -3,6 +3,7 @@
 import argparse
 import json
 import logging
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import asdict
 from time import sleep, time
@@ -14,7 +15,8 @@ from scrapy_fedfresh.commands.status import agreed_model
 from scrapy_fedfresh.coordinator.coordinator import Coordinator
 from scrapy_fedfresh.coordinator.membership import Membership
 from scrapy_fedfresh.errors import FedfreshError, SettingError
-from scrapy_fedfresh.federation.member import Member
+from scrapy_fedfresh.federation.member import PACED_INTERVAL_S, Member
+from scrapy_fedfresh.federation.pacing import LEAST_EXAMPLES
 from scrapy_fedfresh.settings import parse_duration
 
 # A round that has begun is seen through for this long past the timeout.
@@ -37,31 +39,39 @@ def run(opts: argparse.Namespace, settings: Settings) -> None:
         config, federation = state.config, state.config.federation
         if federation is None:
             raise SettingError("FEDFRESH_FEDERATION is not set. Name the federation to join.")
-        timeout_s = federation.round_interval_s + 60 if opts.timeout is None else opts.timeout
+        interval_s = federation.round_interval_s or PACED_INTERVAL_S
+        timeout_s = interval_s + 60 if opts.timeout is None else opts.timeout
         coordinator = Coordinator(state.store, config.policy, time(), crawling=False)
         with closing(Membership(config, state.settings)) as membership:
             member = membership.join(state.name, coordinator, eager=True)
+            ready, head = member.ready, member.head
+
+            def is_done() -> bool:
+                # A node that has nothing to give is here for the others' model.
+                return bool(member.stats.rounds_done) if ready else member.head > head
+
             try:
-                _await_round(member, time() + timeout_s)
+                _await_round(member, is_done, time() + timeout_s)
             finally:
                 member.leave()
         agreed, stats = agreed_model(state), member.stats
     if opts.json:
         print(json.dumps({"model": agreed, **asdict(stats)}, indent=2))
-    if not stats.rounds_done:
+    if not is_done():
+        idle = "" if ready else f"This node has under {LEAST_EXAMPLES} new revisits to offer. "
         raise FedfreshError(
             f"No round was completed in {timeout_s:.0f} s. Members present: {stats.members} of the "
-            f"{federation.min_nodes} needed. Rounds aborted: {stats.rounds_aborted}. "
+            f"{federation.min_nodes} needed. Rounds aborted: {stats.rounds_aborted}. {idle}"
             "Any other cause is logged above."
         )
     if not opts.json:
         print(f"Round {agreed['round']}: {agreed['digest']}")
 
 
-def _await_round(member: Member, deadline: float) -> None:
+def _await_round(member: Member, is_done: Callable[[], bool], deadline: float) -> None:
     while True:
         next_at = member.step(time())
         until = deadline + GRACE_S * member.in_round
-        if member.stats.rounds_done or time() >= until:
+        if is_done() or time() >= until:
             return
         sleep(max(min(next_at, until) - time(), 0))

@@ -12,12 +12,14 @@ from scrapy.settings import BaseSettings
 from scrapy_fedfresh.coordinator.coordinator import Coordinator
 from scrapy_fedfresh.coordinator.stores import connect
 from scrapy_fedfresh.errors import SettingError, StateError
+from scrapy_fedfresh.federation import learner
 from scrapy_fedfresh.federation.admission import Admission
 from scrapy_fedfresh.federation.averaging import Update
 from scrapy_fedfresh.federation.board import RedisBoard
 from scrapy_fedfresh.federation.events import Listener
 from scrapy_fedfresh.federation.identity import Identity
 from scrapy_fedfresh.federation.member import Member
+from scrapy_fedfresh.federation.pacing import Revisits
 from scrapy_fedfresh.model.columns import Floats
 from scrapy_fedfresh.settings.config import Config
 from scrapy_fedfresh.storage.redis.connection import clustered
@@ -27,8 +29,6 @@ from scrapy_fedfresh.text import decode
 logger = logging.getLogger(__name__)
 
 SHORT_SECRET = 16
-# A node that has seen little since the last round still has its log to offer, with this weight.
-REHEARSED_EXAMPLES = 16
 MOST_ROUNDS = 100
 
 
@@ -47,20 +47,19 @@ class ModelLearner:
         self.record = ours.record if ours else None
         self.rounds = ours.rounds if ours else []
 
+    def revisits(self) -> Revisits:
+        with self._coordinator.lock:
+            return learner.revisits(self._coordinator.model)
+
     def update(self, agreed: Floats) -> Update:
         with self._coordinator.lock:
-            model = self._coordinator.model
-            rehearsed = min(len(model.trainer.examples), REHEARSED_EXAMPLES)
-            if rehearsed:
-                model.trainer.rehearse()
-                model.train(finish=True)
-            _, examples, regret = model.update()
-            return Update(model.weights - agreed, max(examples, rehearsed), regret)
+            fork = self._coordinator.model.fork(agreed)
+        return learner.update(fork)
 
     def spend(self) -> None:
         coordinator = self._coordinator
         with coordinator.lock:
-            coordinator.model.adopt(coordinator.model.shared)
+            learner.spend(coordinator.model)
             coordinator.commit_documents({}, with_model=True)
 
     def agree(self, weights: Floats, number: int, digest: str, record: bytes) -> None:
@@ -109,7 +108,7 @@ class Membership:
         listener: Listener | None = None,
     ) -> Member:
         federation = self._federation
-        learner = ModelLearner(coordinator, federation.name)
+        own = ModelLearner(coordinator, federation.name)
         if self._roster:
             identity, admission = self._identity, self._roster
             try:
@@ -129,10 +128,10 @@ class Membership:
             identity,
             admission,
             RedisBoard(self._client),
-            learner,
+            own,
             interval_s=federation.round_interval_s,
             min_nodes=federation.min_nodes,
-            record=learner.record,
+            record=own.record,
             eager=eager,
             listener=listener,
         )

@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scrapy_fedfresh.federation.messages import LocalError, PeerError
+from scrapy_fedfresh.federation.pacing import Revisits
 from scrapy_fedfresh.model.columns import Floats
 from scrapy_fedfresh.model.network import SIZE
 
@@ -37,7 +38,7 @@ _STEP_LEVELS = 2**15 - 1
 
 @dataclass(frozen=True)
 class Update:
-    """What a node has learned since it took the shared weights."""
+    """What a node has learned from the revisits that it has not shared yet."""
 
     delta: Floats
     examples: int
@@ -71,11 +72,13 @@ def average(weights: Floats, total: Floats) -> Floats:
 class Learner(Protocol):
     """What a member needs from its node."""
 
+    def revisits(self) -> Revisits: ...
+
     def update(self, agreed: Floats) -> Update:
-        """Return what the node has learned, as a change to the agreed weights."""
+        """Return what the node's new revisits teach, as a change to the agreed weights."""
 
     def spend(self) -> None:
-        """Never offer the last update again, even after a crash. It may be about to be summed."""
+        """Never offer those revisits again, even after a crash. They may be about to be summed."""
 
     def agree(self, weights: Floats, number: int, digest: str, record: bytes) -> None:
         """Take a verified checkpoint. ``record`` is for ``Member`` to start from next time."""

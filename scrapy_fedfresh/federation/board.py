@@ -189,6 +189,7 @@ class BoardClient:
         # All who name the federation share this table, so that they can tell why they differ.
         self._members_table = f"{federation}:members"
         self._state_table = f"{federation}:{parameters.digest.hex()[:12]}"
+        self._ready_table = f"{self._state_table}:ready"
         self._hello = parameters.release + parameters.introduce(Hello(), b"")
         self._admitted: set[bytes] = set()
         self._refused: dict[bytes, str] = {}
@@ -199,11 +200,26 @@ class BoardClient:
     def unregister(self, names: Sequence[bytes]) -> None:
         self._admitted -= set(names)
         self._remove(self._members_table, names)
+        self._remove(self._ready_table, names)
+
+    def announce(self, *, ready: bool) -> None:
+        """Say whether this node would take a seat in a round."""
+        own = self._parameters.identity.name
+        if ready:
+            self._put(self._ready_table, {own: b"1"})
+        else:
+            self._remove(self._ready_table, [own])
+
+    def ready(self) -> set[bytes]:
+        """Return who would take a seat, as this node would. It only says when to call."""
+        listed, own = self._names(self._ready_table), self._parameters.identity.name
+        if own not in listed:
+            self.announce(ready=True)
+        return {*listed, own}
 
     def present(self) -> set[bytes]:
         """Return the names of the registered members, and say why others do not count."""
-        listed = self._board.names(self._members_table)
-        self._emit(Traffic(received=sum(map(len, listed))))
+        listed = self._names(self._members_table)
         own = self._parameters.identity.name
         if own not in listed:
             self.register()
@@ -223,10 +239,11 @@ class BoardClient:
                 self._emit(Problem(f"Sitting out rounds with another node: {reason}"))
         return self._admitted | {own}
 
-    def latest(self) -> tuple[bytes, bytes]:
-        """Return the head of the posted checkpoint and the id of the open call."""
-        head, call_id = self._get(self._state_table, [_HEAD, _CALL_ID])
-        return head, call_id
+    def head(self) -> bytes:
+        return self._get(self._state_table, [_HEAD])[0]
+
+    def call_id(self) -> bytes:
+        return self._get(self._state_table, [_CALL_ID])[0]
 
     def checkpoint(self) -> Checkpoint:
         (sealed,) = self._get(self._state_table, [_CHECKPOINT])
@@ -251,7 +268,7 @@ class BoardClient:
         self._put(self._state_table, {_CALL_ID: call_id_of(call), _CALL: call.frame})
 
     def close_call(self, call: Introduced[Call]) -> None:
-        if self.latest()[1] == call_id_of(call):
+        if self.call_id() == call_id_of(call):
             self._remove(self._state_table, [_CALL_ID])
 
     def collect(self, mail: Mailbox) -> None:
@@ -293,6 +310,11 @@ class BoardClient:
         values = self._board.get(table, names)
         self._emit(Traffic(sent=sum(map(len, names)), received=sum(map(len, values))))
         return values
+
+    def _names(self, table: str) -> list[bytes]:
+        names = self._board.names(table)
+        self._emit(Traffic(received=sum(map(len, names))))
+        return names
 
     def _remove(self, table: str, names: Sequence[bytes]) -> None:
         if names:

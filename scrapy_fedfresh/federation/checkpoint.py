@@ -8,10 +8,11 @@ import numpy as np
 from scrapy_fedfresh.federation.admission import CARD_BYTES
 from scrapy_fedfresh.federation.crypto import digest_of, threshold
 from scrapy_fedfresh.federation.identity import is_signed
+from scrapy_fedfresh.federation.learner import first_weights
 from scrapy_fedfresh.federation.messages import Blobs, PeerError, Record, decode, encode
 from scrapy_fedfresh.federation.parameters import Parameters
 from scrapy_fedfresh.model.columns import Floats
-from scrapy_fedfresh.model.network import SIZE, initial_weights
+from scrapy_fedfresh.model.network import SIZE
 
 # A larger federation signs with one full group's threshold, which keeps certificates small.
 FULL_GROUP = 12
@@ -30,13 +31,13 @@ class Checkpoint:
 
     @classmethod
     def initial(cls) -> "Checkpoint":
-        return cls(0, 0, initial_weights().astype("<f4").tobytes())
+        return cls(0, 0, first_weights().astype("<f4").tobytes())
 
     @classmethod
     def from_record(cls, parameters: Parameters, data: bytes) -> "Checkpoint":
         record = decode(Record, data)
         if record.parameters != parameters.digest:
-            raise PeerError("it is for another federation, secret, schema or protocol version")
+            raise PeerError("it was agreed under another release or secret")
         checkpoint = cls(record.number, record.cohort, record.weights, record.endorsements)
         if len(record.weights) != 4 * SIZE or not np.isfinite(checkpoint.weights).all():
             raise PeerError("its weights are malformed")

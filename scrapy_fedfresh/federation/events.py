@@ -50,6 +50,13 @@ class Waiting(Event, frozen=True):
     needed: int
 
 
+class TooFewReady(Event, frozen=True):
+    level = logging.INFO
+    template = "Waiting for members with enough new revisits: {ready} of {needed}"
+    ready: int
+    needed: int
+
+
 class OtherModelCalled(Event, frozen=True):
     level, template = logging.INFO, "Ignoring a call to a round that starts from another model"
 

@@ -14,6 +14,7 @@ from scrapy_fedfresh.federation.checkpoint import Checkpoint
 from scrapy_fedfresh.federation.crypto import KeyPair
 from scrapy_fedfresh.federation.identity import Identity
 from scrapy_fedfresh.federation.messages import Call, PeerError, RoundError
+from scrapy_fedfresh.federation.pacing import MIN_NODES, PATIENCE_S, is_due
 from scrapy_fedfresh.federation.parameters import Introduced, Parameters
 from scrapy_fedfresh.federation.round import Round
 from scrapy_fedfresh.model.columns import Floats
@@ -23,6 +24,10 @@ logger = logging.getLogger(__name__)
 
 # A group holds fewer than twice min_nodes, and must fit the sum's headroom.
 MOST_MIN_NODES = (MOST_TERMS + 1) // 2
+
+# When evidence paces the rounds: the least time between two, and between looks for a new model.
+PACED_INTERVAL_S = 600.0
+PACED_LOOK_S = 3600.0
 
 _POLLS_PER_INTERVAL = 10
 _LEAST_STAGE_S = 2.0
@@ -34,7 +39,11 @@ _MOST_CAUSES = 256
 
 
 class Member:
-    """Only differences between this node's own times matter, so nodes' clocks need not agree."""
+    """Calls a round every ``interval_s``, or without one, when the evidence is worth a round.
+
+    An ``eager`` member calls as soon as it can. Only differences between this node's own times
+    matter, so nodes' clocks need not agree.
+    """
 
     def __init__(
         self,
@@ -43,12 +52,14 @@ class Member:
         board: Board,
         learner: Learner,
         *,
-        interval_s: float,
-        min_nodes: int = 3,
+        interval_s: float | None = None,
+        min_nodes: int = MIN_NODES,
         record: bytes | None = None,
         eager: bool = False,
         listener: events.Listener | None = None,
     ) -> None:
+        self._paced = interval_s is None and not eager
+        interval_s = PACED_INTERVAL_S if interval_s is None else interval_s
         if not (interval_s > 0 and 1 <= min_nodes <= MOST_MIN_NODES):
             raise ValueError(f"interval_s must be positive, and min_nodes 1 to {MOST_MIN_NODES}")
         self.stats = events.Stats()
@@ -62,7 +73,12 @@ class Member:
         self._eager = eager
         self._checkpoint = self._restore(record)
         self._round: Round | None = None
+        self._admitted = admission.admits(identity)
         self._registered = False
+        self._present: set[bytes] = set()
+        self._idle: set[bytes] = set()
+        self._ready_at: float | None = None
+        self._looked_at = -inf
         self._due: float | None = None
         self._heard_at = -inf
         self._refused_at = -inf
@@ -72,6 +88,15 @@ class Member:
     def in_round(self) -> bool:
         """Whether others are counting on this node just now."""
         return self._round is not None
+
+    @property
+    def head(self) -> bytes:
+        return self._checkpoint.head
+
+    @property
+    def ready(self) -> bool:
+        """Whether this node has enough new evidence to take a seat."""
+        return self._learner.revisits().earn_seat(paced=self._paced)
 
     def step(self, now: float) -> float:
         """Do what can be done without waiting, and return when to be called next."""
@@ -112,28 +137,53 @@ class Member:
 
     def _poll(self, now: float) -> None:
         """Between rounds, and until a round is seated, follow the newest checkpoint and call."""
-        # The second bound matters when the clock is set back.
-        first_due = now if self._eager else now + self._interval_s
-        self._due = first_due if self._due is None else min(self._due, now + self._interval_s)
-        if not self._parameters.admission.admits(self._parameters.identity):
+        if self._due is None:
+            self._due = now if self._eager or self._paced else now + self._interval_s
+        # This bound matters when the clock is set back.
+        self._due = min(self._due, now + (PATIENCE_S if self._paced else self._interval_s))
+        if not self._admitted:
             self._warn("Sitting out: this node is not a member, as its key is not in the roster")
             if not self._registered:
                 self._client.register()
                 self._registered = True
             return
-        head, call_id = self._client.latest()
-        self._reconcile(head, now)
-        if not self._registered:
-            self._count_members()
-            self._client.register()
-            self._registered = True
-        if call_id and call_id != self._call_id:
+        ready = self.ready
+        call_id = self._client.call_id() if ready else b""
+        called = call_id not in (b"", self._call_id)
+        rested = self._paced and self._registered and 0 <= now - self._looked_at < PACED_LOOK_S
+        if called or not rested or (ready and now >= self._due):
+            self._look(now)
+        self._announce(now, ready=ready)
+        if called:
             self._answer(now)
             self._call_id = call_id
-        if self._round is None and now >= self._due:
-            present = self._count_members()
-            if len(present) >= self._parameters.min_nodes:
-                self._call(present, now)
+        if self._round is None and self._ready_at is not None and now >= self._due:
+            self._call_if_due(now, self._ready_at)
+
+    def _look(self, now: float) -> None:
+        self._looked_at = now
+        self._reconcile(self._client.head(), now)
+        if not self._registered or len(self._present) < self._parameters.min_nodes:
+            self._count_members()
+
+    def _announce(self, now: float, *, ready: bool) -> None:
+        if not self._registered or ready != (self._ready_at is not None):
+            self._client.announce(ready=ready)
+        self._registered = True
+        if not ready:
+            self._ready_at = None
+        elif self._ready_at is None or self._ready_at > now:
+            self._ready_at = now
+
+    def _call_if_due(self, now: float, ready_at: float) -> None:
+        self._count_members()
+        ready, needed = self._client.ready() & self._present, self._parameters.min_nodes
+        if len(ready) < needed <= len(self._present):
+            self._emit(events.TooFewReady(len(ready), needed))
+        if is_due(len(ready), len(self._present), needed, now - ready_at if self._paced else inf):
+            self._call(ready, now)
+        elif self._paced:  # Until then, it is for the last member that gets ready to call.
+            self._due = max(ready_at + PATIENCE_S, now + PACED_LOOK_S)
 
     def _reconcile(self, head: bytes, now: float) -> None:
         if head < self._checkpoint.head and self._checkpoint.number:
@@ -151,14 +201,14 @@ class Member:
                 return
             self._withdraw("a newer checkpoint appeared")
             self._adopt(posted)
+            self._registered = False  # The leader took those without a seat off the list.
             self._due = now if self._eager else now + self._interval_s
 
-    def _count_members(self) -> set[bytes]:
-        present, needed = self._client.present(), self._parameters.min_nodes
-        self._emit(events.MembersSeen(len(present)))
-        if len(present) < needed:
-            self._emit(events.Waiting(len(present), needed))
-        return present
+    def _count_members(self) -> None:
+        self._present, needed = self._client.present(), self._parameters.min_nodes
+        self._emit(events.MembersSeen(len(self._present)))
+        if len(self._present) < needed:
+            self._emit(events.Waiting(len(self._present), needed))
 
     def _answer(self, now: float) -> None:
         try:
@@ -174,9 +224,14 @@ class Member:
             # Of two calls made at once, the board keeps the later, and everyone moves to it.
             self._withdraw("another member took the lead")
             self._client.register()  # A leader may have removed this node for missing a round.
-            self._enter(call, now).join(self._contribution(), self._learner.spend)
+            if (values := self._contribution()) is not None:
+                self._enter(call, now).join(values, self._learner.spend)
 
-    def _call(self, present: set[bytes], now: float) -> None:
+    def _call(self, ready: set[bytes], now: float) -> None:
+        if (values := self._contribution()) is None:
+            self._due = now + self._interval_s
+            return
+        self._idle = self._present - ready
         channel = KeyPair()
         message = Call(self._checkpoint.head, channel.public)
         frame = self._parameters.introduce(message, b"")
@@ -184,8 +239,8 @@ class Member:
         self._client.post_call(call)
         self._call_id = call_id_of(call)
         attempt = self._enter(call, now)
-        attempt.join(self._contribution(), self._learner.spend)
-        attempt.lead(channel, present, _EAGER_SETTLE_S if self._eager else inf)
+        attempt.join(values, self._learner.spend)
+        attempt.lead(channel, ready, len(self._idle), _EAGER_SETTLE_S if self._eager else inf)
 
     def _enter(self, call: Introduced[Call], now: float) -> Round:
         self._heard_at = now
@@ -203,7 +258,7 @@ class Member:
         if update.delta.shape != (SIZE,) or not finite:
             self._warn("Contributing nothing: this node's update is malformed or not finite")
             return None
-        return contribution(update) if update.examples > 0 and update.delta.any() else None
+        return contribution(update) if update.delta.any() else None
 
     def _advance(self, attempt: Round, now: float) -> None:
         mail = attempt.mail
@@ -213,6 +268,8 @@ class Member:
         if mail.outbox or mail.received > received:
             self._heard_at = now
         if attempt.leader and attempt.result:  # First, or each member would post it on seeing none.
+            # Idle members that are alive come back when they see the checkpoint.
+            self._client.unregister(sorted(self._idle))
             self._client.post_checkpoint(attempt.result)
         self._client.dispatch(mail)
         if attempt.seating and was_open:
@@ -222,6 +279,7 @@ class Member:
             self._round = None
             self._adopt(attempt.result)
             self._emit(events.RoundDone(attempt.result.number))
+            self._announce(now, ready=self.ready)
             if self._eager:
                 self._eager, self._due = False, now + self._interval_s
 

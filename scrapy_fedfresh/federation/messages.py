@@ -38,14 +38,14 @@ class Call(Message, frozen=True):
 
 
 class Join(Message, frozen=True):
-    """A member's fresh keys. One with nothing to contribute has no mask key, and gets no seat."""
+    """A member's fresh keys. One with too little to contribute does not join."""
 
     channel_key: bytes
     mask_key: bytes
 
 
 class Seating(Message, frozen=True):
-    """How many answered the call, and the lowest name in each group."""
+    """How many members are present, and the lowest name in each group."""
 
     members: Count
     first_names: Blobs

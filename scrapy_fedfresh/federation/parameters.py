@@ -17,6 +17,7 @@ from scrapy_fedfresh.federation.identity import (
     is_signed,
     name_of,
 )
+from scrapy_fedfresh.federation.learner import first_weights
 from scrapy_fedfresh.federation.messages import KINDS, M, Message, PeerError, decode, encode
 from scrapy_fedfresh.model import network
 
@@ -25,7 +26,7 @@ PROTOCOL_VERSION = 2
 
 def schema_digest() -> bytes:
     layout = (network.FEATURES, network.WIDTHS, averaging.BITS, averaging.MOST_NORM)
-    return digest_of(repr(layout).encode())[:8]
+    return digest_of(repr(layout).encode(), first_weights().astype("<f4").tobytes())[:8]
 
 
 @dataclass(frozen=True)

@@ -80,12 +80,11 @@ class Round:
         self._channel = KeyPair()
         self._roles: list[Stage[None]] = []
 
-    def lead(self, channel: KeyPair, expected: Set[bytes], settle_s: float) -> None:
+    def lead(self, channel: KeyPair, expected: Set[bytes], idle: int, settle_s: float) -> None:
         self.leader = Leader(self.mail, channel, self._base, self._emit)
-        self._roles.append(self.leader.lead(expected, settle_s))
+        self._roles.append(self.leader.lead(expected, idle, settle_s))
 
-    def join(self, values: Floats | None, spend: Callable[[], None]) -> None:
-        """Answer the call with a contribution, or with none to follow and sign the result."""
+    def join(self, values: Floats, spend: Callable[[], None]) -> None:
         self._roles.append(self._take_part(values, spend))
 
     def advance(self, now: float) -> None:
@@ -100,19 +99,17 @@ class Round:
     def quit(self, reason: str) -> None:
         self.mail.send(EVERYONE, Quit(reason))
 
-    def _take_part(self, values: Floats | None, spend: Callable[[], None]) -> Stage[None]:
+    def _take_part(self, values: Floats, spend: Callable[[], None]) -> Stage[None]:
         mail, leader, mask_key = self.mail, self.call.public, KeyPair()
-        join = Join(self._channel.public, b"" if values is None else mask_key.public)
+        join = Join(self._channel.public, mask_key.public)
         mail.post(inbox_of(leader), mail.parameters.introduce(join, mail.context))
         self.seating = yield from mail.expect(Seating, leader, stages=JOIN_STAGES + 1)
-        stages = SUM_STAGES + 1
-        if values is not None:
-            session = yield from self._find_group(self.seating)
-            if session.seat == 0:
-                self._roles.append(self._survivable(self._captain(session)))
-            yield from self._survivable(contribute(session, mask_key, values, spend))
-            if len(self.seating.first_names) == 1:  # There is no slower group to wait for.
-                stages = 3
+        session = yield from self._find_group(self.seating)
+        if session.seat == 0:
+            self._roles.append(self._survivable(self._captain(session)))
+        yield from self._survivable(contribute(session, mask_key, values, spend))
+        # With one group, there is no slower one to wait for.
+        stages = 3 if len(self.seating.first_names) == 1 else SUM_STAGES + 1
         proposed = yield from self._endorse(stages)
         certificate = yield from mail.expect(Certificate, leader)
         certified = replace(proposed, endorsements=certificate.endorsements)
@@ -164,10 +161,10 @@ class Leader:
         # Those who let the whole wait for joins pass.
         self.absent: set[bytes] = set()
 
-    def lead(self, expected: Set[bytes], settle_s: float) -> Stage[None]:
-        """After ``settle_s``, go on without the rest of ``expected`` if enough can contribute."""
+    def lead(self, expected: Set[bytes], idle: int, settle_s: float) -> Stage[None]:
+        """After ``settle_s``, go on without the rest of ``expected`` if enough have joined."""
         joins = yield from self._gather_joins(expected, settle_s)
-        groups = self._seat(joins)
+        groups = self._seat(joins, idle)
         total, cohort = yield from self._add_sums(groups)
         proposed = self._propose(joins, total, cohort)
         yield from self._certify(joins, proposed)
@@ -185,7 +182,7 @@ class Leader:
                 except PeerError as error:
                     self._emit(Problem(f"Ignoring a request to join: {error}"))
             joins = [join for join in admitted if mail.why_quit(join.public) is None]
-            enough = sum(bool(join.message.mask_key) for join in joins) >= mail.parameters.min_nodes
+            enough = len(joins) >= mail.parameters.min_nodes
             if expected <= answered or (enough and mail.now >= opened + settle_s):
                 return joins
             if mail.now >= opened + JOIN_STAGES * mail.stage_s:
@@ -193,17 +190,11 @@ class Leader:
                 return joins
             yield
 
-    def _seat(self, joins: Joins) -> list[Joins]:
+    def _seat(self, joins: Joins, idle: int) -> list[Joins]:
         mail, needed = self._mail, self._mail.parameters.min_nodes
         if len(joins) < needed:
             raise RoundError(f"only {len(joins)} members answered, and {needed} are needed")
-        # Idle members get no seat: their zeros would fill a group and hide nobody's update.
-        seated = sorted((join for join in joins if join.message.mask_key), key=lambda j: j.name)
-        if len(seated) < needed:
-            raise RoundError(
-                f"only {len(seated)} of {len(joins)} members have anything to contribute, "
-                f"and {needed} are needed to hide each other's updates"
-            )
+        seated = sorted(joins, key=lambda join: join.name)
         edges = np.cumsum([0, *group_sizes(len(seated), needed)])
         groups = [seated[start:end] for start, end in pairwise(edges)]
         first_names = tuple(group[0].name for group in groups)
@@ -211,7 +202,7 @@ class Leader:
             # The leader captains its own group, which leaves one node fewer to depend on.
             group.sort(key=lambda join: join.public != mail.parameters.identity.public)
             mail.send(topic_of(index), Plan(tuple(join.frame for join in group)))
-        mail.send(EVERYONE, Seating(len(joins), first_names))
+        mail.send(EVERYONE, Seating(len(joins) + idle, first_names))
         return groups
 
     def _add_sums(self, groups: list[Joins]) -> Stage[tuple[Floats, int]]:

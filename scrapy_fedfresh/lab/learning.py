@@ -50,7 +50,7 @@ def _federated(pool: ProcessPool[NodeOnSite], times: list[float]) -> Iterator[fl
         ready_at = {name: ready_at.get(name, until) for name in seats if seats[name]}
         waited_s = until - min(ready_at.values(), default=until)
         if is_due(len(ready_at), len(seats), min(MIN_NODES, len(seats)), waited_s):
-            contributions = pool.each_with(_contribute, seats)
+            contributions = pool.each_with(partial(_contribute, weights=weights), seats)
             weights = average(weights, np.sum(list(contributions.values()), axis=0))
             pool.each(partial(_consider, weights=weights))
             ready_at = {}
@@ -81,10 +81,10 @@ def _earns_seat(run: NodeOnSite, until: float) -> bool:
     return learner.revisits(run.schedule.model).earn_seat(paced=True)
 
 
-def _contribute(run: NodeOnSite, seated: bool) -> Floats:
+def _contribute(run: NodeOnSite, seated: bool, weights: Floats) -> Floats:
     if not seated:
         return np.zeros(LENGTH)
-    values = contribution(learner.update(run.schedule.model.fork()))
+    values = contribution(learner.update(run.schedule.model.fork(weights)))
     learner.spend(run.schedule.model)
     return values
 

@@ -238,10 +238,10 @@ class ChangeModel:
     def unshared(self) -> int:
         return self._unshared
 
-    def fork(self) -> "ChangeModel":
-        """Return a model with the shared weights that has yet to train on the unshared examples."""
+    def fork(self, weights: Floats) -> "ChangeModel":
+        """Return a model with these weights that has yet to train on the unshared examples."""
         fork = ChangeModel(self.rng.spawn(1)[0], self.parts)
-        fork.adopt(self.shared)
+        fork.adopt(weights)
         fork.trainer.remember(self.trainer.newest(self._unshared))
         fork._unshared = fork.trainer.seen
         return fork

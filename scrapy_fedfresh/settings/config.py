@@ -232,7 +232,7 @@ class Federation:
     name: str
     secret: str | None = field(repr=False)
     roster: Path | None
-    round_interval_s: float
+    round_interval_s: float | None  # None leaves the pace to the evidence
     min_nodes: int
 
     @classmethod

@@ -128,7 +128,7 @@ SETTINGS = {
     "FEDFRESH_FEDERATION": Setting(values.parse_name),
     "FEDFRESH_FEDERATION_SECRET": Setting(values.parse_name),
     "FEDFRESH_ROSTER": Setting(values.parse_path),
-    "FEDFRESH_ROUND_INTERVAL": Setting(values.parse_round_interval, "10m"),
+    "FEDFRESH_ROUND_INTERVAL": Setting(values.parse_round_interval),
     "FEDFRESH_MIN_NODES": Setting(values.parse_min_nodes, "3"),
 }
 

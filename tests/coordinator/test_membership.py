@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from msgspec import structs
 
 from scrapy_fedfresh.coordinator.coordinator import Coordinator
 from scrapy_fedfresh.coordinator.membership import ModelLearner, _read_roster
@@ -63,10 +64,14 @@ def test_a_model_that_was_taken_on_trust_is_rolled_back(start):
 
 
 def test_an_update_that_was_spent_is_gone_even_after_a_restart(start):
-    learner, _ = start()
+    learner, model = start()
+    model.restore(structs.replace(model.dump(), unshared=1000))
+    assert learner.revisits() == (1000, 2000)
     assert learner.update(BLANK).delta.any()
     learner.spend()
-    assert start()[1].weights.tolist() == BLANK.tolist()
+    learner, _ = start()
+    assert learner.revisits() == (0, 3000)
+    assert not learner.update(BLANK).delta.any()
 
 
 def test_the_latest_rounds_of_the_present_federation_are_listed(start, monkeypatch):

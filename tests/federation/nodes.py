@@ -8,8 +8,10 @@ from scrapy_fedfresh.federation.admission import Admission
 from scrapy_fedfresh.federation.averaging import Update, average, contribution
 from scrapy_fedfresh.federation.board import MemoryBoard
 from scrapy_fedfresh.federation.identity import Identity
+from scrapy_fedfresh.federation.learner import first_weights
 from scrapy_fedfresh.federation.member import Member
-from scrapy_fedfresh.model.network import SIZE, initial_weights
+from scrapy_fedfresh.federation.pacing import Revisits
+from scrapy_fedfresh.model.network import SIZE
 
 INTERVAL_S = 600
 
@@ -26,9 +28,12 @@ class Node:
         rng = np.random.default_rng(seed)
         self.offer = Update(rng.normal(0, 0.03, SIZE), int(rng.integers(50, 400)), rng.random() / 4)
         self.identity = identity
-        self.weights, self.record, self.agreed = initial_weights(), None, []
+        self.weights, self.record, self.agreed = first_weights(), None, []
         self.spent, self.wake, self.skew_s, self.alive = 0, 0.0, 0.0, True
         self.member = None
+
+    def revisits(self):
+        return Revisits(self.offer.examples, 0)
 
     def update(self, agreed):
         return self.offer
@@ -48,8 +53,10 @@ class Federation:
         for _ in range(size):
             self.add(**options)
 
-    def add(self, identity=None, admission=None, view=None, interval_s=INTERVAL_S, **options):
-        node = Node(len(self.nodes), identity or Identity.generate())
+    def add(
+        self, identity=None, admission=None, view=None, interval_s=INTERVAL_S, kind=Node, **options
+    ):
+        node = kind(len(self.nodes), identity or Identity.generate())
         board = view(node) if view else self.board
         admission = admission or by_secret()
         node.member = Member(
@@ -72,7 +79,7 @@ class Federation:
 
 
 def plain_average(nodes):
-    return average(initial_weights(), sum(contribution(node.offer) for node in nodes))
+    return average(first_weights(), sum(contribution(node.offer) for node in nodes))
 
 
 def holds_average(node, contributors):

@@ -34,11 +34,11 @@ def test_an_abort_is_a_problem_until_a_round_succeeds_even_with_logging_off(capl
     first = federation.add(listener=listener)
     others = [federation.add(), federation.add()]
     for node in others:
-        node.offer = Update(np.zeros(SIZE), 0)
+        node.offer = Update(np.zeros(SIZE), 99)
     federation.run()
     at, cause = listener.status().last_abort
     assert started_at <= at <= time()
-    assert cause.startswith("only 1 of 3 members have anything to contribute")
+    assert cause.startswith("only 1 members answered")
     assert listener.status().problem == f"Round 1 aborted: {cause}"
 
     for node in others:

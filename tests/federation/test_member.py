@@ -9,7 +9,8 @@ from scrapy_fedfresh.federation.admission import Admission
 from scrapy_fedfresh.federation.averaging import MOST_NORM, Update
 from scrapy_fedfresh.federation.board import BoardError
 from scrapy_fedfresh.federation.identity import Identity
-from scrapy_fedfresh.model.network import SIZE, initial_weights
+from scrapy_fedfresh.federation.learner import first_weights
+from scrapy_fedfresh.model.network import SIZE
 from tests.federation.nodes import INTERVAL_S, Federation, by_secret, holds_average
 
 
@@ -56,29 +57,44 @@ def test_two_members_wait_unless_told_that_two_are_enough(caplog):
 
 
 @pytest.mark.parametrize(
-    "idle", [Update(np.ones(SIZE), 0), Update(np.zeros(SIZE), 9), Update(np.full(SIZE, np.nan), 9)]
+    ("idle", "cause"),
+    [
+        (Update(np.ones(SIZE), 15), "with enough new revisits: 1 of 3"),
+        (Update(np.zeros(SIZE), 99), "aborted: only 1 members answered"),
+        (Update(np.full(SIZE, np.nan), 99), "malformed or not finite"),
+    ],
 )
-def test_idle_members_are_no_cover_for_a_lone_contributor(caplog, idle):
+def test_idle_members_are_no_cover_for_a_lone_contributor(caplog, idle, cause):
     federation = Federation(5)
     for node in federation.nodes[1:]:
         node.offer = idle
     assert not any(node.agreed or node.spent for node in federation.run().nodes)
-    assert "aborted: only 1 of 5 members have anything to contribute" in caplog.text
+    assert cause in caplog.text
 
 
-def test_idle_members_can_lead_and_get_the_model():
+def test_idle_members_send_no_message_and_get_the_model():
     federation = Federation(5)
-    for node in federation.nodes[:2]:
+    idle, busy = federation.nodes[:2], federation.nodes[2:]
+    for node in idle:
         node.offer = replace(node.offer, examples=0)
     for node in federation.run().nodes:
-        assert holds_average(node, federation.nodes[2:])
-        assert node.member.stats.rounds_done == 1
+        assert holds_average(node, busy)
+    frames = b"".join(frame for feed in federation.board.feeds.values() for frame in feed)
+    assert [node.identity.name in frames for node in idle + busy] == [False] * 2 + [True] * 3
+
+
+def test_an_idle_member_that_has_died_is_forgotten_and_one_that_lives_is_not():
+    federation = Federation(5)
+    for node in federation.nodes[3:]:
+        node.offer = replace(node.offer, examples=0)
+    federation.run(0.5).nodes[4].alive = False
+    assert federation.run(2.4).nodes[0].member.stats.members == 4
 
 
 def test_a_huge_update_moves_the_model_no_further_than_the_bound():
     federation = Federation(3)
     federation.nodes[1].offer = Update(np.full(SIZE, 1e30), 10**9, regret=1e9)
-    moved = federation.run().nodes[0].weights - initial_weights()
+    moved = federation.run().nodes[0].weights - first_weights()
     assert 0 < np.linalg.norm(moved) <= MOST_NORM
 
 
@@ -218,7 +234,7 @@ def test_a_node_with_a_hundred_times_the_traffic_steers_no_more_than_another():
         node.offer = Update(node.offer.delta / 50, 256)
     busy = federation.nodes[0]
     busy.offer = Update(100 * busy.offer.delta, 25_600)
-    step = federation.run().nodes[0].weights - initial_weights()
+    step = federation.run().nodes[0].weights - first_weights()
     deltas = np.array([node.offer.delta for node in federation.nodes])
     lengths = np.linalg.norm(deltas, axis=1)
     parts = np.linalg.lstsq(deltas.T, step)[0] * lengths

@@ -20,7 +20,7 @@ class View:
         node.view = self
 
     def __getattr__(self, name):
-        return getattr(self.board, name) if self.node.alive else lambda *_: [b"", b""]
+        return getattr(self.board, name) if self.node.alive else lambda *_: [b""]
 
     def append(self, feed, frame, ttl_s):
         kind = address_of(frame)[0]

@@ -179,22 +179,23 @@ def test_replaced_pages_stay_out_of_a_full_collection(upgrade):
     assert new_events(project) == {("/major0", "changed")}
 
 
-def test_members_keep_their_keys_and_model_and_agree_on_the_next_round(upgrade, redis_server):
+def test_members_keep_their_keys_and_model_and_start_again_from_the_first_round(
+    upgrade, redis_server
+):
     members = [upgrade(f"member-{number}") for number in range(3)]
     first = members[0]
     assert first.command("keygen").stdout == first.frozen.printed["keygen"]
     assert_same_status(first)
     assert_same_model(first)
 
-    # The server is empty, so the last round can come only from the states.
+    # The last agreement was signed under the old protocol, so others could not check it.
     for member in members:
+        for _ in range(2):
+            member.crawl_on({"FEDFRESH_FEDERATION": ""})
         member.settings |= redis_server.settings
     syncs = [member.start_command("sync", "--timeout", "40s", "--json") for member in members]
     models = [json.loads(sync.wait().stdout)["model"] for sync in syncs]
-    last_round = max(member.frozen.printed["status"]["model"]["round"] for member in members)
-    assert {(model["round"], model["digest"]) for model in models} == {
-        (last_round + 1, models[0]["digest"])
-    }
+    assert {(model["round"], model["digest"]) for model in models} == {(1, models[0]["digest"])}
 
     first.change_price(f"{SHOP}/product/p0", 777)
     assert first.crawl_on().items == [offer("p0", 777)]

@@ -5,6 +5,7 @@ import socket
 
 import pytest
 
+from scrapy_fedfresh.federation.pacing import LEAST_EXAMPLES
 from tests.harness.federation import (
     CONTINUOUS,
     PRODUCTS,
@@ -15,10 +16,11 @@ from tests.harness.federation import (
     wait_for_agreement,
     wait_for_fetches,
 )
-from tests.harness.shop import SHOP
+from tests.harness.shop import SHOP, catalogue
 
 pytestmark = pytest.mark.crawl
 
+BY_DEFAULT = {"FEDFRESH_ROUND_INTERVAL": ""}
 UNREACHABLE = "will keep trying"
 
 
@@ -53,12 +55,13 @@ def test_five_spiders_agree_and_outlive_a_member_and_redis(make_project, redis_s
 def test_sync_commands_make_a_model_that_a_once_crawl_takes_on_start(make_project, redis_server):
     *members, newcomer = [enrol(make_project(), redis_server.settings) for _ in range(4)]
     for project in members:
+        project.site.shop(dict.fromkeys(catalogue(LEAST_EXAMPLES), 1))
         for _ in range(2):
             project.crawl(SHOP, {"FEDFRESH_FEDERATION": ""})
     fetches = [len(project.site.hits) for project in members]
 
     command = ["fedfresh", "sync", "shop", "--timeout", "40s", "--json"]
-    syncs = [project.scrapy(*command) for project in members]
+    syncs = [project.scrapy(*command, settings=BY_DEFAULT) for project in members]
     printed = [json.loads(sync.wait().stdout)["model"] for sync in syncs]
     model = members[0].status()["model"]
     assert model["round"] == 1
@@ -67,6 +70,9 @@ def test_sync_commands_make_a_model_that_a_once_crawl_takes_on_start(make_projec
 
     assert models(newcomer.crawl(SHOP)) == {1: model["digest"]}
     assert newcomer.status()["model"]["digest"] == model["digest"]
+
+    again = members[0].command("sync", "shop", "--timeout", "1s", fails=True)
+    assert "This node has under 16 new revisits" in again.log
 
 
 def test_too_few_members_wait_and_say_so(make_project, redis_server):

@@ -2,6 +2,7 @@
 
 import pytest
 
+from scrapy_fedfresh.federation.parameters import PROTOCOL_VERSION
 from tests.harness.federation import (
     CONTINUOUS,
     SECRET,
@@ -16,6 +17,14 @@ from tests.harness.shop import SHOP
 pytestmark = pytest.mark.crawl
 
 PASSWORD = "swordfish-0451"
+# Where and how a node of version 1 said that it was present in this federation.
+MEMBERS = "fedfresh:federation:3281e83ded34:members"
+V1_NAME = bytes.fromhex("9794bc56bdba9452")
+V1_HELLO = bytes.fromhex(
+    "00016d5912edcd246413009794bc56bdba945210899a906f4322575af8d381926bc84d5589f3cf76b254a93f79b2"
+    "93def1c73f75389200c435814290257c3b424eb8ffb87c96064207629bc69940b8cb4dc62400fe369085ea801bfd"
+    "2563dc374726c970f69cd6d82bd3dbafc406b26331c3cbabf00d3b033be7dd0c"
+)
 
 
 def assert_left_out(outsider, run, members):
@@ -53,6 +62,17 @@ def test_a_wrong_secret_gets_no_model_and_disturbs_nobody(make_project, redis_se
     run = outsider.start(SHOP)
     assert_left_out(outsider, run, members)
     assert run.lines("INFO|WARNING|ERROR", "wrong secret")
+
+
+def test_a_node_of_version_1_and_this_one_can_each_say_why_they_do_not_mix(project, redis_server):
+    redis_server.client.hset(MEMBERS, V1_NAME, V1_HELLO)
+    run = enrol(project, redis_server.settings | CONTINUOUS).start(SHOP)
+    run.wait_until(lambda: run.lines("WARNING", "speaks protocol version 1 and this one version"))
+    wait_for_fetches([run])
+    # Version 1 looks in this table, and names the version in a greeting's first two bytes.
+    (ours,) = set(redis_server.client.hvals(MEMBERS)) - {V1_HELLO}
+    assert int.from_bytes(ours[:2]) == PROTOCOL_VERSION > 1
+    assert federation_stats(run.stop())["members"] == 1
 
 
 def test_scrapy_redis_settings_give_a_password_and_tls(make_project, make_redis_server):

@@ -6,17 +6,17 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from scrapy_fedfresh.lab.paper.results import AIM, PAPER, Results
+from scrapy_fedfresh.lab.paper.results import PAPER, Results
 from scrapy_fedfresh.lab.paper.tables import MEASURES
 from scrapy_fedfresh.model.columns import Floats
 
-OURS, THEIRS, OTHER = "#1f6fb2", "#a6a6a6", "#d9822b"
+OURS, THEIRS = "#1f6fb2", "#a6a6a6"
 _COMPARISONS = {3: ("freshness",), 4: ("coverage", "latency_s"), 5: ("efficiency", "bytes")}
 
 
 def draw(results: Results, directory: Path) -> None:
     figures = {f"figure-{n}": _comparison(results, keys) for n, keys in _COMPARISONS.items()}
-    figures |= {"figure-6": _scaling(results), "break-even": _break_even(results)}
+    figures["figure-6"] = _scaling(results)
     for name, figure in figures.items():
         figure.savefig(directory / f"paper-{name}.png", dpi=100)
 
@@ -61,24 +61,6 @@ def _scaling(results: Results) -> Figure:
         axes.set(xlabel="Nodes", xticks=sizes)
         axes.set_title(f"{measure.name}, {measure.unit}", loc="left")
     panels[1].set_ylim(0, 1.15 * panels[1].get_ylim()[1])
-    return figure
-
-
-def _break_even(results: Results) -> Figure:
-    figure, (axes,) = _grid(1, 1, 3.8)
-    costs = results.costs["examples"]
-    fetches = np.geomspace(min(100, costs.fetches), max(1e5, costs.fetches))
-    for (form, each), style in zip(results.costs.items(), ("-", "--"), strict=True):
-        central_kb = [each.central_bytes(count) / 1e3 for count in fetches]
-        axes.loglog(fetches, central_kb, style, color=OTHER, label=f"Central, shipping {form}")
-    federated_kb = costs.federated_bytes / 1e3
-    axes.axhline(federated_kb, color=OURS, label="Federated")
-    axes.axhline(
-        federated_kb / (1 - AIM), color=OURS, ls=":", label=f"Above this it saves {AIM:.0%}"
-    )
-    axes.axvline(costs.fetches, color=THEIRS, label="This workload")
-    axes.set(xlabel="Fetches per node and round", ylabel="kB per node and round")
-    axes.legend()
     return figure
 
 

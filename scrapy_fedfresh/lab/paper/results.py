@@ -1,6 +1,5 @@
 """The experiment's figures, one for each seed, and the paper's."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,27 +30,6 @@ PAPER: dict[str, dict[str, float]] = {
 }
 #: The project's own aim for the saving in communication.
 AIM = 0.6
-CRAWL_SIZES = (1_000, 10_000, 100_000)
-
-
-@dataclass(frozen=True)
-class Costs:
-    """A node's bytes in a round. Logs grow with the crawl, and federation does not."""
-
-    fetches: float
-    log_bytes_per_fetch: float
-    weights_bytes: float
-    federated_bytes: float
-
-    def central_bytes(self, fetches: float) -> float:
-        return self.weights_bytes + self.log_bytes_per_fetch * fetches
-
-    def saving(self, fetches: float) -> float:
-        return 1 - self.federated_bytes / self.central_bytes(fetches)
-
-    def fetches_to_save(self, saving: float) -> float:
-        log_bytes = self.federated_bytes / (1 - saving) - self.weights_bytes
-        return max(log_bytes, 0) / self.log_bytes_per_fetch
 
 
 @dataclass(frozen=True)
@@ -62,33 +40,38 @@ class Results:
     methods: dict[str, dict[str, Floats]]
     #: By the federation's size. Freshness is that of the sites that every size has.
     scaling: dict[int, dict[str, Floats]]
-    #: By the form of the central baseline's logs.
-    costs: dict[str, Costs]
+    #: A node's bytes in a day, for each way in which central training could be fed.
+    central_bytes: dict[str, Floats]
 
 
-def collect(design: Design, trials: Trials, round_bytes: Mapping[int, float]) -> Results:
-    """``round_bytes`` is a member's traffic at each size of federation."""
-    central = trials["central", design.nodes]
-    federated_bytes = round_bytes[design.nodes]
+def collect(design: Design, trials: Trials) -> Results:
+    """Bytes are a node's in a day, as a mean over the whole run."""
     methods = {
         method: _measures([trial.sites for trial in trials[method, design.nodes]])
         | {"bytes": np.zeros(len(design.seeds))}
         for method in METHODS
     }
-    methods["federated"]["bytes"] += federated_bytes
-    for n, trial in enumerate(central):
-        costs = _costs([trial], "example_bytes", federated_bytes)
-        methods["central"]["bytes"][n] = costs.central_bytes(costs.fetches)
-    scaling = {}
+    days, scaling = 7 * design.weeks, {}
     for nodes in design.sizes:
-        common = [trial.sites[: design.sizes[0]] for trial in trials["federated", nodes]]
+        federated = trials["federated", nodes]
+        common = [trial.sites[: design.sizes[0]] for trial in federated]
         scaling[nodes] = {
             "freshness": _measures(common)["freshness"],
-            "bytes": np.full(len(design.seeds), round_bytes[nodes]),
+            "bytes": np.array([trial.exchanged.payload_bytes / days for trial in federated]),
+            "rounds": np.array([trial.exchanged.rounds for trial in federated]),
         }
-    forms = {"examples": "example_bytes", "fetches": "fetch_bytes"}
-    by_form = {form: _costs(central, field, federated_bytes) for form, field in forms.items()}
-    return Results(design, methods, scaling, by_form)
+    central = trials["central", design.nodes]
+    examples, fetches = (_logs(central, form) / days for form in ("example_bytes", "fetch_bytes"))
+    weights = np.array([trial.weights_bytes for trial in central])
+    methods["federated"]["bytes"] = scaling[design.nodes]["bytes"]
+    methods["central"]["bytes"] = examples + weights
+    central_bytes = {
+        "Examples up, weights down": examples + weights,
+        "Fetches up, weights down": fetches + weights,
+        "Examples alone": examples,
+        "Fetches alone": fetches,
+    }
+    return Results(design, methods, scaling, central_bytes)
 
 
 def _measures(seeds: list[list[Tally]]) -> dict[str, Floats]:
@@ -96,12 +79,5 @@ def _measures(seeds: list[list[Tally]]) -> dict[str, Floats]:
     return {name: np.array([row[name] for row in rows]) for name in rows[0]}
 
 
-def _costs(trials: list[Trial], field: str, federated_bytes: float) -> Costs:
-    shipped = [node for trial in trials for node in trial.shipped]
-    fetches = sum(node.fetches for node in shipped)
-    return Costs(
-        fetches=fetches / sum(node.rounds for node in shipped),
-        log_bytes_per_fetch=sum(getattr(node, field) for node in shipped) / fetches,
-        weights_bytes=sum(trial.weights_bytes for trial in trials) / len(trials),
-        federated_bytes=federated_bytes,
-    )
+def _logs(trials: list[Trial], form: str) -> Floats:
+    return np.array([np.mean([getattr(node, form) for node in trial.shipped]) for trial in trials])

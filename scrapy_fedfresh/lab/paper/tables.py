@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from rich.table import Table
 
 from scrapy_fedfresh.lab.paper.claims import judge
-from scrapy_fedfresh.lab.paper.results import AIM, CRAWL_SIZES, PAPER, Results
+from scrapy_fedfresh.lab.paper.results import PAPER, Results
 from scrapy_fedfresh.model.columns import Floats
 
 
@@ -26,7 +26,7 @@ MEASURES = {
     "coverage": Measure("Coverage", 100, "%", 100, "%"),
     "latency_s": Measure("Latency", 1 / 3_600, "h", 1, "s"),
     "efficiency": Measure("Bandwidth efficiency", 100, "%", 100, "%"),
-    "bytes": Measure("Communication", 1e-3, "kB/node/round", 1e-6, "MB/epoch"),
+    "bytes": Measure("Communication", 1e-3, "kB/node/day", 1e-6, "MB/epoch"),
 }
 
 
@@ -43,7 +43,7 @@ def sheets(results: Results) -> Iterator[tuple[str, Table]]:
     yield "Table 4", _comparison(results, "efficiency", "bytes")
     fewest = min(results.scaling)
     yield f"Scaling, with the freshness of the first {fewest} sites", _scaling(results)
-    yield "Federation against central training, by a node's fetches in a round", _costs(results)
+    yield "Federation against central training, by what the centre is sent", _costs(results)
     rows = [[c.text, _spread(100 * c.measured), c.verdict] for c in judge(results)]
     yield "Claims", _table(["Of the federated crawler", "Measured, % or points", "Verdict"], rows)
 
@@ -63,23 +63,25 @@ def _comparison(results: Results, *keys: str) -> Table:
 def _scaling(results: Results) -> Table:
     shown = {key: MEASURES[key] for key in ("freshness", "bytes")}
     return _table(
-        ["Nodes", *(f"{measure.name}, {measure.unit}" for measure in shown.values())],
+        ["Nodes", *(f"{m.name}, {m.unit}" for m in shown.values()), "Rounds a node was in"],
         [
-            [str(nodes), *(_spread(m.scale * figures[key]) for key, m in shown.items())]
+            [
+                str(nodes),
+                *(_spread(m.scale * figures[key]) for key, m in shown.items()),
+                _spread(figures["rounds"]),
+            ]
             for nodes, figures in results.scaling.items()
         ],
     )
 
 
 def _costs(results: Results) -> Table:
-    costs, measured = results.costs.values(), results.costs["examples"].fetches
-    rows = [["Log bytes per fetch", *(f"{x.log_bytes_per_fetch:.1f}" for x in costs)]]
-    for fetches, note in [(measured, "measured"), *((n, "extrapolated") for n in CRAWL_SIZES)]:
-        label = f"Saving at {fetches:,.0f} fetches ({note})"
-        rows.append([label, *(f"{x.saving(fetches):+.0%}" for x in costs)])
-    for goal, saving in (("break even", 0), (f"save {AIM:.0%}", AIM)):
-        rows.append([f"Fetches to {goal}", *(f"{x.fetches_to_save(saving):,.0f}" for x in costs)])
-    return _table(["The central baseline ships", *results.costs], rows)
+    ours, measure = results.methods["federated"]["bytes"], MEASURES["bytes"]
+    rows = [
+        [form, _spread(measure.scale * central), _spread(100 * (1 - ours / central))]
+        for form, central in results.central_bytes.items()
+    ]
+    return _table(["Central training", measure.unit, "Federation saves, %"], rows)
 
 
 def _spread(values: Floats) -> str:

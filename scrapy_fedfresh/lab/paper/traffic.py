@@ -1,4 +1,4 @@
-"""The bytes of a round: of the real protocol on a board in memory, and of central training."""
+"""The bytes of a run: of the real protocol on a board in memory, and of central training."""
 
 import heapq
 import lzma
@@ -6,21 +6,20 @@ import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
+from statistics import fmean
 
 import numpy as np
 
-from scrapy_fedfresh.errors import FedfreshError
 from scrapy_fedfresh.federation.admission import Admission
 from scrapy_fedfresh.federation.averaging import Update
 from scrapy_fedfresh.federation.board import MemoryBoard
+from scrapy_fedfresh.federation.crypto import KEY_BYTES
 from scrapy_fedfresh.federation.identity import Identity
-from scrapy_fedfresh.federation.member import Member
+from scrapy_fedfresh.federation.member import PACED_LOOK_S, Member
+from scrapy_fedfresh.federation.pacing import Revisits
 from scrapy_fedfresh.frontier.pages import PageTable
 from scrapy_fedfresh.lab.paper.web import ROUND_S, START
 from scrapy_fedfresh.model.columns import Floats, Records
-
-FEWEST_NODES = 3
-_COUNTED_ROUNDS = 2
 
 # A round's log is small, and LZMA's usual dictionary takes longer to set up than to fill.
 _LZMA = [{"id": lzma.FILTER_LZMA2, "dict_size": 2**20}]
@@ -29,46 +28,61 @@ _PAGE_COLUMNS = ("host", "section", "depth", "inlinks", "outlinks", "kind", "new
 
 
 class _Noise:
-    """A learner whose updates are random, since a message's size does not depend on them."""
+    """A learner with a crawl's revisits and random updates, on which no message's size depends."""
 
-    def __init__(self, seed: int) -> None:
+    def __init__(self, revisited_at: Floats, seed: int) -> None:
+        self.now = START
+        self._revisited_at = revisited_at
+        self._spent = 0
         self._rng = np.random.default_rng(seed)
 
+    def revisits(self) -> Revisits:
+        return Revisits(int(self._revisited_at.searchsorted(self.now)) - self._spent, self._spent)
+
     def update(self, agreed: Floats) -> Update:
-        return Update(self._rng.normal(0, 0.01, len(agreed)), 256)
+        return Update(self._rng.normal(0, 0.01, len(agreed)), self.revisits().new)
 
     def spend(self) -> None:
-        """Each update is new, so there is none to forget."""
+        self._spent += self.revisits().new
 
     def agree(self, weights: Floats, number: int, digest: str, record: bytes) -> None:
         """The weights are of no use here."""
 
 
-def round_bytes(nodes: int) -> float:
-    """Return what a member sends and receives in a round: the mean, the leader included."""
+@dataclass(frozen=True)
+class Exchanged:
+    """A member's traffic over a whole run: the mean, leaders included."""
+
+    rounds: float
+    payload_bytes: float
+
+
+def exchange(revisited_at: list[Floats], end: float) -> Exchanged:
+    """Run a member with default settings for each node's times of revisits, from joining on."""
     board, admission = MemoryBoard(), Admission.by_secret("simulation", "a board that is in memory")
+    learners = [_Noise(times, n) for n, times in enumerate(revisited_at)]
     members = [
-        Member(Identity.generate(), admission, board, _Noise(n), interval_s=ROUND_S)
-        for n in range(nodes)
+        Member(Identity(n.to_bytes(KEY_BYTES)), admission, board, learner)
+        for n, learner in enumerate(learners)
     ]
-    alarms = [(0.0, n) for n in range(nodes)]
-
-    def bytes_after(rounds: int) -> int:
-        while any(member.stats.rounds_done < rounds for member in members):
-            now, n = heapq.heappop(alarms)
-            if now > 4 * rounds * ROUND_S:
-                raise FedfreshError(f"A federation of {nodes} did not finish {rounds} rounds.")
-            heapq.heappush(alarms, (members[n].step(now), n))
-        return sum(member.stats.bytes_sent + member.stats.bytes_received for member in members)
-
-    # The first round also pays for joining.
-    joining = bytes_after(1)
-    return (bytes_after(1 + _COUNTED_ROUNDS) - joining) / _COUNTED_ROUNDS / nodes
+    alarms = [(START, n) for n in range(len(members))]
+    while alarms[0][0] < end:
+        now, n = alarms[0]
+        learners[n].now, member = now, members[n]
+        next_at = member.step(now)
+        if not (member.in_round or member.ready):  # It would not use the board any sooner.
+            next_at = now + PACED_LOOK_S
+        heapq.heapreplace(alarms, (next_at, n))
+    stats = [member.stats for member in members]
+    return Exchanged(
+        rounds=fmean(each.rounds_done for each in stats),
+        payload_bytes=fmean(each.bytes_sent + each.bytes_received for each in stats),
+    )
 
 
 @dataclass(frozen=True)
 class Shipped:
-    """One node's logs over whole rounds, in two forms."""
+    """One node's logs over a whole run, sent each round, in two forms."""
 
     rounds: int
     fetches: int
@@ -78,8 +92,8 @@ class Shipped:
     fetch_bytes: int
 
 
-def ship(log: Records, pages: PageTable, since: float, end: float) -> Shipped:
-    starts = np.arange(since, end, ROUND_S)
+def ship(log: Records, pages: PageTable, end: float) -> Shipped:
+    starts = np.arange(START, end, ROUND_S)
     batches = [log[(log["at"] >= at) & (log["at"] < at + ROUND_S)] for at in starts]
     return Shipped(
         rounds=len(batches),

@@ -6,6 +6,8 @@ from functools import partial
 from itertools import product
 from typing import Any
 
+import numpy as np
+
 from scrapy_fedfresh.dates import DAY_S
 from scrapy_fedfresh.frontier.policy import Budget, Policy
 from scrapy_fedfresh.lab import learning
@@ -14,6 +16,7 @@ from scrapy_fedfresh.lab.paper.crawl import BreadthFirst, Crawl, LinkBased, Link
 from scrapy_fedfresh.lab.paper.tally import Tally, tally
 from scrapy_fedfresh.lab.process_pool import ProcessPool, assemble
 from scrapy_fedfresh.model.change_model import Parts
+from scrapy_fedfresh.model.columns import Floats
 
 HEURISTICS = {"breadth-first": BreadthFirst, "link-based": LinkBased}
 METHODS = (*HEURISTICS, "reinforcement", "central", "federated")
@@ -42,6 +45,8 @@ class Trial:
     # Only central training has these.
     shipped: list[traffic.Shipped] = field(default_factory=list)
     weights_bytes: int = 0
+    # Only a federation has this.
+    exchanged: traffic.Exchanged = field(default_factory=lambda: traffic.Exchanged(0, 0))
 
 
 #: For each method and number of nodes, a trial for each seed.
@@ -66,7 +71,7 @@ def run_trials(
             for _ in learning.rounds(pool, method, seed, web.START, end, web.ROUND_S):
                 done_s += nodes * web.ROUND_S
                 on_progress(done_s / work_s)
-            trials.setdefault((method, nodes), []).append(_trial(pool, method))
+            trials.setdefault((method, nodes), []).append(_trial(pool, method, end))
     return trials
 
 
@@ -80,8 +85,11 @@ def make_crawl(design: Design, method: str, seed: int, number: int) -> Crawl[Any
     return Crawl(site, LinkedNode(policy, Parts(reinforcement=reinforce), web.START, seed))
 
 
-def _trial(pool: ProcessPool[Crawl[Any]], method: str) -> Trial:
+def _trial(pool: ProcessPool[Crawl[Any]], method: str, end: float) -> Trial:
     sites = list(pool.each(_tally).values())
+    if method == "federated":
+        revisited_at = list(pool.each(_revisited_at).values())
+        return Trial(sites, exchanged=traffic.exchange(revisited_at, end))
     if method != "central":
         return Trial(sites)
     weights = learning.shared_weights(pool)
@@ -92,6 +100,11 @@ def _tally(crawl: Crawl[Any]) -> Tally:
     return tally(crawl.site.trace, crawl.world.fetches, _SINCE)
 
 
+def _revisited_at(crawl: Crawl[LinkedNode]) -> Floats:
+    log = crawl.schedule.log
+    return np.asarray(log["at"][log["taught"]])
+
+
 def _ship(crawl: Crawl[LinkedNode]) -> traffic.Shipped:
     node = crawl.schedule
-    return traffic.ship(node.log, node.frontier.pages, _SINCE, crawl.site.trace.end)
+    return traffic.ship(node.log, node.frontier.pages, crawl.site.trace.end)

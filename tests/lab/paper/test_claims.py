@@ -1,10 +1,7 @@
 import numpy as np
-import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from scrapy_fedfresh.lab.paper.claims import judge
-from scrapy_fedfresh.lab.paper.results import Costs, Results
+from scrapy_fedfresh.lab.paper.results import Results
 from scrapy_fedfresh.lab.paper.traffic import packed_size
 from scrapy_fedfresh.lab.paper.trials import METHODS, Design
 
@@ -24,13 +21,6 @@ def test_a_claim_holds_only_if_it_does_on_every_seed():
     assert verdicts(BETTER, BETTER) == {"holds"}
     assert verdicts(BETTER, WORSE) == {"mixed"}
     assert verdicts(WORSE, WORSE) == {"fails"}
-
-
-@settings(derandomize=True, deadline=None)
-@given(st.floats(1, 50), st.floats(5e3, 1e6), st.floats(0, 0.99))
-def test_the_crawl_size_for_a_saving_gives_that_saving(per_fetch, federated_bytes, saving):
-    costs = Costs(250, per_fetch, 3e3, federated_bytes)
-    assert costs.saving(costs.fetches_to_save(saving)) == pytest.approx(saving, abs=1e-9)
 
 
 def test_logs_are_charged_for_their_information_and_little_more():

@@ -40,7 +40,7 @@ def test_the_tables_and_figures_show_the_report(folder, printed):
         row = next(line for line in printed.splitlines() if line.startswith(claim["text"]))
         assert row.split()[-1] == claim["verdict"]
     figures = [path.read_bytes()[:4] for path in folder.glob("out/*.png")]
-    assert figures == [b"\x89PNG"] * 5
+    assert figures == [b"\x89PNG"] * 4
 
 
 def test_results_are_the_same_in_two_processes_and_need_no_matplotlib(folder, printed):
