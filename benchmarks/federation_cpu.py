@@ -1,6 +1,6 @@
-"""The CPU that federation adds to a crawl, at the default of a round every ten minutes.
+"""The CPU that federation adds to a crawl, at a round every ten minutes, the most by default.
 
-Three members and a lone crawl run side by side on equal shops, in two phases: at the default
+Three members and a lone crawl run side by side on equal shops, in two phases: at that
 interval, for the cost between rounds, and with frequent rounds, for the cost of one. A member's
 share is its sync thread's own CPU time over the rest of the same process's, so both see the same
 noise. Whole-process figures are printed as a check. The exit status is 1 if the share is above 2%.
@@ -19,9 +19,14 @@ from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
 
+import numpy as np
 from scrapy import signals
 from scrapy.utils.asyncio import create_looping_call
 from scrapy.utils.misc import load_object
+
+from scrapy_fedfresh.federation import learner
+from scrapy_fedfresh.model.change_model import ChangeModel, Parts
+from scrapy_fedfresh.model.network.training import EXAMPLE
 
 HERE = Path(__file__).resolve().parent
 sys.path.insert(0, str(HERE.parent / "example_project"))
@@ -123,6 +128,17 @@ def measure(requests_per_s, duration_s, settings):
         return Usage.of(crawls[1:]), Usage.of(crawls[:1])
 
 
+def training_s(revisits):
+    """Return the CPU that an update takes. The frequent rounds have too few revisits to show it."""
+    model = ChangeModel(np.random.default_rng(0), Parts())
+    examples = np.zeros(revisits, EXAMPLE)
+    examples["features"], examples["hazard"] = model.rng.normal(size=examples["features"].shape), 1
+    model.trainer.remember(examples)
+    started_s = time.thread_time()
+    learner.update(model)
+    return time.thread_time() - started_s
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
@@ -138,7 +154,9 @@ def main() -> int:
 
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(HERE), os.getenv("PYTHONPATH")]))
     try:
-        usual, alone = measure(options.rate, options.seconds, {})
+        usual, alone = measure(
+            options.rate, options.seconds, {"FEDFRESH_ROUND_INTERVAL": DEFAULT_INTERVAL_S}
+        )
         busy, alone_beside_busy = measure(
             options.rate, FREQUENT_PHASE_S, {"FEDFRESH_ROUND_INTERVAL": SHORT_INTERVAL_S}
         )
@@ -151,14 +169,16 @@ def main() -> int:
     intervals = usual.wall_s / DEFAULT_INTERVAL_S
     crawl_s = (usual.process_s - usual.sync_s) / intervals
     round_s = busy.sync_s / busy.rounds
+    update_s = training_s(options.rate * DEFAULT_INTERVAL_S)
     between_s = max(usual.sync_s - usual.rounds * round_s, 0) / intervals
-    share = (between_s + round_s) / crawl_s
+    share = (between_s + round_s + update_s) / crawl_s
     start_s = alone.imports_s + usual.warm_up_sync_s
 
     print(f"CPU of a member in ten minutes, at {options.rate} requests a second:")
     print(f"  the crawl       {crawl_s:8.3f} s  (scaled from {usual.wall_s:.0f} s)")
     print(f"  between rounds  {between_s:8.3f} s  (scaled likewise)")
     print(f"  one round       {round_s:8.3f} s  (mean of {busy.rounds:.1f}, {MEMBERS} members)")
+    print(f"  its update      {update_s:8.3f} s")
     print(f"Federation adds {share:.2%} (at most {GOAL:.0%}).")
     print(
         f"Starting adds {start_s:.3f} s once: {alone.imports_s:.3f} s of imports, and "

@@ -29,7 +29,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         "--timeout",
         type=parse_duration,
         metavar="DURATION",
-        help="how long to wait for a round (default: one round interval and a minute)",
+        help="how long to wait for a round (default: the round interval, or 10m, and a minute)",
     )
 
 
