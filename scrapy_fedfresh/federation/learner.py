@@ -23,11 +23,8 @@ def revisits(model: ChangeModel) -> Revisits:
 def update(fork: ChangeModel) -> Update:
     """Train a model's ``fork``, which has seen no revisit that was in an earlier update.
 
-    The model itself trains on its whole log, and so would send much the same every time.
+    The model itself holds its whole log, and so would send much the same every time.
     """
-    while fork.trains and fork.trainer.behind:
-        fork.train()
-    fork.train(finish=True)
     return Update(*fork.update())
 
 

@@ -29,6 +29,8 @@ REGRET_EXAMPLES = 512
 SURPRISE_SIGMAS = 2.5
 TRIAL_MARGIN_NATS = 1.0
 TRIAL_MARGIN_SHARE = 0.01
+# How much of its local correction a node may keep when the shared weights change.
+KEPT_SHARES = (0.0, 0.5, 1.0)
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,7 @@ class Parts:
     rhythm: bool = True
     neighbours: bool = True
     network: bool = True
+    pretrained: bool = True
     reinforcement: bool = False
 
 
@@ -107,7 +110,11 @@ class ChangeModel:
     def __init__(self, rng: np.random.Generator, parts: Parts) -> None:
         self.rng = rng
         self.parts = parts
-        self.weights = self.shared = network.initial_weights()
+        pretrained = parts.network and parts.pretrained
+        #: The weights that came with the package or from a federation. No training here moves them.
+        self.shared = network.pretrained_weights() if pretrained else network.initial_weights()
+        #: The weights in use, which are the shared ones plus a correction for this crawl.
+        self.weights = self.shared
         self.evidence = Evidence(neighbours=parts.neighbours)
         self.activity = Activity(rhythm=parts.rhythm, bursts=parts.neighbours)
         self.trainer = Trainer(rng, reinforces=parts.reinforcement)
@@ -221,18 +228,20 @@ class ChangeModel:
 
     def train(self, *, finish: bool = False) -> None:
         if self.trains:
-            weights = self.trainer.train(self.weights, finish=finish)
+            weights = self.trainer.train(self.weights, self.shared, finish=finish)
             if np.isfinite(weights).all():
                 self.weights = weights
 
     def update(self) -> tuple[Floats, int, float]:
-        """Return the change in the weights since ``adopt``, its examples, and the regret."""
-        count, regret = self._unshared, 0.0
-        if count and self.trainer.seen:
-            recent = self.trainer.newest(REGRET_EXAMPLES)
-            own, shared = (loss_and_gradient(w, recent)[0] for w in (self.weights, self.shared))
-            regret = 1 - own / (shared + 1e-12)
-        return self.weights - self.shared, count, regret
+        """Return a change to the shared weights, the examples since ``adopt``, and the regret.
+
+        The change is trained from the shared weights, so the local correction is no part of it.
+        """
+        if not (self.trains and self._unshared and self.trainer.seen):
+            return np.zeros_like(self.shared), self._unshared, 0.0
+        delta, recent = self.trainer.propose(self.shared), self.trainer.newest(REGRET_EXAMPLES)
+        own, shared = (loss_and_gradient(w, recent)[0] for w in (self.shared + delta, self.shared))
+        return delta, self._unshared, 1 - own / (shared + 1e-12)
 
     @property
     def unshared(self) -> int:
@@ -254,7 +263,7 @@ class ChangeModel:
 
     def adopt(self, shared: Floats) -> None:
         """Take over a federation's weights."""
-        self.weights = self.shared = shared
+        self._rebase(shared)
         self._unshared = 0
 
     def consider(self, agreed: Floats) -> bool:
@@ -263,13 +272,11 @@ class ChangeModel:
         The weights in use were trained on those very observations, so the rivals are the last
         shared weights and no network at all. Shared weights that now lose to none are dropped.
         """
-        blank = network.initial_weights()
+        blank = network.silenced(self.shared)
         new, old, none = (self.trainer.loss(w, blank) for w in (agreed, self.shared, blank))
         margin = TRIAL_MARGIN_NATS + TRIAL_MARGIN_SHARE * abs(none)
         accepted = new <= min(old, none) + margin
-        shared = agreed if accepted else self.shared if old <= none + margin else blank
-        # What was learned since the last update has yet to be shared, and is kept.
-        self.weights, self.shared = self.weights + (shared - self.shared), shared
+        self._rebase(agreed if accepted else self.shared if old <= none + margin else blank)
         return accepted
 
     def dump(self) -> ModelState:
@@ -305,6 +312,14 @@ class ChangeModel:
         self.cards.restore(state.cards)
         self.lists.restore(state.lists)
         self.dates.restore(state.dates)
+
+    def _rebase(self, shared: Floats) -> None:
+        """Move the local correction to new shared weights, less what they have learned of it."""
+        if not np.array_equal(shared, self.shared):
+            correction = self.weights - self.shared
+            candidates = [shared + share * correction for share in KEPT_SHARES]
+            self.weights = min(candidates, key=lambda weights: self.trainer.loss(weights, shared))
+            self.shared = shared
 
     def _score(self, inputs: Floats, estimate: Estimate, importance: Floats) -> Scores:
         base = (estimate.rate_per_s * estimate.blind, estimate.hazard)

@@ -83,7 +83,7 @@ def test_after_a_round_all_nodes_hold_the_same_new_weights(way):
     with assemble(builders, dict.fromkeys(builders, 1), jobs=1) as pool:
         initial = learning.shared_weights(pool)
         list(learning.rounds(pool, way, 1, START, START + 2 * DAY_S, 2 * DAY_S))
-        first, second = pool.each(lambda run: run.schedule.model.weights).values()
+        first, second = pool.each(lambda run: run.schedule.model.shared).values()
     assert (first == second).all()
     assert (first != initial).any()
 

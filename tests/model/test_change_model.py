@@ -1,8 +1,12 @@
 import msgpack
 import numpy as np
+import pytest
 
 from scrapy_fedfresh.frontier.pages import PAGE
+from scrapy_fedfresh.model import network
 from scrapy_fedfresh.model.change_model import ChangeModel, Parts
+from scrapy_fedfresh.model.network import FEATURES
+from scrapy_fedfresh.model.network.training import EXAMPLE
 from scrapy_fedfresh.storage.schema import MODEL
 
 DAY_S = 86_400.0
@@ -125,3 +129,59 @@ def test_scoring_unknown_pages_changes_nothing():
     at = pages["fetched_at"].max() + 60
     site.model.fresh(pages, site.model.score(pages, np.ones(len(pages)), at), at)
     assert site.model.dump() == before
+
+
+def test_a_new_model_starts_from_the_shipped_weights_unless_told_not_to():
+    assert (Site().model.weights == network.pretrained_weights()).all()
+    for part in ("pretrained", "network"):
+        assert (Site(**{part: False}).model.weights == network.initial_weights()).all()
+
+
+def test_a_crawl_corrects_the_shared_weights_and_leaves_them_as_they_were():
+    site = Site()
+    site.live(20, np.linspace(0, 0.6, 200))
+    model, weights = site.model, site.model.weights
+    assert (model.shared == network.pretrained_weights()).all()
+    assert (weights != model.shared).any()
+    model.adopt(model.shared)
+    assert (model.weights == weights).all()
+
+
+def test_an_update_fits_the_revisits_and_holds_nothing_of_the_local_correction():
+    updates = []
+    for shift in (0, 1):
+        site = Site()
+        site.live(5, np.linspace(0, 0.6, 200))
+        site.model.weights = site.model.weights + shift
+        updates.append(site.model.update())
+    (delta, examples, regret), (other, *_) = updates
+    assert (delta == other).all()
+    assert examples == 1000
+    assert regret > 0
+
+
+@pytest.mark.parametrize(("learned", "kept"), [(0.1, 0.8), (0.35, 0.7), (0.7, 0.7)])
+def test_a_correction_outlives_a_round_as_far_as_the_federation_has_not_learned_it(learned, kept):
+    def biased(log_factor):
+        weights = network.initial_weights()
+        network.layers(weights)[-1][1][0] = log_factor
+        return weights
+
+    model = Site(pretrained=False).model
+    examples = np.zeros(1000, EXAMPLE)
+    examples["hazard"], examples["changed"] = 0.11, np.arange(1000) < 200
+    model.trainer.remember(examples)
+    model.weights = biased(0.7)
+    assert model.consider(biased(learned))
+    assert model.weights == pytest.approx(biased(kept))
+
+
+def test_doubt_falls_with_the_revisits_of_the_page_its_section_and_its_host():
+    site = Site()
+    for _ in range(9):
+        site.now += DAY_S
+        site.fetch(slice(50), False)
+    site.pages["host"][199] = 1
+    site.fetch([0, 50, 100, 199], False)
+    doubts = site.model.trainer.newest(4)["features"][:, FEATURES.index("page_doubt") :]
+    assert (doubts < 1).tolist() == [[1, 1, 1], [0, 1, 1], [0, 0, 1], [0, 0, 0]]

@@ -87,6 +87,8 @@ class Shared:
         frozen = Frozen("v1/shop-redis")
         frozen.restore_redis(self.client)
         self.state = frozen.state
+        # Each is converted by a write of its own, and tests interrupt every write in turn.
+        self.client.xtrim(self.key("observations"), 3, approximate=False)
         self.old_worker(expires=0)
 
     def old_worker(self, expires):
@@ -173,7 +175,7 @@ def read(place, *, write=False):
 
 def test_a_change_of_layout_comes_with_a_step():
     """If this fails, add a step to migrations.STEPS, and then put the new digest here."""
-    assert (LAYOUT.version, xxh32_hexdigest(LAYOUT.pack())) == (4, "d265812c")
+    assert (LAYOUT.version, xxh32_hexdigest(LAYOUT.pack())) == (4, "31bda726")
 
 
 def test_every_document_of_the_release_is_declared_and_reads(place):

@@ -7,6 +7,7 @@ of a factor on the crawl value, so that an untrained policy is already sound.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 
@@ -36,6 +37,10 @@ FEATURES = (
     "is_html",
     "is_data",
     "cache_lifetime",
+    # Each falls to zero as revisits add up, so an example stored without them is an old crawl's.
+    "page_doubt",
+    "section_doubt",
+    "host_doubt",
 )
 _SCALES = np.array([1 / 3, 1, 1 / 2, 1, 1 / 2, 1 / 2, 2, 1 / 2, 1, 1, 1 / 2, 1, 1 / 2], np.float32)
 
@@ -43,6 +48,7 @@ WIDTHS = (len(FEATURES), 24, 12, 2)
 SIZE = sum((inputs + 1) * outputs for inputs, outputs in pairwise(WIDTHS))
 # The output is squashed to this bound, so that no weights can overrule the evidence for good.
 OUTPUT_BOUND = 3.0
+PRETRAINED_PATH = Path(__file__).with_name("pretrained.npy")
 
 
 @dataclass(frozen=True)
@@ -97,6 +103,9 @@ def features(pages: Records, estimate: Estimate, at: Floats | float, scale_s: fl
         pages["kind"] == Kind.HTML.value,
         pages["kind"] == Kind.DATA.value,
         (max_age_s >= 0) * (max_age_s - age_s) / (np.abs(max_age_s) + age_s),
+        2 / np.sqrt(1.0 + pages["revisits"]),
+        2 / np.sqrt(np.sqrt(1 + rates.section_exposure_s / scale_s)),
+        2 / np.sqrt(np.sqrt(1 + rates.host_exposure_s / scale_s)),
     )
     return np.clip(inputs.T, -5, 5, order="C")
 
@@ -118,6 +127,20 @@ def initial_weights() -> Floats:
     weights = np.zeros(SIZE, np.float32)
     for matrix, _ in layers(weights)[:-1]:
         matrix[:] = rng.normal(0, np.sqrt(2 / len(matrix)), matrix.shape)
+    return weights
+
+
+def pretrained_weights() -> Floats:
+    """Return the weights that ship with the package, which ``benchmarks/pretrain.py`` makes."""
+    weights: Floats = np.load(PRETRAINED_PATH)
+    return weights
+
+
+def silenced(weights: Floats) -> Floats:
+    """Return weights whose output is zero. Their units stay, so they can go on being averaged."""
+    weights = weights.copy()
+    for part in layers(weights)[-1]:
+        part[:] = 0
     return weights
 
 

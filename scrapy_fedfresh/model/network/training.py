@@ -24,8 +24,13 @@ BATCH = 256
 EXAMPLES_PER_STEP = 64
 MOST_STEPS_AT_ONCE = 16
 LEARNING_RATE = 1e-3
-# Pulls the outputs towards zero, as this many revisits that agreed with the evidence would.
+# Pulls the outputs towards the shared network's, as this many revisits that agreed with it would.
 CAUTION_EXAMPLES = 200.0
+# An update for a federation is trained afresh. Rounds are few, so each goes a long way.
+UPDATE_STEPS = 32
+UPDATE_LEARNING_RATE = 0.3
+# Keeps shared weights small, which costs fit on the sites that trained them and gains it on others.
+WEIGHT_DECAY = 1e-3
 TRIAL_EXAMPLES = 4096
 _PAGE_SLOTS = 2**16
 
@@ -71,11 +76,16 @@ def loss_and_gradient(
     examples: Records,
     caution: float = 0.0,
     targets: tuple[Floats, Floats] | None = None,
+    anchor: Floats | None = None,
 ) -> tuple[float, Floats]:
-    """Return the mean loss and its gradient. ``targets`` are from ``temporal_targets``."""
+    """Return the mean loss and its gradient. ``targets`` are from ``temporal_targets``.
+
+    ``caution`` pulls the outputs towards those of the weights ``anchor``, or else towards zero.
+    """
     values = network.forward(weights, examples["features"].astype(weights.dtype))
     outputs = values[-1]
-    loss, slope = caution / 2 * outputs**2, caution * outputs
+    strayed = outputs if anchor is None else outputs - network.forward(anchor, values[0])[-1]
+    loss, slope = caution / 2 * strayed**2, caution * strayed
     parts = [censored_loss(outputs[:, 0], examples)]
     if targets:
         parts.append(advantage_loss(outputs[:, 1], *targets))
@@ -125,10 +135,6 @@ class Trainer:
         if not trained:
             self._untrained += len(examples)
 
-    def rehearse(self) -> None:
-        """Earn a step on the examples that are there already."""
-        self._untrained = max(self._untrained, EXAMPLES_PER_STEP)
-
     def loss(self, weights: Floats, judge: Floats) -> float:
         """Return the total loss on the newest examples. ``judge`` sets the temporal targets."""
         places = np.arange(max(self.seen - TRIAL_EXAMPLES, 0), self.seen) % MEMORY
@@ -138,19 +144,39 @@ class Trainer:
         targets = self._targets(judge, batch, places) if self._reinforces else None
         return len(places) * loss_and_gradient(weights, batch, targets=targets)[0]
 
-    def train(self, weights: Floats, *, finish: bool = False) -> Floats:
+    def train(
+        self, weights: Floats, anchor: Floats | None = None, *, finish: bool = False
+    ) -> Floats:
         """Take the steps that new examples have earned. ``weights`` is left as it was."""
         earned = (self._untrained + finish * (EXAMPLES_PER_STEP - 1)) // EXAMPLES_PER_STEP
         steps = min(earned, MOST_STEPS_AT_ONCE)
         self._untrained = max(0, self._untrained - steps * EXAMPLES_PER_STEP)
-        known = len(self.examples)
         for _ in range(steps):
-            places = self._rng.integers(known, size=BATCH)
-            batch = self._ring.take(places)
-            targets = self._targets(weights, batch, places) if self._reinforces else None
-            _, gradient = loss_and_gradient(weights, batch, CAUTION_EXAMPLES / known, targets)
-            weights = weights - self._step(gradient)
+            caution = CAUTION_EXAMPLES / len(self.examples)
+            weights = weights - self._step(self._gradient(weights, caution, anchor))
         return weights
+
+    def propose(self, shared: Floats, steps: int = UPDATE_STEPS) -> Floats:
+        """Return the change that the examples call for in a federation's weights.
+
+        It takes plain, clipped steps, whose average over sites is truer than that of Adam's.
+        """
+        # A quiet site's gradients are small, and it has as much to teach as a busy one.
+        gain = float(self.examples["changed"].mean() + 0.01) ** -0.5
+        weights = shared
+        for _ in range(steps):
+            gradient = gain * self._gradient(weights) + WEIGHT_DECAY * weights
+            length = max(float(np.linalg.norm(gradient)), 1)
+            weights = weights - UPDATE_LEARNING_RATE / length * gradient
+        return weights - shared
+
+    def _gradient(
+        self, weights: Floats, caution: float = 0.0, anchor: Floats | None = None
+    ) -> Floats:
+        places = self._rng.integers(len(self.examples), size=BATCH)
+        batch = self._ring.take(places)
+        targets = self._targets(weights, batch, places) if self._reinforces else None
+        return loss_and_gradient(weights, batch, caution, targets, anchor)[1]
 
     def _chain(self, pages: Rows, places: Rows) -> None:
         """Link each page's previous example to its new one."""
