@@ -124,8 +124,9 @@ class Results:
             result.change = Change(result.at, lease.url, result.outcome.name.lower(), *counts)
 
         if not (fetch.from_cache or fetch.is_error or visit.had(Flag.OWN)):
-            # A sitemap that was read before a change would seem to deny it, so it only begins.
-            listed_at = 0.0 if visit.is_revisit else float(lease.page["lastmod"])
+            # A sitemap that has not been read since a change would seem to deny it.
+            listed_at = float(lease.page["lastmod"])
+            listed_at *= not visit.is_revisit or listed_at > float(lease.page["fetched_at"])
             result.modified_at = stated_date(response, result.at) or listed_at
 
         # A difference that may come from new code, settings or arguments says nothing of the site.

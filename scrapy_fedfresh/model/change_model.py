@@ -196,6 +196,7 @@ class ChangeModel:
         self.surprised = bool(changed.sum() - chance.sum() > SURPRISE_SIGMAS * spread)
         rates = estimate.rates
         made_at = self.dates.observe(pages, changed, np.broadcast_to(stated, len(pages)))
+        modified_at = np.where(made_at > 0, made_at, modified_at)
         if self.trust:
             self.trust.observe(pages, estimate.rate_per_s * estimate.active_s, changed, at)
         # A page that a hint led to is no sample of its host, unless the hint dates the change.
@@ -209,7 +210,6 @@ class ChangeModel:
                 changed[fair],
                 at[fair],
                 modified_at[fair],
-                made_at[fair],
                 self.scale_s,
             )
         # Where hints tell of each change, a changed page has changed once and no more.

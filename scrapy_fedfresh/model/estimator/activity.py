@@ -24,7 +24,7 @@ Clock = Callable[[Floats], Floats]
 
 # Activity costs some 50 kB for a host, so it is followed for those that change the most.
 MOST_HOSTS = 128
-# Last-Modified has whole seconds, and clocks differ.
+# Dates have whole seconds, and clocks differ.
 MODIFIED_SLACK_S = 60.0
 # A host's first rhythm comes from its latest distinct dates, in lessons of so many.
 LESSON_DATES = 6
@@ -57,7 +57,6 @@ class Bursts:
         now: float,
         rate_per_s: Floats,
         changed: Bools,
-        made_at: Floats,
         mean_rate_per_s: float,
         scale_s: float,
     ) -> None:
@@ -66,18 +65,15 @@ class Bursts:
         self._event_s = REACHES / mean_rate_per_s
         ends_s = self._ends_s = clock(self.stretches["end"])
         # Where each gap starts, as a stretch and the share of that stretch which it covers.
-        # A dated change is an event in one stretch, and its gap starts with that stretch.
-        dated = made_at > self.stretches["end"][0]
-        start_s, changed = clock(np.where(dated, made_at, start)), changed & ~dated
+        start_s = clock(start)
         usual_s = np.maximum(np.diff(ends_s), 1e-9)
         first = np.clip(ends_s.searchsorted(start_s) - 1, 0, len(usual_s) - 1)
-        share = np.clip((ends_s[first + 1] - start_s) / usual_s[first], dated, 1)
+        share = np.clip((ends_s[first + 1] - start_s) / usual_s[first], 0, 1)
         active_s = self._active_s(usual_s)
         after_s = active_s.sum(axis=1, keepdims=True) - active_s.cumsum(axis=1)
         before_s = np.maximum(ends_s[0] - start_s, 0)
         hazard = rate_per_s * (before_s + share * active_s[:, first] + after_s[:, first])
         fit = log_likelihood(hazard, changed).sum(axis=1)
-        fit += np.log(active_s[:, first[dated]]).sum(axis=1)
         self._scores *= np.exp(-elapsed_s / scale_s / SCORE_MEMORY)
         self._scores += np.maximum(fit - fit.max(), -3)  # one odd batch must not decide
 
@@ -91,7 +87,6 @@ class Bursts:
         if changed.any():
             pulls = changed * rate_per_s / -np.expm1(-np.maximum(hazard, 1e-9))
             self.stretches["found"][1:] += (active_s * [spread(pull) for pull in pulls]).T
-        np.add.at(self.stretches["found"], first[dated] + 1, 1)
         self.settle(clock)
 
     def settle(self, clock: Clock) -> None:
@@ -205,12 +200,9 @@ class Activity:
         changed: Bools,
         at: Floats,
         modified_at: Floats,
-        made_at: Floats,
         scale_s: float,
     ) -> None:
-        """Learn from revisits. Hints may give ``modified_at``, and pages ``made_at``."""
         now, start = float(at.max()), pages["fetched_at"]
-        modified_at = np.where(made_at > 0, made_at, modified_at)
         for host_id in set(pages["host"][changed].tolist()):
             self._follow(host_id, now, scale_s)
         for host, rows in self._by_host(pages["host"]):
@@ -222,7 +214,6 @@ class Activity:
                     now,
                     rate_per_s[rows],
                     changed[rows],
-                    made_at[rows],
                     mean_rate_per_s,
                     scale_s,
                 )
@@ -303,7 +294,7 @@ def _rhythm_of(dates: Floats) -> Rhythm:
 def _narrowed(
     start: Floats, end: Floats, rate_per_s: Floats, changed: Bools, modified_at: Floats
 ) -> tuple[Floats, Floats, Floats, Bools]:
-    """Split each gap that has an honest Last-Modified into that moment and the quiet after it."""
+    """Split each gap that has an honest date into that moment and the quiet after it."""
     dated = changed & (start < modified_at) & (modified_at < end)
     if not dated.any():
         return start, end, rate_per_s, changed

@@ -210,10 +210,11 @@ class Evidence:
         hazard = np.maximum(rates.page * rates.stage * active_s, 1e-9)
         # A revisit cannot tell one change from many: count the number to be expected.
         changes = changed * hazard / -np.expm1(-hazard)
-        # A dated change is one change and the quiet after it, whatever came before.
-        dated = quiet_s > 0
-        changes[dated], watched_s = 1, np.where(dated, quiet_s, usual_s)
-        exposure_s = rates.stage * watched_s
+        if (dated := quiet_s > 0).any():
+            # A date shows the last change, so any others must have come before it.
+            before = np.maximum(1 - quiet_s[dated] / usual_s[dated], 0)
+            changes[dated] = 1 + hazard[dated] * before
+        exposure_s = rates.stage * usual_s
         (_, in_host), _ = places = self._places(pages)
         for groups, place in places:
             _fade(groups, place, float(at.max()), scale_s)
@@ -221,7 +222,7 @@ class Evidence:
             np.add.at(groups["expected"], place, -np.expm1(-rates.page * rates.stage * usual_s))
         stage = in_host, _stage(pages, scale_s)
         np.add.at(self._hosts["stage_found"], stage, changes)
-        np.add.at(self._hosts["stage_expected"], stage, rates.page * watched_s * rates.by_date)
+        np.add.at(self._hosts["stage_expected"], stage, rates.page * usual_s * rates.by_date)
         candidates = _posterior(pages, LIKENESSES[:, None], rates.section) * rates.stage * active_s
         np.add.at(self._hosts["fit"], in_host, 0.5 * log_likelihood(candidates, changed).T)
 

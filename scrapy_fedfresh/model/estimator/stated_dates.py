@@ -62,6 +62,7 @@ class StatedDates:
         self._levels, self._crowds = Groups(_LEVEL), Groups(_CROWD)
         self._crowds.add("pages", self._crowds.index(_crowd(pages)), np.full(len(pages), each))
         self._crowds["pages"][:] -= each  # a page is no company for itself
+        self._crowds.replace(self._crowds.records[self._crowds["pages"] > 0])
         places = self._levels.index(pages["host"])
         self._levels.add("pages", places, np.ones(len(pages)))
         self._levels.add("pace", places, self._pace(pages, scale_s))

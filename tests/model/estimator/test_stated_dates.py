@@ -68,16 +68,13 @@ def test_dates_that_contradict_revisits_stop_counting(changed):
     assert rates[0] < 1.1 * rates[-1]
 
 
-def test_honest_dates_tell_when_a_burst_was():
-    def hazard_after_burst(dated):
-        site = Site(0)
-        site.frontier.pages.set("fetched_at", ROWS[-10:], START + DAY_S / 2)
-        site.now = START + DAY_S / 2
-        site.node.observe(ROWS[:1], np.ones(1, bool), np.zeros(1, bool), site.now)
-        site.revisit(ROWS[1:30], True, (START + 5000) * dated)
-        return site.frontier.scorer.score(site.pages, site.now).hazard[-1]
-
-    assert hazard_after_burst(True) < hazard_after_burst(False) / 1.5
+def test_honest_dates_tell_a_page_that_has_just_changed_from_one_that_did_long_ago():
+    site = Site(0)
+    site.revisit(ROWS[:20], True, START + np.repeat([100, DAY_S - 100], 10))
+    early, late = site.pages["changes"][[0, 10]]
+    assert early == pytest.approx(1, abs=0.01)
+    assert late > 1.4
+    assert site.rates()[10] > 2 * site.rates()[0]
 
 
 def test_dates_show_a_host_s_busy_hour_before_any_revisit():
