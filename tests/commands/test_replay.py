@@ -58,6 +58,7 @@ def test_a_target_lifts_the_budget_and_settings_reach_the_policy(replay):
         (["traces", "--start", "01/02/2024"], "year must come first"),
         (["traces", "--without", "rythm"], "'rythm' is not one of"),
         (["traces", "--policy", "nutch", "--target", "0.9"], "takes no --target"),
+        (["traces", "--dates", "--hints", "honest"], "cannot be simulated together"),
         (["traces", "-s", "FEDFRESH_BUDGET=5/day"], "Use --interval"),
         (["traces", "--fetch-log", "traces"], "would overwrite the trace"),
     ],

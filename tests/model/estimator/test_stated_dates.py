@@ -74,6 +74,7 @@ def test_honest_dates_tell_a_page_that_has_just_changed_from_one_that_did_long_a
     early, late = site.pages["changes"][[0, 10]]
     assert early == pytest.approx(1, abs=0.01)
     assert late > 1.4
+    site.frontier.scorer.rescale(site.now)
     assert site.rates()[10] > 2 * site.rates()[0]
 
 
