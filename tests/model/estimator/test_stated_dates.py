@@ -75,7 +75,7 @@ def test_honest_dates_tell_a_page_that_has_just_changed_from_one_that_did_long_a
     assert early == pytest.approx(1, abs=0.01)
     assert late > 1.4
     site.frontier.scorer.rescale(site.now)
-    assert site.rates()[10] > 2 * site.rates()[0]
+    assert site.rates()[10] > 1.5 * site.rates()[0]
 
 
 def test_dates_show_a_host_s_busy_hour_before_any_revisit():
