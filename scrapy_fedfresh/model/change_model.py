@@ -164,7 +164,7 @@ class ChangeModel:
 
     def whole_rate_per_s(self, pages: Records, scores: Scores) -> Floats:
         """Return the rate of all changes. Scores leave out those that hints will tell of."""
-        return scores.rate_per_s / self.trust.weigh(pages)[0] if self.trust else scores.rate_per_s
+        return scores.base_rate_per_s / (self.trust.weigh(pages)[0] if self.trust else 1)
 
     def unhinted_hazard(self, pages: Records, at: Floats) -> Floats:
         """Return the changes to expect since each page's fetch, whatever its hints say."""

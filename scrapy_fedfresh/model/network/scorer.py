@@ -18,6 +18,7 @@ class Scores:
     rate_per_s: Floats
     hazard: Floats  # changes expected since the last fetch
     value_s: Floats  # the fresh time that a fetch buys, weighted by importance
+    base_rate_per_s: Floats  # before the network, whose factor holds only at the page's present age
 
     @property
     def fresh(self) -> Floats:
@@ -43,7 +44,8 @@ def score(
         "importance": importance,
         "reinforcement": np.array(float(reinforced)),
     }
-    return Scores(*_session().run(None, inputs))
+    corrected_per_s, hazard, value_s = _session().run(None, inputs)
+    return Scores(corrected_per_s, hazard, value_s, rate_per_s)
 
 
 def mean_freshness(hazard: Floats) -> Floats:
