@@ -207,9 +207,8 @@ def test_workers_share_what_was_dropped(site, project, redis_server):
     project.settings |= shared(redis_server)
     shop = DatedShop(site, 20)
     name_sitemaps(site, "/sitemap.xml", "/map-missing")
-    assert len(items_of(crawl_together(project, SHOP, workers=2))) == 20
-    # Workers that fall idle together may each try it before they hear of the other's trial.
-    assert "/map-missing" in [hit.path for hit in site.hits]
+    # Alone, since workers that fall idle together may each try it before they hear of the other.
+    assert "/map-missing" in project.crawl(SHOP).paths
     shop.change(LAST)
     second = crawl_together(project, SHOP, SMALL, workers=2)
     assert items_of(second) == offers(LAST)

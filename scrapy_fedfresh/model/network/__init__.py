@@ -75,7 +75,7 @@ def features(pages: Records, estimate: Estimate, at: Floats | float, scale_s: fl
     quiet_s = np.maximum(at - pages["changed_at"], 0)
     ratios = np.array(
         [
-            estimate.hazard + 1e-9,
+            estimate.rate_per_s * estimate.active_s + 1e-9,  # as it would be without hints
             (estimate.active_s + 1e-3) / usual_s,
             usual_s / age_s,
             rates.stage,
