@@ -235,7 +235,7 @@ def _until_next_run(scorer: Scorer, rows: Rows, now: float, idle: Bools) -> Floa
     gap_s = scorer.run_gap_s or model.scale_s
     scores, importance = scorer.score(pages, now), scorer.importance(pages)
     lasting = mean_freshness(
-        scores.rate_per_s * model.activity.before_midway(pages["host"], now, gap_s)
+        scores.base_rate_per_s * model.activity.before_midway(pages["host"], now, gap_s)
     )
     # The choice is between now and the next run, so add half of what waiting would lose.
     alive = scorer.alive(pages, now + gap_s / 2)
