@@ -371,7 +371,7 @@ def parse_options():
     add[cards]("--starts", type=listed, default=[], help="when each of --sites begins")
     add[cards]("--weeks", type=int, default=8)
     add[cards]("--target", type=float, help="a freshness to hold, in place of a budget")
-    add[plot]("--output", type=Path, default=Path("docs/img/freshness.svg"))
+    add[plot]("--output", type=Path, default=Path("freshness.svg"))
     return parser.parse_args()
 
 
