@@ -129,6 +129,11 @@ def is_new(flags: Records) -> Bools:
     return new
 
 
+def have_only_links(pages: Records) -> Bools:
+    only: Bools = (pages["flags"] & Flag.HAS_ITEMS == 0) & (pages["outlinks"] > 0)
+    return only
+
+
 def are_bare_lists(pages: Records) -> Bools:
     """Say which pages show cards of others, and have no items of their own."""
     bare: Bools = (pages["hint"] & Hint.LIST > 0) & (pages["flags"] & Flag.HAS_ITEMS == 0)

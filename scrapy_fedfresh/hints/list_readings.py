@@ -7,7 +7,7 @@ from itertools import islice
 import numpy as np
 
 from scrapy_fedfresh.frontier.frontier import Frontier
-from scrapy_fedfresh.frontier.pages import Flag
+from scrapy_fedfresh.frontier.pages import have_only_links
 from scrapy_fedfresh.hints.cards import Card
 from scrapy_fedfresh.hints.stored_cards import (
     MOST_MOVED,
@@ -119,6 +119,5 @@ class ListReadings:
 
 def _take_cards(pages: Records) -> Bools:
     """Say which pages a card could tell of. A page of links alone has no items to change."""
-    has_only_links = (pages["flags"] & Flag.HAS_ITEMS == 0) & (pages["outlinks"] > 0)
-    takes: Bools = ~has_only_links & (pages["hint"] & Hint.SOURCE == 0)
+    takes: Bools = ~have_only_links(pages) & (pages["hint"] & Hint.SOURCE == 0)
     return takes

@@ -5,7 +5,7 @@ from collections.abc import Collection
 import numpy as np
 
 from scrapy_fedfresh.frontier.frontier import Frontier
-from scrapy_fedfresh.frontier.pages import Flag
+from scrapy_fedfresh.frontier.pages import Flag, have_only_links
 from scrapy_fedfresh.frontier.queues import IDLE, QUEUED
 from scrapy_fedfresh.hints.stored_cards import CardTable, StoredCard, channel_id, cue_id
 from scrapy_fedfresh.model.columns import Bools, Hint, Records, Rows
@@ -76,7 +76,6 @@ class RelatedPages:
 
 
 def _are_lists(pages: Records) -> Bools:
-    has_only_links = (pages["flags"] & Flag.HAS_ITEMS == 0) & (pages["outlinks"] > 0)
-    lists: Bools = has_only_links | (pages["flags"] & Flag.MANY_ITEMS > 0)
+    lists: Bools = have_only_links(pages) | (pages["flags"] & Flag.MANY_ITEMS > 0)
     lists |= pages["hint"] & Hint.LIST > 0
     return lists

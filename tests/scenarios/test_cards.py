@@ -4,7 +4,7 @@ from itertools import count
 
 import pytest
 
-from tests.harness.shop import offer, offers, product_html
+from tests.harness.shop import SHOP, offer, offers, product_html
 from tests.harness.site import Reply
 
 pytestmark = pytest.mark.crawl
@@ -137,15 +137,6 @@ def test_a_list_that_only_grows_at_the_top_is_read_as_far_as_it_has_news(project
     assert shop.day().signals("page_gone") == [newest]
 
 
-SUBPAGES = """
-class Shop(Base):
-    def parse(self, response):
-        yield from response.follow_all(css="a")
-        if response.css(".price"):
-            yield product(response)
-"""
-
-
 @pytest.mark.parametrize("together", [True, False])
 def test_a_changed_page_calls_its_subpages_as_far_as_that_proves_right(project, site, together):
     paths = [f"/p{number}" for number in range(8)]
@@ -158,7 +149,7 @@ def test_a_changed_page_calls_its_subpages_as_far_as_that_proves_right(project, 
             site.product(f"{path}/stock", price if together else 1)
         # Subpages are otherwise never worth a fetch.
         settings = {"FEDFRESH_BETA": 1000, "FEDFRESH_MIN_INTERVAL": 0}
-        return [x for x in project.crawl(SUBPAGES, settings).paths if x.endswith("stock")]
+        return [x for x in project.crawl(SHOP, settings).paths if x.endswith("stock")]
 
     _, _, last = map(crawl, (1, 2, 3))
     assert len(last) == 8 * together

@@ -94,6 +94,12 @@ class Groups:
     def replace(self, records: Records) -> None:
         self.records, self._ids = records, records["id"].copy()
 
+    def dump(self) -> bytes:
+        return self.records.tobytes()
+
+    def restore(self, data: bytes) -> None:
+        self.replace(np.frombuffer(data, self.records.dtype).copy())
+
     def _search(self, ids: Rows) -> Rows:
         places = self._ids.searchsorted(ids)
         new_ids = ids[self._ids.take(places, mode="clip") != ids] if len(self._ids) else ids
@@ -242,19 +248,18 @@ class Evidence:
         sections = self._sections.records
         if len(sections) > ALL_SECTIONS:
             sections = sections[sections["found"] > 0.1]
-        silences = (groups.records.tobytes() for groups in self._silences)
-        stored = {"hosts": self._hosts.records.tobytes(), "sections": sections.tobytes()}
+        silences = (groups.dump() for groups in self._silences)
+        stored = {"hosts": self._hosts.dump(), "sections": sections.tobytes()}
         return stored | dict(zip(_SILENCES, silences, strict=True))
 
     def restore(self, state: dict[str, Any], *, recount: bool = True) -> None:
         """Take over what was learned. To ``recount`` is to rebuild the sums from the pages."""
         for groups, data in ((self._hosts, state["hosts"]), (self._sections, state["sections"])):
-            records = np.frombuffer(data, groups.records.dtype).copy()
+            groups.restore(data)
             if recount:
-                records[[name for name, _ in _SUMS]] = 0
-            groups.replace(records)
+                groups.records[[name for name, _ in _SUMS]] = 0
         for groups, name in zip(self._silences, _SILENCES, strict=True):
-            groups.replace(np.frombuffer(state.get(name, b""), groups.records.dtype).copy())
+            groups.restore(state.get(name, b""))
 
     def _places(self, pages: Records) -> list[tuple[Groups, Rows]]:
         pairs = ((self._hosts, "host"), (self._sections, "section"))

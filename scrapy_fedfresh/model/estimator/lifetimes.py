@@ -81,11 +81,11 @@ class Lifetimes:
         return np.asarray(np.maximum(sums["probes"] / FUTILE_PROBES / (1 + sums["returns"]), 1))
 
     def dump(self) -> list[bytes]:
-        return [groups.records.tobytes() for groups in self._groups]
+        return [groups.dump() for groups in self._groups]
 
     def restore(self, state: list[bytes]) -> None:
         for groups, data in zip(self._groups, state, strict=True):
-            groups.replace(np.frombuffer(data, groups.records.dtype).copy())
+            groups.restore(data)
 
     @property
     def _groups(self) -> tuple[Groups, ...]:

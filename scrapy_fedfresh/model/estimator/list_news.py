@@ -94,11 +94,11 @@ class ListNews:
         self._lists.add("news", places, np.ones(len(places)))
 
     def dump(self) -> list[bytes]:
-        return [groups.records.tobytes() for groups in (self._lists, self._pools)]
+        return [groups.dump() for groups in (self._lists, self._pools)]
 
     def restore(self, state: list[bytes]) -> None:
         for groups, data in zip((self._lists, self._pools), state, strict=True):
-            groups.replace(np.frombuffer(data, groups.records.dtype).copy())
+            groups.restore(data)
 
     def _places(self, lists: Rows) -> tuple[Records, Records]:
         places = self._lists.index(lists)

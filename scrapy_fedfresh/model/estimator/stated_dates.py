@@ -107,11 +107,11 @@ class StatedDates:
         return np.asarray(stated * (truths & is_exact(stated) & self.are_proven(pages["host"])))
 
     def dump(self) -> list[bytes]:
-        return [groups.records.tobytes() for groups in (self._hosts, self._levels, self._crowds)]
+        return [groups.dump() for groups in (self._hosts, self._levels, self._crowds)]
 
     def restore(self, state: list[bytes]) -> None:
         for groups, data in zip((self._hosts, self._levels, self._crowds), state, strict=False):
-            groups.replace(np.frombuffer(data, groups.records.dtype).copy())
+            groups.restore(data)
 
     def _pace(self, pages: Records, scale_s: float) -> Floats:
         age = np.clip((pages["fetched_at"] - pages["stated"]) / scale_s, 0, OLDEST)

@@ -188,12 +188,12 @@ class Trust:
         self._tellers.add("watched_s", self._tellers.index(channels), watched_s)
 
     def dump(self) -> list[bytes]:
-        return [groups.records.tobytes() for groups in self._groups]
+        return [groups.dump() for groups in self._groups]
 
     def restore(self, state: list[bytes]) -> None:
         by_host_alone = len(state) == len(self._groups) - 1
         for groups, data in zip(self._groups, state + [b""] * by_host_alone, strict=True):
-            groups.replace(np.frombuffer(data, groups.records.dtype).copy())
+            groups.restore(data)
 
     @property
     def _groups(self) -> tuple[Groups, ...]:
