@@ -6,7 +6,7 @@ import pytest
 
 from tests.harness.shop import SHOP, product_html
 from tests.harness.sitemaps import DatedShop, serve, urlset
-from tests.scenarios.test_cards import SPIDER, SUBPAGES, Shop, products
+from tests.scenarios.test_cards import SPIDER, Shop, products
 from tests.scenarios.test_found_sources import name_sitemaps
 
 pytestmark = pytest.mark.crawl
@@ -108,6 +108,6 @@ def test_subpages_are_shown_to_follow_the_pages_above_them(project, site):
         for path in paths:
             site.page(path, product_html(path, price, f'<a href="{path}/stock">Stock</a>'))
             site.product(f"{path}/stock", price)
-        project.crawl(SUBPAGES)
+        project.crawl(SHOP)
     assert project.status()["hints"]["by_host"][0]["subpages"]["called"]
     assert explained(project, "/p0/stock")["reason"].startswith("the page above it has changed")
