@@ -78,7 +78,9 @@ def test_a_busy_crawl_makes_no_more_than_its_share_of_a_step():
     federation = Federation(10, kind=Crawler)
     crawl(federation, [12_800] + [128] * 9, 1.9)
     step = federation.nodes[0].weights - learner.first_weights()
-    parts = np.linalg.lstsq(np.array([node.sent[0] for node in federation.nodes]).T, step)[0]
+    parts = np.linalg.lstsq(
+        np.array([node.sent[0] for node in federation.nodes]).T, step, rcond=None
+    )[0]
     assert parts[0] / parts.sum() < 2 / 11 + 0.01
 
 

@@ -237,6 +237,6 @@ def test_a_node_with_a_hundred_times_the_traffic_steers_no_more_than_another():
     step = federation.run().nodes[0].weights - first_weights()
     deltas = np.array([node.offer.delta for node in federation.nodes])
     lengths = np.linalg.norm(deltas, axis=1)
-    parts = np.linalg.lstsq(deltas.T, step)[0] * lengths
+    parts = np.linalg.lstsq(deltas.T, step, rcond=None)[0] * lengths
     assert parts / parts.sum() == pytest.approx(0.1, abs=0.005)
     assert parts.sum() < 2 * lengths[1:].mean()
