@@ -43,7 +43,8 @@ def test_the_targets_equal_the_dataset_when_a_run_exits(site, project, receiver,
         run = project.crawl(LISTS)
         assert mirrored(file) == table(prices)
         assert receiver.events == stored_events(lambda: sqlite_state(project))
-    assert not run.lines("WARNING")
+    # Without a reactor, Scrapy warns of its own download handler.
+    assert all("DownloadHandler" in line for line in run.lines("WARNING"))
     for post in receiver.posts:
         assert Webhook(SECRET).verify(post.body, dict(post.headers))["events"]
 
