@@ -101,12 +101,13 @@ class Scorer:
             self.model.evidence.count_silence(pages, step * self.model.trust.silent_s(pages))
 
     def score(self, pages: Records, now: float) -> Scores:
-        scores = self.model.score(pages, self.importance(pages), now, self.run_gap_s)
+        importance = self.importance(pages)
+        scores = self.model.score(pages, importance, now, self.run_gap_s)
         value_s = scores.value_s * _allowing_for_doubt(scores.hazard, pages["changes"])
         if self.model.lifetimes:  # a fetch serves only while the page is there
             serves_s = np.minimum(now - pages["fetched_at"], 1 / scores.rate_per_s)
             alive = self.alive(pages, now + serves_s / 2)
-            death_s = DEATH_WORTH * self.model.scale_s * self.importance(pages)
+            death_s = DEATH_WORTH * self.model.scale_s * importance
             value_s = alive * value_s + (1 - self.alive(pages, now)) * death_s
         return replace(scores, value_s=value_s)
 
