@@ -44,6 +44,10 @@ class StateInUseError(StateError):
     """Another process is writing to the state."""
 
 
+class AwayError(StateError):
+    """Redis has been out of reach for too long, or has lost recent writes. It may be used anew."""
+
+
 class CorruptError(StateError):
     """Something stored cannot be read."""
 

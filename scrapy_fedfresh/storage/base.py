@@ -25,6 +25,8 @@ class Table(StrEnum):
     DOUBTS = "item_doubts"
     SNAPSHOTS = "snapshots"
     CARDS = "cards"
+    SPLITS = "splits"
+    SHARED = "shared"
 
 
 DATASET_TABLES = (Table.ENTRIES, Table.EVENTS, Table.DIGESTS, Table.DOUBTS)
@@ -78,6 +80,7 @@ class Presence:
     reserved: int  # leases that are yet to be paid for
     busy: bool  # it may still add work
     budget: Allowance | None
+    note: bytes = b""  # the others get it as it is
 
     @property
     def gist(self) -> tuple[int, bool]:
@@ -98,6 +101,9 @@ class News:
     death: bool
     began_at: float  # when the first of the present workers joined
     run: str  # the same for them all, until one dies
+    notes: Sequence[bytes] = ()
+    last_mail: int = 0
+    size: int = 0  # the pages that are stored
 
 
 @dataclass
@@ -114,6 +120,8 @@ class Batch:
     released: list[int] = field(default_factory=list)
     orders_done: list[str] = field(default_factory=list)
     cells: Cells = field(default_factory=lambda: defaultdict(dict))
+    mail: dict[str, bytes] = field(default_factory=dict)  # for other shards, by address
+    mail_done: int = 0  # mail before this number is deleted
     # A shared store takes the batch only if these documents are unchanged, and these pages ours.
     expected: dict[str, Any] = field(default_factory=dict)
     claimed: list[int] = field(default_factory=list)

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from redis import Redis, RedisCluster, exceptions
 from redis.connection import SSLConnection
 
-from scrapy_fedfresh.errors import StateError
+from scrapy_fedfresh.errors import AwayError, StateError
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -72,7 +72,7 @@ class RedisLink:
                     logger.warning("%s Waiting for it.", trouble)
                 patience_s = CLOSING_PATIENCE_S if self._closing.is_set() else self.patience_s
                 if monotonic() - failing_since > patience_s:
-                    raise StateError(
+                    raise AwayError(
                         f"{trouble} Giving up. The next run resumes from what Redis has stored."
                     ) from None
                 sleep(PAUSE_S)

@@ -19,7 +19,7 @@ import msgpack
 import numpy as np
 from redis import Redis
 
-from scrapy_fedfresh.errors import StateError, StateInUseError
+from scrapy_fedfresh.errors import AwayError, SettingError, StateError, StateInUseError
 from scrapy_fedfresh.frontier.pages import HALVES, Flag
 from scrapy_fedfresh.model.columns import Records
 from scrapy_fedfresh.storage import base
@@ -44,7 +44,7 @@ SAME_CLOCK_S = 0.05
 CLOCK_STEP_S = 1.0
 
 _PARTS = {"rows": "head", "tails": "tail"}  # the keys of each half of the rows
-_SCRIPTS = ("commit", "lease", "turn", "find", "post", "migrate")
+_SCRIPTS = ("commit", "lease", "turn", "find", "post", "migrate", "mail")
 _FAULTS = {
     "converted": "has been converted by a newer release of scrapy-fedfresh",
     "vanished": "has vanished: it was deleted or evicted, or Redis restarted without its data",
@@ -56,8 +56,12 @@ _FAULTS = {
 class RedisStore:
     """See ``base.Store``. Opening it to write joins the workers, and makes the state if need be."""
 
-    def __init__(self, client: Redis, state: str, *, write: bool) -> None:
-        self._link = link = connection.RedisLink(client)
+    def __init__(
+        self, client: Redis | connection.RedisLink, state: str, *, write: bool, shards: int = 1
+    ) -> None:
+        """The state is one of so many ``shards``. To write, they must be as many as are stored."""
+        link = client if isinstance(client, connection.RedisLink) else connection.RedisLink(client)
+        self._link = link
         self._client = link.client
         self._state = state
         self._scripts = {name: self._script(name) for name in _SCRIPTS}
@@ -76,17 +80,37 @@ class RedisStore:
         if write:
             link.review()
             if b"epoch" not in meta:
-                self._migration("create")
+                self._migration("create", shards=shards)
                 meta = self._read_meta()
+            if self.shards != shards:
+                raise SettingError(
+                    f"FEDFRESH_SHARDS is {shards}, but the frontier {state!r} has {self.shards}. "
+                    f"Nothing was written. Set it to {self.shards} on every worker, or change the "
+                    "number with `scrapy fedfresh dump`, and `load` under another FEDFRESH_STATE."
+                )
             meta = self._migrate() if self._conversion.is_needed else meta
-        self._epoch = meta.get(b"epoch", b"")
-        with self._readable():
-            self._cursor, self._deaths = int(meta.get(b"journal", 0)), int(meta.get(b"deaths", 0))
-            self._active_at = float(meta.get(b"active_at", 0))
+        self._follow(meta)
         if write:
             self._send(Batch())
             self._joined = True
             link.patience_s = connection.PATIENCE_S
+
+    def _follow(self, meta: dict[bytes, bytes]) -> None:
+        """Hear of all that is written from here on."""
+        self._epoch = meta.get(b"epoch", b"")
+        with self._readable():
+            self._cursor, self._deaths = int(meta.get(b"journal", 0)), int(meta.get(b"deaths", 0))
+            self._active_at = float(meta.get(b"active_at", 0))
+
+    def rejoin(self) -> None:
+        """Give up all leases and go on from what Redis has now, after an ``AwayError``."""
+        if (meta := self._read_meta()).get(b"epoch") != self._epoch:
+            raise self._fault("vanished")
+        self._follow(meta)
+        self._batches = 0  # which no record of this worker can lag behind
+        self._send(Batch(), leaving=True)
+        self._worker, self._batches, self._news, self._presence = os.urandom(6), 0, None, None
+        self._send(Batch())
 
     def pages(self) -> Iterator[Records]:
         for rows in self._rows():
@@ -161,6 +185,22 @@ class RedisStore:
             self._poll_at = 0  # others have been quicker
         self._presence = None
         return {KEY.unpack(key)[0]: records.unpack_detail(record) for key, record in granted}
+
+    def reserve(self, tokens: int) -> int:
+        """Take tokens from the budget for leases in other shards, and say how many there were."""
+        self._presence = None
+        return int(self._run("lease", pages=[], paid=True, tokens=tokens)[b"tokens"])
+
+    def mail(
+        self, after: int, addresses: Sequence[str], *, own_until: float
+    ) -> tuple[list[tuple[int, str, bytes]], int]:
+        """Return the next letters, each with its number and address, and the last number read.
+
+        Those that this worker sent after the number ``own_until`` are left out.
+        """
+        answer = self._run("mail", after=after, addresses=list(addresses), own_until=own_until)
+        letters = [(number, address.decode(), x) for number, address, x in answer[b"letters"]]
+        return letters, answer[b"last"]
 
     def commit(self, batch: Batch) -> None:
         presence = batch.presence
@@ -274,6 +314,7 @@ class RedisStore:
                 "reserved": presence.reserved,
                 "busy": presence.busy,
                 "spent": presence.spent,
+                "note": presence.note,
             }
             self._presence = presence.gist
             self._budget = asdict(presence.budget) if presence.budget else None
@@ -324,6 +365,8 @@ class RedisStore:
                 name: (x and msgpack.packb(x)) or False for name, x in batch.expected.items()
             },
             "claimed": [KEY.pack(key) for key in batch.claimed],
+            "mail": [part for letter in batch.mail.items() for part in letter],
+            "mail_done": batch.mail_done,
         }
         if len(found := batch.observations[-base.MOST_OBSERVATIONS :]):
             writes["observations"] = _entry(found.tobytes(), len(found), base.MOST_OBSERVATIONS)
@@ -352,6 +395,9 @@ class RedisStore:
             death=bool(earlier and earlier.death) or answer[b"deaths"] > self._deaths,
             began_at=answer[b"began_at"] - self._ahead_s,
             run=f"{answer[b'began_at']} {answer[b'deaths']}",
+            notes=answer[b"notes"],
+            last_mail=answer[b"last_mail"],
+            size=answer[b"size"],
         )
         self._has_order = answer[b"order"]
         self._cursor, self._deaths = answer[b"cursor"], answer[b"deaths"]
@@ -375,6 +421,7 @@ class RedisStore:
         self._layout = meta.get(b"layout", b"")
         with self._readable():
             version = int(meta[b"format"]) if meta else 1
+            self.shards = int(meta.get(b"shards", 1))
             self._conversion = conversion_from(self._name, version, self._layout)
             self._halves = records.halves_of(self._conversion)
         self._sizes = {part: self._halves[half].itemsize for part, half in _PARTS.items()}
@@ -509,7 +556,7 @@ class RedisStore:
         return f"The frontier {self._state!r} in Redis at {self._link.address}"
 
     def _fault(self, fault: str) -> StateError:
-        return StateError(
+        return (AwayError if fault == "rolled back" else StateError)(
             f"{self._name} {_FAULTS[fault]}. The crawl is not complete. Start it again to go on "
             f"from what is there, or delete {self._key('*')} and `scrapy fedfresh load` a dump."
         )

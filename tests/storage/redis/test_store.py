@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from scrapy_fedfresh.errors import StateError
-from scrapy_fedfresh.frontier.pages import PAGE
+from scrapy_fedfresh.frontier.pages import PAGE, Flag
 from scrapy_fedfresh.storage.base import Allowance, Batch, Change, Presence
 from scrapy_fedfresh.storage.redis import records
 from scrapy_fedfresh.storage.redis import store as redis_store
@@ -178,3 +178,39 @@ def test_any_bytes_give_a_detail_and_a_record_that_can_be_used(data):
     record = PageRecord.unpack(data)
     assert PageRecord.unpack(record.pack()) == record
     assert isinstance(record.child_arguments(), dict)
+
+
+def test_mail_is_read_by_address_in_order_until_it_is_trimmed(workers):
+    one, two = workers
+    first = exchange(one, Batch(mail={"1": b"a", "2": b"b"})).last_mail
+    last = exchange(two, Batch(mail={"1": b"c"})).last_mail
+    assert one.mail(0, ["1"], own_until=last) == ([(first, "1", b"a"), (last, "1", b"c")], last)
+    assert one.mail(0, ["1", "2"], own_until=0) == ([(last, "1", b"c")], last)
+    assert two.mail(first, ["2"], own_until=last) == ([], last)
+    exchange(one, Batch(mail_done=last))
+    assert two.mail(0, ["1", "2"], own_until=last) == ([(last, "1", b"c")], last)
+
+
+def test_workers_hear_each_others_notes_and_how_many_pages_are_stored(workers):
+    one, two = workers
+    dropped = rows([5], flags=Flag.DROPPED)
+    exchange(one, Batch(dropped, presence=Presence(0, 0, False, None, b"note")))
+    news = exchange(two)
+    assert (news.notes, news.size) == ([b"note"], 4)
+    assert exchange(two, found([5])).size == 5
+
+
+def test_tokens_can_be_reserved_without_pages(workers):
+    one, two = workers
+    for store in workers:
+        exchange(store, Batch(presence=Presence(0, 0, False, Allowance(1e-9, 5, 5))))
+    assert (one.reserve(3), two.reserve(3), one.reserve(1)) == (3, 2, 0)
+
+
+def test_a_worker_that_rejoins_has_given_up_its_leases(workers):
+    one, two = workers
+    one.lease([1])
+    one.rejoin()
+    news = exchange(two)
+    assert (news.leased, news.others, news.death) == ([], 1, False)
+    assert list(one.lease([2])) == [2]

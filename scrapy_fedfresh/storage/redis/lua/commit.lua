@@ -101,6 +101,8 @@ local function write_page(page, row, request, page_record)
   if request or page_record then
     local split = record and #record >= 8 and 8 + struct.unpack('<I4', record, 5)
     request = request or string.sub(record, 9, split)
+    local dropped = (#request == 0 and 1 or 0) - (split == 8 and 1 or 0)
+    if dropped ~= 0 then redis.call('HINCRBY', meta, 'dropped', dropped) end
     local rest = request .. (page_record or string.sub(record, split + 1))
     redis.call('HSET', key('details'), page, struct.pack('<I4I4', id, #request) .. rest)
   end
@@ -150,13 +152,22 @@ if me.batch < call.batch then
   end
   if call.observations then log('observations', call.observations, true) end
   if call.changes then log('changes', call.changes, false) end
+  if #call.mail > 0 then
+    -- Mail is numbered by the clock, so that no number is used again after a failover.
+    local last = string.format('%d', math.max(number('mail') + 1, math.floor(now * 1e6)))
+    redis.call('XADD', key('mail'), last, 'from', call.worker, unpack(call.mail))
+    redis.call('HSET', meta, 'mail', last)
+  end
+  if call.mail_done > 0 then
+    redis.call('XTRIM', key('mail'), 'MINID', string.format('%d', call.mail_done))
+  end
   if #ids + #names > 0 then
     local entry = redis.call('HINCRBY', meta, 'journal', 1)
     local value = cmsgpack.pack(call.worker, ids, names)
     redis.call('XADD', key('journal'), 'MAXLEN', '~', call.journal_length, entry, '', value)
   end
   if call.presence then
-    me.reserved, me.busy = call.presence.reserved, call.presence.busy
+    me.reserved, me.busy, me.note = call.presence.reserved, call.presence.busy, call.presence.note
     unpaid = unpaid + call.presence.spent
   end
 end
@@ -164,7 +175,8 @@ end
 local news = {
   rows = {}, hosts = {}, leased = {}, rejected = me.rejected, behind = behind, now = now,
   cursor = number('journal'), deaths = number('deaths'), others = 0, busy = false,
-  began_at = number('began_at'),
+  began_at = number('began_at'), notes = {}, last_mail = number('mail'),
+  size = number('pages') - number('dropped'),
 }
 -- Orders go to the worker whose name comes first.
 news.order = redis.call('XLEN', key('orders')) > 0
@@ -173,6 +185,7 @@ for name, worker in pairs(workers) do
   news.order = news.order and redis.sha1hex(call.worker) < redis.sha1hex(name)
   news.others, news.busy = news.others + 1, news.busy or worker.busy
   reserved = reserved + worker.reserved
+  table.insert(news.notes, worker.note or '')
 end
 if call.budget then
   local left = balance() - unpaid

@@ -6,7 +6,7 @@ local workers = read_workers()
 local me, granted = workers[call.worker], {}
 local new_rows, _, behind = unseen()
 if not me or behind then
-  return reply({granted = granted})
+  return reply({granted = granted, tokens = 0})
 end
 
 local tokens = math.huge
@@ -14,6 +14,8 @@ if call.budget and call.paid then
   tokens = balance()
   for _, worker in pairs(workers) do tokens = tokens - worker.reserved end
 end
+local reserved = math.max(math.min(call.tokens or 0, math.floor(tokens)), 0)
+me.reserved = me.reserved + reserved
 for _, page in ipairs(call.pages) do
   if tokens < 1 then break end
   local holder = redis.call('HGET', key('leases'), page)
@@ -28,4 +30,4 @@ for _, page in ipairs(call.pages) do
   end
 end
 redis.call('HSET', key('workers'), call.worker, cmsgpack.pack(me))
-return reply({granted = granted})
+return reply({granted = granted, tokens = reserved})

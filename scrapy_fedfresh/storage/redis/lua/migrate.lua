@@ -11,7 +11,7 @@ end
 if call.action == 'create' then
   if redis.call('EXISTS', meta) == 0 then
     if redis.call('EXISTS', key('details')) == 1 then return reply({fault = 'lost pages'}) end
-    redis.call('HSET', meta, 'format', call.format, 'layout', call.target)
+    redis.call('HSET', meta, 'format', call.format, 'layout', call.target, 'shards', call.shards)
   end
   redis.call('HSETNX', meta, 'epoch', call.new_epoch)
   return reply({fenced = false})
