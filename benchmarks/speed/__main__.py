@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 
 sys.path[0] = str(Path(__file__).resolve().parent.parent)
 
-from speed import commands, dataset, peers, safety, scale, shared  # noqa: E402
+from speed import commands, dataset, idle, peers, safety, scale, shared  # noqa: E402
 
 MEASURES = {
     measure.__name__.replace("_", "-"): measure
@@ -17,6 +17,7 @@ MEASURES = {
         safety.safety,
         shared.redis_crawl,
         shared.redis_memory,
+        idle.idle,
         scale.memory,
         scale.start,
         scale.fetch,
@@ -43,6 +44,7 @@ def main() -> int:
     add("--items", type=int, default=1_000_000, help="items in a large dataset (1,000,000)")
     # Enough to get past a single run's opening, so that scoring every page is measured too.
     add("--fetches", type=int, default=2200, help="fetches from a large state (2,200)")
+    add("--minutes", type=float, default=16, help="minutes to watch an idle crawl for (16)")
     add("--case", dest="cases", action="append", choices=scale.CASES, help="(all)")
     add("--states", type=Path, help="keep built states here, for use on the same day")
     add("--baseline-python", help="the interpreter of another installation, to compare with")

@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import median
 
 BENCHMARKS = Path(__file__).resolve().parent.parent
-PATIENCE_S = 900
+PATIENCE_S = 1800
 
 
 def fedfresh(directory, **settings):

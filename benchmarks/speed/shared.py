@@ -23,7 +23,7 @@ SCRAPY_REDIS = {
 
 
 @contextmanager
-def _server():
+def server():
     """Give a client, and the settings of each contender."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port = listener.getsockname()[1]
@@ -50,7 +50,7 @@ def redis_crawl(options):
     """CPU, the server's included, and round trips for a first crawl with the Redis store."""
 
     def measure(address, name):
-        with _server() as (client, settings):
+        with server() as (client, settings):
             before = client.info()
             figures = first_crawl(settings[name], address, options.site)
             used = {k: v - before[k] for k, v in client.info().items() if k in _COUNTERS}
@@ -92,7 +92,7 @@ def redis_memory(options):
     }
     results = {}
     for name, fill in contenders.items():
-        with _server() as (client, settings):
+        with server() as (client, settings):
             pages = fill(client, settings)
             used = sum(client.memory_usage(key, samples=0) for key in client.scan_iter())
             results[name] = {"bytes": used / pages}

@@ -14,6 +14,7 @@ from speed.web import url_of
 
 BEAT_S = 0.005
 DAY_S = 86_400
+SETTLING_S = 75  # the link graph is stored within a minute of the last fetch
 
 
 def memory_bytes():
@@ -71,6 +72,34 @@ class Shop(Spider):
             due = time.monotonic() + BEAT_S
             await asyncio.sleep(BEAT_S)
             self.figures["late_s"].append(time.monotonic() - due)
+
+
+class Idle(Shop):
+    """Notes what it writes in a stretch of time, some while after its last fetch."""
+
+    name = "idle"
+
+    def _count(self):
+        self.figures["fetches"] += 1
+        if self.figures["fetches"] == self.fetches:
+            self._stopping = asyncio.ensure_future(self._watch())
+
+    async def _watch(self):
+        await asyncio.sleep(SETTLING_S)
+        before, began_s = self._written_bytes(), time.process_time()
+        await asyncio.sleep(60 * self.minutes)
+        self.figures["written_bytes"] = self._written_bytes() - before
+        self.figures["idle_cpu_s"] = time.process_time() - began_s
+        await self.crawler.engine.close_spider_async()
+
+    def _written_bytes(self):
+        """Count what Redis has appended to its log, or else all that this process has written."""
+        if url := self.settings["REDIS_URL"]:
+            import redis  # here, so that no other crawl pays for it
+
+            with redis.Redis.from_url(url) as client:
+                return client.info("persistence")["aof_current_size"]
+        return int(Path("/proc/self/io").read_text().split("wchar:")[1].split()[0])
 
 
 class Queue(Spider):
@@ -139,7 +168,7 @@ def main():
         shift_clock(job["days_ahead"])
     quiet = {"LOG_LEVEL": "WARNING", "TELNETCONSOLE_ENABLED": False}
     process = AsyncCrawlerProcess(quiet | job["settings"])
-    spiders = {spider.name: spider for spider in (Shop, Queue, Counting)}
+    spiders = {spider.name: spider for spider in (Shop, Idle, Queue, Counting)}
     crawler = process.create_crawler(spiders[job["spider"]])
     process.crawl(crawler, **job["arguments"])
     process.start()

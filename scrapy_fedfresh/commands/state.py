@@ -26,7 +26,7 @@ from scrapy_fedfresh.settings import Config
 from scrapy_fedfresh.storage.base import Store
 from scrapy_fedfresh.storage.dump import require_whole
 from scrapy_fedfresh.storage.items import HEAD, Head
-from scrapy_fedfresh.storage.schema import LEFT_OUT, MODEL, POLICY
+from scrapy_fedfresh.storage.schema import FRONTIER, LEFT_OUT, MODEL, POLICY
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,14 @@ class State:
     @cached_property
     def summary(self) -> Summary | None:
         return Summary.read(self.store)
+
+    @cached_property
+    def updated_at(self) -> float:
+        """When a crawl last vouched for the summary, or 0. An idle one dates only its budget."""
+        if self.summary is None:
+            return 0.0
+        stored = FRONTIER.read(self.store)
+        return max(self.summary.at, stored.bucket[1] if stored else 0.0)
 
     @cached_property
     def dataset(self) -> Head | None:

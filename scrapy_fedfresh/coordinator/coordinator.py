@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from scrapy_fedfresh.coordinator.checkpoints import Checkpoints
 from scrapy_fedfresh.coordinator.clock import StateClock
 from scrapy_fedfresh.coordinator.found_sources import SourceTrials
 from scrapy_fedfresh.coordinator.items import PageItems
@@ -49,9 +50,6 @@ from scrapy_fedfresh.storage.schema import (
 )
 
 logger = logging.getLogger(__name__)
-
-# A crash loses what the model learned in this long, apart from the evidence in the pages' rows.
-MODEL_INTERVAL_S = 15.0
 
 
 class Coordinator:
@@ -102,9 +100,7 @@ class Coordinator:
                 self.items.open(partial(self._commit_more, now))
             self._linker.trim(now)
             self._trials.open(now)
-        self._began_at, self._model_at = now, now + 0.5 + len(self.pages) / 100_000
-        # A summary reads every page, and must not hold up a large frontier's first fetches.
-        self._checkpoint_at = now + len(self.pages) // 100_000 / 2
+        self._checkpoints = Checkpoints(self.pages, now)
         self.summary: Summary | None = None
         self._has_finished = False
 
@@ -174,7 +170,7 @@ class Coordinator:
         self._workers.listen(now)
         self._inbox.obey(now)
         self._absorb(report, now)
-        if now >= self._checkpoint_at:
+        if self._checkpoints.is_due(now):
             self._checkpoint(now)
         self._commit(report, demand, now)
         self._linker.trim(now)
@@ -249,13 +245,14 @@ class Coordinator:
         self._trials.save(mend=last)
         batch.hosts.update(report.hosts)
         batch.documents.update(report.documents)
-        if report.spent:
+        if self._checkpoints.beats(now) or report.spent:
             FRONTIER.put(batch.documents, self.frontier.dump())
         transaction.ranking.update(batch, now, shared=self._workers.has_met_others, last=last)
         self._linker.settle(report, now, last=last)
         self._workers.detaching(transaction.detached)
         transaction.detached = []
-        self.context.settle(batch, save=last or now >= self._checkpoint_at)
+        self._checkpoints.note(report, now)
+        self.context.settle(batch, save=last or self._checkpoints.is_due(now))
         self.model.train(finish=last)
 
     def _checkpoint(self, now: float, *, last: bool = False) -> None:
@@ -266,16 +263,14 @@ class Coordinator:
         if self.items:
             self.items.checkpoint()
         self.summary = Summary.of(self.frontier, now, self.shortfalls.keys(UNDELIVERED))
-        self._checkpoint_at = now + min(0.25 + len(self.pages) / 1000, 2 + len(self.pages) / 50_000)
         documents = self._transaction.batch.documents
         SUMMARY.put(documents, self.summary)
         FRONTIER.put(documents, self.frontier.dump())
-        HISTORY.put(documents, self._history.updated(self.summary))
+        HISTORY.put(documents, self._history.updated(self.summary, self._checkpoints.idle_until))
         OVERVIEW.put(documents, self._status.update(now, alone=not self._workers.has_met_others))
-        if last or now >= self._model_at:
-            # Commands read it too, so a young crawl saves it more often.
-            self._model_at = now + min(now - self._began_at, MODEL_INTERVAL_S)
+        if last or self._checkpoints.is_model_due(now):
             MODEL.put(documents, self.model.dump())
+        self._checkpoints.made(now)
 
     def _recount(self, now: float) -> None:
         """Bring the summary's counts up to date, and leave the rest as the last crawl had it."""

@@ -115,7 +115,9 @@ class Progress:
     def _log(self) -> None:
         if summary := self._coordinator.summary:
             logger.info(
-                "Recrawl: %s", self._describe(summary), extra={"spider": self._crawler.spider}
+                "Recrawl: %s",
+                self._describe(summary, live=True),
+                extra={"spider": self._crawler.spider},
             )
 
     def _fetches(self) -> dict[str, int]:
@@ -123,7 +125,7 @@ class Progress:
         counts = {name: self._crawler.stats.get_value(f"fedfresh/fetches/{name}") for name in names}
         return {name: count for name, count in counts.items() if count}
 
-    def _describe(self, summary: Summary) -> str:
+    def _describe(self, summary: Summary, *, live: bool = False) -> str:
         """Update the stats that come from the summary, and put them in words."""
         stats, fetches = self._crawler.stats, self._fetches()
         outcomes = ", ".join(f"{count} {name}" for name, count in fetches.items())
@@ -142,8 +144,9 @@ class Progress:
             stats.set_value("fedfresh/estimated_freshness", round(freshness, 4))
             parts.append(f"estimated freshness {freshness:.1%}")
         if summary.balance is not None:
-            stats.set_value("fedfresh/budget/balance", round(summary.balance, 2))
-            parts.append(f"{summary.balance:.0f} requests left in the budget")
+            balance = self._coordinator.frontier.bucket.balance(time()) if live else summary.balance
+            stats.set_value("fedfresh/budget/balance", round(balance, 2))
+            parts.append(f"{balance:.0f} requests left in the budget")
         return ", ".join(parts) + "."
 
     def _excuse(self, summary: Summary) -> str:

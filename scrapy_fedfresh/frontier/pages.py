@@ -191,6 +191,7 @@ class PageTable:
         self._keep(np.zeros(0, HALVES["head"]), np.zeros(0, HALVES["tail"]))
         self._length = 0
         self._dirty: set[int] | None = None
+        self.writes = 0  # counts rows as they are written, tracked or not
         self.dropped: dict[int, int] = {}  # keys that count as unknown, and the rows they had
         # A dict costs some 100 bytes a key, so it holds only the newest keys.
         self._index: tuple[Rows, Rows, dict[int, int]] = (
@@ -229,6 +230,7 @@ class PageTable:
             self._dirty = dirty
 
     def mark_dirty(self, rows: Rows | int) -> None:
+        self.writes += getattr(rows, "size", 1)
         if self._dirty is None:
             return
         if isinstance(rows, int):

@@ -82,7 +82,7 @@ class History:
         return np.asarray(self._decay(at) @ self._groups[1:].T)
 
     def rest(self, until: float) -> None:
-        """Add a stretch in which no crawl ran."""
+        """Add a stretch in which nothing was fetched."""
         if until <= self.at:
             return
         rows, edges = self._cut(until)
@@ -197,7 +197,7 @@ class HistoryWriter:
         self._worker = os.urandom(6)
         self._began_at = now
 
-    def updated(self, summary: Summary) -> StoredHistory:
+    def updated(self, summary: Summary, idle_until: float = 0.0) -> StoredHistory:
         try:
             history = History.read(self._store) or History(self._began_at)
         except CorruptError as error:
@@ -208,7 +208,7 @@ class HistoryWriter:
         fetches = self.fetches - history.counted.pop(self._worker, 0)
         others = list(history.counted.items())[1 - MOST_WORKERS :]
         history.counted = dict([*others, (self._worker, self.fetches)])
-        history.rest(self._began_at)
+        history.rest(max(self._began_at, idle_until))
         history.advance(summary.outlook, summary.pages - summary.unfetched - summary.gone, fetches)
         return history.dump()
 

@@ -155,7 +155,11 @@ class SqliteStore:
             db.executemany("DELETE FROM pages WHERE key = ?", dropped)
             db.executemany("DELETE FROM details WHERE key = ?", dropped)
             self._in_bulk("REPLACE INTO hosts {}", _packed(batch.hosts))
-            db.executemany("REPLACE INTO documents VALUES (?, ?)", _packed(batch.documents))
+            # Unlike REPLACE, an update writes only those blocks of the file that differ.
+            self._in_bulk(
+                "INSERT INTO documents {} ON CONFLICT (name) DO UPDATE SET value = excluded.value",
+                _packed(batch.documents),
+            )
             db.executemany("DELETE FROM orders WHERE number = ?", zip(batch.orders_done))
             for table, cells in batch.cells.items():
                 self._in_bulk(f"REPLACE INTO {table} {{}}", (x for x in cells.items() if x[1]))

@@ -31,7 +31,7 @@ def item_changes(state: State) -> dict[str, Any] | None:
         "since": iso(min(events)[0]) if events else None,
         "complete": after == 0,
         **{op: totals[op] for op in PAST_TENSE.values()},
-        **_steps(events, state.summary.at if state.summary else 0.0),
+        **_steps(events, state.updated_at),
         "fields": [{"field": name, "changes": n} for name, n in fields.most_common(MOST_FIELDS)],
     }
 

@@ -56,7 +56,7 @@ def figures(state: State, now: float) -> dict[str, Any]:
     return {
         "state": state.name,
         "written": iso(now),
-        "updated": summary and iso(summary.at),
+        "updated": summary and iso(state.updated_at),
         "pages": pages.pages,
         "hosts": len(pages.hosts),
         "revisits": pages.revisits,

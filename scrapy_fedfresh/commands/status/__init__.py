@@ -67,10 +67,10 @@ def read_status(state: State, now: float) -> dict[str, Any]:
     overview, hosts = read_overview(store), host_records(store.hosts())
     counts = ("pages", "unfetched", "failing", "gone", "undelivered", "unlinked", "context_pages")
     spending = _budget(state, overview, now)
-    behind_s = round(summary.at - now) if summary and summary.at > now + CLOCK_SLACK_S else None
+    behind_s = round(state.updated_at - now) if state.updated_at > now + CLOCK_SLACK_S else None
     status = {
         "state": state.name,
-        "updated": summary and iso(summary.at),
+        "updated": summary and iso(state.updated_at),
         "running": store.has_workers(),
         "mode": "continuous" if state.policy.continuous else "once",
         **{name: getattr(summary, name, 0) for name in counts},

@@ -92,7 +92,7 @@ def _on_runs(status: dict[str, Any], state: State, now: float) -> Iterator[str]:
     summary = state.summary
     if summary is None or status["running"]:
         return
-    idle_s, stored = now - summary.at, FRONTIER.read(state.store)
+    idle_s, stored = now - state.updated_at, FRONTIER.read(state.store)
     is_regular = stored is not None and len(stored.run_times) >= _REGULAR_RUNS
     if status["clock_behind_s"]:
         yield (
