@@ -1,12 +1,10 @@
 """Joins a federation as the settings say, with a coordinator's model."""
 
 import logging
-from contextlib import suppress
 from pathlib import Path
 from time import time
 
 import filelock
-from redis.exceptions import RedisClusterException, RedisError
 from scrapy.settings import BaseSettings
 
 from scrapy_fedfresh.coordinator.coordinator import Coordinator
@@ -22,7 +20,6 @@ from scrapy_fedfresh.federation.member import Member
 from scrapy_fedfresh.federation.pacing import Revisits
 from scrapy_fedfresh.model.columns import Floats
 from scrapy_fedfresh.settings.config import Config
-from scrapy_fedfresh.storage.redis.connection import clustered
 from scrapy_fedfresh.storage.schema import FEDERATION, Agreement, Round
 from scrapy_fedfresh.text import decode
 
@@ -122,8 +119,6 @@ class Membership:
             assert federation.secret is not None
             identity = self._identity.derive(state)
             admission = Admission.by_secret(federation.name, federation.secret)
-        with suppress(RedisError, RedisClusterException):  # the member says so, and keeps trying
-            self._client = clustered(self._client)
         return Member(
             identity,
             admission,

@@ -10,7 +10,7 @@ from scrapy_fedfresh.storage.base import Store
 from scrapy_fedfresh.storage.sqlite import SqliteStore, state_path
 
 if TYPE_CHECKING:
-    from redis import Redis
+    from scrapy_fedfresh.storage.redis.client import Client
 
 
 def open_store(
@@ -34,16 +34,19 @@ def open_store(
     return RedisStore(connect(settings), state, write=write)
 
 
-def connect(settings: BaseSettings) -> "Redis":
-    """Return a client that gives bytes, whatever REDIS_DECODE_RESPONSES says."""
-    from scrapy_redis.connection import get_redis_from_settings  # slow, and often not needed
+def connect(settings: BaseSettings) -> "Client":
+    """Return a client for the server that scrapy-redis would use. That need not be up yet."""
+    # These are slow, and often not needed.
+    from scrapy_redis.connection import SETTINGS_PARAMS_MAP, get_redis_from_settings
 
+    from scrapy_fedfresh.storage.redis.client import TIMEOUTS, Client
+
+    ours = BaseSettings({name: settings.get(name) for name in SETTINGS_PARAMS_MAP})
     try:
-        client: Redis = get_redis_from_settings(settings)
-    except (ValueError, TypeError, ImportError, NameError) as error:
+        ours["REDIS_PARAMS"] = TIMEOUTS | settings.getdict("REDIS_PARAMS")
+        return Client(lambda: get_redis_from_settings(ours))
+    except (ValueError, TypeError, ImportError, NameError, AttributeError) as error:
         raise SettingError(
             f"The REDIS_* settings are not valid ({type(error).__name__}). "
             "Check REDIS_URL, REDIS_PORT and REDIS_PARAMS."
         ) from None
-    client.get_connection_kwargs()["decode_responses"] = False
-    return client

@@ -18,6 +18,7 @@ from scrapy_fedfresh.federation.events import Listener, Problem, Traffic
 from scrapy_fedfresh.federation.mailbox import Mailbox
 from scrapy_fedfresh.federation.messages import Call, Hello, PeerError
 from scrapy_fedfresh.federation.parameters import Introduced, Parameters
+from scrapy_fedfresh.storage.redis.client import Client
 
 # A board gives empty bytes in place of a larger value, and no more items at once than these.
 MOST_BYTES = 128 * 1024
@@ -109,7 +110,7 @@ end
 return names
 """
 _READ = f"""
-local frames = redis.call('LRANGE', KEYS[1], ARGV[1], ARGV[1] + {MOST_FRAMES - 1})
+local frames = redis.call('LRANGE', KEYS[1], ARGV[1], ARGV[2])
 for i, frame in ipairs(frames) do
   if #frame > {MOST_BYTES} then frames[i] = '' end
 end
@@ -120,10 +121,10 @@ return frames
 class RedisBoard:
     """Each operation touches one key, so that it also runs on Redis Cluster."""
 
-    def __init__(self, client: redis.Redis) -> None:
-        self._client = client
+    def __init__(self, client: redis.Redis | Client) -> None:
+        self._client: Any = client
         self._scripts = {
-            source: client.register_script(source) for source in (_WRITE, _GET, _NAMES, _READ)
+            source: self._client.register_script(source) for source in (_WRITE, _GET, _NAMES, _READ)
         }
 
     def put(self, table: str, fields: Mapping[bytes, bytes], ttl_s: float) -> None:
@@ -143,7 +144,7 @@ class RedisBoard:
         self._run(_WRITE, feed, "RPUSH", ceil(ttl_s), frame)
 
     def read(self, feed: str, start: int) -> list[bytes]:
-        return self._fetch(_READ, feed, start)
+        return self._fetch(_READ, feed, start, start + MOST_FRAMES - 1)
 
     def _run(self, source: str, key: str, *args: bytes | str | int) -> Any:
         with _as_board_error():

@@ -14,12 +14,15 @@ from numpy.lib.recfunctions import assign_fields_by_name
 
 from scrapy_fedfresh.errors import require_format
 from scrapy_fedfresh.frontier.outcomes import OBSERVATION
-from scrapy_fedfresh.frontier.pages import HEAD, PAGE, START, Flag
+from scrapy_fedfresh.frontier.pages import HEAD, PAGE, START, TAIL, Flag
 from scrapy_fedfresh.model.columns import Records
 from scrapy_fedfresh.model.network import FEATURES
 from scrapy_fedfresh.storage.schema import Layout, columns_of, dtype_of
 
 _FEATURES = "example.features"
+# A string of rows just fits one of Redis's allocations. Smaller ones would waste less in the last,
+# but a script has to declare them all.
+_STRING_BYTES = 2**24 - 64
 
 _words = str.split
 # Format 1 stored no layout. This is the one that it had.
@@ -93,7 +96,8 @@ LAYOUT = Layout(
     observation=columns_of(OBSERVATION),
     features=list(FEATURES),
     head_bytes=HEAD.itemsize,
-    rows_per_key=262_000 // HEAD.itemsize,  # a string of them just fits one of Redis's allocations
+    rows_per_key=_STRING_BYTES // HEAD.itemsize,
+    tails_per_key=_STRING_BYTES // TAIL.itemsize,
 )
 
 

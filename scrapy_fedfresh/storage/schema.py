@@ -95,6 +95,7 @@ class Layout(Struct, frozen=True):
     # Redis keeps the heads of rows apart from their tails, so many to a key.
     head_bytes: _Count
     rows_per_key: _Count
+    tails_per_key: _Count | None = None  # or else as many as heads
 
     def pack(self) -> bytes:
         return msgspec.json.encode(self)

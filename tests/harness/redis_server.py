@@ -1,8 +1,9 @@
-"""A real Redis on a free loopback port, which a test can stop, kill, restart and overhear."""
+"""A real Redis on a free loopback port, which a test can kill, freeze, restart and overhear."""
 
 import ipaddress
 import re
 import shutil
+import signal
 import socket
 import subprocess
 import threading
@@ -30,13 +31,20 @@ class RedisServer:
     :attr:`url` includes the password, and :attr:`settings` is all that a crawl needs to connect.
     """
 
-    def __init__(self, path, *, password=None, tls=False, cluster=False, config=None):
+    def __init__(
+        self, path, *, password=None, tls=False, cluster=False, sentinel=False, config=None
+    ):
         self._path = path
+        self._mode = []
         self._process = None
         path.mkdir()
         self.port = free_port()
         self.params = {}
         self._config = {"bind": HOST, "port": self.port, "save": "", "appendonly": "yes"}
+        if sentinel:
+            (path / "sentinel.conf").touch()
+            self._mode = [path / "sentinel.conf", "--sentinel"]
+            self._config = {"bind": HOST, "port": self.port}
         if password:
             self._config["requirepass"] = password
         if tls:
@@ -82,7 +90,7 @@ class RedisServer:
         ]
         with log.open("ab") as output:
             self._process = subprocess.Popen(
-                [program, *options], cwd=data, stdout=output, stderr=output
+                [program, *self._mode, *options], cwd=data, stdout=output, stderr=output
             )
         deadline_s = time.monotonic() + TIMEOUT_S
         while not self._answers():
@@ -106,6 +114,21 @@ class RedisServer:
         """Crash and come back."""
         self.kill()
         self.start(keep_data=keep_data)
+
+    def freeze(self):
+        """Accept connections and answer nothing, until :meth:`thaw`."""
+        self._process.send_signal(signal.SIGSTOP)
+
+    def thaw(self):
+        self._process.send_signal(signal.SIGCONT)
+
+    @contextmanager
+    def frozen(self):
+        self.freeze()
+        try:
+            yield
+        finally:
+            self.thaw()
 
     @contextmanager
     def capture(self):

@@ -1,16 +1,16 @@
 """A connection to Redis that waits out whatever waiting can mend."""
 
 import logging
-import threading
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic, sleep
 from typing import Any, TypeVar
 
-from redis import Redis, RedisCluster, exceptions
-from redis.connection import SSLConnection
+from redis import Redis, exceptions
 
 from scrapy_fedfresh.errors import AwayError, StateError
+from scrapy_fedfresh.storage.redis.client import ABSENCES, Client
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -19,77 +19,59 @@ START_PATIENCE_S = 10.0
 PATIENCE_S = 600.0
 CLOSING_PATIENCE_S = 5.0
 PAUSE_S = 0.25
+#: All that the frontier and the federation need of an ACL.
+RIGHTS = "~fedfresh:* +@read +@write +eval +evalsha +time +asking +cluster|slots"
 
 _ERRORS = (exceptions.RedisError, exceptions.RedisClusterException, OSError)
-_REFUSALS = (
-    exceptions.AuthenticationError,
-    exceptions.AuthenticationWrongNumberOfArgsError,
-    exceptions.NoPermissionError,
-)
-_ABSENCES = (
-    exceptions.ConnectionError,
-    exceptions.TimeoutError,
-    exceptions.ClusterError,
-    exceptions.TryAgainError,
-    exceptions.RedisClusterException,
-    OSError,
-)
-_PASSING = ("BUSY", "MISCONF", "NOREPLICAS", "MASTERDOWN", "CLUSTERDOWN", "TRYAGAIN")
-_CLUSTER_OPTIONS = (
-    "host",
-    "port",
-    "username",
-    "password",
-    "credential_provider",
-    "ssl_",
-    "socket_timeout",
-    "socket_connect_timeout",
-)
+_BAD_LOGINS = (exceptions.AuthenticationError, exceptions.AuthenticationWrongNumberOfArgsError)
+_FORBIDDEN = re.compile("ACL failure|The user executing the script")  # inside a script
+_PLACE_IN_SCRIPT = re.compile(r" script: \w{40}.*")
+_ABSENCES = (*ABSENCES, exceptions.ClusterError, OSError)
+_PASSING = ("BUSY", "MISCONF", "NOREPLICAS", "MASTERDOWN", "CLUSTERDOWN")
 
 
 class RedisLink:
-    def __init__(self, client: Redis) -> None:
-        options = client.get_connection_kwargs()
-        self.address = (
-            options.get("path") or f"{options.get('host', 'localhost')}:{options.get('port', 6379)}"
-        )
-        self._password = options.get("password")
-        self._closing = threading.Event()
+    def __init__(self, client: Redis | Client) -> None:
+        self.client: Any = client if isinstance(client, Client) else Client(lambda: client)
         self.patience_s = START_PATIENCE_S
-        self.client: Any = client
-        self.client = self.call(lambda: clustered(client))
+        self._most_patience_s = float("inf")
+
+    @property
+    def address(self) -> str:
+        return str(self.client.address)
 
     def call(self, command: Callable[[], T]) -> T:
-        """Run a command, which must be safe to repeat."""
-        failing_since = None
+        """Run a command, which must be safe to repeat, and try again for ``patience_s``."""
+        began_at, has_failed = monotonic(), False
         while True:
             try:
                 result = command()
             except _ERRORS as error:
                 trouble = self._explain(error)
-                if failing_since is None:
-                    failing_since = monotonic()
-                    logger.warning("%s Waiting for it.", trouble)
-                patience_s = CLOSING_PATIENCE_S if self._closing.is_set() else self.patience_s
-                if monotonic() - failing_since > patience_s:
+                if monotonic() - began_at >= min(self.patience_s, self._most_patience_s):
+                    if self._most_patience_s <= CLOSING_PATIENCE_S:
+                        self._most_patience_s = 0  # or each step of the closing would wait anew
                     raise AwayError(
                         f"{trouble} Giving up. The next run resumes from what Redis has stored."
                     ) from None
+                if not has_failed:
+                    has_failed = True
+                    logger.warning("%s Waiting for it.", trouble)
                 sleep(PAUSE_S)
             else:
-                if failing_since is not None:
+                if has_failed:
                     logger.info("Redis at %s is back.", self.address)
                 return result
 
     def grow_impatient(self) -> None:
-        self._closing.set()
+        self._most_patience_s = min(self._most_patience_s, CLOSING_PATIENCE_S)
 
-    def review(self) -> None:
+    def review(self, key: str | None = None) -> None:
         """Refuse a server that is too old, and warn of settings under which it may lose pages."""
         info, config = {}, {}
         with suppress(*_ERRORS):  # hosted servers often hide both
-            info = self._first_node(self.client.info())
-            config = self._first_node(self.client.config_get("save"))
+            info = self.client.info(near=key)
+            config = self.client.config_get("save", near=key)
         version = str(info.get("redis_version", "7"))
         if version.partition(".")[0] in set("123456"):
             raise StateError(f"Redis at {self.address} is version {version}. Use 7 or later.")
@@ -107,44 +89,26 @@ class RedisLink:
                 self.address,
             )
 
-    def _first_node(self, answer: dict[str, Any]) -> dict[str, Any]:
-        """A cluster may answer for each of its nodes."""
-        by_node = answer and all(isinstance(value, dict) for value in answer.values())
-        return dict(next(iter(answer.values())) if by_node else answer)
-
     def _explain(self, error: Exception) -> str:
         """Describe trouble that may pass, and raise for any other."""
-        text = str(error).replace(self._password, "***") if self._password else str(error)
-        where, text = f"Redis at {self.address}", text.rstrip(".")
-        if isinstance(error, _REFUSALS):
+        password = self.client.password
+        text = str(error).replace(password, "***") if password else str(error)
+        where, text = f"Redis at {self.address}", _PLACE_IN_SCRIPT.sub("", text).rstrip(".")
+        if isinstance(error, _BAD_LOGINS):
             raise StateError(
                 f"{where} refused the password or user ({text}). Check REDIS_URL and REDIS_PARAMS."
+            ) from None
+        if isinstance(error, exceptions.NoPermissionError) or _FORBIDDEN.match(str(error)):
+            raise StateError(
+                f"The ACL of {where} forbids what the frontier needs ({text}). "
+                f"Allow it with `ACL SETUSER NAME {RIGHTS}`."
             ) from None
         if isinstance(error, exceptions.OutOfMemoryError):
             return f"{where} is out of memory. Raise its maxmemory."
         if isinstance(error, exceptions.ReadOnlyError):
-            # After a failover, a new connection to the same name may reach the new primary.
-            with suppress(AttributeError):
-                self.client.connection_pool.disconnect()
             return f"{where} is a read-only replica. Use the primary."
+        if isinstance(error, exceptions.TryAgainError) or text.startswith("TRYAGAIN"):
+            return f"{where} is moving the frontier's slot to another node."
         if isinstance(error, _ABSENCES) or text.startswith(_PASSING):
             return f"{where} is unreachable or not ready ({text})."
         raise StateError(f"{where} could not use the frontier: {text}.") from None
-
-
-def clustered(client: Redis) -> Any:
-    """Return a cluster's client if this is one of its nodes, or else the same client."""
-    if isinstance(client, RedisCluster):
-        return client
-    client.ping()
-    try:
-        info: Any = client.info("cluster")
-    except exceptions.ResponseError:
-        return client
-    if not info.get("cluster_enabled"):
-        return client
-    options = client.get_connection_kwargs().items()
-    return RedisCluster(
-        ssl=issubclass(client.connection_pool.connection_class, SSLConnection),
-        **{name: value for name, value in options if name.startswith(_CLUSTER_OPTIONS)},
-    )

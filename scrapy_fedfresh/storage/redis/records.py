@@ -10,7 +10,6 @@ import numpy as np
 from scrapy_fedfresh.frontier.pages import PAGE
 from scrapy_fedfresh.model.columns import Records
 from scrapy_fedfresh.storage.base import Detail
-from scrapy_fedfresh.storage.migrations import Conversion
 
 KEY = struct.Struct("<q")
 MOST_LOG_BYTES = 256 * 2**20
@@ -48,19 +47,6 @@ def pack_rows(pages: Records, ahead_s: float) -> list[bytes]:
     """Return each row's bytes, with its times on a clock that is so far ahead of ours."""
     rows: list[bytes] = _shifted(pages.copy(), ahead_s).view(f"V{PAGE.itemsize}").tolist()
     return rows
-
-
-def join_rows(halves: np.dtype[np.void], heads: bytes, tails: bytes | None, most: int) -> bytes:
-    rows = np.zeros(min(len(heads) // halves["head"].itemsize, most), halves)
-    rows["head"] = np.frombuffer(heads, halves["head"], len(rows))
-    if tails is not None:
-        rows["tail"] = np.frombuffer(tails, halves["tail"], len(rows))
-    return rows.tobytes()
-
-
-def halves_of(conversion: Conversion) -> np.dtype[np.void]:
-    head, whole = conversion.layout.head_bytes, conversion.page.itemsize
-    return np.dtype([("head", f"V{head}"), ("tail", f"V{whole - head}")])
 
 
 def for_use(pages: Records, ahead_s: float) -> Records:

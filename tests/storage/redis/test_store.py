@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from scrapy_fedfresh.errors import StateError
 from scrapy_fedfresh.frontier.pages import PAGE, Flag
 from scrapy_fedfresh.storage.base import Allowance, Batch, Change, Presence
+from scrapy_fedfresh.storage.migrations import LAYOUT
 from scrapy_fedfresh.storage.redis import records
 from scrapy_fedfresh.storage.redis import store as redis_store
 from scrapy_fedfresh.storage.schema import PageRecord
@@ -148,11 +150,18 @@ def test_a_rest_keeps_its_length_when_redis_s_clock_goes_back(workers, redis_ser
     assert two.take_turn("a.example", 1) == pytest.approx(60, abs=5)
 
 
-def test_rows_fill_more_than_one_string(open_redis_store):
-    keys = list(range(2 * redis_store.LAYOUT.rows_per_key + 3))
-    with open_redis_store() as store:
-        store.commit(found(keys))
-        assert np.concatenate(list(store.pages()))["key"].tolist() == keys
+def test_rows_fill_more_than_one_string(open_redis_store, monkeypatch):
+    layout = replace(LAYOUT, rows_per_key=4, tails_per_key=7)
+    for module in "migrations", "redis.migration":
+        monkeypatch.setattr(f"scrapy_fedfresh.storage.{module}.LAYOUT", layout)
+    keys = list(range(1, 40))
+    with open_redis_store() as one, open_redis_store() as two, open_redis_store() as three:
+        one.commit(found(keys, barren=keys))
+        assert two.find([39])[39][0]["barren"] == 39
+        three.commit(found([40]))
+        assert sorted(three.news().pages["barren"]) == keys
+        pages = np.concatenate(list(one.pages()))
+    assert (pages["key"].tolist(), pages["barren"].tolist()) == ([*keys, 40], [*keys, 0])
 
 
 def test_a_newer_format_is_refused_and_left_alone(open_redis_store, redis_server):

@@ -1,45 +1,47 @@
+#!lua
 -- Writes one batch, renews the worker's leases, and returns what other workers have done.
-if fault() then
-  return reply({fault = fault()})
-end
-local workers = read_workers()
-local me = workers[call.worker] or {batch = call.batch - 1, reserved = 0, busy = true, rejected = {}}
-if me.batch < call.batch - 1 then
-  return reply({fault = 'rolled back'})
+-- A call with nothing to say writes nothing, apart from a renewal now and then.
+local RENEWALS_PER_LEASE = 5
+
+-- Calls are numbered, and `taken` is the last of which the worker has heard that it was written.
+local was_known = workers[call.worker] ~= nil
+local me = workers[call.worker] or {batch = call.taken, reserved = 0, busy = true}
+if me.batch < call.taken then fail('rolled back') end
+
+local function set(field, number)
+  meta[field] = number
+  put('meta', field, text(number))
 end
 
+local active_at = meta.active_at
+for _, worker in pairs(workers) do active_at = math.max(active_at, worker.at or 0) end
+workers[call.worker] = nil
+
 -- If Redis's clock has gone back, leases and waits keep the time that they had left.
-local step_s = number('active_at') - now
-if step_s > 1 then
-  for name, worker in pairs(workers) do
-    worker.expires = worker.expires - step_s
-    redis.call('HSET', key('workers'), name, cmsgpack.pack(worker))
-  end
-  for _, waits in ipairs({key('turns'), key('rests')}) do
-    for _, host in ipairs(redis.call('ZRANGE', waits, 0, -1)) do
-      redis.call('ZINCRBY', waits, -step_s, host)
-    end
+local step_s = active_at - now
+local has_stepped = step_s > 1
+for _, name in ipairs(has_stepped and {'turns', 'rests'} or NONE) do
+  local waits = redis.call('ZRANGE', key(name), '0', '-1', 'WITHSCORES')
+  for i = 1, #waits, 2 do
+    write('ZADD', name, text(stored_number(waits[i + 1], name) - step_s), waits[i])
   end
 end
 
 -- If Redis was out of everyone's reach, their silence does not show that they are dead.
-local outage = workers[call.worker] and now - number('active_at') > call.lease_s / 2
+local outage = was_known and now - active_at > call.lease_s / 2
 local unpaid = 0
-workers[call.worker] = nil
 for name, worker in pairs(workers) do
-  if outage then
-    worker.expires = now + call.lease_s
-    redis.call('HSET', key('workers'), name, cmsgpack.pack(worker))
+  if has_stepped or outage then
+    worker.expires, worker.at = outage and now + call.lease_s or worker.expires - step_s, nil
+    put('workers', name, cmsgpack.pack(worker))
   elseif worker.expires < now then
     unpaid, workers[name] = unpaid + worker.reserved, nil
-    redis.call('HDEL', key('workers'), name)
-    redis.call('HINCRBY', meta, 'deaths', 1)
+    put('workers', name, nil)
+    set('deaths', meta.deaths + 1)
   end
 end
 
-if call.batch == 1 and not next(workers) then
-  redis.call('HSET', meta, 'began_at', now)
-end
+if call.taken == 0 and not was_known and not next(workers) then set('began_at', now) end
 
 local mine, theirs = {}, {}
 local leases = redis.call('HGETALL', key('leases'))
@@ -49,22 +51,8 @@ for i = 1, #leases, 2 do
   elseif workers[leases[i + 1]] then
     theirs[leases[i]] = true
   else
-    redis.call('HDEL', key('leases'), leases[i])
+    put('leases', leases[i], nil)
   end
-end
-local new_rows, new_hosts, behind = unseen()
-
-local made = {}
-local function write_part(part, id, data)
-  local name, offset = place(part, id)
-  if made[name] == nil then made[name] = redis.call('EXISTS', name) == 1 end
-  if not made[name] then
-    if part == 'tails' and not string.find(data, '[^%z]') then return end
-    -- Made at its full size, a string is not padded for growth.
-    redis.call('SETRANGE', name, call.rows_per_key * call[part] - 1, '\0')
-    made[name] = true
-  end
-  redis.call('SETRANGE', name, offset, data)
 end
 
 local function is_taken_over(page, id)
@@ -72,144 +60,190 @@ local function is_taken_over(page, id)
 end
 
 -- If the batch rests on what no longer holds, returns those of its claimed pages that are lost.
-local function outdated()
-  local lost = {}
-  for _, page in ipairs(call.claimed) do
-    local id = not mine[page] and row_number(redis.call('HGET', key('details'), page) or '')
-    if id and is_taken_over(page, id) then table.insert(lost, page) end
+local function outdated(batch)
+  local lost, claimed = {}, {}
+  for _, page in ipairs(batch.claimed or NONE) do
+    if not mine[page] then claimed[#claimed + 1] = page end
   end
-  for name, value in pairs(call.expected) do
+  for i, record in ipairs(read_records(claimed, meta.pages)) do
+    local id = row_number(record, meta.pages)
+    if id and is_taken_over(claimed[i], id) then lost[#lost + 1] = claimed[i] end
+  end
+  for name, value in pairs(batch.expected or NONE) do
     if redis.call('HGET', key('documents'), name) ~= value then return lost end
   end
   return #lost > 0 and lost
 end
 
+local stored_pages, runs = meta.pages, {}
+local BLANK_TAIL = string.rep('\0', TAILS.size)
+
+-- Rows that follow one another, as new ones do, make a run that is written at once.
+local function write_part(part, id, data)
+  local holder, offset = place(part, id)
+  if part == TAILS then
+    if offset >= holder.length and data == BLANK_TAIL then return end
+  elseif holder.length < math.min(stored_pages - holder.first, part.per_key) * part.size then
+    fail('lost', holder.name)
+  end
+  local run = holder.run
+  if not run or run.offset + #run * part.size ~= offset then
+    run = {name = holder.name, offset = offset}
+    holder.run, runs[#runs + 1] = run, run
+  end
+  run[#run + 1] = data
+end
+
 -- Returns the row's number, or nil if another worker knows the page better.
-local function write_page(page, row, request, page_record)
-  local record = redis.call('HGET', key('details'), page)
-  local id = record and row_number(record)
+local function write_page(page, record, row, request, page_record)
+  local id = row_number(record, stored_pages)
   if not id then
     if not request then return nil end
-    id, page_record = redis.call('HINCRBY', meta, 'pages', 1) - 1, page_record or ''
+    id, page_record, record = meta.pages, page_record or '', false
+    meta.pages, row = id + 1, row or string.rep('\0', HEADS.size + TAILS.size)
   elseif is_taken_over(page, id) then
     return nil
   end
   if row then
-    write_part('rows', id, string.sub(row, 1, call.rows))
-    write_part('tails', id, string.sub(row, call.rows + 1))
+    write_part(HEADS, id, string.sub(row, 1, HEADS.size))
+    write_part(TAILS, id, string.sub(row, HEADS.size + 1))
+    if new_rows[id] then new_rows[id] = row end
   end
   if request or page_record then
-    local split = record and #record >= 8 and 8 + struct.unpack('<I4', record, 5)
+    local split = record and 8 + struct.unpack('<I4', record, 5)
     request = request or string.sub(record, 9, split)
-    local dropped = (#request == 0 and 1 or 0) - (split == 8 and 1 or 0)
-    if dropped ~= 0 then redis.call('HINCRBY', meta, 'dropped', dropped) end
-    local rest = request .. (page_record or string.sub(record, split + 1))
-    redis.call('HSET', key('details'), page, struct.pack('<I4I4', id, #request) .. rest)
+    meta.dropped = meta.dropped + (#request == 0 and 1 or 0) - (split == 8 and 1 or 0)
+    page_record = page_record or string.sub(record, split + 1)
+    put('details', page, struct.pack('<I4I4', id, #request) .. request .. page_record)
   end
   return id
 end
 
+local function write_pages(pages, contents)
+  local ids, rejected, dropped = {}, {}, meta.dropped
+  local records = read_records(pages, stored_pages)
+  for i, page in ipairs(pages) do
+    local id = write_page(page, records[i], unpack(contents[i]))
+    if id then ids[#ids + 1] = id else rejected[#rejected + 1] = page end
+  end
+  for _, run in ipairs(runs) do write('SETRANGE', run.name, text(run.offset), table.concat(run)) end
+  if meta.pages ~= stored_pages then set('pages', meta.pages) end
+  if meta.dropped ~= dropped then set('dropped', meta.dropped) end
+  return ids, rejected[1] and rejected
+end
+
+local function write_hosts(hosts)
+  local names = {}
+  for i, host in ipairs(hosts) do
+    local name, value, rest_until = unpack(host)
+    names[i] = name
+    put('hosts', name, value)
+    if new_hosts[name] then new_hosts[name] = value end
+    if rest_until > now then write('ZADD', 'rests', 'GT', text(rest_until), name) end
+  end
+  return names
+end
+
 -- An entry's id is the number of its first or last record, so that a bound is one XTRIM.
-local function log(name, batch, by_first)
-  local last = redis.call('HINCRBY', meta, name, batch.count + batch.skipped)
-  redis.call('XADD', key(name), by_first and last - batch.count + 1 or last, '', batch.data)
-  redis.call('XTRIM', key(name), 'MINID', math.max(last - batch.most + 1, 0))
+local function log(name, entry, by_first)
+  local last = meta[name] + entry.count + entry.skipped
+  set(name, last)
+  append(name, by_first and last - entry.count + 1 or last, '', entry.data)
+  if last >= entry.most then write('XTRIM', name, 'MINID', text(last - entry.most + 1)) end
+end
+
+local function write_batch(batch)
+  local ids, names = NONE, write_hosts(batch.hosts or NONE)
+  if batch.pages then ids, me.rejected = write_pages(batch.pages, batch.contents) end
+  for _, page in ipairs(batch.released or NONE) do
+    if mine[page] then put('leases', page, nil) end
+  end
+  for name, value in pairs(batch.documents or NONE) do put('documents', name, value) end
+  for name, cells in pairs(batch.cells or NONE) do
+    for _, cell in ipairs(cells) do put(name, cell[1], cell[2]) end
+  end
+  for _, order in ipairs(batch.orders_done or NONE) do write('XDEL', 'orders', order) end
+  if batch.observations then log('observations', batch.observations, true) end
+  if batch.changes then log('changes', batch.changes, false) end
+  if batch.mail then
+    -- Mail is numbered by the clock, so that no number is used again after a failover.
+    set('mail', math.max(meta.mail + 1, math.floor(now * 1e6)))
+    append('mail', meta.mail, 'from', call.worker, unpack(batch.mail))
+  end
+  if batch.mail_done then write('XTRIM', 'mail', 'MINID', text(batch.mail_done)) end
+  if #ids + #names > 0 then
+    local entry = meta.journal + 1
+    set('journal', entry)
+    append('journal', entry, '', cmsgpack.pack(call.worker, ids, names))
+    write('XTRIM', 'journal', 'MAXLEN', '~', text(call.journal_length))
+  end
+end
+
+local function has_changed(presence)
+  return presence.spent > 0 or presence.reserved ~= me.reserved or presence.busy ~= me.busy
+    or presence.note ~= me.note
 end
 
 -- A batch is sent again if its answer was lost, and must then not count twice.
-if me.batch < call.batch then
-  local lost = outdated()
-  if lost then return reply({outdated = lost}) end
-  local ids, names = {}, {}
-  me.batch, me.rejected = call.batch, {}
-  for _, page in ipairs(call.pages) do
-    local id = write_page(unpack(page))
-    table.insert(id and ids or me.rejected, id or page[1])
-  end
-  for _, page in ipairs(call.released) do
-    if mine[page] then redis.call('HDEL', key('leases'), page) end
-  end
-  for _, host in ipairs(call.hosts) do
-    local name, value, rest_until = unpack(host)
-    table.insert(names, name)
-    redis.call('HSET', key('hosts'), name, value)
-    if rest_until > now then redis.call('ZADD', key('rests'), 'GT', rest_until, name) end
-  end
-  for name, value in pairs(call.documents) do
-    redis.call('HSET', key('documents'), name, value)
-  end
-  for name, cells in pairs(call.cells) do
-    for _, cell in ipairs(cells) do
-      if cell[2] then
-        redis.call('HSET', key(name), cell[1], cell[2])
-      else
-        redis.call('HDEL', key(name), cell[1])
-      end
-    end
-  end
-  for _, order in ipairs(call.orders_done) do
-    redis.call('XDEL', key('orders'), order)
-  end
-  if call.observations then log('observations', call.observations, true) end
-  if call.changes then log('changes', call.changes, false) end
-  if #call.mail > 0 then
-    -- Mail is numbered by the clock, so that no number is used again after a failover.
-    local last = string.format('%d', math.max(number('mail') + 1, math.floor(now * 1e6)))
-    redis.call('XADD', key('mail'), last, 'from', call.worker, unpack(call.mail))
-    redis.call('HSET', meta, 'mail', last)
-  end
-  if call.mail_done > 0 then
-    redis.call('XTRIM', key('mail'), 'MINID', string.format('%d', call.mail_done))
-  end
-  if #ids + #names > 0 then
-    local entry = redis.call('HINCRBY', meta, 'journal', 1)
-    local value = cmsgpack.pack(call.worker, ids, names)
-    redis.call('XADD', key('journal'), 'MAXLEN', '~', call.journal_length, entry, '', value)
-  end
-  if call.presence then
-    me.reserved, me.busy, me.note = call.presence.reserved, call.presence.busy, call.presence.note
-    unpaid = unpaid + call.presence.spent
+local batch, presence = call.writes, call.presence
+local has_news = batch or not was_known or presence and has_changed(presence)
+local is_taken = has_news and me.batch < call.batch
+if is_taken then
+  local lost = outdated(batch or NONE)
+  if lost then return cmsgpack.pack({outdated = lost}) end
+  me.batch, me.rejected = call.batch, nil
+  write_batch(batch or NONE)
+  if presence then
+    me.reserved, me.busy, me.note = presence.reserved, presence.busy, presence.note
+    unpaid = unpaid + presence.spent
   end
 end
 
 local news = {
-  rows = {}, hosts = {}, leased = {}, rejected = me.rejected, behind = behind, now = now,
-  cursor = number('journal'), deaths = number('deaths'), others = 0, busy = false,
-  began_at = number('began_at'), notes = {}, last_mail = number('mail'),
-  size = number('pages') - number('dropped'),
+  batch = me.batch, rejected = me.batch == call.batch and me.rejected or NONE, behind = behind,
+  now = now, cursor = meta.journal, deaths = meta.deaths, began_at = meta.began_at,
+  last_mail = meta.mail, size = meta.pages - meta.dropped, pages = meta.pages,
+  others = 0, busy = false, notes = {}, hosts = {},
 }
 -- Orders go to the worker whose name comes first.
-news.order = redis.call('XLEN', key('orders')) > 0
+local orders_done = is_taken and batch and batch.orders_done or NONE
+news.order = redis.call('XLEN', key('orders')) > #orders_done
 local reserved = 0
 for name, worker in pairs(workers) do
   news.order = news.order and redis.sha1hex(call.worker) < redis.sha1hex(name)
   news.others, news.busy = news.others + 1, news.busy or worker.busy
   reserved = reserved + worker.reserved
-  table.insert(news.notes, worker.note or '')
+  news.notes[news.others] = worker.note or ''
 end
+local rows, leased = {}, {}
+for id, row in pairs(behind and NONE or new_rows) do
+  rows[#rows + 1] = row == true and read_row(id) or row
+end
+for name, value in pairs(behind and NONE or new_hosts) do
+  if value == true then value = redis.call('HGET', key('hosts'), name) end
+  news.hosts[#news.hosts + 1] = {name, value}
+end
+for page in pairs(theirs) do leased[#leased + 1] = page end
+news.rows, news.leased = table.concat(rows), table.concat(leased)
+
+local is_eventful = is_taken or has_stepped or call.leaving
 if call.budget then
   local left = balance() - unpaid
-  redis.call('HSET', meta, 'balance', left, 'balance_at', now)
+  if is_eventful or unpaid > 0 or not has_balance then
+    set('balance', left)
+    set('balance_at', now)
+  end
   news.tokens = left - reserved
-elseif call.presence and news.others == 0 then
-  redis.call('HDEL', meta, 'balance')
+elseif presence and has_balance and news.others == 0 then
+  put('meta', 'balance', nil)
 end
-for id in pairs(new_rows) do
-  table.insert(news.rows, read_row(id))
-end
-for name in pairs(new_hosts) do
-  table.insert(news.hosts, {name, redis.call('HGET', key('hosts'), name)})
-end
-for page in pairs(theirs) do
-  table.insert(news.leased, page)
-end
-news.rows, news.leased = table.concat(news.rows), table.concat(news.leased)
 
-redis.call('HSET', meta, 'active_at', now)
+if is_eventful then set('active_at', now) end
+local used_s = math.abs(now + call.lease_s - (me.expires or 0))
 if call.leaving then
-  redis.call('HDEL', key('workers'), call.worker)
-else
-  me.expires = now + call.lease_s
-  redis.call('HSET', key('workers'), call.worker, cmsgpack.pack(me))
+  put('workers', call.worker, nil)
+elseif is_eventful or used_s > call.lease_s / RENEWALS_PER_LEASE then
+  me.expires, me.at = now + call.lease_s, now
+  put('workers', call.worker, cmsgpack.pack(me))
 end
-return reply(news)
+return finish(news)

@@ -1,85 +1,60 @@
-#!lua
--- Every script starts with this. All keys share KEYS[1]'s hash tag, and so one cluster slot.
-local meta = KEYS[1]
-local prefix = string.sub(meta, 1, -#'meta' - 1)
+-- Every script starts with this. KEYS[1] is the frontier's `meta`, and the others share its slot.
 local call = cmsgpack.unpack(ARGV[1])
 local clock = redis.call('TIME')
 local now = clock[1] + clock[2] / 1e6
+local NONE = {}
+
+-- Ends the script with one of the faults that keyspace.py explains.
+local function fail(fault, name)
+  error({err = 'FRONTIER [' .. fault .. '] [' .. (name or '') .. ']'})
+end
+
+local declared, name_at = {}, #KEYS[1] - #'meta' + 1
+for i = 1, #KEYS do declared[string.sub(KEYS[i], name_at)] = KEYS[i] end
 
 local function key(name)
-  return prefix .. name
+  return declared[name] or fail('undeclared', name)
 end
 
-local function number(field)
-  return tonumber(redis.call('HGET', meta, field)) or 0
+-- Every number goes to Redis through this, since some versions would write 100000000 as 1e+8.
+local function text(number)
+  return string.format(number % 1 == 0 and '%d' or '%.17g', number)
 end
 
-local function reply(value)
-  return cmsgpack.pack(value)
+local function stored_number(value, name)
+  local number = tonumber(value or 0)
+  return number and math.abs(number) < 2 ^ 53 and number or fail('damaged', name)
 end
 
--- Says what is wrong if this is not the frontier that the worker has been following.
-local function fault()
-  if number('format') > call.format then
-    return 'converted'
-  elseif redis.call('HGET', meta, 'epoch') ~= call.epoch then
-    return 'vanished'
-  elseif number('journal') < call.cursor then
-    return 'rolled back'
+-- Returns the numbers with these names in `meta`, where one that is not set is 0.
+local function read_meta(...)
+  local names, numbers = {...}, {}
+  for i, value in ipairs(redis.call('HMGET', KEYS[1], ...)) do
+    numbers[names[i]] = stored_number(value, 'meta')
   end
-end
-
-local function read_workers()
-  local workers, flat = {}, redis.call('HGETALL', key('workers'))
-  for i = 1, #flat, 2 do
-    workers[flat[i]] = cmsgpack.unpack(flat[i + 1])
-  end
-  return workers
-end
-
--- Returns the rows and hosts that others wrote after the worker's cursor, and whether
--- the journal has been trimmed past that cursor.
-local function unseen()
-  local rows, hosts = {}, {}
-  local entries = redis.call('XRANGE', key('journal'), call.cursor + 1, '+')
-  for _, entry in ipairs(entries) do
-    local writer, ids, names = cmsgpack.unpack(entry[2][2])
-    if writer ~= call.worker then
-      for _, id in ipairs(ids) do rows[id] = true end
-      for _, name in ipairs(names) do hosts[name] = true end
-    end
-  end
-  return rows, hosts, #entries < number('journal') - call.cursor
+  return numbers
 end
 
 -- A page's record is its row's number, its request's length, its request and its PageRecord.
-local function row_number(record)
-  if #record >= 8 then
-    return (struct.unpack('<I4', record))
+local function row_number(record, pages)
+  local id = record and #record >= 8 and struct.unpack('<I4', record)
+  return id and id < pages and id
+end
+
+-- Lua's stack limits how many arguments a command can have.
+local MOST_ARGUMENTS = 2000
+
+local function read_records(pages, count)
+  local records = {}
+  if #pages > 0 and redis.call('EXISTS', key('details')) == 0 then
+    return count == 0 and records or fail('lost', 'details')
   end
-end
-
--- `part` is 'rows' or 'tails', and the call gives the size of each.
-local function place(part, id)
-  return key(part .. ':' .. math.floor(id / call.rows_per_key)), id % call.rows_per_key * call[part]
-end
-
-local function read_part(part, id)
-  local name, offset = place(part, id)
-  local data = redis.call('GETRANGE', name, offset, offset + call[part] - 1)
-  return data .. string.rep('\0', call[part] - #data)
-end
-
-local function read_row(id)
-  return read_part('rows', id) .. read_part('tails', id)
-end
-
-local function balance()
-  local stored = tonumber(redis.call('HGET', meta, 'balance'))
-  if not stored then
-    return call.budget.balance
+  for first = 1, #pages, MOST_ARGUMENTS do
+    local last = math.min(first + MOST_ARGUMENTS - 1, #pages)
+    for i, record in ipairs(redis.call('HMGET', key('details'), unpack(pages, first, last))) do
+      records[first + i - 1] = record
+    end
   end
-  local accrued = math.max(now - number('balance_at'), 0) * call.budget.rate
-  return math.min(stored + accrued, call.budget.capacity)
+  return records
 end
 

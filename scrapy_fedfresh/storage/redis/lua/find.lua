@@ -1,8 +1,8 @@
+#!lua flags=no-writes
 -- Returns the row and the record of each page that is stored.
-local found = {}
-for _, page in ipairs(call.pages) do
-  local record = redis.call('HGET', key('details'), page)
-  local id = record and row_number(record)
-  if id then table.insert(found, {page, read_row(id), record}) end
+local found, pages = {}, read_meta('pages').pages
+for i, record in ipairs(read_records(call.pages, pages)) do
+  local id = row_number(record, pages)
+  if id then found[#found + 1] = {call.pages[i], read_row(id), record} end
 end
-return reply({found = found})
+return cmsgpack.pack({found = found})

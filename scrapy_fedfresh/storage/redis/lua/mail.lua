@@ -1,11 +1,12 @@
+#!lua flags=no-writes
 -- Returns the letters for some addresses. An entry's fields are its sender, and then letters.
 local ENTRIES, BYTES = 200, 2000000
 local wanted, letters, size = {}, {}, 0
 for _, address in ipairs(call.addresses) do wanted[address] = true end
 
-local first = string.format('%d', call.after + 1)
-local entries = redis.call('XRANGE', key('mail'), first, '+', 'COUNT', ENTRIES)
-local last = math.max(number('mail'), call.after)
+local first = text(call.after + 1)
+local entries = redis.call('XRANGE', key('mail'), first, '+', 'COUNT', text(ENTRIES))
+local last = math.max(read_meta('mail').mail, call.after)
 for place, entry in ipairs(entries) do
   local id, fields = tonumber(string.match(entry[1], '%d+')), entry[2]
   if fields[2] ~= call.worker or id <= call.own_until then
@@ -21,4 +22,4 @@ for place, entry in ipairs(entries) do
     break
   end
 end
-return reply({letters = letters, last = last})
+return cmsgpack.pack({letters = letters, last = last})

@@ -1,5 +1,4 @@
+#!lua
 -- Leaves orders for the workers.
-for _, order in ipairs(call.orders) do
-  redis.call('XADD', key('orders'), '*', '', order)
-end
-return reply({posted = #call.orders})
+for _, order in ipairs(call.orders) do write('XADD', 'orders', '*', '', order) end
+return finish({posted = #call.orders})
