@@ -6,8 +6,7 @@ from time import monotonic, sleep, time
 
 from scrapy_fedfresh.commands.state import State
 from scrapy_fedfresh.coordinator import orders
-from scrapy_fedfresh.coordinator.coordinator import Coordinator
-from scrapy_fedfresh.coordinator.stores import open_store
+from scrapy_fedfresh.coordinator.stores import coordinate, open_store
 from scrapy_fedfresh.errors import StateInUseError
 
 PATIENCE_S = 10.0
@@ -34,4 +33,4 @@ def _obey(state: State) -> None:
     with suppress(StateInUseError):  # a crawl has just begun
         store = open_store(state.config, state.settings, state.name, write=True, create=False)
         with closing(store):
-            Coordinator(store, state.policy, time(), crawling=False).obey_orders(time())
+            coordinate(store, state.policy, time(), crawling=False).obey_orders(time())

@@ -12,8 +12,8 @@ from scrapy.settings import Settings
 
 from scrapy_fedfresh.commands.state import add_spider_options, opened
 from scrapy_fedfresh.commands.status import agreed_model
-from scrapy_fedfresh.coordinator.coordinator import Coordinator
 from scrapy_fedfresh.coordinator.membership import Membership
+from scrapy_fedfresh.coordinator.stores import coordinate
 from scrapy_fedfresh.errors import FedfreshError, SettingError
 from scrapy_fedfresh.federation.member import PACED_INTERVAL_S, Member
 from scrapy_fedfresh.federation.pacing import LEAST_EXAMPLES
@@ -41,7 +41,7 @@ def run(opts: argparse.Namespace, settings: Settings) -> None:
             raise SettingError("FEDFRESH_FEDERATION is not set. Name the federation to join.")
         interval_s = federation.round_interval_s or PACED_INTERVAL_S
         timeout_s = interval_s + 60 if opts.timeout is None else opts.timeout
-        coordinator = Coordinator(state.store, config.policy, time(), crawling=False)
+        coordinator = coordinate(state.store, config.policy, time(), crawling=False)
         with closing(Membership(config, state.settings)) as membership:
             member = membership.join(state.name, coordinator, eager=True)
             ready, head = member.ready, member.head

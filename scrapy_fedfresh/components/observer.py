@@ -10,7 +10,7 @@ from scrapy import signals
 from scrapy.crawler import Crawler
 
 from scrapy_fedfresh.coordinator.coordinator import Coordinator
-from scrapy_fedfresh.coordinator.stores import open_store
+from scrapy_fedfresh.coordinator.stores import coordinate, open_store
 from scrapy_fedfresh.crawl.batcher import Batcher
 from scrapy_fedfresh.crawl.code import code_digest, scope_digest
 from scrapy_fedfresh.crawl.effects import EffectWatcher
@@ -91,8 +91,8 @@ class Observer:
             keys = PageKeys(crawler.request_fingerprinter, config.ignore_params)
             merge_pages(store, keys, crawler.spider)
             code = code_digest(crawler, config)
-            coordinator = Coordinator(store, config.policy, time(), dataset=config.dataset)
-            coordinator.context.begin(source_digest(crawler.spider), scope_digest(crawler, config))
+            coordinator = coordinate(store, config.policy, time(), dataset=config.dataset)
+            coordinator.begin(source_digest(crawler.spider), scope_digest(crawler, config), time())
             guard_earlier_output(crawler, coordinator, chosen=config.output_chosen)
             crawl = _build(
                 crawler, config, state, code, coordinator, Lifecycle(crawler, invocation)

@@ -1,5 +1,7 @@
 """Keeps the number of pages within FEDFRESH_MAX_PAGES, by dropping the least important."""
 
+import math
+
 import numpy as np
 from cachetools import FIFOCache
 
@@ -53,7 +55,10 @@ class Capacity:
     def room(self) -> int:
         """Return how many more pages fit. The add-on's own sources take no room."""
         own = int(np.count_nonzero(self._pages["flags"] & Flag.OWN))
-        return self._most - len(self._pages) + len(self._pages.dropped) + own
+        pages = self._pages
+        room = self._most - len(pages) + pages.dropped - pages.elsewhere + own
+        # Workers that hold other shards fill the same room, or make it, at the same time.
+        return int(math.copysign(math.ceil(abs(room) * pages.share), room))
 
     def admit(self, links: list[Link], pages: Records, now: float) -> Rows:
         """Make room for new pages, and return the places of those that may come in now."""

@@ -17,10 +17,11 @@ class Checkpoints:
     The one more stores the model, and mends what a race with another worker has lost.
     """
 
-    def __init__(self, pages: PageTable, now: float) -> None:
+    def __init__(self, pages: PageTable, now: float, shortest_s: float = 0.25) -> None:
         #: Nothing happened from the last checkpoint to this time.
         self.idle_until = now
         self._pages = pages
+        self._shortest_s = shortest_s
         self._writes = pages.writes
         self._has_changed = self._model_has_changed = True
         self._began_at = self._heartbeat_at = now
@@ -54,7 +55,7 @@ class Checkpoints:
             self._model_at = now + min(now - self._began_at, MODEL_INTERVAL_S)
             self._model_has_changed = self._has_changed  # it may go on training
         pages = len(self._pages)
-        self._busy_at = now + min(0.25 + pages / 1000, 2 + pages / 50_000)
+        self._busy_at = now + min(self._shortest_s + pages / 1000, 2 + pages / 50_000)
         self._idle_at = now + IDLE_INTERVAL_S
         if self._model_has_changed:
             self._idle_at = max(self._busy_at, self._model_at)

@@ -10,6 +10,7 @@ from scrapy_fedfresh.coordinator.messages import Effects, Result
 from scrapy_fedfresh.frontier.ancestors import Mark, with_descendants
 from scrapy_fedfresh.frontier.frontier import Frontier
 from scrapy_fedfresh.frontier.pages import START, Flag
+from scrapy_fedfresh.model.columns import Rows
 from scrapy_fedfresh.storage.base import Batch, Store
 from scrapy_fedfresh.storage.schema import CONTEXT, ContextEvidence
 
@@ -32,17 +33,36 @@ class ContextFinder:
 
     def begin(self, code: int, scope: int) -> None:
         """Under other code, any parent may be a context page until it has run."""
-        if self._evidence.scope not in (None, scope):  # any page may now have other links
-            stored = np.flatnonzero(self._pages["flags"] & Flag.FETCHED)
-            self._pages.set_bits("flags", stored, Flag.REPARSE)
-        if (self._evidence.code, self._evidence.scope) != (code, scope):
-            self._evidence.scope, self._unsaved, self._is_new = scope, True, True
-        if self._evidence.code != code:
+        evidence = self._evidence
+        rows = np.arange(len(self._pages), dtype=np.uint32)
+        self.doubt(rows, code=evidence.code != code, scope=evidence.scope not in (None, scope))
+        if (evidence.code, evidence.scope) != (code, scope):
+            evidence.scope, self._unsaved, self._is_new = scope, True, True
+        if evidence.code != code:
             self._evidence, self.noise = ContextEvidence(code, scope), frozenset()
-            rows = self._pages.find_all(np.unique(self._pages["parent"]))
-            rows = rows[rows >= 0]
-            rows = rows[self._pages["flags"][rows] & Flag.OWN == 0]
-            self._pages.set_bits("flags", rows, Flag.CONTEXT)
+
+    def doubt(self, rows: Rows, *, code: bool, scope: bool) -> None:
+        """Mark what a change of the code, or of the scope, puts in doubt for these pages."""
+        if scope:  # any page may now have other links
+            stored = rows[self._pages["flags"][rows] & Flag.FETCHED > 0]
+            self._pages.set_bits("flags", stored, Flag.REPARSE)
+        if code:
+            parents = self._pages.find_all(np.unique(self._pages["parent"][rows]))
+            parents = parents[parents >= 0]
+            parents = parents[self._pages["flags"][parents] & (Flag.OWN | Flag.CONTEXT) == 0]
+            self._pages.set_bits("flags", parents, Flag.CONTEXT)
+            self._ancestors.reconsider()
+
+    def alters_spider(self, result: Result) -> bool:
+        """Say whether a visit may have changed what the spider makes of the pages under it."""
+        effects = result.effects
+        if not (effects and effects.differs and effects.leads):
+            return False
+        return any(name.startswith("attribute") for name in effects.names - self.noise)
+
+    def note_altered(self, row: int) -> None:
+        """Take in that another worker's visit has done so."""
+        self._changed.append(row)
 
     def note(self, row: int, result: Result, effects: Effects) -> None:
         """Take in a visit whose callback has run. The row has the result's flags already."""

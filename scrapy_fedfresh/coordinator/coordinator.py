@@ -4,7 +4,7 @@ import logging
 import math
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -19,7 +19,7 @@ from scrapy_fedfresh.coordinator.items import PageItems
 from scrapy_fedfresh.coordinator.leases import Leases
 from scrapy_fedfresh.coordinator.links import Linker
 from scrapy_fedfresh.coordinator.losses import Losses
-from scrapy_fedfresh.coordinator.messages import Demand, ItemNews, Lease, Reply, Report
+from scrapy_fedfresh.coordinator.messages import Demand, ItemNews, Lease, Reply, Report, Result
 from scrapy_fedfresh.coordinator.moves import Moves
 from scrapy_fedfresh.coordinator.orders import Inbox
 from scrapy_fedfresh.coordinator.transaction import Transaction
@@ -31,9 +31,9 @@ from scrapy_fedfresh.errors import StateError
 from scrapy_fedfresh.frontier.frontier import Frontier
 from scrapy_fedfresh.frontier.pages import Flag
 from scrapy_fedfresh.frontier.policy import Policy
-from scrapy_fedfresh.frontier.queues import IDLE, FreeSlots
-from scrapy_fedfresh.model.change_model import ChangeModel, Parts
-from scrapy_fedfresh.model.columns import Records
+from scrapy_fedfresh.frontier.queues import FreeSlots
+from scrapy_fedfresh.model.change_model import ChangeModel, ModelState, Parts
+from scrapy_fedfresh.model.columns import Records, Rows
 from scrapy_fedfresh.model.network.training import MEMORY
 from scrapy_fedfresh.monitoring.history import HistoryWriter
 from scrapy_fedfresh.monitoring.shortfalls import UNDELIVERED, ShortfallLog
@@ -55,6 +55,8 @@ logger = logging.getLogger(__name__)
 class Coordinator:
     """The only writer of a state. Its methods block. Other threads use ``model`` under ``lock``."""
 
+    SHORTEST_CHECKPOINT_S = 0.25
+
     def __init__(
         self,
         store: Store,
@@ -74,12 +76,10 @@ class Coordinator:
         rules_changed = _patterns(policy) != _patterns(before)
         if stored := FRONTIER.read(store):
             frontier.restore(stored)
-        frontier.load(self._stored_pages(0 if rules_changed else len(policy.rules)))
+        frontier.load(self._stored_pages(len(policy.rules)))
         self.items = _open_dataset(store, frontier, dataset, crawling=crawling)
         self._transaction = transaction = Transaction(store, frontier, now, self.items)
-        self._moves = self.items and Moves(frontier, self.items)
-        if rules_changed:
-            self._match_rules()
+        self._moves = self.items and Moves(transaction, self.items)
         if before != policy:  # commands read it, but a snapshot is a matter of one run
             POLICY.put(transaction.batch.documents, replace(policy, full=False))
         self._workers = Workers(store, frontier, transaction.duplicates)
@@ -92,6 +92,7 @@ class Coordinator:
         self._history = HistoryWriter(store, now)
         self._status = StatusWriter(store, frontier)
         self.shortfalls = ShortfallLog(store, self.pages)
+        self._connect(rules_changed=rules_changed, crawling=crawling)
         self._clock = StateClock(self, transaction)
         self._clock.open(now)
         if crawling:
@@ -100,7 +101,7 @@ class Coordinator:
                 self.items.open(partial(self._commit_more, now))
             self._linker.trim(now)
             self._trials.open(now)
-        self._checkpoints = Checkpoints(self.pages, now)
+        self._checkpoints = Checkpoints(self.pages, now, self.SHORTEST_CHECKPOINT_S)
         self.summary: Summary | None = None
         self._has_finished = False
 
@@ -113,6 +114,22 @@ class Coordinator:
         """Name this run alike in all its workers. It is a new one when any of them has died."""
         return self._workers.run
 
+    @property
+    def has_fetched(self) -> bool:
+        return bool(self.pages["fetched_at"].any())
+
+    def begin(self, code: int, scope: int, now: float) -> None:
+        """Take the digests of the spider's code, and of the settings that bound its crawl."""
+        self.context.begin(code, scope)
+
+    def is_elsewhere(self, url: str, key: int) -> bool:
+        """Say whether only another worker can tell if a page is known. Any thread may ask."""
+        return False
+
+    def parts(self) -> dict[int, Rows]:
+        """Return the rows that this worker answers for, by shard. Any thread may call this."""
+        return {0: np.arange(len(self.pages), dtype=np.uint32)}
+
     def document(self, name: str) -> Any:
         """Return a stored document, or None. Any thread may call this."""
         with self.lock:
@@ -123,7 +140,7 @@ class Coordinator:
         with self.lock:
             batch = Batch(documents=dict(documents))
             if with_model:
-                MODEL.put(batch.documents, self.model.dump())
+                MODEL.put(batch.documents, self._model_state())
             self.store.commit(batch)
 
     def exchange(self, report: Report, demand: Demand, now: float) -> Reply:
@@ -134,7 +151,7 @@ class Coordinator:
     def finish(self, report: Report, now: float, *, events: bool = False) -> Reply:
         with self.lock:
             self._clock.follow(report, now)
-            self._workers.listen(now)
+            self._listen(now)
             self._absorb(report, now, last=True)
             self._trials.review(now, idle=True)  # a run that is always cut short is never idle
             self._checkpoint(now, last=True)
@@ -149,14 +166,14 @@ class Coordinator:
 
     def obey_orders(self, now: float) -> None:
         """Carry out the orders in the store, in place of a crawl, unless one begins meanwhile."""
-        self._workers.listen(now)
+        self._listen(now)
         while self._inbox and not self._workers.has_met_others:
             self._inbox.obey(now)
             self._linker.settle(Report(), now, last=True)
             if not self._inbox:
                 self._recount(now)
             self._transaction.commit(None)
-            self._workers.listen(now)
+            self._listen(now)
 
     def close(self) -> None:
         with self.lock:
@@ -167,7 +184,7 @@ class Coordinator:
 
     def _exchange(self, report: Report, demand: Demand, now: float) -> Reply:
         self._clock.follow(report, now)
-        self._workers.listen(now)
+        self._listen(now)
         self._inbox.obey(now)
         self._absorb(report, now)
         if self._checkpoints.is_due(now):
@@ -177,15 +194,16 @@ class Coordinator:
         leases = self._take(demand, now)
         idle = not (leases or demand.busy or self._has_more(demand, now))
         # Open visits may be holding their pages' children back, so they are judged first.
-        reviewed = self.losses.review(now, idle=idle) or self._unlinked.review(now, idle=idle)
+        settled = self._is_settled(idle=idle)
+        reviewed = self.losses.review(now, idle=idle) or self._unlinked.review(now, idle=settled)
         if self._moves and not (reviewed or (idle and self.losses.has_open)):
-            reviewed = self._moves.review(now, idle=idle)
+            reviewed = self._moves.review(now, idle=settled)
         reviewed = reviewed or self._trials.review(now, idle=idle)
         if reviewed or self._leases.need_commit(leases):
             self._commit_more(now)
         more = reviewed or self.losses.has_open or self._has_more(demand, now)
         news = ItemNews()
-        if self.items:
+        if self.items and self._transaction.reach.has_dataset:
             self.items.writer.look_up(report.lookups)
             news = self.items.drain_news(with_events=demand.events)
             more = self.items.trim(now) or self.items.writer.has_unsignalled or more
@@ -203,21 +221,30 @@ class Coordinator:
         waiting = self._workers.has_unwritten or self._linker.has_waiting or bool(self._inbox)
         return waiting or self.frontier.expects_more(now, demand.slots)
 
-    def _commit_more(self, now: float) -> None:
-        self._transaction.commit(None)
+    def _is_settled(self, *, idle: bool) -> bool:
+        """Say whether all has been fetched that could show where a link or an item has gone."""
+        return idle
+
+    def _listen(self, now: float) -> None:
         self._workers.listen(now)
 
+    def _commit_more(self, now: float) -> None:
+        self._transaction.commit(None)
+        self._listen(now)
+
     def _stored_pages(self, valid_rules: int) -> Iterator[Records]:
-        for pages in self.store.pages():
-            pages["rule"][pages["rule"] > valid_rules] = 0
+        return self._with_valid_rules(self.store.pages(), valid_rules)
+
+    @staticmethod
+    def _with_valid_rules(chunks: Iterable[Records], rules: int) -> Iterator[Records]:
+        for pages in chunks:
+            pages["rule"][pages["rule"] > rules] = 0
             yield pages
 
-    def _match_rules(self) -> None:
-        for key, detail in self.store.details():
-            if (page := self.pages.peek(key)) is not None and not page["flags"] & Flag.OWN:
-                page["rule"] = self.policy.rule_number(detail.url)
-        self.frontier.states.rest(np.flatnonzero(self.frontier.states.among(IDLE)))
-        self.pages.mark_dirty(np.arange(len(self.pages)))
+    def _connect(self, *, rules_changed: bool, crawling: bool) -> None:
+        """Finish the set-up of the parts, before anything is committed."""
+        if rules_changed:
+            self._transaction.match_rules(self.store.details())
 
     def _absorb(self, report: Report, now: float, *, last: bool = False) -> None:
         transaction, batch, pages = self._transaction, self._transaction.batch, self.pages
@@ -229,8 +256,7 @@ class Coordinator:
             transaction.detach(pages.rows(retried))
         self._trials.absorb(report, now)
         if report.results:
-            transaction.record(report.results)
-            self._history.fetches += len(report.results)
+            self._record(report.results)
         self.losses.hear(report.doubts, pages.rows(x.key for x in report.results), now)
         self._status.note(report.spent, {x.key: x.record for x in report.results}, now)
         self.shortfalls.note(report.results, now)
@@ -255,34 +281,45 @@ class Coordinator:
         self.context.settle(batch, save=last or self._checkpoints.is_due(now))
         self.model.train(finish=last)
 
+    def _record(self, results: list[Result]) -> None:
+        self._transaction.record(results)
+        self._history.fetches += len(results)
+
     def _checkpoint(self, now: float, *, last: bool = False) -> None:
         """Add what commands and the next run will read to the next commit."""
         if not self.pages["revisits"].any():  # a first crawl may end before any plan has set it
             self.frontier.scorer.rescale(now)
         self.shortfalls.save(self._transaction.batch.documents, last=last)
-        if self.items:
-            self.items.checkpoint()
-        self.summary = Summary.of(self.frontier, now, self.shortfalls.keys(UNDELIVERED))
+        self.summary = self._summarise(now)
         documents = self._transaction.batch.documents
         SUMMARY.put(documents, self.summary)
         FRONTIER.put(documents, self.frontier.dump())
         HISTORY.put(documents, self._history.updated(self.summary, self._checkpoints.idle_until))
         OVERVIEW.put(documents, self._status.update(now, alone=not self._workers.has_met_others))
         if last or self._checkpoints.is_model_due(now):
-            MODEL.put(documents, self.model.dump())
+            MODEL.put(documents, self._model_state())
         self._checkpoints.made(now)
+
+    def _summarise(self, now: float) -> Summary:
+        if self.items:
+            self.items.checkpoint(int(self.items.unfilled().sum()))
+        return Summary.of(self.frontier, now, self.shortfalls.keys(UNDELIVERED))
+
+    def _model_state(self) -> ModelState:
+        return self.model.dump()
 
     def _recount(self, now: float) -> None:
         """Bring the summary's counts up to date, and leave the rest as the last crawl had it."""
         self.shortfalls.save(self._transaction.batch.documents, last=False)
-        summary = Summary.of(self.frontier, now, self.shortfalls.keys(UNDELIVERED))
+        summary = self._summarise(now)
         if stored := Summary.read(self.store):
             summary = stored.recounted(summary)
         SUMMARY.put(self._transaction.batch.documents, summary)
 
     def _commit(self, report: Report, demand: Demand, now: float) -> None:
-        self._transaction.commit(self._workers.presence(report, demand, now))
-        self._workers.listen(now)
+        presence = self._workers.presence(report, demand.reserved, now, busy=demand.busy)
+        self._transaction.commit(presence)
+        self._listen(now)
 
 
 def _open_dataset(

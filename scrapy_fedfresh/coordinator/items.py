@@ -31,6 +31,8 @@ class PageItems:
         self._update: Update | None = None
         self._news = ItemNews()
         self._trim_at = 0.0
+        #: Where a visit's claims go.
+        self.deliver = writer.claim
 
     def open(self, commit: Callable[[], None]) -> None:
         """Make due the pages whose items the dataset lacks."""
@@ -41,14 +43,17 @@ class PageItems:
             commit()
 
         self.writer.open(commit, unindex)
-        rows = np.flatnonzero(self.unfilled())
+        self.fill(np.arange(len(pages), dtype=np.uint32))
+
+    def fill(self, rows: Rows) -> None:
+        rows = rows[self.unfilled()[rows]]
         if len(rows):
             logger.info(
                 "The dataset lacks the items of %d pages. They are fetched again, and items that "
                 "it does not have are emitted once more.",
                 len(rows),
             )
-            self._frontier.force(rows[pages["flags"][rows] & Flag.FORCED == 0])
+            self._frontier.force(rows[self._pages["flags"][rows] & Flag.FORCED == 0])
 
     def unfilled(self) -> Bools:
         """An older format did not say whether a page with links has items."""
@@ -68,7 +73,7 @@ class PageItems:
             since = since if since > 0 else claims.at
             return Doubt(claims.page, since, host, tuple(sorted(callbacks)), claims.shifts)
 
-        self.writer.claim(claims, doubt)
+        self.deliver(claims, doubt)
 
     def let_go(self, key: int, record: bytes | None, now: float) -> None:
         """Take a page out of the dataset, before it is dropped."""
@@ -117,8 +122,8 @@ class PageItems:
             for entry in self._update.conflicts:
                 self._news.conflicts[entry.key] = [x.url or entry.url for x in entry.holders]
 
-    def checkpoint(self) -> None:
-        if (unfilled := int(self.unfilled().sum())) != self.writer.head.unfilled:
+    def checkpoint(self, unfilled: int) -> None:
+        if unfilled != self.writer.head.unfilled:
             self.writer.edit(lambda update: setattr(update.head, "unfilled", unfilled))
 
     def trim(self, now: float) -> bool:

@@ -40,7 +40,8 @@ class Linker:
         self._ancestors = transaction.frontier.ancestors
         # Links that differ from the stored request, kept in case its parent drops the page.
         self._offers: FIFOCache[int, Link] = FIFOCache(MOST_OFFERS)
-        self._starts: list[Rows] = []
+        self._starts: list[Rows] = [np.empty(0, np.int64)]  # keys
+        self._has_started = False
         self.is_full = False
         self.has_relinked = False
 
@@ -61,12 +62,23 @@ class Linker:
             with self._pages.untracked():  # they are stored with the page's next fetch
                 self._pages.set("inlinks", rows, inlinks + links * (inlinks < MOST_INLINKS))
         if report.starts:
+            self._starts.append(np.array(report.starts))
             self._start(self._pages.rows(report.starts))
         if report.has_started:
-            started = self._pages["flags"] & Flag.STARTED > 0
-            rows = np.flatnonzero(started & ~self._started_now())
-            self._pages.set_bits("flags", rows, off=Flag.STARTED)
-            self._transaction.detach(rows[self._pages["parent"][rows] == START])
+            self._has_started = True
+            rows = np.flatnonzero(self._pages["flags"] & Flag.STARTED)
+            self._unstart(rows[~self._were_yielded(rows)])
+
+    def take_up(self, rows: Rows, *, guests: bool) -> None:
+        """Apply what ``Spider.start`` has yielded to pages that have come into the table since."""
+        flags = self._pages["flags"][rows]
+        self.has_relinked |= not guests and bool((flags & Flag.UNLINKED).any())
+        rows = rows[flags & Flag.STARTED > 0]
+        if len(rows := rows[~self._ancestors.marked(rows, Mark.RAN)] if guests else rows):
+            yielded = self._were_yielded(rows)
+            self._start(rows[yielded & ~(guests & self._ancestors.marked(rows, Mark.YIELDED))])
+            if self._has_started and not guests:
+                self._unstart(rows[~yielded])
 
     def seed(self, page: Page, worth: float) -> None:
         """Note that ``add`` has named a known page."""
@@ -86,6 +98,7 @@ class Linker:
             self._ancestors.summon(above.row)
 
     def link(self, links: list[Link], now: float) -> None:
+        links = self._transaction.reach.route(links)
         new: dict[int, Link] = {}
         for link in links:
             if self._pages.find(link.key) is None:
@@ -181,8 +194,10 @@ class Linker:
         self._transaction.batch.requests.update(
             (link.key, (link.url, link.request)) for link in links
         )
-        rows = self._frontier.discover(pages)
-        self._ancestors.mark(rows[pages["arguments"] != 0], Mark.YIELDED)
+        # What another worker found may need a session, so it waits for logins as stored pages do.
+        own = np.array([not link.mailed for link in links], bool)
+        rows = self._frontier.discover(pages, at_once=all(own) or not self._frontier.logging_in)
+        self._ancestors.mark(rows[own & (pages["arguments"] != 0)], Mark.YIELDED)
         self._hints.apply_to_new(rows)
 
     def _new_pages(self, links: list[Link], now: float) -> Records:
@@ -213,18 +228,18 @@ class Linker:
         return pages
 
     def _start(self, rows: Rows) -> None:
-        self._starts.append(rows)
         unflagged = self._pages["flags"][rows] & (Flag.STARTED | Flag.OWN) == 0
         self._pages.set_bits("flags", rows[unflagged], Flag.STARTED)
         self._ancestors.mark(rows, Mark.YIELDED)
         for row in rows.tolist():
             self._frontier.start_from(row)
 
-    def _started_now(self) -> Bools:
-        started = np.zeros(len(self._pages), bool)
-        while self._starts:
-            started[self._starts.pop()] = True
-        return started
+    def _unstart(self, rows: Rows) -> None:
+        self._pages.set_bits("flags", rows, off=Flag.STARTED)
+        self._transaction.detach(rows[self._pages["parent"][rows] == START])
+
+    def _were_yielded(self, rows: Rows) -> Bools:
+        return np.isin(self._pages["key"][rows], np.concatenate(self._starts))
 
     def _relink(self, link: Link, row: int) -> None:
         page, rows = self._pages.peek(link.key), np.array([row])

@@ -61,7 +61,7 @@ class Losses:
         self._warned: set[int] = set()
         self._verdicts: dict[int, Verdict] = {}
         self._known_notices: set[tuple[int, int]] = set()
-        self._learn_notices(np.flatnonzero(self._pages["notice"]))
+        self.learn_notices(np.flatnonzero(self._pages["notice"]))
         self._counts: TTLCache[int, int] = TTLCache(1000, ttl=10)
         self._counts_lock = Lock()
         #: Pages whose next visit may emit items that have lost most of their values.
@@ -75,7 +75,7 @@ class Losses:
             return count
 
     def is_guarded(self, host: int) -> bool:
-        return self._policy.max_removed < 1 and self.pages_with_items(host) >= LEAST_LOST
+        return self._policy.max_removed < 1 and self.pages_with_items(host) >= self._least(host)
 
     def may_be_blocked(self, host: int) -> bool:
         return self._policy.max_removed < 1 and self.pages_with_items(host) >= LEAST_BLOCKED
@@ -89,7 +89,7 @@ class Losses:
             suspect |= np.isin(hosts, list(self._outages))
         for host in set(hosts[suspect].tolist()):
             self._inquiry(host, now)
-        self._learn_notices(visited[self._pages["notice"][visited] > 0])
+        self.learn_notices(visited[self._pages["notice"][visited] > 0])
         for doubt in doubts:
             page = self._pages.peek(doubt.key)
             if doubt.loss is Loss.CERTAIN:
@@ -128,9 +128,13 @@ class Losses:
         verdicts, self._verdicts = self._verdicts, {}
         return verdicts
 
-    def _learn_notices(self, rows: Rows) -> None:
+    def learn_notices(self, rows: Rows) -> None:
         if len(rows):
             self._known_notices.update(self._pages.take(rows)[["host", "notice"]].tolist())
+
+    def _least(self, host: int) -> float:
+        """Return how many lost pages make an outage, among those of a host that are in view."""
+        return max(LEAST_LOST * self._transaction.reach.share_of(host), LEAST_BLOCKED)
 
     def _inquiry(self, host: int, now: float) -> _Inquiry:
         return self._inquiries.setdefault(host, _Inquiry(now))
@@ -162,7 +166,7 @@ class Losses:
         lost, fine, unknown = int(is_lost.sum()), int(is_fine.sum()), rows[~is_lost & ~is_fine]
 
         def is_outage(count: float) -> bool:
-            return count >= LEAST_LOST and count > share * len(rows)
+            return count >= self._least(host) and count > share * len(rows)
 
         outnumbered = fine >= lost if lost < LEAST_LOST else fine * share >= lost * (1 - share)
         outage, unsure = is_outage(lost), False

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
+from msgspec import Struct
+
 from scrapy_fedfresh.dataset.claims import Lookup, PageClaims
 from scrapy_fedfresh.frontier.pages import Outcome
 from scrapy_fedfresh.frontier.queues import FreeSlots
@@ -26,9 +28,11 @@ SOURCE_SALT = 0x5EED_FEED_5EED_FEED
 FOUND_SALT = 0x0F0D_FEED_0F0D_FEED
 
 
-@dataclass(slots=True)
-class Link:
-    """A page request that is new, or not the same as the stored one."""
+class Link(Struct, array_like=True, gc=False):
+    """A page request that is new, or not the same as the stored one.
+
+    Shards store links for each other, so add new fields at the end.
+    """
 
     key: int
     url: str
@@ -48,6 +52,7 @@ class Link:
     relevance: int = 0
     barren: int = 0
     flags: int = 0
+    mailed: bool = False  # another process may have yielded it
 
 
 class Promotion(NamedTuple):

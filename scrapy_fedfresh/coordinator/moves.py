@@ -9,9 +9,9 @@ import numpy as np
 
 from scrapy_fedfresh.coordinator.items import PageItems
 from scrapy_fedfresh.coordinator.losses import BELIEVED_AFTER_S
+from scrapy_fedfresh.coordinator.transaction import Transaction
 from scrapy_fedfresh.coordinator.unlinked import MOST_FAILURES, REVIEW_SHARE, SHORTEST_PAUSE_S
 from scrapy_fedfresh.dataset.entries import Update
-from scrapy_fedfresh.frontier.frontier import Frontier
 from scrapy_fedfresh.frontier.lists import are_lists
 from scrapy_fedfresh.frontier.pages import START, Flag, is_new
 from scrapy_fedfresh.model.columns import Bools, Rows
@@ -34,8 +34,9 @@ class _Host(NamedTuple):
 
 
 class Moves:
-    def __init__(self, frontier: Frontier, items: PageItems) -> None:
-        self._frontier = frontier
+    def __init__(self, transaction: Transaction, items: PageItems) -> None:
+        self._transaction = transaction
+        self._frontier = frontier = transaction.frontier
         self._pages, self._policy = frontier.pages, frontier.policy
         self._items, self._writer = items, items.writer
         self._review_at = -math.inf
@@ -61,7 +62,10 @@ class Moves:
         ready: list[int] = []
         read: set[_Group] = set()
         for doubts in self._writer.reader.doubts():
-            for number, entry in self._writer.reader.entries(doubts).items():
+            reach = self._transaction.reach
+            entries = self._writer.reader.entries(n for n in doubts if reach.may_settle(doubts[n]))
+            reach.borrow(holder.page for entry in entries.values() for holder in entry.holders)
+            for number, entry in entries.items():
                 doubt = doubts[number]
                 since = doubt.since if doubt.since <= now else self._frontier.ancestors.began_at
                 waits_for = self._unread(self._holders(entry, doubt), since, now)

@@ -76,6 +76,7 @@ class Inbox:
 
     def _apply(self, now: float) -> None:
         transaction, frontier = self._transaction, self._transaction.frontier
+        transaction.reach.borrow(subject[0] for subject in self._waiting)
         rows = {subject[0]: self._pages.find(subject[0]) for subject in self._waiting}
         known = {key: row for key, row in rows.items() if row is not None}
         # While they are leased, no other worker's write can overrule ours.

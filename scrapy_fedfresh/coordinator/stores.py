@@ -4,12 +4,15 @@ from typing import TYPE_CHECKING
 
 from scrapy.settings import BaseSettings
 
+from scrapy_fedfresh.dataset.options import Options
 from scrapy_fedfresh.errors import NoStateError, SettingError
+from scrapy_fedfresh.frontier.policy import Policy
 from scrapy_fedfresh.settings.config import Config
 from scrapy_fedfresh.storage.base import Store
 from scrapy_fedfresh.storage.sqlite import SqliteStore, state_path
 
 if TYPE_CHECKING:
+    from scrapy_fedfresh.coordinator.coordinator import Coordinator
     from scrapy_fedfresh.storage.redis.client import Client
 
 
@@ -22,16 +25,40 @@ def open_store(
             raise NoStateError(f"There is no state at {path}.")
         return SqliteStore(path, write=write)
 
-    from scrapy_fedfresh.storage.redis.store import RedisStore  # slow, and often not needed
+    # These are slow to import, and often not needed.
+    from scrapy_fedfresh.storage.redis.connection import RedisLink
+    from scrapy_fedfresh.storage.redis.sharded import ShardedStore
+    from scrapy_fedfresh.storage.redis.store import RedisStore
 
-    if not create:
-        store = RedisStore(connect(settings), state, write=False)
-        if store.exists and not write:
-            return store
-        store.close()
+    link, shards = RedisLink(connect(settings)), config.shards
+    if not create:  # a command takes the state as it finds it
+        store = RedisStore(link, state, write=False)
+        shards = store.shards
         if not store.exists:
+            store.close()
             raise NoStateError(f"There is no state called {state!r} in Redis.")
-    return RedisStore(connect(settings), state, write=write)
+    if create or write:
+        store = RedisStore(link, state, write=write, shards=shards)
+    return store if shards == 1 else ShardedStore(link, state, store, write=write)
+
+
+def coordinate(
+    store: Store,
+    policy: Policy,
+    now: float,
+    *,
+    crawling: bool = True,
+    dataset: Options | None = None,
+) -> "Coordinator":
+    """Return the kind of coordinator that suits a store."""
+    from scrapy_fedfresh.coordinator.coordinator import Coordinator  # most commands need none
+
+    kind = Coordinator
+    if store.shards > 1:
+        from scrapy_fedfresh.coordinator.shards.coordinator import ShardCoordinator
+
+        kind = ShardCoordinator
+    return kind(store, policy, now, crawling=crawling, dataset=dataset)
 
 
 def connect(settings: BaseSettings) -> "Client":

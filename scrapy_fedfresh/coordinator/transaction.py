@@ -1,6 +1,6 @@
 """Enters the results of fetches into the frontier, and gathers the writes of the next commit."""
 
-from functools import partial
+from collections.abc import Iterable, Sequence
 from itertools import count
 from time import sleep
 
@@ -10,6 +10,7 @@ from scrapy_fedfresh.coordinator.context import ContextFinder
 from scrapy_fedfresh.coordinator.items import PageItems
 from scrapy_fedfresh.coordinator.messages import Result
 from scrapy_fedfresh.coordinator.ranking import Ranking
+from scrapy_fedfresh.coordinator.reach import Reach
 from scrapy_fedfresh.discovery.duplicates import Duplicates
 from scrapy_fedfresh.frontier.ancestors import Mark
 from scrapy_fedfresh.frontier.frontier import Frontier
@@ -24,6 +25,7 @@ from scrapy_fedfresh.storage.base import (
     DATASET_TABLES,
     Batch,
     Change,
+    Detail,
     Outdated,
     Presence,
     Store,
@@ -47,16 +49,35 @@ class Transaction:
         self.duplicates = Duplicates(frontier)
         self.ranking = Ranking(store, frontier, now)
         self.context = ContextFinder(store, frontier)
+        self.reach = Reach()
         self.batch = Batch()
         self.detached: list[int] = []  # keys, since the last commit
         self._pages = frontier.pages
-        self._neighbours = Neighbours(self._pages) if frontier.policy.snapshot else None
+        self._neighbours: Neighbours | None = None
         self._pages.track_writes()
         self.auto_hints = None
         if frontier.policy.auto_hints:
-            self.auto_hints = AutoHints(frontier, partial(store.cells, Table.CARDS))
-        else:
-            forget_cards(frontier)
+            self.auto_hints = AutoHints(frontier, self._read_cards)
+        self.survey()
+
+    def survey(self) -> None:
+        """Look over the stored pages that have been loaded."""
+        if self.frontier.policy.snapshot:
+            self._neighbours = Neighbours(self._pages)
+        if not self.auto_hints:
+            forget_cards(self.frontier)
+
+    def match_rules(self, details: Iterable[tuple[int, Detail]]) -> None:
+        """Give pages the numbers of the rules that now match them."""
+        changed = []
+        for key, detail in details:
+            page = self._pages.peek(key)
+            if page is None or page["flags"] & Flag.OWN:
+                continue
+            if page["rule"] != (rule := self.frontier.policy.rule_number(detail.url)):
+                page["rule"] = rule
+                changed.append(page.row)
+        self.frontier.reconsider(np.array(changed, np.int64))
 
     def record(self, results: list[Result]) -> None:
         found = np.zeros(len(results), OBSERVATION)
@@ -81,10 +102,13 @@ class Transaction:
             self._set_aside(rows[unreadable], found[unreadable])
         self._follow_up(rows, results)
         self.hints.retry()
-        if self.auto_hints:
-            self.batch.cells[Table.CARDS] |= self.auto_hints.after()
+        self.store_cards()
         if self._neighbours:
             self._read_neighbours(rows, results)
+
+    def store_cards(self) -> None:
+        if self.auto_hints:
+            self.batch.cells[Table.CARDS] |= self.auto_hints.after()
 
     def drop(self, rows: Rows, now: float, *, log: bool = True) -> dict[int, str]:
         """Forget pages, log the loss of those that users have had, and return their URLs."""
@@ -102,8 +126,8 @@ class Transaction:
         carded = pages["key"][pages["hint"] & Hint.CARDED > 0].tolist()
         self.batch.cells[Table.CARDS] |= dict.fromkeys(carded)
         had = pages["key"][pages["flags"] & (Flag.FETCHED | Flag.OWN) == Flag.FETCHED].tolist()
-        if log:
-            self.batch.changes += [Change(now, urls[key], "dropped") for key in had if key in urls]
+        for key in filter(urls.__contains__, had if log else ()):
+            self.reach.log(self.batch, key, Change(now, urls[key], "dropped"))
         self.frontier.drop(rows)
         return urls
 
@@ -135,6 +159,17 @@ class Transaction:
             self.detached += self._pages["key"][rows].tolist()
             self.frontier.ancestors.mark(rows, off=Mark.YIELDED)
             self.frontier.ancestors.reconsider()
+
+    def disown(self, parent: int, rows: Rows) -> None:
+        """Note that a page no longer links to these."""
+        self.hints.disown(parent, rows)
+        self.detach(rows[self._pages["parent"][rows] == self._pages["key"][parent]])
+
+    def _read_cards(self, keys: Sequence[int]) -> dict[int, bytes]:
+        """Those that wait for the commit go before the stored ones."""
+        waiting = self.batch.cells.get(Table.CARDS, {})
+        found = self.store.cells(Table.CARDS, [key for key in keys if key not in waiting])
+        return found | {key: cell for key in keys if (cell := waiting.get(key))}
 
     def _find_dropped_without_record(self, results: list[Result]) -> None:
         """A record that an older format stored does not say what its page linked to."""
@@ -189,13 +224,13 @@ class Transaction:
             refused=result.refused,
         )
         if result.change:
-            batch.changes.append(result.change)
+            self.reach.log(batch, result.key, result.change)
         if result.items and self.items:
             self.items.claim(result.items)
         if result.snapshot or result.outcome == Outcome.GONE:
             batch.cells[Table.SNAPSHOTS][result.key] = result.snapshot
         if result.dropped:
-            self._disown(row, self._pages.rows(result.dropped))
+            self.disown(row, self._pages.rows(result.dropped))
         if result.links is not None:
             self.ranking.record(result.key, result.links, result.at)
         if result.announcement:
@@ -204,11 +239,6 @@ class Transaction:
             self.duplicates.fetched(result.key, result.steps)
         elif result.outcome in (Outcome.GONE, Outcome.FAILED):
             self.duplicates.lose(result.key)
-
-    def _disown(self, parent: int, rows: Rows) -> None:
-        self.hints.disown(parent, rows)
-        rows = rows[self._pages["parent"][rows] == self._pages["key"][parent]]
-        self.detach(rows)
 
     def _set_aside(self, rows: Rows, found: Records) -> None:
         """Keep pages whose request cannot be made, and ask their parents for a new one."""

@@ -46,6 +46,8 @@ class UnlinkedPages:
         """Take the next step for the detached pages, and say whether there was one."""
         if not (now >= self._review_at if self._policy.continuous else idle):
             return False
+        if not self._transaction.reach.is_whole:
+            return False
         began = monotonic()
         acted = self._review(now)
         self._review_at = now + max(SHORTEST_PAUSE_S, (monotonic() - began) / REVIEW_SHARE)
@@ -62,6 +64,9 @@ class UnlinkedPages:
                 self._linker.has_relinked = False
                 self._hand_on(np.flatnonzero(in_doubt), now)
                 self._adopt()
+                if not self._transaction.reach.is_whole:  # not every link has been seen
+                    self._linker.has_relinked = True
+                    return False
                 return self._read_lists(now) or self._confirm()
         unread = self._unread()
         if not len(unread):
@@ -105,7 +110,8 @@ class UnlinkedPages:
             if links := lost.intersection(record.linked_pages()):
                 given = record.child_arguments()
                 ways[key] = {link: given.get(link, 0) for link in sorted(links)}
-        rows = pages.rows(ways)
+        self._transaction.reach.borrow(ways)
+        rows, cut_off = pages.rows(ways), self._cut_off(pages["flags"] & Flag.DETACHED > 0)
         rows = rows[~cut_off[rows]]
         parents = deque(pages["key"][rows[pages["depth"][rows].argsort(kind="stable")]].tolist())
         while parents:
@@ -153,6 +159,8 @@ class UnlinkedPages:
         detached = np.zeros(len(pages), bool)
         detached[self._reviewing] = flags[self._reviewing] & Flag.DETACHED > 0
         self._reviewing = self._reviewing[:0]
+        if pages.elsewhere:  # the worker that judged a page has not seen all that hangs from it
+            detached |= flags & (Flag.DETACHED | Flag.UNLINKED) == Flag.DETACHED | Flag.UNLINKED
         rows = np.flatnonzero(self._cut_off(detached) & (flags & (Flag.UNLINKED | Flag.OWN) == 0))
         pages.set_bits("flags", rows, Flag.UNLINKED)
         self._frontier.reconsider(rows)

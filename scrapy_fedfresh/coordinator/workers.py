@@ -1,13 +1,14 @@
 """Keeps a frontier in step with the other workers on its store, if there are any."""
 
 import math
-from dataclasses import replace
+from collections.abc import Callable
 from time import monotonic
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
-from scrapy_fedfresh.coordinator.messages import Demand, Lease, Link, Reply, Report
+from scrapy_fedfresh.coordinator.messages import Lease, Link, Reply, Report
 from scrapy_fedfresh.discovery.duplicates import Duplicates
 from scrapy_fedfresh.frontier import outcomes
 from scrapy_fedfresh.frontier.ancestors import Mark
@@ -19,6 +20,8 @@ from scrapy_fedfresh.storage.base import Allowance, News, Presence, Store
 
 # How soon an idle worker looks again for work that others may have added.
 LOOK_AGAIN_S = 0.25
+# The shards of a worker that has died are loaded within this time.
+TAKEOVER_S = 120.0
 
 # What a new page's row holds when it is found, and decides its place in the queue.
 _AS_FOUND = (
@@ -49,6 +52,16 @@ class Workers:
         self._undetached: set[int] = set()
         self._writing: dict[int, Link] = {}
         self._unwritten: dict[int, Link] = {}
+        self._began_at = 0.0  # of the run
+        self._redeliver_before = 0.0  # on the monotonic clock
+        #: Picks, from the rows that others have written, those that belong in this table.
+        self.select: Callable[[Records], Records] = lambda pages: pages
+        #: Work is on its way to others, or from them, although none is busy.
+        self.expects_work = False
+
+    @property
+    def others_busy(self) -> bool:
+        return self._others_busy or self.expects_work
 
     @property
     def has_unwritten(self) -> bool:
@@ -57,7 +70,7 @@ class Workers:
     def join(self, now: float) -> None:
         news = self._store.news()
         joining = news is not None and news.others > 0
-        self.run = str(now)
+        self.run, self._began_at = str(now), news.began_at if news and joining else now
         self._frontier.begin_run(
             now, began_at=min(news.began_at, now) if news and joining else None
         )
@@ -65,15 +78,35 @@ class Workers:
             if news:
                 self._take_in(news, now)
             if not joining:
-                self._redeliver()
+                self._redeliver(np.flatnonzero(self._pages["flags"] & Flag.UNDELIVERED))
 
-    def presence(self, report: Report, demand: Demand, now: float) -> Presence:
+    def take_up(self, rows: Rows, *, guests: bool = False) -> Rows:
+        """Fit into the run rows that were loaded after its start. Return those it has not seen."""
+        pages, states = self._pages, self._states
+        self._index(pages.take(rows[(pages["twin"][rows] != 0) | (pages["target"][rows] != 0)]))
+        is_seen = pages["fetched_at"][rows] >= self._began_at
+        visited = rows[is_seen & (pages["flags"][rows] & Flag.FORCED == 0)]
+        if self._frontier.planner.after_visit != IDLE:
+            states.set(visited[states[visited] == IDLE], self._frontier.planner.after_visit)
+        if not guests:  # a live worker's items may only be waiting for its feed
+            owed = (~is_seen | (monotonic() < self._redeliver_before)) & (
+                pages["flags"][rows] & Flag.UNDELIVERED > 0
+            )
+            with pages.untracked():
+                self._redeliver(rows[owed])
+        return np.asarray(rows[~is_seen])
+
+    def note_loss(self) -> None:
+        """Note that visits may have been cut short, in shards that are about to be loaded."""
+        self._redeliver_before = monotonic() + TAKEOVER_S
+
+    def presence(self, report: Report, reserved: int, now: float, *, busy: bool) -> Presence:
         bucket, allowance = self._frontier.bucket, None
         if self._frontier.policy.budget:
             allowance = Allowance(
                 bucket.rate_per_s, bucket.capacity, bucket.balance(now) + report.spent
             )
-        return Presence(report.spent, demand.reserved, demand.busy, allowance)
+        return Presence(report.spent, reserved, busy, allowance)
 
     def listen(self, now: float) -> None:
         if news := self._store.news():
@@ -110,7 +143,7 @@ class Workers:
             more,
             held,
             wake_at,
-            self._others_busy,
+            self.others_busy,
             hosts,
             targets,
             lost=frozenset(self.lost),
@@ -124,14 +157,15 @@ class Workers:
             if (page := frontier.pages.peek(key)) is not None:
                 page["arguments"] = 0  # unless the news says otherwise
         self._undetached |= self._detaching.intersection(news.rejected)
-        if len(news.pages):
-            self._merge(news.pages)
+        if len(news.pages) and len(pages := self.select(news.pages)):
+            self._merge(pages)
         self._leased = set(news.leased)
         self._set_away(self._pages.rows(news.leased))
         if news.tokens is not None:
             frontier.bucket.restore([news.tokens, now])
         if news.death:
-            self._redeliver()
+            self.note_loss()
+            self._redeliver(np.flatnonzero(self._pages["flags"] & Flag.UNDELIVERED))
         self._hosts |= news.hosts
         self.run = news.run
         self.has_met_others |= news.others > 0
@@ -142,13 +176,15 @@ class Workers:
         pages = pages[np.sort(len(pages) - 1 - newest)]
         pages["rule"][pages["rule"] > len(self._frontier.policy.rules)] = 0
         self._follow(pages)
+        self._index(pages)
+
+    def _index(self, pages: Records) -> None:
         self._duplicates.index(pages)
         owners = pages[pages["target"] != 0]
         self._targets.update(zip(owners["key"].tolist(), owners["target"].tolist(), strict=True))
 
-    def _redeliver(self) -> None:
-        """Make due the pages whose items a process that has ended may not have delivered."""
-        rows = np.flatnonzero(self._pages["flags"] & Flag.UNDELIVERED)
+    def _redeliver(self, rows: Rows) -> None:
+        """Make due pages whose items a process that has ended may not have delivered."""
         leased = np.isin(self._pages["key"][rows], np.fromiter(self._leased, np.int64))
         rows = rows[~leased & (self._states[rows] != LEASED)]
         self._frontier.force(rows, self._pages["retry_at"][rows], again=True)

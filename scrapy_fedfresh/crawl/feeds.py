@@ -147,7 +147,7 @@ def guard_earlier_output(crawler: Crawler, coordinator: Coordinator, *, chosen: 
     earlier, remote = FEEDS.read(coordinator) or [], []
     for uri, path in _replacing_feeds(crawler):
         exists = path.exists() if path else _fingerprint(uri) in earlier
-        if exists and not chosen and coordinator.pages["fetched_at"].any():
+        if exists and not chosen and coordinator.has_fetched:
             name = path or f"{urlsplit(uri).scheme}://...{urlsplit(uri).path}"
             append = (
                 "Append with -o (which S3 and GCS cannot)" if path is None else "Append with -o"

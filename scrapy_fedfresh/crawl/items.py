@@ -176,7 +176,7 @@ class ItemTracker:
             raise
         fields = self._identify(claim, output, type(item))
         if claim.key:
-            claim.value, claim.fields = values.pack(fields), fields.keys()
+            claim.value, claim.fields = values.pack(fields), tuple(fields)
         else:
             self._crawler.stats.inc_value("fedfresh/items/without_key")
             self._notices.once(

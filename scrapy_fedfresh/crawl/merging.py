@@ -189,7 +189,7 @@ def _join(key: int, copies: _Pages, batch: Batch) -> Records:
     if record := copies[best][1].record:
         batch.records[key] = record
     dropped = np.zeros(len(rows), PAGE)
-    dropped["key"], dropped["flags"] = rows["key"], Flag.DROPPED
+    dropped["key"], dropped["host"], dropped["flags"] = rows["key"], rows["host"], Flag.DROPPED
     return np.concatenate([row, dropped[dropped["key"] != key]])
 
 

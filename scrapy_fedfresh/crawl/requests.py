@@ -18,6 +18,7 @@ from scrapy_fedfresh.coordinator.messages import ADDED, Link, Promotion
 from scrapy_fedfresh.crawl.batcher import Batcher
 from scrapy_fedfresh.crawl.log import Notices
 from scrapy_fedfresh.crawl.page_keys import PageKeys
+from scrapy_fedfresh.crawl.sent_links import SentLinks
 from scrapy_fedfresh.crawl.serialisation.requests import RequestCodec, Unserialisable
 from scrapy_fedfresh.crawl.topic_focus import TopicFocus
 from scrapy_fedfresh.crawl.tracker import TrackedRequest
@@ -51,6 +52,7 @@ class Yielded:
     carries_data: bool = False
     version: int = 0
     worth: float = 0.0
+    is_unseen: bool = False  # it is in another worker's shard, and has not been sent there lately
 
 
 @dataclass(eq=False)
@@ -76,6 +78,7 @@ class RequestClassifier:
         # New pages on their way to the table: in the report, and in the exchange under way.
         self._unsent: set[int] = set()
         self._sent: set[int] = set()
+        self._sent_away = SentLinks()
         self.starting = True
 
     def key(self, request: Request) -> int:
@@ -124,6 +127,7 @@ class RequestClassifier:
 
     def report_sent(self) -> None:
         self._sent, self._unsent = self._unsent, set()
+        self._sent_away.expire()
 
     def add_page(self, request: Request, yielded: Yielded) -> bool:
         """Report a link, and say whether it will be fetched because of that.
@@ -139,7 +143,12 @@ class RequestClassifier:
                 report.starts.append(key)
             return False
         page = self._pages.peek(key)
+        differs = visit is not None and _differs(yielded, visit)
         new = page is None and not self._is_on_its_way(key)
+        if page is None and self._coordinator.is_elsewhere(request.url, key):
+            digest = yielded.arguments << 32 | _tokens(request, yielded)
+            yielded.is_unseen = differs or not self._sent_away.repeats(key, digest)
+            new = yielded.is_unseen and (visit is None or _may_find(visit, differs=differs))
         relevance, strays = 0, False
         suspect = new and visit is not None and self._url_filter.suspects(request.url, visit)
         if self._topic and (page is None or not page["fetched_at"]):
@@ -147,8 +156,7 @@ class RequestClassifier:
             if relevance and visit and not new:
                 report.promotions.append(Promotion(key, relevance))
         seed = request.dont_filter and not visit and not yielded.is_start
-        differs = visit is not None and _differs(yielded, visit)
-        if new or seed or _is_news(request, yielded, page):
+        if new or seed or yielded.is_unseen or _is_news(request, yielded, page):
             try:
                 data = self._encode(request, yielded)
             except Unserialisable as error:
@@ -276,7 +284,9 @@ class RequestClassifier:
         if yielded.parent is None:
             return
         visit = yielded.parent.visit
-        if new or (page is not None and (page["parent"] == visit.key or differs)):
+        # Where it cannot be seen whose child a page is, a context page must stay one.
+        may_lead = yielded.is_unseen or (page is None and visit.had(Flag.CONTEXT))
+        if new or may_lead or (page is not None and (page["parent"] == visit.key or differs)):
             _note_child(visit, request, yielded, page)
         visit.links.pages.add(yielded.key)
         if yielded.carries_data or yielded.version:
@@ -365,6 +375,12 @@ def _differs(yielded: Yielded, visit: Visit) -> bool:
         return links.earlier_arguments[yielded.key] != yielded.arguments
     known = visit.is_revisit and links.earlier_pages is not None
     return known and (yielded.carries_data or yielded.key not in (links.earlier_pages or ()))
+
+
+def _may_find(visit: Visit, *, differs: bool) -> bool:
+    """Guess whether a link is to a new page. The changing links of a product page seldom are."""
+    is_list = visit.had(Flag.MANY_ITEMS) or not visit.had(Flag.HAS_ITEMS)
+    return not visit.is_revisit or (differs and is_list)
 
 
 def _note_child(visit: Visit, request: Request, yielded: Yielded, page: Page | None) -> None:

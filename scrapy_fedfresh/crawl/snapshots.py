@@ -73,7 +73,8 @@ class Snapshots:
         self._passed = np.zeros(0, bool)  # by row
         self._arrived = array("Q")  # digests of the items that have come to a page in this run
         self._fetched_again: set[int] = set()  # rows
-        self._has_turn = self._is_passing = self._is_done = False
+        self._turns: dict[int, bool] = {}  # by shard, whether this worker has it
+        self._is_passing = self._is_done = False
 
     def open(self) -> None:
         self._crawler.signals.connect(self._spider_idle, signals.spider_idle)
@@ -119,14 +120,10 @@ class Snapshots:
 
     async def _pass_on(self) -> None:
         """No stored item goes out while a fetch is to come, which might give it anew."""
-        store, turn = self._coordinator.store, f"snapshot {self._coordinator.run}"
         try:
-            if not self._has_turn:
-                self._has_turn = not await run_in_thread(store.take_turn, turn, _TURN_S)
-            if not self._has_turn:
-                self._is_done = True
-            elif not await self._fetch_lacking():
-                await self._replay()
+            rows = await run_in_thread(self._take_turns)
+            if not await self._fetch_lacking(rows):
+                await self._replay(rows)
                 self._is_done = True
         except FedfreshError as error:
             self._lifecycle.fail(str(error))
@@ -136,10 +133,20 @@ class Snapshots:
         self._is_passing = False
         self._engine.wake()
 
-    async def _fetch_lacking(self) -> bool:
+    def _take_turns(self) -> Rows:
+        """Return the rows whose stored items this worker is to pass on."""
+        coordinator, rows = self._coordinator, [np.empty(0, np.uint32)]
+        for shard, own in coordinator.parts().items():
+            if shard not in self._turns:
+                turn = f"snapshot {coordinator.run} {shard}"
+                self._turns[shard] = not coordinator.store.take_turn(turn, _TURN_S)
+            rows += [own] * self._turns[shard]
+        return np.concatenate(rows)
+
+    async def _fetch_lacking(self, own: Rows) -> bool:
         """Have pages fetched whose stored items will not do, and say whether there are any."""
         rows = []
-        async for pages in self._unpassed():
+        async for pages in self._unpassed(own):
             for page in pages:
                 is_lacking = page.items is None or page.code != self._code_digest
                 if is_lacking or (page.has_lost_items and self._may_revisit(page.row)):
@@ -154,9 +161,9 @@ class Snapshots:
         revisit = self._coordinator.frontier.limits.revisit[self._pages["rule"][row]]
         return bool(revisit and not self._pages["failures"][row])
 
-    async def _replay(self) -> None:
+    async def _replay(self, own: Rows) -> None:
         missing = 0
-        async for pages in self._unpassed():
+        async for pages in self._unpassed(own):
             lacking = [page.row for page in pages if page.items is None]
             missing += int(np.count_nonzero(self._pages["flags"][lacking] & Flag.HAS_ITEMS))
             for some in parts(len(pages), PAGES_AT_ONCE):
@@ -172,12 +179,12 @@ class Snapshots:
                 missing,
             )
 
-    async def _unpassed(self) -> AsyncIterator[list[_Page]]:
+    async def _unpassed(self, own: Rows) -> AsyncIterator[list[_Page]]:
         """Yield in chunks the pages whose items this run has yet to pass on, the oldest first."""
         flags = self._pages["flags"]
         self._passed = grown(self._passed, len(flags))
         live = (flags & (Flag.FETCHED | Flag.OWN) == Flag.FETCHED) & ~self._passed[: len(flags)]
-        rows = np.flatnonzero(live & (flags & (Flag.HAS_ITEMS | Flag.REPARSE) > 0))
+        rows = own[(live & (flags & (Flag.HAS_ITEMS | Flag.REPARSE) > 0))[own]]
         rows = rows[self._pages["born_at"][rows].argsort(kind="stable")]
         arrived = np.sort(np.array(self._arrived, np.uint64))
         for part in parts(len(rows), PAGES_PER_READ):

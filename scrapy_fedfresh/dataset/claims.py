@@ -20,7 +20,7 @@ class Claim:
     key: str = ""
     value: bytes | None = None  # unless the pipelines dropped it
     item_class: str = ""
-    fields: Iterable[str] = ()
+    fields: tuple[str, ...] = ()
 
 
 @dataclass(slots=True)

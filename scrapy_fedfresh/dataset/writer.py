@@ -112,6 +112,9 @@ class DatasetWriter:
         """Forget the visits to pages that another worker has taken over."""
         self._claims = [claim for claim in self._claims if claim[0].page not in pages]
 
+    def forget_claims(self) -> None:
+        self._claims = []
+
     def committed(self, update: Update | None) -> None:
         if update:
             self.head, self._claims, self._edits = update.head, [], []
@@ -183,6 +186,7 @@ def _count_as_signalled(cursors: range, update: Update) -> None:
 def _end_detaching(update: Update) -> None:
     if update.head.stale:
         update.head.stale, update.head.rekeying, update.head.keyless = False, False, 0
+        update.head.refills += 1
 
 
 def mark_stale(store: Store) -> bool:

@@ -282,3 +282,13 @@ def with_descendants(pages: PageTable, chosen: Bools, roots: Bools | None = None
             break
         up = further
     return chosen
+
+
+def with_ancestors(pages: PageTable, chosen: Bools) -> Bools:
+    """Add the pages above the chosen ones."""
+    chosen, rows = chosen.copy(), np.flatnonzero(chosen)
+    while len(rows):
+        rows = pages.find_all(np.unique(pages["parent"][rows]))
+        rows = rows[(rows >= 0) & ~chosen[rows]]
+        chosen[rows] = True
+    return chosen

@@ -83,28 +83,32 @@ class Frontier:
         self.planner = planner(self.scorer, self.pacer, self.states, self.ancestors)
         self._awaited: dict[int, int] = {}  # possible logins, as row: host
         self._logins: list[int] = []  # start pages that run again when a session ends
-        self._always: list[
-            int
-        ] = []  # pages that are yet to run in this process, by the user's word
+        self._always: list[int] = []  # pages that the user wants run in each process
         self._forced_while_leased: set[int] = set()
         self._suspects_earned = 0.0
         self._new_goes_first = True
         self.logging_in = True
 
-    def load(self, chunks: Iterable[Records]) -> None:
-        """Take in pages that are known already."""
-        first = len(self.pages)
+    def load(self, chunks: Iterable[Records]) -> Rows:
+        """Take in stored pages, and return their rows."""
+        first, reused = len(self.pages), []
         for pages in chunks:
             self.states.grow(len(self.pages) + len(pages))
-            rows = self.pages.append(pages, indexed=False)
+            rows = self.pages.add(pages, indexed=False)
             self.states.rest(rows, pages)
+            reused.append(rows[rows < first].astype(np.uint32))
         self.pages.reindex()
         self.ancestors.grow(len(self.pages))
+        rows = np.concatenate([*reused, np.arange(first, len(self.pages), dtype=np.uint32)])
         # Stores give small chunks, to spare memory, but counting is far quicker in large ones.
-        for part in parts(len(self.pages) - first):
-            heads = self.pages.heads[first:][part]
-            revisited = heads["revisits"] > 0
-            self.model.evidence.count(heads if revisited.all() else heads.compress(revisited))
+        self.count_evidence(rows)
+        return rows
+
+    def count_evidence(self, rows: Rows) -> None:
+        """Add what revisits have shown of pages to the sums of their hosts and sections."""
+        for part in parts(len(rows)):
+            revisited = rows[part][self.pages["revisits"][rows[part]] > 0]
+            self.model.evidence.count(self.pages.heads.take(revisited))
 
     def discover(self, pages: Records, *, at_once: bool = True) -> Rows:
         """Take in new pages. Unless queued ``at_once``, they wait for logins."""
@@ -117,30 +121,35 @@ class Frontier:
             self.states.rest(rows, pages)
         return rows
 
-    def drop(self, rows: Rows) -> None:
-        """Forget pages that are not out for a fetch."""
+    def drop(self, rows: Rows, flags: int = 0) -> None:
+        """Forget pages that are not out for a fetch. Their rows are left with these flags."""
         pages = self.pages.take(rows)
         self.model.evidence.count(pages, -1)
         pages["flags"] = 0
         self.states.note_sources(pages)
-        self.pages.drop(rows)
+        self.pages.drop(rows, flags)
         self.states.set(rows, DROPPED)
         self.stop_waiting_for(rows)
 
     def begin_run(self, now: float, *, began_at: float | None = None) -> None:
         """Start a run, or join the one that other workers began at a time."""
-        flags = self.pages["flags"]
-        with self.pages.untracked():  # a matter of this run alone
-            if self.policy.full:
-                self.force(np.flatnonzero(flags & (Flag.GONE | Flag.DROPPED) == 0))
-            if self.policy.retire:
-                self.force(np.flatnonzero(flags & (Flag.UNLINKED | Flag.GONE) == Flag.UNLINKED))
-            self._cap_retries(now)
+        self._always = []
+        self.prepare(np.arange(len(self.pages), dtype=np.uint32), now)
         self.planner.begin(now, self.bucket.balance(now), joining=began_at is not None)
         self.ancestors.began_at = now if began_at is None or self.policy.continuous else began_at
-        always = (flags & Flag.ALWAYS > 0) | self.limits.always[self.pages["rule"]]
+
+    def prepare(self, rows: Rows, now: float) -> None:
+        """Apply to stored pages what the policy asks of each run."""
+        flags = self.pages["flags"][rows]
+        with self.pages.untracked():  # a matter of this run alone
+            if self.policy.full:
+                self.force(rows[flags & (Flag.GONE | Flag.DROPPED) == 0])
+            if self.policy.retire:
+                self.force(rows[flags & (Flag.UNLINKED | Flag.GONE) == Flag.UNLINKED])
+            self._cap_retries(rows[self.pages["failures"][rows] > 0], now)
+        always = (flags & Flag.ALWAYS > 0) | self.limits.always[self.pages["rule"][rows]]
         live = flags & (Flag.FETCHED | Flag.UNLINKED) == Flag.FETCHED
-        self._always = np.flatnonzero(always & live).tolist()
+        self._always += rows[always & live].tolist()
 
     def start_from(self, row: int) -> None:
         """Note that ``Spider.start`` yielded this page."""
@@ -253,7 +262,7 @@ class Frontier:
         self._stop_waiting_for_stranded()
         if self._always and not starting and slots.closed.issuperset(self._awaited.values()):
             for row in self._always:
-                if not self.ancestors.has(row, Mark.RAN):
+                if not (self.ancestors.has(row, Mark.RAN) or self.states[row] == DROPPED):
                     self._await(row)
             self._always = []
         rows = self._lease(self.states.first, spare)
@@ -333,9 +342,8 @@ class Frontier:
         self.pacer.restore(state.pacer)
         self.planner.run_times, self._new_goes_first = state.run_times, state.new_goes_first
 
-    def _cap_retries(self, now: float) -> None:
+    def _cap_retries(self, rows: Rows, now: float) -> None:
         """Hold failing pages, and gone ones that are still linked, to today's maximum interval."""
-        rows = np.flatnonzero(self.pages["failures"])
         pages = self.pages.take(rows)
         is_linked = (pages["flags"] & Flag.UNLINKED == 0) & (pages["parent"] != ORPHAN)
         rows = rows[(pages["flags"] & Flag.GONE == 0) | is_linked]

@@ -86,6 +86,7 @@ class Flag:
     REPORTED_GONE = 1 << 22  # ``page_gone`` may have fired
     MANY_ITEMS = 1 << 23
     INDEXED = 1 << 24  # the dataset has the items that its record claims
+    ELSEWHERE = 1 << 25  # dropped from this worker's table alone, and so never stored
     FOUND = 1 << 28  # a source of the add-on's own that a site has named, and no setting
 
 
@@ -192,7 +193,8 @@ class PageTable:
         self._length = 0
         self._dirty: set[int] | None = None
         self.writes = 0  # counts rows as they are written, tracked or not
-        self.dropped: dict[int, int] = {}  # keys that count as unknown, and the rows they had
+        self.dropped = 0  # rows whose keys count as unknown
+        self.elsewhere = 0  # pages of the frontier that only other workers have rows for
         # A dict costs some 100 bytes a key, so it holds only the newest keys.
         self._index: tuple[Rows, Rows, dict[int, int]] = (
             np.empty(0, np.int64),
@@ -205,6 +207,11 @@ class PageTable:
 
     def __getitem__(self, column: str) -> Records:
         return self._views[column][: self._length]
+
+    @property
+    def share(self) -> float:
+        """The share of the frontier's pages that are in this table."""
+        return 1 - self.elsewhere / (self.elsewhere + max(self._length - self.dropped, 1))
 
     @property
     def heads(self) -> Records:
@@ -242,7 +249,7 @@ class PageTable:
         """Return the rows that were written since the last call."""
         assert self._dirty is not None
         rows, self._dirty = np.fromiter(self._dirty, np.int64), set()
-        return self.take(rows)
+        return self.take(rows[self["flags"][rows] & Flag.ELSEWHERE == 0] if self.dropped else rows)
 
     def set(self, column: str, rows: Rows | int, values: Any) -> None:
         self._columns[column][rows] = values
@@ -268,22 +275,22 @@ class PageTable:
         self.mark_dirty(rows := np.arange(start, end))
         return rows
 
-    def add(self, pages: Records) -> Rows:
+    def add(self, pages: Records, *, indexed: bool = True) -> Rows:
         """Add unknown pages. One that was dropped gets its old row back."""
         if not self.dropped:
-            return self.append(pages)
-        keys = pages["key"].tolist()
-        rows = np.array([self.dropped.get(key, -1) for key in keys], np.int64)
+            return self.append(pages, indexed=indexed)
+        rows = self._search_all(np.ascontiguousarray(pages["key"]))
         self.put(rows[rows >= 0], pages[rows >= 0])
-        rows[rows < 0] = self.append(pages[rows < 0])
-        for key in keys:
-            self.dropped.pop(key, None)
+        self.dropped -= int(np.count_nonzero(rows >= 0))
+        rows[rows < 0] = self.append(pages[rows < 0], indexed=indexed)
         return rows
 
-    def drop(self, rows: Rows) -> None:
+    def drop(self, rows: Rows, flags: int = 0) -> None:
+        """Blank rows. They keep the key and the host, which say where the pages were stored."""
         blank = np.zeros(len(rows), PAGE)
-        blank["key"], blank["flags"] = self["key"][rows], Flag.DROPPED
-        self.dropped.update(zip(blank["key"].tolist(), rows.tolist(), strict=True))
+        blank["key"], blank["host"] = self["key"][rows], self["host"][rows]
+        blank["flags"] = Flag.DROPPED | flags
+        self.dropped += len(np.unique(rows[self["flags"][rows] & Flag.DROPPED == 0]))
         self.put(rows, blank)
 
     def reindex(self) -> None:
@@ -302,25 +309,21 @@ class PageTable:
             new_keys, new_rows = np.insert(keys, at, new_keys), np.insert(rows, at, new_rows)
         self._index = (new_keys, new_rows, {})
 
-    def find(self, key: int) -> int | None:
-        if key in self.dropped:
-            return None
+    def find(self, key: int, *, dropped: bool = False) -> int | None:
         keys, rows, newest = self._index
         row = newest.get(key)
         if row is None and len(keys):
             # Unlike ``searchsorted``, this keeps the GIL, which the other thread may be wanting.
             at = bisect_left(view := keys.data, key)
             if at < len(view) and view[at] == key:
-                return int(rows[at])
-        return row
+                row = int(rows[at])
+        if row is None or dropped or not self.dropped:
+            return row
+        return None if int(self._columns["flags"][row]) & Flag.DROPPED else row
 
     def find_all(self, wanted: Rows) -> Rows:
         """Return the row of each key, or -1."""
-        keys, rows, newest = self._index
-        found = np.fromiter(map(newest.get, wanted.tolist(), repeat(-1)), np.int64, len(wanted))
-        if len(keys):
-            at = np.minimum(keys.searchsorted(wanted), len(keys) - 1)
-            found = np.where(keys[at] == wanted, rows[at], found)
+        found = self._search_all(wanted)
         if self.dropped:
             found[self["flags"][found] & Flag.DROPPED > 0] = -1
         return found
@@ -333,6 +336,14 @@ class PageTable:
         """Return a ``Page``, or None if it is not known."""
         row = self.find(key)
         return None if row is None else Page(self, self._columns, row)
+
+    def _search_all(self, wanted: Rows) -> Rows:
+        keys, rows, newest = self._index
+        found = np.fromiter(map(newest.get, wanted.tolist(), repeat(-1)), np.int64, len(wanted))
+        if len(keys):
+            at = np.minimum(keys.searchsorted(wanted), len(keys) - 1)
+            found = np.where(keys[at] == wanted, rows[at], found)
+        return found
 
     def _write(self, rows: Rows | slice, pages: Records) -> None:
         halves = pages.view(HALVES)

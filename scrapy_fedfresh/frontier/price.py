@@ -85,6 +85,7 @@ class Market:
     known_for_s: float = np.inf  # since the first of them was found
     changes_found: float = 0.0  # lately
     weight: Floats | None = None  # each page's share in freshness, if not its importance
+    share: float = 1.0  # of the budget, which other workers spend on other pages
 
     def intervals_s(self, price_s: float) -> Floats:
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -142,7 +143,7 @@ class Pacer:
         self._priced_at = now
         self._stale += (1 - market.fresh_now - self._stale) * min(intervals, 0.3)
         if policy.budget:
-            self._budget_price_s = market.price_for_rate(policy.budget.rate_per_s)
+            self._budget_price_s = market.price_for_rate(policy.budget.rate_per_s * market.share)
         if policy.target is not None:
             goal = reachable(policy.target, market.freshness(0))
             if policy.continuous:

@@ -80,9 +80,8 @@ class Scorer:
             return
         self.count_silence()
         if self.policy.budget and self.policy.target is None:
-            interval_s = (
-                round(each * self.alive(pages, now).sum() + 0.01) / self.policy.budget.rate_per_s
-            )
+            rate_per_s = self.policy.budget.rate_per_s * self.pages.share
+            interval_s = round(each * self.alive(pages, now).sum() + 0.01) / rate_per_s
         else:
             interval_s = float(np.mean(now - pages["fetched_at"]))
             # Age alone must not stretch the scale, or not looking would make pages seem quiet.
@@ -141,8 +140,8 @@ class Scorer:
         eligible &= ~self._are_left_to_polling(pages)
         return eligible
 
-    def outlook(self, now: float) -> Outlook:
-        pages, _ = self.sample()
+    def outlook(self, now: float, sample: Records | None = None) -> Outlook:
+        pages = self.sample()[0] if sample is None else sample
         if not len(pages):
             return Outlook(now, np.empty(0), np.empty(0), np.empty(0))
         scores = self.score(pages, now)
@@ -169,6 +168,7 @@ class Scorer:
             known_for_s=now - float(pages["born_at"].min()),
             changes_found=float(self.model.calibration.tally[0].sum()),
             weight=weight,
+            share=self.pages.share,
         )
 
     def _are_left_to_polling(self, pages: Records) -> Bools:

@@ -43,11 +43,7 @@ class AutoHints:
         pages = self._pages.take(rows)
         revisited = (found["outcome"] <= Outcome.UNCHANGED) & (pages["flags"] & Flag.FETCHED > 0)
         checked = revisited & (pages["hint"] & Hint.CARDED > 0)
-        linked = [key for x in visits if x.cards is not None for key in x.cards]
-        dropped = [key for x in visits for key in x.dropped or ()]
-        touched = np.append(rows[checked], self._pages.rows(linked + dropped))
-        touched = touched[self._pages["hint"][touched] & Hint.CARDED > 0]
-        self._table.load(self._pages["key"][touched].tolist())
+        self._load(rows[checked], visits)
         if checked.any():
             self._checks.learn(rows[checked], found[checked])
         if (lists := revisited & (pages["hint"] & Hint.LIST > 0)).any():
@@ -57,11 +53,12 @@ class AutoHints:
         for row, visit, is_revisit, has_changed in zip(
             rows.tolist(), visits, revisited, changed, strict=True
         ):
-            reading = self._read(row, visit)
-            if is_revisit and visit.links:
-                self._revisits.append((row, visit, reading))
-                if has_changed:
-                    self._related.hint_at_subpages(row, self._pages.rows(visit.links))
+            self._take_in(row, visit, is_revisit=is_revisit, changed=has_changed)
+
+    def hear(self, row: int, visit: Visited, *, is_revisit: bool, changed: bool) -> None:
+        """Take in what another worker's visit says of the pages here. Then call ``after``."""
+        self._load(np.empty(0, np.int64), [visit])
+        self._take_in(row, visit, is_revisit=is_revisit, changed=changed)
 
     def after(self) -> Cells:
         """Call the pages of which there is word, and return the cards to store."""
@@ -70,6 +67,21 @@ class AutoHints:
         while self._revisits:
             self._follow_up(*self._revisits.pop())
         return self._table.drain()
+
+    def _load(self, rows: Rows, visits: Sequence[Visited]) -> None:
+        """Load the cards of some pages, and of those that the visits link to or have dropped."""
+        linked = [key for x in visits if x.cards is not None for key in x.cards]
+        dropped = [key for x in visits for key in x.dropped or ()]
+        rows = np.append(rows, self._pages.rows(linked + dropped))
+        rows = rows[self._pages["hint"][rows] & Hint.CARDED > 0]
+        self._table.load(self._pages["key"][rows].tolist())
+
+    def _take_in(self, row: int, visit: Visited, *, is_revisit: bool, changed: bool) -> None:
+        reading = self._read(row, visit)
+        if is_revisit and visit.links:
+            self._revisits.append((row, visit, reading))
+            if changed:
+                self._related.hint_at_subpages(row, self._pages.rows(visit.links))
 
     def _read(self, row: int, visit: Visited) -> Reading:
         if visit.cards is None or not (visit.cards or self._pages["hint"][row] & Hint.LIST):

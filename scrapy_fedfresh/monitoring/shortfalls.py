@@ -92,4 +92,6 @@ class ShortfallLog:
         if shortfall.url:
             return True
         page = self._pages.peek(shortfall.key)
-        return page is not None and page["failures"] > 0 and not page["flags"] & Flag.GONE
+        if page is None:
+            return self._pages.elsewhere > 0  # the worker that has it will tell
+        return page["failures"] > 0 and not page["flags"] & Flag.GONE

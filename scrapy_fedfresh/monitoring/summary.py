@@ -15,8 +15,8 @@ from scrapy_fedfresh.change.volatile import VOLATILE_AFTER
 from scrapy_fedfresh.errors import CorruptError
 from scrapy_fedfresh.frontier.frontier import Frontier
 from scrapy_fedfresh.frontier.pages import START, Flag, host_name
-from scrapy_fedfresh.frontier.scoring import SAMPLE, Outlook
-from scrapy_fedfresh.model.columns import Rows
+from scrapy_fedfresh.frontier.scoring import SAMPLE, Outlook, is_stored
+from scrapy_fedfresh.model.columns import Records, Rows
 from scrapy_fedfresh.model.estimator.trust import belief
 from scrapy_fedfresh.monitoring.hint_use import MOST_HOSTS, HintSurvey
 from scrapy_fedfresh.storage.base import Store
@@ -143,40 +143,63 @@ class Summary(StoredSummary, frozen=True):
     @classmethod
     def of(cls, frontier: Frontier, now: float, lost: Iterable[int] = ()) -> Self:
         """``lost`` has the keys of pages whose items were lost before any could go out."""
-        pages = frontier.pages
-        unflagged = np.count_nonzero(pages["flags"][pages.rows(lost)] & Flag.UNDELIVERED == 0)
-        counted = pages["flags"] & (Flag.OWN | Flag.DROPPED) == 0
-        flags = pages["flags"][counted]
-        gone = flags & Flag.GONE > 0
-        too_soon = pages["fetched_at"] > (now - frontier.limits.min_interval_s)[pages["rule"]]
-        rules = pages["rule"][counted]
-        blocked = frontier.limits.blocked[rules]
+        return cls._of(frontier, slice(None), now, lost, frontier.scorer.outlook(now), SAMPLE)
+
+    @classmethod
+    def of_rows(
+        cls, frontier: Frontier, rows: Rows, now: float, lost: Iterable[int] = (), most: int = 1
+    ) -> Self:
+        """Sum up some pages, with samples of ``most``."""
+        stored = rows[is_stored(frontier.pages["flags"][rows])]
+        sample = frontier.pages.take(stored[:: len(stored) // most + 1])
+        return cls._of(frontier, rows, now, lost, frontier.scorer.outlook(now, sample), most)
+
+    @classmethod
+    def _of(
+        cls,
+        frontier: Frontier,
+        rows: Rows | slice,
+        now: float,
+        lost: Iterable[int],
+        outlook: Outlook,
+        most: int,
+    ) -> Self:
+        table, limits = frontier.pages, frontier.limits
+        unflagged = np.count_nonzero(table["flags"][table.rows(lost)] & Flag.UNDELIVERED == 0)
+        counted = table["flags"][rows] & (Flag.OWN | Flag.DROPPED) == 0
+
+        def column(name: str) -> Records:
+            return np.asarray(table[name][rows][counted])
+
+        flags, rules, fetched_at = column("flags"), column("rule"), column("fetched_at")
+        gone, blocked = flags & Flag.GONE > 0, limits.blocked[rules]
         stored = (flags & Flag.FETCHED > 0) & ~blocked
         due = stored & (flags & _CALLED > 0)
-        resting = np.arange(len(pages), dtype=np.uint32)[counted]
-        resting = resting[stored & ~due & frontier.limits.revisit[rules]]
+        resting = np.flatnonzero(stored & ~due & limits.revisit[rules])
+        some = resting[:: len(resting) // most + 1]
         unlinked = (flags & Flag.UNLINKED > 0) & ~gone
-        context = (flags & (Flag.CONTEXT | Flag.ALWAYS) > 0) | frontier.limits.always[rules]
+        context = (flags & (Flag.CONTEXT | Flag.ALWAYS) > 0) | limits.always[rules]
         balance = frontier.bucket.balance(now)
-        outlook = frontier.scorer.outlook(now)
         return cls(
             at=now,
             pages=len(flags),
             unfetched=int(np.sum((flags & (Flag.FETCHED | Flag.GONE) == 0) & ~blocked)),
             gone=int(gone.sum()),
-            failing=int(np.sum((pages["failures"][counted] > 0) & ~gone)),
+            failing=int(np.sum((column("failures") > 0) & ~gone)),
             undelivered=int(np.count_nonzero(flags & Flag.UNDELIVERED) + unflagged),
-            too_soon=int(too_soon[counted].sum()),
+            too_soon=int(np.sum(fetched_at > (now - limits.min_interval_s)[rules])),
             balance=balance if math.isfinite(balance) else None,
             price_s=frontier.pacer.price_s,
             run_gap_s=frontier.scorer.run_gap_s,
             sample=np.array([outlook.fresh, outlook.rate_per_s, outlook.weight], "<f4").tobytes(),
             due=int(due.sum()),
             resting=len(resting),
-            deadlines=_deadlines(frontier, resting[:: len(resting) // SAMPLE + 1]),
-            changes=int(_BITS_SET @ np.bincount(pages["outcomes"], minlength=256)),
+            deadlines=(fetched_at[some] + limits.max_interval_s[rules[some]])
+            .astype("<f8")
+            .tobytes(),
+            changes=int(_BITS_SET @ np.bincount(table["outcomes"][rows], minlength=256)),
             unlinked=int(unlinked.sum()),
-            unlinked_starts=int(np.sum(unlinked & (pages["parent"] == START)[counted])),
+            unlinked_starts=int(np.sum(unlinked & (table["parent"][rows] == START)[counted])),
             context_pages=int(np.sum(context & ~gone)),
         )
 
@@ -194,9 +217,3 @@ class Summary(StoredSummary, frozen=True):
         backlog = ("due", "resting", "deadlines")
         links = ("unlinked", "unlinked_starts", "context_pages")
         return replace(self, **{name: getattr(later, name) for name in names + backlog + links})
-
-
-def _deadlines(frontier: Frontier, rows: Rows) -> bytes:
-    pages = frontier.pages
-    at = pages["fetched_at"][rows] + frontier.limits.max_interval_s[pages["rule"][rows]]
-    return bytes(at.astype("<f8").tobytes())

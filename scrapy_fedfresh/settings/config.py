@@ -34,6 +34,7 @@ class Config:
     state: str | None
     #: The frontier is in Redis, where other workers may share it.
     shared: bool
+    shards: int
     policy: Policy
     focus: Focus
     detection: Detection
@@ -60,6 +61,8 @@ class Config:
             values[_MIN] = values[_MAX] = _winning_limit_s(given, settings)
         federation = Federation.from_values(values, project_root())
         shared = values["FEDFRESH_STORE"] == "redis"
+        if values["FEDFRESH_SHARDS"] > 1 and not shared:
+            raise SettingError('FEDFRESH_SHARDS needs Redis. Set FEDFRESH_STORE = "redis".')
         if federation or shared:
             _check_redis_url(settings)
         focus = Focus.from_values(values, project_root())
@@ -76,6 +79,7 @@ class Config:
             directory=project_root() / values["FEDFRESH_DIR"],
             state=values["FEDFRESH_STATE"],
             shared=shared,
+            shards=values["FEDFRESH_SHARDS"],
             policy=_policy(values, focus),
             focus=focus,
             detection=detection,

@@ -89,6 +89,7 @@ SETTINGS = {
     "FEDFRESH_DIR": Setting(values.parse_path, ".scrapy/fedfresh"),
     "FEDFRESH_STATE": Setting(values.parse_name),
     "FEDFRESH_STORE": Setting(values.one_of("sqlite", "redis"), "sqlite"),
+    "FEDFRESH_SHARDS": Setting(values.parse_shards, "1"),
     "FEDFRESH_MODE": Setting(values.one_of("once", "continuous"), "once"),
     "FEDFRESH_BUDGET": Setting(values.parse_budget),
     "FEDFRESH_TARGET": Setting(values.parse_share),

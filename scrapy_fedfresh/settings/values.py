@@ -25,6 +25,8 @@ _FLAGS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(
     ("false", "no", "off", "0"), False
 )
 
+MOST_SHARDS = 1024
+
 _DAY_S = 86_400.0
 _UNIT_S = {
     name: length_s
@@ -111,6 +113,12 @@ def parse_count(value: object) -> int:
     if not re.fullmatch(r"\d+|\d{1,3}([,_]\d{3})+", text, re.ASCII) or not text.strip("0,_"):
         raise ValueError("Use a whole number above 0.")
     return int(text.replace(",", ""))
+
+
+def parse_shards(value: object) -> int:
+    if (shards := parse_count(value)) > MOST_SHARDS:
+        raise ValueError(f"Use at most {MOST_SHARDS}.")
+    return shards
 
 
 def parse_port(value: object) -> int:

@@ -144,6 +144,10 @@ class Batch:
 class Store(Protocol):
     """One named state. Every method raises ``StateError`` if it cannot do its work."""
 
+    @property
+    def shards(self) -> int:
+        """The number of parts that the pages are divided into."""
+
     def pages(self) -> Iterator[Records]:
         """Yield every page's row, in chunks."""
 
@@ -177,6 +181,9 @@ class Store(Protocol):
 
         A worker that is ``holding`` the turn sets its end anew. Any thread may call this.
         """
+
+    def expect(self, hosts: Records) -> None:
+        """Prepare an empty store for pages of these hosts."""
 
     def last_commit_at(self) -> float | None:
         """Say when the state was last written before it was opened, if the store has a clock."""

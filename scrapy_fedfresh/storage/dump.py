@@ -182,6 +182,7 @@ class Archive:
         if LOADING.read(store) != self._digest:
             _require_empty(store)
             store.commit(Batch(documents={LOADING.name: self._digest}))
+        store.expect(self._pages["host"])
         logged = max((number for number, _ in store.changes()), default=0)
         for batch in chain(
             self._page_batches(), self._change_batches(logged), self._cell_batches()

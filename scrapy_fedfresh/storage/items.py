@@ -40,6 +40,7 @@ class Head(Struct):
     fields: list[str] = []  # the top-level names seen, in their first order
     #: Pages have changed without it, so it does not know which of them yield an item.
     stale: bool = False
+    refills: int = 0  # how often it has stopped being stale
     rekeying: bool = False  # its entries are under an earlier key
     #: By kind of page, the reviews that have read it and the removals that followed, with no move.
     unmoved: dict[str, tuple[int, int]] = {}

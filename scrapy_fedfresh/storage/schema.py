@@ -388,6 +388,29 @@ class FoundSources(Struct):
     sources: list[FoundSource] = []
 
 
+class ShardProgress(Struct):
+    """How far a shard has read the mail that each shard keeps."""
+
+    cursors: list[int]
+    done_in: str = ""  # a single run that has no more to do in it
+
+
+class ShardSettings(Struct):
+    """What the rows of a shard were last brought in line with."""
+
+    rules: int = 0  # digests
+    code: int | None = None
+    scope: int | None = None
+    refills: int = 0  # of the dataset
+
+
+class ShardSummary(Struct):
+    summary: StoredSummary
+    unfilled: int  # pages whose items the dataset lacks
+    filling: int  # those of them that may yet answer
+    refills: int
+
+
 REPLACED_PAGE = np.dtype([("key", "<i8"), ("factor", "<f4")])
 
 
@@ -412,6 +435,10 @@ CONTEXT = Document("context", ContextEvidence, "record of context pages")
 OUTAGES = Document("outages", Outages, "record of outages")
 REPLACED = Document("replaced", ReplacedPages, "record of replaced pages")
 FOUND_SOURCES = Document("found_sources", FoundSources, "record of found sources")
+# Each shard has its own, and dumps leave them out.
+SHARD_PROGRESS = Document("shard:progress", ShardProgress, "record of a shard's mail")
+SHARD_SETTINGS = Document("shard:settings", ShardSettings, "record of a shard's settings")
+SHARD_SUMMARY = Document("shard:summary", ShardSummary, "summary of a shard")
 # Digests of the remote feeds that have been written.
 FEEDS = Document("feeds", list[str], "record of feeds")
 # The digest of a dump, while it is being loaded.

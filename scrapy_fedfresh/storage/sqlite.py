@@ -55,6 +55,8 @@ def state_path(directory: Path, state: str) -> Path:
 class SqliteStore:
     """See ``base.Store``. The lock on the file stands for a lease on every page."""
 
+    shards = 1
+
     def __init__(self, path: Path, *, write: bool) -> None:
         self._path = path
         self._lock = filelock.FileLock(f"{path}.lock", thread_local=False)
@@ -128,6 +130,9 @@ class SqliteStore:
 
     def take_turn(self, host: str, hold_s: float, *, holding: bool = False) -> float:
         return 0.0
+
+    def expect(self, hosts: Records) -> None:
+        pass
 
     def last_commit_at(self) -> float | None:
         return None

@@ -1,11 +1,16 @@
 """Several processes of one project on one frontier in Redis."""
 
+import os
 from contextlib import closing
 
-import redis
+from scrapy.settings import Settings
 
-from scrapy_fedfresh.storage.redis.store import RedisStore
+from scrapy_fedfresh.coordinator.stores import open_store
+from scrapy_fedfresh.settings import Config
 from scrapy_fedfresh.storage.sqlite import SqliteStore
+
+#: Set TEST_SHARDS to repeat the tests that use Redis on a sharded frontier.
+SHARDS = int(os.environ.get("TEST_SHARDS", "1"))
 
 #: Put before a spider. No worker starts before all have joined, however slow the machine.
 TOGETHER = """
@@ -22,8 +27,8 @@ Base.start = start
 """
 
 
-def shared(server):
-    return server.settings | {"FEDFRESH_STORE": "redis"}
+def shared(server, shards=SHARDS):
+    return server.settings | {"FEDFRESH_STORE": "redis", "FEDFRESH_SHARDS": shards}
 
 
 def constants(module, **values):
@@ -56,7 +61,9 @@ def items_of(runs):
 
 
 def redis_state(server, *, write=False):
-    return closing(RedisStore(redis.Redis.from_url(server.url), "shop", write=write))
+    settings = Settings(shared(server))
+    config = Config.from_settings(settings)
+    return closing(open_store(config, settings, "shop", write=write, create=False))
 
 
 def sqlite_state(project, *, write=False):

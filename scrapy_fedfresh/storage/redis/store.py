@@ -16,6 +16,7 @@ from redis import Redis
 
 from scrapy_fedfresh.errors import SettingError, StateError
 from scrapy_fedfresh.frontier.pages import PAGE
+from scrapy_fedfresh.model.columns import Records
 from scrapy_fedfresh.storage.base import Batch, Detail, News, Outdated
 from scrapy_fedfresh.storage.migrations import LAYOUT
 from scrapy_fedfresh.storage.redis import connection, records
@@ -163,6 +164,9 @@ class RedisStore(RedisReader):
             workers.pop(self._worker, None)
             ends = (msgpack.unpackb(worker, raw=True)[b"expires"] for worker in workers.values())
             return any(end > time() + self._ahead_s for end in ends)
+
+    def expect(self, hosts: Records) -> None:
+        pass
 
     def last_commit_at(self) -> float | None:
         return self._active_at - self._ahead_s if self._active_at else None

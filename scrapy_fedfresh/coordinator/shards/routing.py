@@ -1,0 +1,124 @@
+"""Sends each link and each hint to the shards that it concerns, and splits large hosts."""
+
+from collections import Counter, deque
+from collections.abc import Collection
+
+import numpy as np
+from msgspec.structs import replace
+
+from scrapy_fedfresh.coordinator.messages import Link, Result
+from scrapy_fedfresh.coordinator.shards.letters import EVERYONE, Listing, Reading, pack
+from scrapy_fedfresh.frontier.pages import (
+    START,
+    Flag,
+    Outcome,
+    PageTable,
+    host_id,
+    host_name,
+    parts,
+)
+from scrapy_fedfresh.model.columns import Bools, Rows
+from scrapy_fedfresh.storage.placement import HOSTS_PER_SHARD
+from scrapy_fedfresh.storage.redis.sharded import Letter, ShardedStore
+
+# No page would yield these again, if a shard lost them. So the latest are kept at hand.
+REMEMBERED_STARTS = 5000
+_BOUND = 2**31 - 1
+
+
+class Router:
+    def __init__(self, store: ShardedStore, pages: PageTable, held: Bools) -> None:
+        self._store, self._placement = store, store.placement
+        self._pages = pages
+        self._held = held
+        self._sizes: Counter[int] = Counter()  # of the hosts whose home has been held
+        self._hosts: set[int] = set()  # all that were seen, until there are enough
+        self.starts: deque[Link] = deque(maxlen=REMEMBERED_STARTS)
+
+    def count(self, rows: Rows) -> None:
+        """Take in the rows of a shard that is now held."""
+        hosts, sizes = np.unique(self._pages["host"][rows], return_counts=True)
+        self._sizes |= Counter(dict(zip(hosts.tolist(), sizes.tolist(), strict=True)))
+        self._see(hosts.tolist())
+
+    def route(self, links: list[Link]) -> list[Link]:
+        """Return the links that this worker takes in. It sends others, and copies of some."""
+        hosts = [host_id(host_name(link.url)) for link in links]
+        known = [self._pages.find(link.key) is not None for link in links]
+        self._see(hosts)
+        new = {x.key: host for x, host, old in zip(links, hosts, known, strict=True) if not old}
+        self._split(Counter(new.values()))
+        own = []
+        for link, host, is_known in zip(links, hosts, known, strict=True):
+            shard = self._placement.of(host, link.key)
+            is_own = (is_known or self._held[shard]) and shard not in self._store.set.away
+            # A letter from the shard that it is for is kept in memory while that one is away.
+            source = shard if link.mailed else self._shard_of(link.parent, shard)
+            if not is_own or source != shard:  # two shards do not commit as one
+                priority, depth = (
+                    max(-_BOUND, min(x, _BOUND)) for x in (link.priority, link.depth)
+                )
+                letter = replace(link, priority=priority, depth=depth, mailed=True)
+                self._store.send(source, Letter(str(shard), pack(letter)))
+            if is_own:
+                own.append(link)
+            if link.parent == START and not (is_known or link.mailed):
+                self.starts.append(link)
+        return own
+
+    def tell(self, result: Result, *, alters_spider: bool) -> None:
+        """Send what a visit, which is yet to be recorded, says of pages in other shards."""
+        page = self._pages.peek(result.key)
+        host, said = int(page["host"]), result.announcement
+        is_revisit = result.outcome <= Outcome.UNCHANGED and bool(page["flags"] & Flag.FETCHED)
+        has_changed = is_revisit and bool(result.changed and page["flags"] & Flag.HAS_ITEMS)
+        is_split = host in self._placement.splits
+        # Its subpages, or the next page of its list, may be elsewhere.
+        leads = is_split and bool(result.links) and (has_changed or result.has_new_items)
+        if not (result.dropped or result.cards or said or leads or alters_spider):
+            return
+        reading = Reading(
+            result.key,
+            host,
+            result.at,
+            is_revisit,
+            has_changed,
+            result.has_new_items,
+            alters_spider,
+            None if result.links is None else list(result.links),
+            None if result.dropped is None else list(result.dropped),
+            result.cards,
+            Listing.of(said) if said else None,
+        )
+        shard = self._placement.of(host, result.key)
+        if is_split or alters_spider or not self._are_all_in(reading.subjects(), shard):
+            self._store.send(shard, Letter(EVERYONE, pack(reading), result.key))
+
+    def _shard_of(self, key: int, otherwise: int) -> int:
+        row = self._pages.find(key)
+        return otherwise if row is None else self._placement.of(int(self._pages["host"][row]), key)
+
+    def _are_all_in(self, keys: Rows, shard: int) -> bool:
+        rows = self._pages.find_all(keys)
+        if (rows < 0).any():
+            return False
+        return bool((self._placement.of_all(self._pages["host"][rows], keys) == shard).all())
+
+    def _see(self, hosts: Collection[int]) -> None:
+        if len(self._hosts) < HOSTS_PER_SHARD * self._placement.shards:
+            self._hosts.update(hosts)
+
+    def _split(self, new: Counter[int]) -> None:
+        """Only the worker that holds a host's home knows all its pages, and so may split it."""
+        pages, placement = self._pages, self._placement
+        all_pages = len(pages) - pages.dropped + pages.elsewhere
+        for host, count in new.items():
+            if host in placement.splits or not self._held[placement.home(host)]:
+                continue
+            self._sizes[host] += count
+            if placement.is_large(self._sizes[host], len(self._hosts), all_pages):
+                rows = np.flatnonzero(pages["host"] == host)
+                rows = rows[pages["flags"][rows] & Flag.ELSEWHERE == 0]
+                self._store.split(host, pages["key"][rows])
+                for part in parts(len(rows)):  # written again, its lists come to every worker
+                    pages.mark_dirty(rows[part][placement.are_shared(pages.take(rows[part]))])
