@@ -171,7 +171,7 @@ def _build(
     progress = Progress(crawler, coordinator, hosts)
 
     batcher.reporters += [hosts.report, url_filter.report]
-    batcher.listeners += [hosts.hear, url_filter.hear, redirects.hear, media.hear]
+    batcher.listeners += [hosts.hear, requests.hear, url_filter.hear, redirects.hear, media.hear]
     if topic:
         batcher.reporters.append(topic.report)
         lifecycle.before_start.append(topic.fetch_examples)

@@ -1,6 +1,7 @@
 """Keeps the number of pages within FEDFRESH_MAX_PAGES, by dropping the least important."""
 
 import math
+from time import monotonic
 
 import numpy as np
 from cachetools import FIFOCache
@@ -25,6 +26,8 @@ _LEARNED = ("relevance", "links_to_blocked", "duplicate", "finds_new_pages", "go
 
 SAVE_INTERVAL_S = 30.0
 MOST_REFUSED = 2000
+# By then a worker knows of the room that others have made in their shards.
+HEARD_WITHIN_S = 2.0
 
 
 class Capacity:
@@ -44,6 +47,7 @@ class Capacity:
         self._replaced: FIFOCache[int, float] = FIFOCache(REMEMBERED_PAGES)
         self._unsaved = False
         self._save_at = 0.0
+        self._evicted_s = -math.inf  # on the monotonic clock
         self.left_out: list[LeftOut] = []
         self._merge_stored()
 
@@ -57,6 +61,8 @@ class Capacity:
         own = int(np.count_nonzero(self._pages["flags"] & Flag.OWN))
         pages = self._pages
         room = self._most - len(pages) + pages.dropped - pages.elsewhere + own
+        if room < 0 and pages.elsewhere and monotonic() < self._evicted_s + HEARD_WITHIN_S:
+            return 0
         # Workers that hold other shards fill the same room, or make it, at the same time.
         return int(math.copysign(math.ceil(abs(room) * pages.share), room))
 
@@ -64,7 +70,7 @@ class Capacity:
         """Make room for new pages, and return the places of those that may come in now."""
         admitted, waiting, evicted = self._choose(pages, now)
         if len(evicted):
-            self._unsaved = True
+            self._unsaved, self._evicted_s = True, monotonic()
             for key, url in self._transaction.drop(evicted, now).items():
                 self._transaction.duplicates.lose(key)
                 self.left_out.append(LeftOut(key, url, "replaced"))

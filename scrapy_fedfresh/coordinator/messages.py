@@ -229,3 +229,4 @@ class Reply:
     items: ItemNews = field(default_factory=ItemNews)
     lost: frozenset[int] = frozenset()  # leases that have passed to another worker
     heard_at: float = math.inf  # when that was last known, on the monotonic clock
+    resend_links: bool = False  # those lately sent to other shards may not have been stored

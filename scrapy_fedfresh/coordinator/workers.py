@@ -14,7 +14,7 @@ from scrapy_fedfresh.frontier import outcomes
 from scrapy_fedfresh.frontier.ancestors import Mark
 from scrapy_fedfresh.frontier.frontier import Frontier
 from scrapy_fedfresh.frontier.pages import Flag
-from scrapy_fedfresh.frontier.queues import AWAY, IDLE, LEASED, QUEUED
+from scrapy_fedfresh.frontier.queues import AWAY, IDLE, LEASED, QUEUED, VISITED
 from scrapy_fedfresh.model.columns import Records, Rows
 from scrapy_fedfresh.storage.base import Allowance, News, Presence, Store
 
@@ -205,7 +205,8 @@ class Workers:
             frontier.ancestors.reconsider()
         visited = rows[fetched & (states[rows] != LEASED)]
         states.set(visited, frontier.planner.after_visit)
-        idle = states[rows] == IDLE
+        is_forced = ~fetched & (pages["flags"] & ~old["flags"] & Flag.FORCED > 0)
+        idle = (states[rows] == IDLE) | (is_forced & (states[rows] == VISITED))
         states.rest(rows[idle], pages[idle])
         for row in visited.tolist():
             self._away.pop(row, None)

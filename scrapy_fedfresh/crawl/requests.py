@@ -14,7 +14,7 @@ from xxhash import xxh32_intdigest
 from scrapy_fedfresh.change import Detection, argument_digest
 from scrapy_fedfresh.change.values import version_digest
 from scrapy_fedfresh.coordinator.coordinator import Coordinator
-from scrapy_fedfresh.coordinator.messages import ADDED, Link, Promotion
+from scrapy_fedfresh.coordinator.messages import ADDED, Link, Promotion, Reply
 from scrapy_fedfresh.crawl.batcher import Batcher
 from scrapy_fedfresh.crawl.log import Notices
 from scrapy_fedfresh.crawl.page_keys import PageKeys
@@ -127,7 +127,9 @@ class RequestClassifier:
 
     def report_sent(self) -> None:
         self._sent, self._unsent = self._unsent, set()
-        self._sent_away.expire()
+
+    def hear(self, reply: Reply) -> None:
+        self._sent_away.expire(wholly=reply.resend_links)
 
     def add_page(self, request: Request, yielded: Yielded) -> bool:
         """Report a link, and say whether it will be fetched because of that.

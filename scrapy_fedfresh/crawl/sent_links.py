@@ -22,8 +22,10 @@ class SentLinks:
         self._young[key] = digest
         return False
 
-    def expire(self) -> None:
-        if monotonic() >= self._turn_due:
+    def expire(self, *, wholly: bool) -> None:
+        if wholly:
+            self._young, self._old = {}, {}
+        elif monotonic() >= self._turn_due:
             self._turn()
 
     def _turn(self) -> None:

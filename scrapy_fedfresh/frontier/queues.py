@@ -217,7 +217,9 @@ class PageStates:
         rows: list[int] = []
         queue.rewind()
         while len(rows) < most and (row := queue.pop(slots)) is not None:
-            if self._state[row] == QUEUED and not skip(row):
+            if self._pages.dropped and self._pages["flags"][row] & Flag.DROPPED:
+                self.set(row, DROPPED)  # something that waited for it may have queued it again
+            elif self._state[row] == QUEUED and not skip(row):
                 self.set(row, LEASED)
                 slots.use(int(self._pages["host"][row]))
                 rows.append(row)

@@ -123,25 +123,21 @@ class ShardCoordinator(Coordinator):
         store.follow(self.pages)
         self._upkeep = Upkeep(store, transaction)
         self._is_working = self._is_loading = True
-        self._is_done = self._is_closing = self._has_loaded = self._is_fetching = False
-        self._mail_due = self._relay_due = self._trim_due = self._quiet_from = 0.0  # monotonic
+        self._is_done = self._is_closing = self._has_loaded = self._has_heard_of_guests = False
+        self._mail_due = self._trim_due = self._quiet_from = 0.0  # monotonic
 
     def _exchange(self, report: Report, demand: Demand, now: float) -> Reply:
         self._has_loaded |= not self._is_loading
         # Revisits wait for the first shards, or those that came first would get all the budget.
         demand = replace(demand, starting=demand.starting or not self._has_loaded)
+        may_lose_links = bool(self._workers.lost) or self._holdings.has_absent
         reply = super()._exchange(report, demand, now)
         self._is_working = bool(reply.more or reply.leases)
         self._is_done = not (self._is_working or demand.busy or reply.held or reply.others_busy)
-        return reply
+        return replace(reply, resend_links=may_lose_links or self._holdings.has_absent)
 
     def _absorb(self, report: Report, now: float, *, last: bool = False) -> None:
         self._guests.borrow([*report.delivered, *report.forced])
-        if not last and (monotonic() >= self._mail_due or not self._is_fetching):
-            self._mail_due = monotonic() + POLL_S
-            delivery = self._mail.collect()
-            self._is_working |= bool(delivery.links or delivery.readings)
-            self._receiver.receive(delivery, now)
         super()._absorb(report, now, last=last)
 
     def _record(self, results: list[Result]) -> None:
@@ -150,7 +146,6 @@ class ShardCoordinator(Coordinator):
         super()._record(results)
 
     def _commit(self, report: Report, demand: Demand, now: float) -> None:
-        self._is_fetching = demand.busy
         if monotonic() >= self._trim_due and not self._is_closing:
             self._trim_due = monotonic() + TRIM_INTERVAL_S
             self._mail.trim(self._relay.done, now)
@@ -158,13 +153,28 @@ class ShardCoordinator(Coordinator):
         if self._is_closing:
             self._relay_all(now)
             return
-        if monotonic() >= self._relay_due or not demand.busy:
-            self._relay_due = monotonic() + POLL_S
-            self._relay.run(now)
         self._roster.review()
         self._rebalance(now)
+        if monotonic() >= self._mail_due or not demand.busy:
+            self._mail_due = monotonic() + POLL_S
+            self._relay.run(now)
+            self._read_mail(now)
+        # The pages that waited for a guest's visit must have its links before they are fetched.
+        for _ in range(MOST_ATTEMPTS):
+            if not self._has_heard_of_guests:
+                break
+            self._read_mail(now)
         is_recent = monotonic() < self._quiet_from and self._roster.has_others
         self._workers.expects_work = self._roster.has_unread_mail or is_recent
+
+    def _read_mail(self, now: float) -> None:
+        self._has_heard_of_guests = False
+        delivery = self._mail.collect()
+        if delivery.links or delivery.readings:
+            self._is_working = True
+            self._receiver.receive(delivery, now)
+            self._workers.detaching(self._transaction.detached)
+            self._commit_more(now)
 
     def _listen(self, now: float) -> None:
         if lost := self._holdings.lose(now):
@@ -172,6 +182,9 @@ class ShardCoordinator(Coordinator):
             self._workers.note_loss()
         super()._listen(now)
         self._linker.take_up(self._guests.complete(), guests=True)
+
+    def _count_elsewhere(self) -> None:
+        """The table and the shards agree only while nothing waits for a commit."""
         stored = self._holdings.size(list(self.store.numbers))
         self.pages.elsewhere = max(stored - len(self.pages) + self.pages.dropped, 0)
 
@@ -206,6 +219,7 @@ class ShardCoordinator(Coordinator):
         # Another worker has judged a page, and the pages under it here must follow.
         moved = self.pages["flags"][rows[rows >= 0]] ^ pages["flags"][rows >= 0]
         self._linker.has_relinked |= bool((moved & Flag.UNLINKED).any())
+        self._has_heard_of_guests |= len(moved) > 0
         return pages
 
     def _rebalance(self, now: float) -> None:
@@ -224,6 +238,7 @@ class ShardCoordinator(Coordinator):
             sizes = np.cumsum([holdings.size([shard]) for shard in wanted])
             self._gain(wanted[: sizes.searchsorted(FEW_PAGES) + 1], now)
         self._is_loading = not holdings.held[wanted].all()
+        self._count_elsewhere()
 
     def _is_lost(self, key: int, url: str) -> bool:
         return self.pages.find(key) is None and not len(

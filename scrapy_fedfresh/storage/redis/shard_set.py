@@ -141,9 +141,9 @@ class ShardSet:
         return self._stores.setdefault(shard, store)
 
     def _lose(self, shard: int, error: AwayError) -> None:
-        """The shards on one node go together, or each would hold up the crawl in its turn."""
-        node = self._node(shard)
-        lost = [x for x in range(len(self)) if x not in self.away and self._node(x) == node]
+        """Try the other shards at once, or each on that node would hold up the crawl in turn."""
+        lost = [x for x in range(len(self)) if x not in self.away]
+        lost = [x for x in lost if x == shard or not self._answers(x)]
         self.away |= dict.fromkeys(lost, monotonic())
         self._problem = str(error)
         logger.warning(
@@ -152,21 +152,16 @@ class ShardSet:
             ", ".join(map(str, lost)),
         )
 
-    def _node(self, shard: int) -> object:
-        with suppress(AttributeError, exceptions.RedisClusterException):  # it may be no cluster
-            return self._link.client.get_node_from_key(self._key(shard)).name
-        return None
-
     def _look(self, shards: list[int]) -> None:
         sleep(PROBE_PAUSE_S)
-        silent = set()
-        for shard in shards:
-            if (node := self._node(shard)) not in silent:
-                try:
-                    self._link.client.exists(self._key(shard))
-                    self._answering.add(shard)
-                except (exceptions.RedisError, exceptions.RedisClusterException, OSError):
-                    silent.add(node)
+        self._answering = set(filter(self._answers, shards))
+
+    def _answers(self, shard: int) -> bool:
+        try:
+            self._link.client.exists(f"fedfresh:{{{self._names[shard]}}}:meta")
+        except (exceptions.RedisError, exceptions.RedisClusterException, OSError):
+            return False
+        return True
 
     def _rejoin(self, shard: int) -> bool:
         try:
@@ -177,6 +172,3 @@ class ShardSet:
         del self.away[shard]
         logger.info("Shard %d is back.", shard)
         return True
-
-    def _key(self, shard: int) -> str:
-        return f"fedfresh:{{{self._names[shard]}}}:meta"

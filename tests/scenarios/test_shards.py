@@ -1,0 +1,245 @@
+"""Real workers that divide a frontier, and what must cross from one's shards to another's."""
+
+import json
+from collections import Counter
+from contextlib import ExitStack
+from itertools import pairwise
+
+import pytest
+
+from tests.harness.dataset import (
+    KEY,
+    LISTS,
+    replayed,
+    serve_list,
+    stored_events,
+    stored_items,
+    table,
+)
+from tests.harness.shop import SHOP, catalogue, links_html, offers, product_html
+from tests.harness.site import Reply, Site
+from tests.harness.sitemaps import BY_SITEMAP, DatedShop
+from tests.harness.workers import (
+    crawl_together,
+    items_of,
+    redis_state,
+    shared,
+    sqlite_state,
+    worker_of,
+)
+from tests.scenarios.test_cards import SPIDER, Shop
+from tests.scenarios.test_logins import MEMBER
+
+pytestmark = pytest.mark.crawl
+
+
+@pytest.fixture(autouse=True)
+def state(project, redis_server):
+    project.settings |= shared(redis_server, 4)
+    return lambda: redis_state(redis_server)
+
+
+def in_two(project, spider=SHOP, settings=None):
+    project.site.hits.clear()
+    return crawl_together(project, spider, settings, workers=2)
+
+
+@pytest.mark.core
+def test_a_large_host_is_split_and_every_command_sees_all_of_it(site, project, hits, state):
+    project.settings |= KEY
+    prices = catalogue(60)
+    site.shop(prices)
+    assert items_of(in_two(project)) == offers(prices)
+    assert sorted(hit.path for hit in hits) == ["/", *prices]
+    assert min(Counter(map(worker_of, hits)).values()) in range(15, 31)
+
+    changes = dict.fromkeys(list(prices)[::7], 2) | {"/q": 1}
+    site.shop(prices | changes)
+    assert items_of(in_two(project)) == offers(changes)
+    assert sorted(hit.path for hit in hits) == ["/", *prices, "/q"]
+    assert stored_items(state) == replayed(stored_events(state)) == table(prices | changes)
+    assert project.status()["pages"] == 62
+    with state() as store:
+        assert [number for number, _ in store.changes()] == list(range(1, 61 + len(changes) + 2))
+
+    site.product("/added", 1)
+    project.command("add", "shop", site.url + "/added")
+    project.command("forget", "shop", site.url + "/p001", site.url + "/p002", "--yes")
+    assert project.status()["pages"] == 61
+    assert project.status()["dataset"]["items"] == 61
+    explained = project.command("explain", "shop", site.url + "/p007", "--json").stdout
+    assert json.loads(explained)["url"] == site.url + "/p007"
+    project.command("report", "shop", "-o", "report.html")
+
+
+def test_hosts_stay_together_where_there_are_enough(project, hits):
+    with ExitStack() as stack:
+        sites = [stack.enter_context(Site(f"127.0.0.{n}", hits)) for n in range(2, 22)]
+        for each, after in pairwise([*sites, sites[0]]):
+            each.shop(catalogue(20))
+            each.links("/", [*catalogue(20), after.url + "/x"])
+            after.product("/x", 1)
+        spider = f"{SHOP}    start_urls = {[each.url + '/' for each in sites]}"
+        assert len(items_of(in_two(project, spider))) == 20 * 21
+    assert len(hits) == 20 * 22
+    assert len({(hit.site, worker_of(hit)) for hit in hits}) == len(sites)
+    assert set(map(worker_of, hits)) == {0, 1}
+
+
+def test_every_worker_logs_in_before_it_fetches(site, project, hits):
+    def members_only(hit):
+        is_member = hit.headers["Cookie"] == f"session={hit.headers['User-Agent']}-{price}"
+        return Reply(product_html(hit.path, price), status=200 if is_member else 403)
+
+    def log_in(hit):
+        cookie = f"session={hit.headers['User-Agent']}-{price}"
+        return Reply(links_html(catalogue(40)), headers={"Set-Cookie": cookie})
+
+    site.page("/login", "<form></form>", etag=True)
+    site.route("/session", log_in)
+    for path in catalogue(40):
+        site.route(path, members_only)
+    for price in (1, 2):
+        assert items_of(in_two(project, MEMBER)) == offers(catalogue(40, price))
+        assert {hit.status for hit in hits} == {200}
+
+
+def test_data_from_a_parent_reaches_its_children(site, project):
+    spider = """
+class Shop(Base):
+    def parse(self, response):
+        price = response.css("p::text").get()
+        yield from response.follow_all(css="a", callback=self.detail, cb_kwargs={"price": price})
+
+    def detail(self, response, price):
+        yield offer(response.css("h1::text").get(), price)
+"""
+    site.shop(catalogue(30), etag=True)
+    for price in (5, 6):
+        site.page("/", f"<p>{price}</p>{links_html(catalogue(30))}")
+        assert items_of(in_two(project, spider)) == offers(catalogue(30, price))
+
+
+def test_only_pages_that_nothing_links_to_are_retired(site, project, state):
+    project.settings |= KEY | {"FEDFRESH_UNLINKED": "retire"}
+    prices = catalogue(60)
+    paths = list(prices)
+    site.shop(prices)
+    site.links("/", ["/a", "/b", "/c"])
+    for number, path in enumerate(("/a", "/b", "/c")):
+        site.links(path, paths[20 * number :][:20])
+    in_two(project)
+    # A whole category goes, and of another, half moves and half goes.
+    site.links("/", ["/a", "/b"])
+    site.links("/a", paths[:30])
+    site.links("/b", paths[:1])
+    runs = in_two(project)
+    assert stored_items(state) == table(dict.fromkeys(paths[:30], 1))
+    assert sorted(x for run in runs for x in run.signals("page_gone")) == ["/c", *paths[30:]]
+
+
+def test_items_that_shift_between_the_pages_of_a_list_stay(site, project, state):
+    project.settings |= KEY
+    entries = {f"e{number:02}": 1 for number in range(44)}
+    serve_list(site, entries, size=2)
+    in_two(project, LISTS)
+    later = {"new": 1} | {name: 1 for name in entries if name != "e40"}
+    serve_list(site, later, size=2)
+    in_two(project, LISTS)
+    events = stored_events(state, after=len(entries))
+    assert sorted((x["op"], x["key"]) for x in events) == [("add", "new"), ("remove", "e40")]
+
+
+def test_a_sitemap_calls_the_pages_of_every_shard(site, project, hits):
+    project.settings |= {"FEDFRESH_MAX_INTERVAL": "90d", "FEDFRESH_BETA": 1000}
+    shop = DatedShop(site, 40)
+    in_two(project, BY_SITEMAP)
+    changes = dict.fromkeys(shop.paths[::4], 2)
+    shop.change(changes)
+    assert items_of(in_two(project, BY_SITEMAP)) == offers(changes)
+    assert len(hits) < 20
+
+
+def test_a_card_calls_its_page_in_any_shard(project, redis_server, hits):
+    shop = Shop(project, 0)
+    project.settings |= shared(redis_server, 4) | {"FEDFRESH_MIN_INTERVAL": 0}
+    project.settings |= {"FEDFRESH_BETA": 1000, "FEDFRESH_RULES": [LIST_RULE]}
+    shop.add(40)
+    in_two(project, SPIDER)
+    changes = dict.fromkeys(list(shop.prices)[::4], 11)
+    shop.prices |= changes
+    assert items_of(in_two(project, SPIDER)) == offers(changes)
+    assert len(hits) < 25
+
+
+LIST_RULE = {"match": r"/(\?.*)?$", "max_interval": 0}
+
+
+def test_a_snapshot_has_every_item_once(site, project):
+    site.shop(catalogue(40), etag=True)
+    for _ in range(2):
+        runs = in_two(project, settings={"FEDFRESH_EMIT": "snapshot"})
+        assert items_of(runs) == offers(catalogue(40))
+
+
+def test_the_budget_and_the_delay_hold_for_a_split_host(site, project, hits):
+    site.shop(catalogue(80))
+    in_two(project, settings={"FEDFRESH_BUDGET": "30/day", "DOWNLOAD_DELAY": 0.1})
+    assert len(hits) == 30
+    assert set(map(worker_of, hits)) == {0, 1}
+    assert (hits[-1].time_s - hits[0].time_s) / 29 >= 0.1
+
+
+def test_the_limit_on_pages_is_for_all_shards_together(site, project):
+    site.shop(catalogue(90))
+    for _ in range(2):
+        in_two(project, settings={"FEDFRESH_MAX_PAGES": 40})
+    assert project.status()["pages"] in range(36, 41)
+
+
+def test_new_rules_reach_every_shard(site, project, hits):
+    site.shop(catalogue(40))
+    in_two(project)
+    in_two(project, settings={"FEDFRESH_RULES": [{"match": "/p0[0-2]", "revisit": False}]})
+    assert sorted(hit.path for hit in hits) == ["/", *list(catalogue(40))[30:]]
+
+
+def test_dump_and_load_change_the_number_of_shards(site, project, redis_server, hits, state):
+    project.settings |= KEY
+    prices = catalogue(40)
+    site.shop(prices, etag=True)
+    local = {"FEDFRESH_STORE": "sqlite", "FEDFRESH_SHARDS": 1}
+    project.crawl(SHOP, local)
+    project.command("dump", "shop", "-o", "one.dump", settings=local)
+    project.command("load", "shop", "one.dump")
+    site.product("/p001", 2)
+    assert items_of(in_two(project)) == offers({"/p001": 2})
+    assert len(hits) == 41
+    assert set(map(worker_of, hits)) == {0, 1}
+
+    project.command("dump", "shop", "-o", "four.dump")
+    project.state_dir.joinpath("shop.sqlite3").unlink()
+    project.command("load", "shop", "four.dump", settings=local)
+    assert project.crawl(SHOP, local).items == []
+    assert stored_items(lambda: sqlite_state(project)) == table(prices | {"/p001": 2})
+
+
+@pytest.mark.parametrize(("stored", "asked"), [(4, 8), (4, 1), (1, 4)])
+def test_a_worker_with_another_number_of_shards_writes_nothing(
+    site, project, redis_server, stored, asked
+):
+    site.shop(catalogue(2))
+    project.crawl(SHOP, {"FEDFRESH_SHARDS": stored})
+    writes = redis_server.client.info("persistence")["rdb_changes_since_last_save"]
+    run = project.crawl(SHOP, {"FEDFRESH_SHARDS": asked}, fails=True)
+    assert f"FEDFRESH_SHARDS is {asked}, but the frontier 'shop' has {stored}" in run.log
+    assert "Traceback" not in run.log
+    assert redis_server.client.info("persistence")["rdb_changes_since_last_save"] == writes
+
+
+def test_a_shard_that_has_vanished_is_not_made_anew(site, project, redis_server):
+    site.shop(catalogue(2))
+    project.crawl(SHOP)
+    tag = redis_server.client.keys("*#*:meta")[0].removesuffix(b"meta")
+    redis_server.client.delete(*redis_server.client.keys(tag + b"*"))
+    assert "of the frontier 'shop' has vanished" in project.crawl(SHOP, fails=True).log
