@@ -66,7 +66,7 @@ def test_a_large_host_is_split_and_every_command_sees_all_of_it(site, project, h
     project.command("add", "shop", site.url + "/added")
     project.command("forget", "shop", site.url + "/p001", site.url + "/p002", "--yes")
     assert project.status()["pages"] == 61
-    assert project.status()["dataset"]["items"] == 61
+    assert project.status()["dataset"]["removals_waiting"] == 2
     explained = project.command("explain", "shop", site.url + "/p007", "--json").stdout
     assert json.loads(explained)["url"] == site.url + "/p007"
     project.command("report", "shop", "-o", "report.html")
