@@ -13,6 +13,7 @@ MEASURES = {
     measure.__name__.replace("_", "-"): measure
     for measure in (
         peers.crawl,
+        peers.revisit,
         peers.queue,
         safety.safety,
         shared.redis_crawl,

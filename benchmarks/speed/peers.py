@@ -12,6 +12,10 @@ def first_crawl(settings, address, pages):
     figures = run("shop", settings, start_urls=start_urls, fetches=0)
     if figures["fetches"] != pages:
         raise SystemExit(f"{figures['fetches']} of {pages} pages were fetched with {settings}.")
+    return _cpu(figures, pages)
+
+
+def _cpu(figures, pages):
     return {
         "ms a page": 1e3 * (figures["cpu_s"] - figures["opened_cpu_s"]) / pages,
         "start-up s": figures["opened_cpu_s"],
@@ -33,9 +37,27 @@ def crawl(options):
             options.repeats,
         )
     show(f"CPU for a first crawl of {options.site:,} pages", results)
-    return judge(
-        1.15, {"against stock": results["fedfresh"]["whole s"] / results["stock"]["whole s"]}
-    )
+    return judge(1.0, _against_stock(results))
+
+
+def revisit(options):
+    """CPU for a run that revisits every page of an unchanged site with ETags."""
+
+    def again(settings):
+        first_crawl(settings, address, options.site)
+        figures = run("shop", settings, days_ahead=2, start_urls=[address + path_of(0)], fetches=0)
+        if figures["not_modified"] != options.site:
+            raise SystemExit(f"{figures['not_modified']} of {options.site} pages gave a 304.")
+        return _cpu(figures, options.site)
+
+    with serving(options.site, etags=True) as address:
+        contenders = {
+            "stock": partial(first_crawl, {}, address, options.site),
+            "fedfresh": partial(afresh, again, partial(fedfresh, MAX_INTERVAL="1 day")),
+        }
+        results = medians(contenders, options.repeats)
+    show(f"CPU for a later run on {options.site:,} unchanged pages", results)
+    return judge(0.5, _against_stock(results))
 
 
 def queue(options):
@@ -54,6 +76,10 @@ def queue(options):
         ratio = results["fedfresh"]["µs"] / results[peer]["µs"]
         verdicts.append(judge(most, {f"against {peer}": ratio}))
     return all(verdicts)
+
+
+def _against_stock(results):
+    return {"against stock": results["fedfresh"]["whole s"] / results["stock"]["whole s"]}
 
 
 def _stock(directory):

@@ -38,7 +38,7 @@ def built(options, pages, kind):
     return path
 
 
-def resume(options, pages, case, *, size_bytes=PAGE_BYTES, rate=300, extra=(), **arguments):
+def resume(options, pages, case, *, size_bytes=PAGE_BYTES, rate=300, **arguments):
     """Crawl on from a copy of a state. With no pages, start from nothing."""
     kind, mode = case.split(", ")
     server = serving(pages or options.pages, hosts=states.HOSTS, size_bytes=size_bytes)
@@ -47,7 +47,7 @@ def resume(options, pages, case, *, size_bytes=PAGE_BYTES, rate=300, extra=(), *
             shutil.copy(built(options, pages, kind), state_path(Path(directory), "speed"))
             os.sync()  # or writing the copy would compete with the crawl
         budget = {"BUDGET": f"{rate}/second"} if mode == "continuous" else {}
-        settings = fedfresh(directory, MODE=mode, **budget) | dict(extra)
+        settings = fedfresh(directory, MODE=mode, **budget)
         start_urls = [url_of(0, states.HOSTS)]
         return run("shop", settings, proxy=proxy, start_urls=start_urls, **arguments)
 
@@ -119,28 +119,22 @@ def stalls(options):
     """How late a timer on the event loop fires. Pages are tiny, so that parsing adds little."""
     arguments = {"fetches": options.fetches, "beats": True}
 
-    def stock(settings):
+    def stock():
         with serving(options.pages, hosts=states.HOSTS, size_bytes=0) as proxy:
             seeds = {"seeds": 2 * options.fetches, "hosts": states.HOSTS, "start_urls": []}
-            return run("shop", settings, proxy=proxy, **seeds, **arguments)
+            return run("shop", {}, proxy=proxy, **seeds, **arguments)
 
-    def ours(case, settings):
-        return resume(options, options.pages, case, size_bytes=0, extra=settings, **arguments)
+    def ours(case):
+        return resume(options, options.pages, case, size_bytes=0, **arguments)
 
-    def measure(crawl, settings):
-        late_ms = 1e3 * np.percentile(crawl(settings)["late_s"], [50, 99, 100])
+    def measure(crawl):
+        late_ms = 1e3 * np.percentile(crawl()["late_s"], [50, 99, 100])
         return dict(zip(["median", "p99", "worst"], late_ms, strict=True))
 
     crawls = {"stock, no state": stock} | {case: partial(ours, case) for case in options.cases}
-    # By default, Scrapy starts 100 tasks for each response, and most of a stall is their cost.
-    p99_ms = {}
-    for items in (100, 1):
-        settings = {"CONCURRENT_ITEMS": items}
-        contenders = {name: partial(measure, crawl, settings) for name, crawl in crawls.items()}
-        results = medians(contenders, options.repeats)
-        show(f"Event-loop stalls in ms at {options.pages:,} pages, with {settings}", results)
-        p99_ms |= {f"{case}, {items} tasks": results[case]["p99"] for case in options.cases}
-    return judge(50, p99_ms)
+    results = medians({name: partial(measure, x) for name, x in crawls.items()}, options.repeats)
+    show(f"Event-loop stalls in ms at {options.pages:,} pages", results)
+    return judge(50, {case: results[case]["p99"] for case in options.cases})
 
 
 def sizing(options):

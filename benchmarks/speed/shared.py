@@ -69,7 +69,7 @@ def redis_crawl(options):
         results = medians(contenders, options.repeats)
     show(f"A first crawl of {options.site:,} pages", results)
     theirs, ours = results.values()
-    cheap = judge(0.85, {"CPU against scrapy-redis": ours["both s"] / theirs["both s"]})
+    cheap = judge(0.6, {"CPU against scrapy-redis": ours["both s"] / theirs["both s"]})
     return judge(1, {"round trips a page": ours["trips a page"]}) and cheap
 
 

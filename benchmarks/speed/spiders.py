@@ -172,7 +172,9 @@ def main():
     crawler = process.create_crawler(spiders[job["spider"]])
     process.crawl(crawler, **job["arguments"])
     process.start()
-    print(json.dumps(crawler.spider.figures | {"cpu_s": time.process_time()}))
+    not_modified = crawler.stats.get_value("fedfresh/not_modified", 0)
+    totals = {"cpu_s": time.process_time(), "not_modified": not_modified}
+    print(json.dumps(crawler.spider.figures | totals))
 
 
 if __name__ == "__main__":

@@ -32,8 +32,18 @@ def page(number, pages, hosts, size_bytes, price):
 
 
 @contextmanager
-def serving(pages, *, hosts=0, size_bytes=PAGE_BYTES):
+def serving(pages, *, hosts=0, size_bytes=PAGE_BYTES, etags=False):
     """Give the server's address. A page has no links if ``size_bytes`` is 0."""
+
+    def answer(request):
+        number = int(_NUMBER.search(request)[1])
+        etag = b'ETag: "%d"\r\n' % number if etags else b""
+        if b'If-None-Match: "%d"' % number in request:
+            return b"HTTP/1.1 304 Not Modified\r\n%b\r\n" % etag
+        # One page in five has a price other than the one in a built state.
+        body = page(number, pages, hosts, size_bytes, 10 + (number // 7 % 5 == 0))
+        head = b"HTTP/1.1 200 OK\r\n%bContent-Type: text/html\r\nContent-Length: %d\r\n\r\n"
+        return head % (etag, len(body)) + body
 
     class Connection(asyncio.Protocol):
         def connection_made(self, transport):
@@ -42,11 +52,7 @@ def serving(pages, *, hosts=0, size_bytes=PAGE_BYTES):
         def data_received(self, data):
             self._data += data
             if self._data.endswith(b"\r\n\r\n"):
-                number = int(_NUMBER.search(self._data)[1])
-                # One page in five has a price other than the one in a built state.
-                body = page(number, pages, hosts, size_bytes, 10 + (number // 7 % 5 == 0))
-                head = b"HTTP/1.1 200 OK\r\nContent-Type: text/html\r\nContent-Length: %d\r\n\r\n"
-                self._transport.write(head % len(body) + body)
+                self._transport.write(answer(self._data))
                 self._data = b""
 
     loop = asyncio.new_event_loop()

@@ -56,5 +56,6 @@ class ListReader:
             return True
         if len(links) <= MOST_SUBPAGES:
             return False
-        pages = (self._pages.peek(link.key) for link in links.values())
-        return sum(page is None or page["parent"] == visit.key for page in pages) > MOST_SUBPAGES
+        known = self._pages.rows(link.key for link in links.values())
+        elsewhere = len(known) - self._pages["parent"][known].tolist().count(visit.key)
+        return bool(len(links) - elsewhere > MOST_SUBPAGES)

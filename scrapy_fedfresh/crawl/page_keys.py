@@ -6,7 +6,8 @@ from scrapy.utils.request import RequestFingerprinter, RequestFingerprinterProto
 from scrapy_fedfresh.change.url_params import without_params
 from scrapy_fedfresh.frontier.pages import page_key
 
-REMEMBERED_KEYS = 1024
+# Each takes some 200 bytes. A large shop's menus alone may have thousands of links.
+REMEMBERED_KEYS = 8192
 
 
 class PageKeys:

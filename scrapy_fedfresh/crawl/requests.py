@@ -31,7 +31,7 @@ MOST_UNFILTERED = 100_000
 #: The variant of a start URL that a link asks for, with another callback or other data.
 LINKED = -1
 # These say nothing of what is asked for, or for whom.
-_PLAIN_HEADERS = (b"Referer", b"User-Agent")
+_PLAIN_HEADERS = frozenset({b"Referer", b"User-Agent"})
 _CREDENTIAL = re.compile(rb"auth|token|key|sess|[cx]srf|sign|cookie|nonce|jwt", re.IGNORECASE)
 
 
@@ -342,6 +342,8 @@ def is_step(request: Request, *, is_start: bool, has_parent: bool) -> bool:
 
 
 def _header_digest(request: Request, inherited: list[str | bytes]) -> int:
+    if _PLAIN_HEADERS.issuperset(request.headers) and not request.cookies:
+        return 0
     own = [
         pair
         for pair in dict.items(request.headers)  # Scrapy's own view is slow

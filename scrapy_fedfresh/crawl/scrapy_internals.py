@@ -18,11 +18,12 @@ from traceback import walk_stack
 from types import FrameType
 from typing import Any, Self
 
-from pydispatch.dispatcher import getAllReceivers
+from pydispatch.dispatcher import getAllReceivers, liveReceivers
 from scrapy import Item, Request, Spider, signals
 from scrapy.commands import ScrapyCommand
 from scrapy.core.downloader import Downloader
 from scrapy.crawler import Crawler, CrawlerRunnerBase
+from scrapy.downloadermiddlewares.offsite import OffsiteMiddleware
 from scrapy.extensions.closespider import CloseSpider
 from scrapy.extensions.feedexport import FeedExporter, FeedSlot, apply_uri_params
 from scrapy.extensions.throttle import AutoThrottle
@@ -182,13 +183,9 @@ class Engine:
             self._crawler.engine.scraper.handle_spider_output_async = self._handle_output  # type: ignore[method-assign]
 
     async def _handle_output(self, result: Any, request: Request, response: Any) -> None:
-        engine, loop = self._crawler.engine, asyncio.get_running_loop()
-        scraper, requests, tasks = engine.scraper, deque[Request](), set[asyncio.Task[None]]()
-
-        def schedule() -> None:
-            while requests:
-                engine.crawl(requests.popleft())
-
+        scraper, loop = self._crawler.engine.scraper, asyncio.get_running_loop()
+        requests, tasks = deque[Request](), set[asyncio.Task[None]]()
+        schedule = partial(self._schedule, requests)
         outputs = as_async_generator(result)
         async for output in aiter_errback(outputs, scraper.handle_spider_error, request, response):
             if isinstance(output, Request):
@@ -204,6 +201,23 @@ class Engine:
                 tasks.add(loop.create_task(scraper.start_itemproc_async(output, response=response)))
         schedule()
         await asyncio.gather(*tasks)
+
+    def _schedule(self, requests: deque[Request]) -> None:
+        """Do as ``engine.crawl`` does for each request, without signals that nobody would hear.
+
+        Sending them takes longer than all else that the scheduler does for a known link.
+        """
+        engine = self._crawler.engine
+        if requests and engine._slot and (offsite := _only_listener(self._crawler)):
+            engine._slot.nextcall.schedule()
+            is_onsite = partial(_is_onsite, offsite, set())
+            while requests:
+                if is_onsite(request := requests.popleft()):
+                    engine._slot.scheduler.enqueue_request(request)
+                else:
+                    engine.crawl(request)
+        while requests:
+            engine.crawl(requests.popleft())
 
     def slot_key(self, request: Request) -> str:
         return self._downloader.get_slot_key(request)
@@ -244,6 +258,28 @@ class Engine:
     @property
     def _downloader(self) -> Downloader:
         return self._crawler.engine.downloader
+
+
+def _only_listener(crawler: Crawler) -> OffsiteMiddleware | None:
+    """Return Scrapy's own offsite middleware, if nothing else hears of scheduled requests."""
+    receivers = list(
+        liveReceivers(getAllReceivers(crawler.signals.sender, signals.request_scheduled))
+    )
+    if len(receivers) != 1 or has_receivers(crawler, signals.request_dropped):
+        return None
+    owner = getattr(receivers[0], "__self__", None)
+    return owner if type(owner) is OffsiteMiddleware else None
+
+
+def _is_onsite(offsite: OffsiteMiddleware, origins: set[tuple[str, ...]], request: Request) -> bool:
+    """The middleware judges by the host alone, so the ``origins`` that it has passed are noted."""
+    origin = tuple(request.url.split("/", 3)[:3])
+    if origin not in origins:
+        assert offsite.crawler.spider is not None
+        with suppress(Exception):  # the signal will report it
+            if offsite.should_follow(request, offsite.crawler.spider):
+                origins.add(origin)
+    return origin in origins
 
 
 def connect_before_throttle(crawler: Crawler, receiver: Callable[..., None]) -> None:

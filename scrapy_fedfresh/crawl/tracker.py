@@ -45,8 +45,11 @@ class TrackedRequest:
         return {k: v for k, v in self.request.cb_kwargs.items() if k not in self.arguments}
 
     def inherited_by(self, child: Request) -> list[str | bytes]:
-        added, headers = self.added, dict.items(child.headers)  # Scrapy's own view is slow
-        keys = [key for key, value in child.meta.items() if key in added and added[key] is value]
+        added, meta = self.added, child.meta
+        if added.keys().isdisjoint((*meta, *child.headers)) and not child.cb_kwargs:
+            return []
+        headers = dict.items(child.headers)  # Scrapy's own view is slow
+        keys = [key for key, value in meta.items() if key in added and added[key] is value]
         if child.cb_kwargs and child.callback == self.request.callback:  # they are injected again
             keys += [
                 argument_key(k) for k, v in self.injected().items() if child.cb_kwargs.get(k) is v

@@ -232,6 +232,69 @@ def test_output_is_handled_as_by_scrapy_without_its_idle_tasks(project, site):
     assert run.stats["spider_exceptions/ValueError"] == 1
 
 
+SCHEDULED = """
+from scrapy import signals
+from scrapy.downloadermiddlewares.offsite import OffsiteMiddleware
+from scrapy_fedfresh.crawl import scrapy_internals as internals
+
+class ByPath(OffsiteMiddleware):
+    def should_follow(self, request, spider):
+        return super().should_follow(request, spider) and not request.url.endswith("/b")
+
+class Shop(Base):
+    allowed_domains = ["127.0.0.1"]
+
+    @classmethod
+    def update_settings(cls, settings):
+        super().update_settings(settings)
+        if settings["LISTENER"] == "subclass":
+            settings.set("DOWNLOADER_MIDDLEWARES", {OffsiteMiddleware: None, ByPath: 50}, "spider")
+
+    async def start(self):
+        internals.Engine(self.crawler).start_tasks_on_demand()
+        yield Request(SITE + "/")
+
+    def parse(self, response):
+        if signal := getattr(signals, self.settings["LISTENER"], None):
+            self.crawler.signals.connect(self.hear, signal)
+        record("quiet", internals._only_listener(self.crawler) is not None)
+        for url in ["/a", "/b", "/a", OTHER + "/c", OTHER + "/d"]:
+            yield response.follow(url, self.count)
+        yield Request(OTHER + "/e", self.count, meta={"allow_offsite": True})
+
+    def hear(self, request):
+        record("heard", request.url[-1])
+
+    def count(self, response):
+        yield {"name": response.url[-1]}
+"""
+
+
+@pytest.mark.crawl
+@pytest.mark.parametrize(
+    ("listener", "heard", "fetched"),
+    [
+        ("none", "", "abe"),
+        ("request_scheduled", "abacde", "abe"),
+        ("request_dropped", "a", "abe"),
+        ("subclass", "", "ae"),
+    ],
+)
+def test_signals_are_spared_only_if_nobody_would_hear(
+    project, site, other_site, listener, heard, fetched
+):
+    for path in ("/", "/a", "/b"):
+        site.page(path)
+    other_site.page("/e")
+    project.settings = {"ADDONS": {}, "LISTENER": listener}
+    run = project.crawl(f"OTHER = {other_site.url!r}{SCHEDULED}")
+    assert run.events("quiet") == [listener == "none"], "Scrapy has changed who hears of requests"
+    assert "".join(run.events("heard")) == heard
+    assert sorted(item["name"] for item in run.items) == list(fetched)
+    assert run.stats["offsite/filtered"] == 5 - len(fetched)
+    assert run.stats["dupefilter/filtered"] == 1
+
+
 def test_requests_without_a_callback_go_to_parse():
     spider = type("Shop", (Spider,), {"name": "shop", "parse": lambda self, response: "parsed"})()
     assert getattr(spider, internals.DEFAULT_CALLBACK)(None) == "parsed"

@@ -120,7 +120,7 @@ class RequestCodec:
         if name == RULE_METHODS[0] and (rule := self._rule_key(request)):
             name = rule.action
         meta = self._user_meta(request, added)
-        cb_kwargs = _user_arguments(request, added)
+        cb_kwargs = _user_arguments(request, added) if request.cb_kwargs else {}
         if meta or cb_kwargs:
             return name, {"cb_kwargs": cb_kwargs, "meta": meta}
         return name, {}
