@@ -21,7 +21,8 @@ from speed.runs import fedfresh, judge, medians, run, show
 from speed.web import PAGE_BYTES, serving, url_of
 
 CASES = [
-    f"{kind}, {mode}" for kind, mode in product(["fetched", "pending"], ["once", "continuous"])
+    *(f"{kind}, {mode}" for kind, mode in product(["fetched", "pending"], ["once", "continuous"])),
+    "fetched, once, new code",
 ]
 WARM_UP = 300
 STOCK_REQUESTS = 50_000
@@ -40,11 +41,15 @@ def built(options, pages, kind):
 
 def resume(options, pages, case, *, size_bytes=PAGE_BYTES, rate=300, **arguments):
     """Crawl on from a copy of a state. With no pages, start from nothing."""
-    kind, mode = case.split(", ")
+    kind, mode, *new_code = case.split(", ")
     server = serving(pages or options.pages, hosts=states.HOSTS, size_bytes=size_bytes)
     with TemporaryDirectory() as directory, server as proxy:
         if pages:
-            shutil.copy(built(options, pages, kind), state_path(Path(directory), "speed"))
+            path = state_path(Path(directory), "speed")
+            shutil.copy(built(options, pages, kind), path)
+            if not new_code:
+                with closing(SqliteStore(path, write=True)) as store:
+                    states.note_code(store)
             os.sync()  # or writing the copy would compete with the crawl
         budget = {"BUDGET": f"{rate}/second"} if mode == "continuous" else {}
         settings = fedfresh(directory, MODE=mode, **budget)

@@ -17,9 +17,9 @@ from scrapy_fedfresh.frontier.pages import PAGE, START, Flag, Outcome, place
 from scrapy_fedfresh.model.columns import Kind
 from scrapy_fedfresh.settings import Config
 from scrapy_fedfresh.storage.base import Batch, Change
-from scrapy_fedfresh.storage.schema import HISTORY_LENGTH, PageRecord
+from scrapy_fedfresh.storage.schema import CONTEXT, HISTORY_LENGTH, ContextEvidence, PageRecord
 from speed.spiders import Shop
-from speed.web import LINKS, PAGE_BYTES, url_of
+from speed.web import PAGE_BYTES, url_of
 
 HOSTS = 10_000
 CHUNK = 20_000
@@ -43,7 +43,8 @@ def fill(store, count, *, fetched, hosts=HOSTS):
         urls = [url_of(number, hosts) for number in numbers.tolist()]
         pages = np.zeros(len(numbers), PAGE)
         pages["key"] = keys[numbers]
-        pages["parent"] = np.where(numbers, keys[(numbers - 1) // 5], START)
+        # A page cannot hang from one that was never fetched.
+        pages["parent"] = np.where(numbers * fetched, keys[(numbers - 1) // 5], START)
         pages[["host", "section"]] = [place(url) for url in urls]
         pages["arguments"] = xxh32_intdigest(b"_parse")
         pages["born_at"], pages["max_age_s"] = now - 30 * DAY_S, -1
@@ -57,6 +58,13 @@ def fill(store, count, *, fetched, hosts=HOSTS):
         store.commit(batch)
         if fetched:
             _log(store, pages, urls, rng)
+
+
+def note_code(store):
+    """Store what a crawl knows of the spider's code. Under other code, parents must run first."""
+    batch = Batch()
+    CONTEXT.put(batch.documents, ContextEvidence(source_digest(Shop())))
+    store.commit(batch)
 
 
 def _log(store, pages, urls, rng):
@@ -94,7 +102,7 @@ def _record(now):
 def _give_history(pages, rng, now):
     count = len(pages)
     pages["flags"], pages["kind"], pages["revisits"] = Flag.FETCHED, Kind.HTML, HISTORY_LENGTH
-    pages["size_bytes"], pages["outlinks"] = PAGE_BYTES, LINKS
+    pages["size_bytes"] = PAGE_BYTES
     pages["fetched_at"] = now - DAY_S * rng.uniform(0.1, 3, count)
     pages["changed_at"] = pages["fetched_at"] - DAY_S * rng.uniform(0, 20, count)
     pages["changes"] = rng.poisson(rng.gamma(0.5, 4, count))

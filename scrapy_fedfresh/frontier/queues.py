@@ -19,6 +19,8 @@ from scrapy_fedfresh.model.estimator.trust import is_left_to_index
 
 # Fewer rows than this are not worth grouping.
 _FEW = 256
+# After new code, every page may wait for its ancestors, which must not wait for them all to be seen.
+MOST_SKIPPED = 1000
 _GIVES_HINTS = Hint.SOURCE | Hint.LIST
 
 # Levels among due pages, of which the others are at 0.
@@ -215,11 +217,16 @@ class PageStates:
     ) -> list[int]:
         """Lease pages from the front of a queue. Those to ``skip`` leave it without a lease."""
         rows: list[int] = []
+        skipped = 0
         queue.rewind()
-        while len(rows) < most and (row := queue.pop(slots)) is not None:
+        while len(rows) < most and skipped < MOST_SKIPPED and (row := queue.pop(slots)) is not None:
             if self._pages.dropped and self._pages["flags"][row] & Flag.DROPPED:
                 self.set(row, DROPPED)  # something that waited for it may have queued it again
-            elif self._state[row] == QUEUED and not skip(row):
+            elif self._state[row] != QUEUED:
+                continue
+            elif skip(row):
+                skipped += 1
+            else:
                 self.set(row, LEASED)
                 slots.use(int(self._pages["host"][row]))
                 rows.append(row)

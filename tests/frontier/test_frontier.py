@@ -87,3 +87,18 @@ def test_a_summary_and_other_queries_change_nothing(continuous, revisits):
     frontier.wake_at(later)
     frontier.expects_more(later, FreeSlots(1, 1))
     assert snapshot() == before
+
+
+def test_an_ancestor_is_fetched_before_all_the_pages_that_wait_for_it_have_been_seen():
+    frontier = large_frontier(Policy(full=True))
+    last = COUNT - 1
+    frontier.pages.set("parent", np.arange(last), frontier.pages["key"][last])
+    frontier.pages.set("fetched_at", last, NOW - 60)  # which puts it at the end of the queue
+    frontier.pages.set_bits("flags", last, Flag.CONTEXT)
+    holds, seen = frontier.ancestors.holds, []
+    frontier.ancestors.holds = lambda row: seen.append(row) or holds(row)
+
+    leased = [row for _ in range(2) for row in frontier.take(NOW, FreeSlots(8, 8))]
+
+    assert leased == [last]
+    assert len(seen) < COUNT / 10
