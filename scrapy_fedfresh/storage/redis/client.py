@@ -58,6 +58,7 @@ class Client(CoreCommands):
         self._options: dict[str, Any] = {}
         self._nodes: dict[tuple[str, int] | None, _Node] = {}
         self._owners: dict[int, _Node] = {}
+        self._doubted: set[int] = set()  # slots whose node has failed, so that another is asked
         self._is_known = self._is_cluster = False
         self.address = "the address in the settings"
         with suppress(*ABSENCES):
@@ -79,6 +80,10 @@ class Client(CoreCommands):
         """Return who answered, and the answer. A cursor means nothing to any other."""
         (cursor, found), server = self._route(key, ("HSCAN", key, cursor, "COUNT", count), {})
         return server, cursor, found
+
+    def node_of(self, key: str) -> object:
+        """Return the same for all keys that were on one node when it was last heard of."""
+        return self._owners.get(_slot(key))
 
     def register_script(self, script: Any) -> Any:
         digest = sha1(script.encode(), usedforsecurity=False).hexdigest().encode()
@@ -129,12 +134,14 @@ class Client(CoreCommands):
             self._read_slots(self._any_node())
             self._is_known = True
         slot = _slot(key) if self._is_cluster else -1
-        node, asking = self._owners.get(slot) or self._any_node(), False
+        is_doubted, asking = slot in self._doubted or slot not in self._owners, False
+        node = self._any_node() if is_doubted else self._owners[slot]
+        self._doubted.discard(slot)
         for _ in range(MOST_REDIRECTIONS):
             try:
-                return self._send(node, args, options, asking=asking), (node, node.breaks)
+                answer = self._send(node, args, options, asking=asking)
             except ABSENCES:
-                self._owners.pop(slot, None)  # any other node will say who has it by then
+                self._doubted.add(slot)
                 raise
             except exceptions.ResponseError as error:
                 if not (redirection := _redirection(error)):
@@ -146,6 +153,10 @@ class Client(CoreCommands):
                 node = self._node_at(host, port, node)
                 if not asking:
                     self._is_cluster, self._owners[slot] = True, node
+            else:
+                if is_doubted and not (asking or args[0].startswith(_KEYLESS)) and slot >= 0:
+                    self._owners[slot] = node  # it may be the replica that has taken over
+                return answer, (node, node.breaks)
         raise exceptions.ClusterError("The nodes disagree on which has the slot")
 
     def _send(
@@ -194,6 +205,8 @@ class Client(CoreCommands):
             nodes = [self._node_at((x[0] or b"").decode(), x[1], node) for x in servers]
             self._owners |= dict.fromkeys(range(first, last + 1), nodes[0])
         self._is_cluster = True
+        if None in self._nodes:  # it is one of them under another name, and so the last to ask
+            self._nodes[None].failed_at = monotonic()
 
     def _node_at(self, host: str, port: int, source: _Node) -> _Node:
         """A node that names no host means its own."""

@@ -64,7 +64,7 @@ class RedisStore(RedisReader):
         try:
             self._ahead_s, self._monotonic_zero = self._measure_clock(), time() - monotonic()
             meta = keys.read_meta()
-            self.exists = bool(meta)
+            self.exists, self.shards = bool(meta), keys.shards
             self._follow(self._prepare(meta, shards) if write else meta)
             if write:
                 self._send(Batch())
@@ -74,10 +74,6 @@ class RedisStore(RedisReader):
             link.client.close()
             raise
 
-    @property
-    def shards(self) -> int:
-        return self._keys.shards
-
     def _prepare(self, meta: dict[bytes, bytes], shards: int) -> dict[bytes, bytes]:
         """Make the state or convert it, as need be, and return its ``meta``."""
         keys = self._keys
@@ -85,6 +81,7 @@ class RedisStore(RedisReader):
         if b"epoch" not in meta:
             Migration(keys).create(shards)
             meta = keys.read_meta()
+            self.shards = keys.shards
         if self.shards != shards:
             raise SettingError(
                 f"FEDFRESH_SHARDS is {shards}, but the frontier {keys.state!r} has {self.shards}. "

@@ -30,8 +30,6 @@ from tests.harness.redis_failures import (
 from tests.harness.redis_server import HOST, form_cluster, free_port
 from tests.storage.redis.test_store import exchange, found
 
-pytestmark = pytest.mark.servers
-
 SLOT = slot_of("shop")
 QUICK = {"socket_timeout": 0.5}
 

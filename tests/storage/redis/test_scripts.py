@@ -18,8 +18,6 @@ from tests.releases.frozen import Frozen
 from tests.storage.redis.test_store import exchange, found
 from tests.storage.test_dump import everything
 
-pytestmark = pytest.mark.servers
-
 PREFIX = "fedfresh:{shop}:"
 BUDGET = Allowance(1, 100, 100)
 WRITTEN = """
@@ -109,8 +107,9 @@ def test_a_commit_that_meets_damage_writes_nothing(open_redis_store, redis_serve
         lambda x=PREFIX + name: (client.delete(x), client.lpush(x, 1)) for name in WRITTEN.split()
     ]
     damages += [
-        lambda x=PREFIX + name: client.xdel(x, client.xadd(x, {1: 1}, f"{2**52}"))
+        lambda x=PREFIX + name, kept=kept: client.xadd(x, {1: 1}, f"{2**52}", kept, False)
         for name in ("journal", "observations", "changes", "mail")
+        for kept in (9, 0)
     ]
     damages += [
         lambda x=field: client.hset(PREFIX + "meta", x, "nan")
@@ -134,7 +133,7 @@ def test_a_commit_that_meets_damage_writes_nothing(open_redis_store, redis_serve
 
 
 def test_a_commit_that_the_acl_forbids_in_part_writes_nothing(redis_server):
-    for command in "hset", "hdel", "setrange", "zadd", "xadd", "xtrim", "xdel", "xinfo", "evalsha":
+    for command in "hset", "hdel", "setrange", "zadd", "xadd", "xtrim", "xdel", "xlen", "evalsha":
         redis_server.client.flushall()
         with open_as(redis_server, connection.RIGHTS) as store:
             use_everything(store)

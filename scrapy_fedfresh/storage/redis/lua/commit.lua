@@ -77,6 +77,8 @@ end
 
 local stored_pages, runs = meta.pages, {}
 local BLANK_TAIL = string.rep('\0', TAILS.size)
+-- Redis pads a string that grows by 1 MB, which after a long step could pass its last size class.
+local LONGEST_RUN = 2000
 
 -- Rows that follow one another, as new ones do, make a run that is written at once.
 local function write_part(part, id, data)
@@ -87,7 +89,7 @@ local function write_part(part, id, data)
     fail('lost', holder.name)
   end
   local run = holder.run
-  if not run or run.offset + #run * part.size ~= offset then
+  if not run or run.offset + #run * part.size ~= offset or #run == LONGEST_RUN then
     run = {name = holder.name, offset = offset}
     holder.run, runs[#runs + 1] = run, run
   end
@@ -144,12 +146,12 @@ local function write_hosts(hosts)
   return names
 end
 
--- An entry's id is the number of its first or last record, so that a bound is one XTRIM.
+-- An entry's id is the number of its first or last record, by which the log is trimmed.
 local function log(name, entry, by_first)
   local last = meta[name] + entry.count + entry.skipped
   set(name, last)
-  append(name, by_first and last - entry.count + 1 or last, '', entry.data)
-  if last >= entry.most then write('XTRIM', name, 'MINID', text(last - entry.most + 1)) end
+  local id = next_id(name, by_first and last - entry.count + 1 or last)
+  write('XADD', name, 'MINID', text(math.max(last - entry.most + 1, 0)), id, '', entry.data)
 end
 
 local function write_batch(batch)
@@ -168,14 +170,13 @@ local function write_batch(batch)
   if batch.mail then
     -- Mail is numbered by the clock, so that no number is used again after a failover.
     set('mail', math.max(meta.mail + 1, math.floor(now * 1e6)))
-    append('mail', meta.mail, 'from', call.worker, unpack(batch.mail))
+    write('XADD', 'mail', next_id('mail', meta.mail), 'from', call.worker, unpack(batch.mail))
   end
   if batch.mail_done then write('XTRIM', 'mail', 'MINID', text(batch.mail_done)) end
   if #ids + #names > 0 then
-    local entry = meta.journal + 1
-    set('journal', entry)
-    append('journal', entry, '', cmsgpack.pack(call.worker, ids, names))
-    write('XTRIM', 'journal', 'MAXLEN', '~', text(call.journal_length))
+    set('journal', meta.journal + 1)
+    local id, value = next_id('journal', meta.journal), cmsgpack.pack(call.worker, ids, names)
+    write('XADD', 'journal', 'MAXLEN', '~', text(call.journal_length), id, '', value)
   end
 end
 

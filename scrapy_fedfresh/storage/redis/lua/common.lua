@@ -12,6 +12,9 @@ end
 local declared, name_at = {}, #KEYS[1] - #'meta' + 1
 for i = 1, #KEYS do declared[string.sub(KEYS[i], name_at)] = KEYS[i] end
 
+-- Keys whose type has been proved by reading them, which saves asking for it before a write.
+local has_been_read = {}
+
 local function key(name)
   return declared[name] or fail('undeclared', name)
 end
@@ -32,6 +35,7 @@ local function read_meta(...)
   for i, value in ipairs(redis.call('HMGET', KEYS[1], ...)) do
     numbers[names[i]] = stored_number(value, 'meta')
   end
+  has_been_read[KEYS[1]] = true
   return numbers
 end
 
@@ -54,6 +58,7 @@ local function read_records(pages, count)
     for i, record in ipairs(redis.call('HMGET', key('details'), unpack(pages, first, last))) do
       records[first + i - 1] = record
     end
+    has_been_read[key('details')] = true
   end
   return records
 end

@@ -41,7 +41,7 @@ elseif call.action == 'copy' and fenced then
   if call.offset then
     write('SETRANGE', name, text(call.offset), call.data)
   elseif #redis.call('XRANGE', key(name), text(call.entry), text(call.entry)) == 0 then
-    append(name, call.entry, '', call.data)
+    write('XADD', name, next_id(name, call.entry), '', call.data)
   end
 elseif call.action == 'switch' and fenced then
   for _, name in ipairs(call.obsolete) do write('DEL', name) end

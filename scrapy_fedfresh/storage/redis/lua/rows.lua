@@ -10,6 +10,7 @@ local function place(part, id)
   if not part[number] then
     local name = part.name .. number
     part[number] = {name = name, first = id - at, length = redis.call('STRLEN', key(name))}
+    has_been_read[key(name)] = true
   end
   return part[number], at * part.size
 end

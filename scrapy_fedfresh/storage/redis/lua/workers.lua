@@ -13,6 +13,7 @@ elseif meta.journal < call.cursor then
 end
 
 local workers, flat = {}, redis.call('HGETALL', key('workers'))
+has_been_read[key('workers')] = true
 for i = 1, #flat, 2 do
   workers[flat[i]] = cmsgpack.unpack(flat[i + 1])
 end

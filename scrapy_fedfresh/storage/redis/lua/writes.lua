@@ -5,6 +5,7 @@ local KINDS = {
   HSET = 'hash', HDEL = 'hash', ZADD = 'zset', ZREMRANGEBYSCORE = 'zset', SADD = 'set',
   XADD = 'stream', XTRIM = 'stream', XDEL = 'stream', SETRANGE = 'string',
 }
+local SHORTEST = {HSET = 4, HDEL = 3, XADD = 5}
 local writes, latest = {}, {}
 
 -- Returns the command, to which more arguments may be added.
@@ -24,33 +25,42 @@ local function put(name, field, value)
   planned[length + 1], planned[length + 2] = field, value or nil
 end
 
--- Adds an entry to a stream under a number, which must be higher than any that it has had.
-local function append(name, number, ...)
-  if redis.call('EXISTS', key(name)) == 1 then
+-- Returns a number as the id of a stream's next entry. It must be above any that the stream has had.
+local function next_id(name, number)
+  if number < 1 or number % 1 ~= 0 then fail('damaged', 'meta') end
+  local id = text(number)
+  if redis.call('XLEN', key(name)) > 0 then
+    -- These streams lose only their oldest entries, so this does for the far slower XINFO.
+    if redis.call('XRANGE', key(name), id, '+', 'COUNT', '1')[1] then fail('damaged', name) end
+  elseif redis.call('EXISTS', key(name)) == 1 then
     local info = redis.call('XINFO', 'STREAM', key(name))
     for i = 1, #info, 2 do
-      if info[i] == 'last-generated-id' and tonumber(string.match(info[i + 1], '%d+')) >= number then
-        fail('damaged', name)
-      end
+      local last = info[i] == 'last-generated-id' and tonumber(string.match(info[i + 1], '%d+'))
+      if last and last >= number then fail('damaged', name) end
     end
   end
-  if number < 1 or number % 1 ~= 0 then fail('damaged', 'meta') end
-  return write('XADD', name, text(number), ...)
+  has_been_read[key(name)] = true
+  return id
 end
 
 local function finish(answer)
-  local packed = cmsgpack.pack(answer)
-  for _, planned in ipairs(writes) do
+  local packed, allowed = cmsgpack.pack(answer), {}
+  for i = 1, #writes do
+    local planned = writes[i]
     local command, name = planned[1], planned[2]
-    if not redis.acl_check_cmd(unpack(planned)) then
-      error({err = 'NOPERM no permission to run ' .. command .. ' on ' .. name})
-    end
-    local kind = KINDS[command] and redis.call('TYPE', name).ok
-    if kind and kind ~= KINDS[command] and kind ~= 'none' then
-      fail('damaged', string.sub(name, name_at))
+    if allowed[name] ~= command then
+      -- Only the command and its keys count, and Redis would copy every value that it is shown.
+      if not redis.acl_check_cmd(unpack(planned, 1, SHORTEST[command] or #planned)) then
+        error({err = 'NOPERM no permission to run ' .. command .. ' on ' .. name})
+      end
+      local kind = KINDS[command] and not has_been_read[name] and redis.call('TYPE', name).ok
+      if kind and kind ~= KINDS[command] and kind ~= 'none' then
+        fail('damaged', string.sub(name, name_at))
+      end
+      allowed[name] = command
     end
   end
-  for _, planned in ipairs(writes) do redis.call(unpack(planned)) end
+  for i = 1, #writes do redis.call(unpack(writes[i])) end
   return packed
 end
 
