@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -50,6 +51,8 @@ from scrapy_fedfresh.storage.schema import (
 )
 
 logger = logging.getLogger(__name__)
+
+ROWS_PER_COMMIT = 5000
 
 
 class Coordinator:
@@ -244,7 +247,18 @@ class Coordinator:
     def _connect(self, *, rules_changed: bool, crawling: bool) -> None:
         """Finish the set-up of the parts, before anything is committed."""
         if rules_changed:
-            self._transaction.match_rules(self.store.details())
+            self._match_rules()
+
+    def _match_rules(self) -> None:
+        """Rewrite the pages whose rule changes, in commits that do not hold up a shared store."""
+        # No rules are stored until the last commit, so after a crash any are matched anew.
+        documents: dict[str, Any] = {}
+        POLICY.put(documents, replace(self.policy, rules=(), full=False))
+        details = self.store.details()
+        while some := list(islice(details, ROWS_PER_COMMIT)):
+            self._transaction.match_rules(some)
+            if len(pages := self.pages.drain_dirty()):
+                self.store.commit(Batch(pages, documents=documents))
 
     def _absorb(self, report: Report, now: float, *, last: bool = False) -> None:
         transaction, batch, pages = self._transaction, self._transaction.batch, self.pages
@@ -319,6 +333,8 @@ class Coordinator:
     def _commit(self, report: Report, demand: Demand, now: float) -> None:
         presence = self._workers.presence(report, demand.reserved, now, busy=demand.busy)
         self._transaction.commit(presence)
+        for merge in report.merges:
+            merge.commit(self.store)
         self._listen(now)
 
 

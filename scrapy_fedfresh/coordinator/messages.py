@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
+from scrapy_fedfresh.coordinator.merges import Merge
 from scrapy_fedfresh.dataset.claims import Lookup, PageClaims
 from scrapy_fedfresh.frontier.pages import Outcome
 from scrapy_fedfresh.frontier.queues import FreeSlots
@@ -189,6 +190,7 @@ class Report:
     lookups: list[Lookup] = field(default_factory=list)
     hosts: dict[str, Any] = field(default_factory=dict)
     documents: dict[str, Any] = field(default_factory=dict)
+    merges: list[Merge[Any]] = field(default_factory=list)
     spent: int = 0
 
     def __bool__(self) -> bool:

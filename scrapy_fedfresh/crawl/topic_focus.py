@@ -10,6 +10,7 @@ from scrapy.http import Response
 from scrapy.responsetypes import responsetypes
 from xxhash import xxh3_64_hexdigest, xxh32_intdigest
 
+from scrapy_fedfresh.coordinator.merges import Merge
 from scrapy_fedfresh.coordinator.messages import Report
 from scrapy_fedfresh.crawl.visit import Visit
 from scrapy_fedfresh.discovery.topic.relevance import Reading, Relevance, neutral_link
@@ -49,7 +50,8 @@ class TopicFocus:
                 ) from None
             kind = responsetypes.from_args(filename=path.name, body=body)
             files[xxh3_64_hexdigest(body)] = kind(path.absolute().as_uri(), body=body)
-        self._relevance = Relevance(focus.keywords, TOPIC.read(store))
+        self._saved = TOPIC.read(store)
+        self._relevance = Relevance(focus.keywords, self._saved)
         if self._relevance.examples - {*files, *focus.example_urls}:  # it is another topic
             self._relevance = Relevance(focus.keywords, None)
         for name, response in files.items():
@@ -111,8 +113,9 @@ class TopicFocus:
 
     def report(self, report: Report, save: bool) -> None:
         if save and self._changed:
-            TOPIC.put(report.documents, self._relevance.dump())
-            self._changed = False
+            mine, onto = self._relevance.save()
+            report.merges.append(Merge(TOPIC, self._saved, mine, onto))
+            self._saved, self._changed = mine, False
 
     def _page(self, visit: Visit) -> _Page:
         return self._pages.setdefault(visit, _Page())

@@ -3,7 +3,7 @@
 import logging
 from collections import Counter
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 from time import gmtime, time
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
@@ -15,16 +15,17 @@ from xxhash import xxh3_64_hexdigest
 
 from scrapy_fedfresh.change import Detection, page_text
 from scrapy_fedfresh.coordinator.coordinator import Coordinator
+from scrapy_fedfresh.coordinator.merges import Merge
 from scrapy_fedfresh.coordinator.messages import ADDED, Lease, Reply, Report
 from scrapy_fedfresh.crawl.visit import Visit
 from scrapy_fedfresh.discovery.recent import digest
 from scrapy_fedfresh.discovery.traps.detector import SUSPECT_AFTER, Seen, Traps
 from scrapy_fedfresh.discovery.traps.session_ids import Link, SessionIds, without_tokens
 from scrapy_fedfresh.discovery.traps.shapes import may_be_endless, shape_of, without_values
-from scrapy_fedfresh.discovery.traps.stored import Guesses
+from scrapy_fedfresh.discovery.traps.stored import Guesses, merge_guesses
 from scrapy_fedfresh.frontier.pages import START, Flag
 from scrapy_fedfresh.frontier.policy import Rule
-from scrapy_fedfresh.monitoring.left_out import REASONS, LeftOutLog
+from scrapy_fedfresh.monitoring.left_out import REASONS, LeftOutLog, merge_left_out
 from scrapy_fedfresh.settings import Config
 from scrapy_fedfresh.storage.schema import LEFT_OUT, TRAPS
 
@@ -54,13 +55,15 @@ class UrlFilter:
         self._pages = pages = coordinator.pages
         self._blocks = any(rule.block for rule in config.policy.rules)
         self._guesses = config.focus.traps
-        stored = Guesses.unpack(TRAPS.read(coordinator.store) if self._guesses else None)
+        self._saved_guesses = TRAPS.read(coordinator.store) if self._guesses else None
+        stored = Guesses.unpack(self._saved_guesses)
         self._traps = Traps(stored.traps)
         self._session_ids = SessionIds(stored.session_ids, lambda key: pages.find(key) is not None)
         self._unsaved = False
         self._links: WeakKeyDictionary[Visit, _Links] = WeakKeyDictionary()
         self._suspects_parents: WeakValueDictionary[int, Visit] = WeakValueDictionary()
-        self._log = LeftOutLog(LEFT_OUT.read(coordinator.store))
+        self._saved_log = LEFT_OUT.read(coordinator.store)
+        self._log = LeftOutLog(self._saved_log)
         self._counted: FIFOCache[int, None] = FIFOCache(REMEMBERED_KEYS)
         self._warned: set[str] = set()
 
@@ -146,11 +149,13 @@ class UrlFilter:
     def report(self, report: Report, save: bool) -> None:
         if save and self._unsaved:
             stored = Guesses(traps=self._traps.dump(), session_ids=self._session_ids.dump())
-            TRAPS.put(report.documents, stored.pack())
-            self._unsaved = False
+            before, mine = self._saved_guesses, stored.pack()
+            report.merges.append(Merge(TRAPS, before, mine, partial(merge_guesses, before, mine)))
+            self._saved_guesses, self._unsaved = mine, False
         if save and self._log.changed:
-            LEFT_OUT.put(report.documents, self._log.dump())
-            self._log.changed = False
+            old, log = self._saved_log, self._log.dump()
+            report.merges.append(Merge(LEFT_OUT, old, log, partial(merge_left_out, old, log)))
+            self._saved_log, self._log.changed = log, False
 
     def hear(self, reply: Reply) -> None:
         for page in reply.left_out:

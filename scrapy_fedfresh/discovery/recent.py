@@ -1,5 +1,6 @@
 """A map that forgets its oldest entries, and the stable hash that serves as its keys."""
 
+from collections.abc import Callable
 from hashlib import blake2b
 from typing import TypeVar
 
@@ -22,3 +23,22 @@ class Recent(FIFOCache[int, V]):
 
     def newest(self, most: int | None = None) -> list[tuple[int, V]]:
         return list(self.items())[-(most or 0) :]
+
+
+def merge_pairs(
+    before: list[tuple[int, V]],
+    mine: list[tuple[int, V]],
+    stored: list[tuple[int, V]],
+    settle: Callable[[V | None, V, V], V] = lambda before, mine, stored: mine,
+) -> list[tuple[int, V]]:
+    """Apply one worker's changes since ``before``. ``settle`` is for entries that both changed."""
+    old, own = dict(before), dict(mine)
+    merged = {key: value for key, value in stored if key in own or old.get(key) != value}
+    for key, value in mine:
+        if value != old.get(key):
+            theirs = merged.pop(key, None)
+            if theirs is None or theirs == old.get(key):
+                merged[key] = value
+            else:
+                merged[key] = settle(old.get(key), value, theirs)
+    return list(merged.items())

@@ -48,3 +48,19 @@ class LeftOutLog:
     def dump(self) -> LeftOutPages:
         recent = {reason: list(urls) for reason, urls in self._recent.items()}
         return LeftOutPages(dict(self.counts), recent)
+
+
+def merge_left_out(
+    before: LeftOutPages | None, mine: LeftOutPages, stored: LeftOutPages
+) -> LeftOutPages:
+    """Add what one worker has left out since ``before``. A URL that both recall counts once."""
+    before, merged = before or LeftOutPages(), LeftOutLog(stored)
+    for reason, count in mine.counts.items():
+        old = set(before.recent.get(reason, ()))
+        urls = [url for url in mine.recent.get(reason, ()) if url not in old]
+        merged.counts[reason] += max(count - before.counts.get(reason, 0) - len(urls), 0)
+        known = set(stored.recent.get(reason, ()))
+        for url in urls:
+            if url not in known:
+                merged.add(url, reason)
+    return merged.dump()

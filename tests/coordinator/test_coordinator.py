@@ -1,13 +1,16 @@
 """What the coordinator commits, without a crawl."""
 
+import re
+
 import msgpack
 import pytest
 
+from scrapy_fedfresh.coordinator import coordinator as coordinating
 from scrapy_fedfresh.coordinator import orders
 from scrapy_fedfresh.coordinator.coordinator import Coordinator
 from scrapy_fedfresh.coordinator.messages import Demand, Link, Report, Result
 from scrapy_fedfresh.frontier.pages import START, Flag, Outcome
-from scrapy_fedfresh.frontier.policy import Policy
+from scrapy_fedfresh.frontier.policy import Policy, Rule
 from scrapy_fedfresh.frontier.queues import FreeSlots
 
 NOW = 1.8e9
@@ -54,6 +57,33 @@ def test_a_page_whose_request_changes_during_its_fetch_stays_due(store):
     report.links.append(link(10, arguments=2))
     coordinator.finish(report, NOW)
     assert stored(store, "flags") == {10: Flag.FETCHED | Flag.FORCED, 11: Flag.FETCHED}
+
+
+def with_rules(*patterns):
+    return Policy(rules=tuple(Rule(re.compile(pattern)) for pattern in patterns))
+
+
+def test_new_rules_rewrite_only_the_pages_whose_rule_changes_a_few_at_a_time(store, monkeypatch):
+    def rewritten(*patterns):
+        written.clear()
+        Coordinator(store, with_rules(*patterns), NOW).finish(Report(), NOW)
+        return sorted(keys for keys in written if keys)
+
+    written, commit = [], store.commit
+    monkeypatch.setattr(
+        store, "commit", lambda batch: (written.append(batch.pages["key"].tolist()), commit(batch))
+    )
+    monkeypatch.setattr(coordinating, "ROWS_PER_COMMIT", 1)
+    assert rewritten("/11") == [[11]]
+    assert rewritten("/11", "nothing") == []
+    assert rewritten("/10", "/11") == [[10], [11]]
+    assert stored(store, "rule") == {10: 1, 11: 2}
+
+    # This one is killed before it stores its rules, and the next has the earlier ones again.
+    Coordinator(store, with_rules("/11", "/10"), NOW)
+    assert stored(store, "rule") == {10: 2, 11: 1}
+    rewritten("/10", "/11")
+    assert stored(store, "rule") == {10: 1, 11: 2}
 
 
 @pytest.mark.parametrize(

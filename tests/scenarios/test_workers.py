@@ -8,6 +8,9 @@ from statistics import median
 
 import pytest
 
+from scrapy_fedfresh.discovery.topic.relevance import Relevance
+from scrapy_fedfresh.discovery.traps.stored import Guesses
+from scrapy_fedfresh.storage.schema import TOPIC, TRAPS
 from tests.harness.federation import CONTINUOUS, enrol, wait_for_agreement
 from tests.harness.shop import SHOP, catalogue, links_html, offer, offers, product_html
 from tests.harness.site import Reply
@@ -215,6 +218,23 @@ class Shop(Base):
         taught = store.observations(1000)["taught"].sum()
     assert idle.stop().fetches == {}
     assert idle.events("examples")[0] == taught >= 40
+
+
+def test_what_workers_leave_out_and_learn_of_traps_and_the_topic_is_merged(
+    site, project, redis_server, hits
+):
+    def page(hit):
+        return Reply(product_html(hit.path, 1, links_html([f"/ad{hit.path}"])), delay_s=0.1)
+
+    site.links("/", [f"/list?page={number}" for number in range(30)])
+    site.route("/list", page)
+    settings = {"FEDFRESH_RULES": [{"match": "/ad", "block": True}], "FEDFRESH_TOPIC": ["solar"]}
+    crawl_together(project, SHOP, NARROW | settings, workers=2)
+    assert set(map(worker_of, hits)) == {0, 1}
+    assert project.status()["left_out"] == {"blocked": 30}
+    with redis_state(redis_server) as store:
+        assert len({page for _, page in Guesses.unpack(TRAPS.read(store)).traps.contents}) == 30
+        assert sum(Relevance(["solar"], TOPIC.read(store))._topic._pages) == 31
 
 
 def test_the_workers_of_one_frontier_are_enough_for_a_federation(project):

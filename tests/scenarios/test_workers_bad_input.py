@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from scrapy_fedfresh.storage.base import Batch
+from scrapy_fedfresh.storage.redis.connection import RIGHTS
 from tests.harness.shop import SHOP, catalogue, offer, offers, product_html
 from tests.harness.site import Reply
 from tests.harness.workers import constants, redis_state, shared
@@ -172,3 +173,32 @@ def test_bad_stored_requests_are_set_aside_and_counted(site, project, server, tm
     assert run.stats["fedfresh/requests/set_aside"] == len(bad_requests)
     assert sorted(run.paths) == run.signals("parsed") == ["/", "/a", "/good"]
     assert run.lines("WARNING", "stored request cannot be made")
+
+
+def test_a_lost_key_is_named_and_the_cures_work(site, project, server):
+    site.shop({"/a": 1})
+    project.crawl(SHOP)
+    project.command("dump", "shop", "-o", "shop.dump")
+    server.client.delete("fedfresh:{shop}:details")
+    for run in (
+        project.crawl(SHOP, fails=True),
+        project.command("dump", "shop", "-o", "other.dump", fails=True),
+    ):
+        assert_explained(run, "has lost its key fedfresh:{shop}:details")
+        assert "Delete all the keys fedfresh:{shop}:*" in run.log
+    server.client.delete(*server.client.keys("fedfresh:{shop}:*"))
+    project.command("load", "shop", "shop.dump")
+    assert project.crawl(SHOP, {"FEDFRESH_FULL": True}).items == [offer("/a", 1)]
+
+
+def test_an_acl_needs_no_right_to_script_and_a_full_redis_explains(site, project, server):
+    site.shop({"/a": 1})
+    server.client.execute_command("ACL", "SETUSER", "crawler", "on", f">{PASSWORD}", "~*", "+@read")
+    project.settings["REDIS_URL"] = server.url.replace("//:", "//crawler:")
+    assert_explained(project.crawl(SHOP, fails=True), f"`ACL SETUSER NAME {RIGHTS}`")
+    server.client.execute_command("ACL", "SETUSER", "crawler", "resetkeys", *RIGHTS.split())
+    assert project.crawl(SHOP).items == [offer("/a", 1)]
+
+    server.client.config_set("maxmemory", 1)
+    assert site.url + "/a" in project.command("explain", "shop", site.url + "/a").stdout
+    assert project.status()["pages"] == 2

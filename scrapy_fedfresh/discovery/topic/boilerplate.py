@@ -54,6 +54,12 @@ class Boilerplate:
         repeated = _among(_triples(place, ids), common)
         return ~(repeated[:-2] | repeated[1:-1] | repeated[2:])
 
+    def absorb(self, other: "Boilerplate") -> None:
+        """Counts rest on each one's first page, so a host keeps those that saw more pages."""
+        for host, site in other._sites.items():
+            if host not in self._sites or site.pages >= self._sites[host].pages:
+                self._sites[host] = site
+
     def dump(self) -> list[tuple[int, int, bytes]]:
         return [
             (host, site.pages, np.array([site.triples, site.counts], "<u4").tobytes())

@@ -86,6 +86,15 @@ class Topic:
         logs = np.log(1 - _TOPICAL_SHARE + _TOPICAL_SHARE * ratios)
         return float(logs @ weights / (weights.sum() + _NEUTRAL_WORDS))
 
+    def absorb(self, other: "Topic", bar_of: "Topic") -> None:
+        """Count another's pages too, and take over a bar."""
+        self._bar = bar_of._bar
+        self._counts += other._counts
+        for kind in _KNOWN, _ACCEPTED, _REJECTED:
+            self._pages[kind] += other._pages[kind]
+            self._words[kind] += other._words[kind]
+            self._fade(kind)
+
     def dump(self) -> bytes:
         totals = [self._bar, *self._pages, *self._words]
         return np.concatenate([totals, self._counts.ravel()], dtype="<f4").tobytes()
@@ -107,7 +116,10 @@ class Topic:
         self._counts[kind, buckets] += weight
         self._pages[kind] += weight
         self._words[kind] += weight * len(buckets)
-        if self._pages[kind] >= _MAX_PAGES:
+        self._fade(kind)
+
+    def _fade(self, kind: int) -> None:
+        while self._pages[kind] >= _MAX_PAGES:
             self._counts[kind] /= 2
             self._pages[kind] /= 2
             self._words[kind] /= 2

@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import compress
 from urllib.parse import unquote
 
@@ -61,8 +61,10 @@ class Relevance:
     def __init__(self, keywords: Sequence[str], stored: bytes | None) -> None:
         #: The names of the example pages learned so far.
         self.examples: set[str] = set()
-        self._keywords = Keywords(keywords)
+        self._given, self._keywords = keywords, Keywords(keywords)
+        self._is_restored = False
         self._topic = Topic()
+        self._unsaved = Topic()  # crawled pages only, since every worker has the examples
         self._boilerplate = Boilerplate()
         if stored is not None:
             self._restore(stored)
@@ -87,10 +89,10 @@ class Relevance:
             if learn and odds < 0:
                 self._topic.calibrate(lead)
             odds = max(odds, _PAGE_GAIN * lead - (0 if self.examples else _UNVOUCHED_ODDS))
-        if learn:
-            self._topic.observe(ids, accepted=odds >= 0)
+        for topic in (self._topic, self._unsaved) if learn else ():
+            topic.observe(ids, accepted=odds >= 0)
             if mentions >= _SURE_MENTIONS:
-                self._topic.teach(ids, _KEYWORD_PAGE_WEIGHT)
+                topic.teach(ids, _KEYWORD_PAGE_WEIGHT)
         return Reading(_chance(odds), wording.base_url, wording.anchors)
 
     def link(self, request: Request, parent: Reading | None) -> float:
@@ -109,6 +111,20 @@ class Relevance:
         stored = _Stored(_FORMAT, self._keywords.phrases, *parts)
         return zlib.compress(msgspec.msgpack.encode(stored), 1)
 
+    def save(self) -> tuple[bytes, Callable[[bytes], bytes]]:
+        """Return a dump, and what adds the pages since the last one to another worker's dump."""
+        mine, unsaved, self._unsaved = self.dump(), self._unsaved, Topic()
+
+        def onto(stored: bytes) -> bytes:
+            own, merged = Relevance(self._given, mine), Relevance(self._given, stored)
+            if not merged._is_restored or merged.examples != own.examples:  # it is another topic
+                return mine
+            merged._topic.absorb(unsaved, bar_of=own._topic)
+            merged._boilerplate.absorb(own._boilerplate)
+            return merged.dump()
+
+        return mine, onto
+
     def _restore(self, data: bytes) -> None:
         with reading("topic"):
             state = msgspec.msgpack.decode(zlib.decompress(data))
@@ -118,6 +134,7 @@ class Relevance:
                 self._topic.restore(stored.topic)
                 self._boilerplate.restore(stored.boilerplate)
                 self.examples.update(stored.examples)
+                self._is_restored = True
 
     def _own_words(self, url: str, wording: Wording, *, learn: bool) -> tuple[list[list[str]], Ids]:
         """The title, prose and listing less the site's boilerplate, and the ids to classify."""

@@ -14,7 +14,7 @@ from urllib.parse import unquote_plus
 from msgspec import Struct
 
 from scrapy_fedfresh.dates import DAY_S
-from scrapy_fedfresh.discovery.recent import Pairs, Recent, digest
+from scrapy_fedfresh.discovery.recent import Pairs, Recent, digest, merge_pairs
 from scrapy_fedfresh.discovery.traps.shapes import DATE_WORDS, shape_of, year_of
 from scrapy_fedfresh.frontier.pages import host_name
 
@@ -71,6 +71,24 @@ class StoredTraps(Struct):
     def parent_of(self, url: str) -> int | None:
         """Return the page on which a URL was found, if it was lately left out."""
         return dict(self.cut).get(digest(url))
+
+    def merged(self, before: "StoredTraps", mine: "StoredTraps") -> "StoredTraps":
+        """Return this with one worker's changes, within the usual bounds."""
+        both = StoredTraps(
+            merge_pairs(before.shapes, mine.shapes, self.shapes, _add_shapes),
+            merge_pairs(before.empty, mine.empty, self.empty),
+            merge_pairs(before.contents, mine.contents, self.contents),
+            merge_pairs(before.vouched, mine.vouched, self.vouched),
+            merge_pairs(before.cut, mine.cut, self.cut),
+        )
+        return Traps(both).dump()
+
+
+def _add_shapes(before: _Shape | None, mine: _Shape, theirs: _Shape) -> _Shape:
+    """Empty pages add up, unless this worker has met a real one since."""
+    added = mine.empty - (before.empty if before else 0)
+    empty = theirs.empty + added if added >= 0 and mine.empty else mine.empty
+    return _Shape(empty, mine.had_items or theirs.had_items, mine.probes, mine.probes_at)
 
 
 class Traps:

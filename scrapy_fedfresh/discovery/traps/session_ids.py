@@ -14,7 +14,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from scrapy_fedfresh.change.url_params import without_params
-from scrapy_fedfresh.discovery.recent import Recent, digest
+from scrapy_fedfresh.discovery.recent import Recent, digest, merge_pairs
 from scrapy_fedfresh.discovery.traps.shapes import parameters, without_values, year_of
 from scrapy_fedfresh.frontier.pages import host_name, page_key, place
 
@@ -60,6 +60,26 @@ class StoredSessionIds(Struct):
     rules: list[tuple[int, _Rule]] = []
     samples: list[tuple[int, _Sample]] = []
     owners: list[tuple[int, _Owner]] = []
+
+    def merged(self, before: "StoredSessionIds", mine: "StoredSessionIds") -> "StoredSessionIds":
+        """Return this with one worker's changes. Of two rules, the less trusted loses no page."""
+        both = StoredSessionIds(
+            merge_pairs(before.proofs, mine.proofs, self.proofs, _add_proofs),
+            merge_pairs(before.rules, mine.rules, self.rules, _less_trusted),
+            merge_pairs(before.samples, mine.samples, self.samples),
+            merge_pairs(before.owners, mine.owners, self.owners),
+        )
+        return SessionIds(both, lambda _: True).dump()
+
+
+def _add_proofs(
+    _: object, mine: tuple[str, list[int]], theirs: tuple[str, list[int]]
+) -> tuple[str, list[int]]:
+    return mine[0], sorted({*mine[1], *theirs[1]})[:2]
+
+
+def _less_trusted(_: object, mine: _Rule, theirs: _Rule) -> _Rule:
+    return mine if mine.copies <= theirs.copies else theirs
 
 
 class SessionIds:

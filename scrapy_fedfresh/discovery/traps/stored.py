@@ -31,3 +31,12 @@ class Guesses(msgspec.Struct):
                 return cls()
             require_format("The stored record of crawler traps", found, FORMAT)
             return msgspec.json.decode(data, type=cls)
+
+
+def merge_guesses(before: bytes | None, mine: bytes, stored: bytes) -> bytes:
+    """Add what one worker has learned since ``before`` to what is stored."""
+    old, own, theirs = map(Guesses.unpack, (before, mine, stored))
+    return Guesses(
+        traps=theirs.traps.merged(old.traps, own.traps),
+        session_ids=theirs.session_ids.merged(old.session_ids, own.session_ids),
+    ).pack()
