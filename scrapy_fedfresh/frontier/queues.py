@@ -19,7 +19,7 @@ from scrapy_fedfresh.model.estimator.trust import is_left_to_index
 
 # Fewer rows than this are not worth grouping.
 _FEW = 256
-# After new code, every page may wait for its ancestors, which must not wait for them all to be seen.
+# After new code every page may wait for its ancestors. Those are fetched before all are seen.
 MOST_SKIPPED = 1000
 _GIVES_HINTS = Hint.SOURCE | Hint.LIST
 
