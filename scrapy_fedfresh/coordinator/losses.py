@@ -114,7 +114,8 @@ class Losses:
             probing = ((states == QUEUED) | self._frontier.is_busy(probes)).sum() > len(
                 inquiry.probes & inquiry.doubts.keys()
             )
-            probing = probing and now < inquiry.since + PROBING_S
+            # No probe goes out before the logins, which may be waiting for this very verdict.
+            probing = probing and now < inquiry.since + PROBING_S and not self._frontier.logging_in
             if idle or (inquiry.is_overdue(now) and not probing):
                 self._judge(host, inquiry, now)
                 acted = True

@@ -50,6 +50,7 @@ def _parser():
     add("--explain", action="store_true", help="print all that happens in each scenario")
     add("--drop", type=_names, default=frozenset(), help="names, 'faults' or 'all'")
     add("--store", choices=["sqlite", "redis"], help="in place of the seed's choice")
+    add("--workers", type=int, default=1, help="that crawl together, with --store redis")
     add("--stock", action="store_true", help="check the harness: compare stock with stock")
     add("-s", "--set", type=_setting, action="append", default=[], metavar="NAME=VALUE")
     return parser

@@ -33,3 +33,12 @@ def install():
     # This store corrects for the gap between our clock and the server's, which would undo the days.
     assert store.time is scenario_time
     store.time = real_time
+
+    hear = store.RedisStore._hear
+
+    def hear_by_scenario(self, answer):
+        """A worker that joins a run must see its start on the day's clock too."""
+        ahead_s = (current.get() or Clock()).ahead_s
+        hear(self, answer | {b"began_at": answer[b"began_at"] + ahead_s})
+
+    store.RedisStore._hear = hear_by_scenario

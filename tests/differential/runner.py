@@ -4,6 +4,7 @@ import asyncio
 import logging
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from importlib import import_module
 from tempfile import TemporaryDirectory
 from zlib import crc32
 
@@ -103,12 +104,14 @@ class _LogRecorder(logging.Handler):
 
 def prepare_process():
     clock.install()
+    # These shops are small, and with shards their pages are to be spread all the same.
+    import_module("scrapy_fedfresh.storage.placement").SMALL_HOST = 2
     logging.getLogger().addHandler(_LogRecorder())
     # The handler that needs no reactor says in each crawl that it is experimental.
     logging.getLogger("scrapy.core.downloader.handlers").setLevel(logging.ERROR)
 
 
-async def play(scenario, settings, *, addon=True):
+async def play(scenario, settings, *, addon=True, workers=1):
     """Return the scenario's rounds. *settings* go to the add-on, and None leaves one unset."""
     clock.current.set(today := clock.Clock())
     rounds = []
@@ -138,9 +141,10 @@ async def play(scenario, settings, *, addon=True):
         async with Site(scenario).serving() as site:
 
             async def crawl(day, fault, settings):
-                spider = make_spider(scenario.patterns, site.url)
                 run = Run(site.show(day, fault))
-                await asyncio.create_task(_crawl(spider, settings, run))
+                count = workers if "ADDONS" in settings else 1
+                spiders = [make_spider(scenario.patterns, site.url) for _ in range(count)]
+                await asyncio.gather(*(_crawl(spider, settings, run) for spider in spiders))
                 if "FEDFRESH_ITEM_KEY" in settings:
                     run.copies = read_copies(settings)
                 return run

@@ -108,8 +108,9 @@ class Lifetimes:
             return
         ids = self._bands["id"]
         places = np.minimum(ids.searchsorted(pages["host"]), len(ids) - 1)
-        groups = np.where(ids[places] == pages["host"], 2 * places + pages["newcomer"], -1)
         overall = self._hosts.get(ids)
+        is_known = (ids[places] == pages["host"]) & (overall["deaths"][places] > 0)
+        groups = np.where(is_known, 2 * places + pages["newcomer"], -1)
         for group in np.unique(groups[groups >= 0]).tolist():
             place = divmod(group, 2)
             each_s = (overall["lived_s"][place[0]] + 1) / overall["deaths"][place[0]]
