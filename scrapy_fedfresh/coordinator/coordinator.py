@@ -195,10 +195,12 @@ class Coordinator:
         self._commit(report, demand, now)
         self._linker.trim(now)
         leases = self._take(demand, now)
-        idle = not (leases or demand.busy or self._has_more(demand, now))
+        fetching = bool(leases) or demand.busy
+        idle = not (fetching or self._has_more(demand, now))
         # Open visits may be holding their pages' children back, so they are judged first.
         settled = self._is_settled(idle=idle)
-        reviewed = self.losses.review(now, idle=idle) or self._unlinked.review(now, idle=settled)
+        reviewed = self.losses.review(now, idle=idle, fetching=fetching)
+        reviewed = reviewed or self._unlinked.review(now, idle=settled)
         if self._moves and not (reviewed or (idle and self.losses.has_open)):
             reviewed = self._moves.review(now, idle=settled)
         reviewed = reviewed or self._trials.review(now, idle=idle)

@@ -104,7 +104,7 @@ class Losses:
             else:
                 self._inquiry(int(page["host"]), now).doubts[page.row] = doubt
 
-    def review(self, now: float, *, idle: bool) -> bool:
+    def review(self, now: float, *, idle: bool, fetching: bool) -> bool:
         """Judge the hosts that are ready for it, and say whether there were any."""
         if acted := bool(self._first.doubts) and (idle or self._first.is_overdue(now)):
             self._judge_first()
@@ -114,8 +114,8 @@ class Losses:
             probing = ((states == QUEUED) | self._frontier.is_busy(probes)).sum() > len(
                 inquiry.probes & inquiry.doubts.keys()
             )
-            # No probe goes out before the logins, which may be waiting for this very verdict.
-            probing = probing and now < inquiry.since + PROBING_S and not self._frontier.logging_in
+            # Probes that do not go out may be waiting for a page that waits for this verdict.
+            probing = probing and fetching and now < inquiry.since + PROBING_S
             if idle or (inquiry.is_overdue(now) and not probing):
                 self._judge(host, inquiry, now)
                 acted = True
