@@ -22,6 +22,7 @@ from scrapy_fedfresh.frontier.pages import Outcome
 from scrapy_fedfresh.settings.table import SETTINGS
 from tests.harness.dataset import KEY
 from tests.harness.project import SETTINGS as PROJECT_SETTINGS
+from tests.harness.redis_failures import watch
 from tests.harness.redis_server import free_port
 from tests.harness.shop import SHOP, product_html
 
@@ -132,7 +133,8 @@ COMMANDS_TO_PARSE = sorted(
 class Sandbox:
     """A project with the site, the Redis and the files that the examples speak of."""
 
-    def __init__(self, project, redis_server):
+    def __init__(self, project, redis_server, make_redis_server):
+        self._make_redis_server = make_redis_server
         self.project, self.redis_server = project, redis_server
         site = project.site
         project.settings = redis_server.settings
@@ -155,6 +157,9 @@ class Sandbox:
         site_url, redis_url = self.project.site.url, self.redis_server.url
         text = re.sub(r"https?://(\w+\.)*example(\.com)?(?![\w.])", site_url, text)
         text = text.replace("redis://localhost:6379", redis_url)
+        if '"sentinels"' in text:
+            sentinel = watch(self._make_redis_server(sentinel=True), self.redis_server)
+            text = re.sub(r"[\w.-]+:26379", f"127.0.0.1:{sentinel.port}", text)
         local = (site_url, redis_url, "sqlite:///")
         for url in re.findall(r"\w+://[^\s\"']+", text):
             assert url.startswith(local), f"{url} is not an example's address"
@@ -186,8 +191,8 @@ class Sandbox:
 
 
 @pytest.fixture
-def sandbox(project, redis_server):
-    return Sandbox(project, redis_server)
+def sandbox(project, redis_server, make_redis_server):
+    return Sandbox(project, redis_server, make_redis_server)
 
 
 @pytest.mark.parametrize("block", BLOCKS, ids=str)

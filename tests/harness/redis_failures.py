@@ -106,11 +106,15 @@ def fail_over(primary, replica, *, freeze=False, takeover=False):
 
 
 def watch(sentinel, primary):
-    """Have a server that was started with ``sentinel=True`` watch a primary and its replica."""
+    """Have a server that was started with ``sentinel=True`` watch a primary and its replicas."""
     run = sentinel.client.execute_command
     run("SENTINEL", "MONITOR", SERVICE, HOST, primary.port, 1)
     run("SENTINEL", "SET", SERVICE, "down-after-milliseconds", 1500, "failover-timeout", 2000)
-    wait_for(lambda: "master-link-statusok" in _flat(run("SENTINEL", "REPLICAS", SERVICE)), "it")
+    replicas = primary.client.info("replication")["connected_slaves"]
+    wait_for(
+        lambda: _flat(run("SENTINEL", "REPLICAS", SERVICE)).count("link-statusok") == replicas,
+        "the sentinel to find the replicas",
+    )
     return sentinel
 
 

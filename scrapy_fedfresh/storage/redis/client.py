@@ -81,10 +81,6 @@ class Client(CoreCommands):
         (cursor, found), server = self._route(key, ("HSCAN", key, cursor, "COUNT", count), {})
         return server, cursor, found
 
-    def node_of(self, key: str) -> object:
-        """Return the same for all keys that were on one node when it was last heard of."""
-        return self._owners.get(_slot(key))
-
     def register_script(self, script: Any) -> Any:
         digest = sha1(script.encode(), usedforsecurity=False).hexdigest().encode()
 

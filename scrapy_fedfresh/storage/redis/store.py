@@ -27,7 +27,7 @@ from scrapy_fedfresh.storage.redis.migration import Migration
 from scrapy_fedfresh.storage.redis.reader import RedisReader
 from scrapy_fedfresh.storage.redis.records import KEY
 
-# A worker that has been silent for this long loses its leases.
+# A worker loses its leases this long after it renewed them, as it does every fifth of this.
 LEASE_S = 20.0
 POLL_S = 0.25
 JOURNAL_LENGTH = 10_000
