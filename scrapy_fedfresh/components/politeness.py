@@ -1,5 +1,6 @@
 """The last middleware before the site: politeness, and validators on and off."""
 
+from contextlib import suppress
 from time import time
 from typing import Self
 from weakref import WeakKeyDictionary
@@ -14,6 +15,7 @@ from scrapy_fedfresh.components.observer import crawl_of
 from scrapy_fedfresh.crawl.hosts import PATIENCE_S, Host, NotNow, is_trouble, retry_after_s
 from scrapy_fedfresh.crawl.scrapy_internals import Engine
 from scrapy_fedfresh.crawl.source_finder import is_found
+from scrapy_fedfresh.errors import AwayError
 from scrapy_fedfresh.storage.base import Store
 
 _POLL_S = 0.25
@@ -133,8 +135,11 @@ class HostLock:
         # A worker's first request to a host must connect, and may arrive long after its turn began.
         until_answer = host.crawl_delay_s or not self._engine.has_slot(key)
         hold_s = delay_s + (LONGEST_TURN_S if until_answer else MARGIN_S)
-        if wait_s := await run_in_thread(self._store.take_turn, host.name, hold_s):
-            return wait_s
+        try:
+            if wait_s := await run_in_thread(self._store.take_turn, host.name, hold_s):
+                return wait_s
+        except AwayError as error:  # which the next commit meets too, and reports
+            raise NotNow(str(error)) from None
         self._engine.skip_delay(key)  # it has been kept already
         if until_answer:
             self._after_answer_s[request] = delay_s
@@ -142,4 +147,5 @@ class HostLock:
 
     async def answered(self, request: Request, host: Host) -> None:
         if hold_s := max(self._after_answer_s.pop(request, 0), host.crawl_delay_s):
-            await run_in_thread(self._store.take_turn, host.name, hold_s, holding=True)
+            with suppress(AwayError):  # then the turn ends by itself
+                await run_in_thread(self._store.take_turn, host.name, hold_s, holding=True)

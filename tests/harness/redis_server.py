@@ -160,6 +160,7 @@ def form_cluster(nodes):
     for number, node in enumerate(nodes):
         first, end = (SLOTS * n // len(nodes) for n in (number, number + 1))
         node.client.execute_command("CLUSTER", "ADDSLOTSRANGE", first, end - 1)
+        node.client.execute_command("CLUSTER", "SET-CONFIG-EPOCH", number + 1)
         for other in nodes[:number]:
             node.client.execute_command("CLUSTER", "MEET", HOST, other.port, other.bus_port)
     deadline_s = time.monotonic() + TIMEOUT_S

@@ -63,7 +63,7 @@ def items_of(runs):
 def redis_state(server, *, write=False):
     settings = Settings(shared(server))
     config = Config.from_settings(settings)
-    return closing(open_store(config, settings, "shop", write=write, create=False))
+    return closing(open_store(config, settings, "shop", write=write, create=write))
 
 
 def sqlite_state(project, *, write=False):

@@ -36,7 +36,7 @@ class _Node:
     address: dict[str, Any]  # as options of a connection
     idle: list[Any] = field(default_factory=list)
     breaks: int = 0  # after each, another process may answer at the address
-    failed_at: float = 0.0
+    passed_at: float = 0.0  # when it last failed, or was asked in place of one that had
     shunned_until: float = 0.0
 
     def disconnect(self) -> None:
@@ -132,7 +132,9 @@ class Client(CoreCommands):
         slot = _slot(key) if self._is_cluster else -1
         is_doubted, asking = slot in self._doubted or slot not in self._owners, False
         node = self._any_node() if is_doubted else self._owners[slot]
-        self._doubted.discard(slot)
+        if slot in self._doubted:  # the others take turns, in case one has yet to hear the news
+            self._doubted.discard(slot)
+            node.passed_at = monotonic()
         for _ in range(MOST_REDIRECTIONS):
             try:
                 answer = self._send(node, args, options, asking=asking)
@@ -176,7 +178,7 @@ class Client(CoreCommands):
             # After a failover, a new connection to the same name may reach the new primary.
             connection.disconnect()
             node.disconnect()
-            node.breaks, node.failed_at = node.breaks + 1, monotonic()
+            node.breaks, node.passed_at = node.breaks + 1, monotonic()
             if isinstance(error, exceptions.TimeoutError):
                 node.shunned_until = monotonic() + SHUNNED_S
             elif not is_new:  # servers close connections that have been idle
@@ -202,7 +204,7 @@ class Client(CoreCommands):
             self._owners |= dict.fromkeys(range(first, last + 1), nodes[0])
         self._is_cluster = True
         if None in self._nodes:  # it is one of them under another name, and so the last to ask
-            self._nodes[None].failed_at = monotonic()
+            self._nodes[None].passed_at = monotonic()
 
     def _node_at(self, host: str, port: int, source: _Node) -> _Node:
         """A node that names no host means its own."""
@@ -213,7 +215,7 @@ class Client(CoreCommands):
         return self._nodes[host, port]
 
     def _any_node(self) -> _Node:
-        return min(list(self._nodes.values()), key=lambda node: node.failed_at)
+        return min(list(self._nodes.values()), key=lambda node: node.passed_at)
 
 
 def _slot(key: str | bytes | None) -> int:

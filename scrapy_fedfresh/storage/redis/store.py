@@ -69,7 +69,6 @@ class RedisStore(RedisReader):
             if write:
                 self._send(Batch())
                 self._joined = True
-                link.patience_s = connection.PATIENCE_S
         except BaseException:
             link.client.close()
             raise
@@ -133,6 +132,9 @@ class RedisStore(RedisReader):
         return letters, answer[b"last"]
 
     def commit(self, batch: Batch) -> None:
+        # Not before, since a crawl cannot be told to stop while it reads the state at its start.
+        if self._link.patience_s == connection.START_PATIENCE_S:
+            self._link.patience_s = connection.PATIENCE_S
         presence = batch.presence
         eventful = presence is not None and (presence.spent > 0 or presence.gist != self._presence)
         if eventful or monotonic() >= self._poll_at or batch:

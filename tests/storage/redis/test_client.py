@@ -13,6 +13,7 @@ from scrapy_fedfresh.errors import AwayError, SettingError
 from scrapy_fedfresh.federation.board import BoardError, RedisBoard
 from scrapy_fedfresh.sentinel import SentinelRedis
 from scrapy_fedfresh.storage.base import Batch, Table
+from scrapy_fedfresh.storage.redis import connection
 from scrapy_fedfresh.storage.redis.connection import RedisLink
 from scrapy_fedfresh.storage.redis.store import RedisStore
 from tests.harness.redis_failures import (
@@ -137,3 +138,13 @@ def test_a_connection_that_the_server_has_closed_gives_no_warning(redis_server, 
         assert exchange(store, Batch(documents={"feeds": ["x" * 1_000_000]})).size == 0
         assert store.document("feeds") == ["x" * 1_000_000]
     assert "unreachable" not in caplog.text
+
+
+def test_redis_is_not_waited_for_long_while_a_crawl_starts(redis_server, monkeypatch):
+    monkeypatch.setattr(connection, "START_PATIENCE_S", 0.1)
+    with (
+        open_store(redis_server.settings, **QUICK) as store,
+        redis_server.frozen(),
+        pytest.raises(AwayError, match="unreachable"),
+    ):
+        list(store.pages())
