@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 
 sys.path[0] = str(Path(__file__).resolve().parent.parent)
 
-from speed import commands, dataset, idle, peers, safety, scale, shared  # noqa: E402
+from speed import commands, dataset, idle, peers, safety, scale, shards, shared  # noqa: E402
 
 MEASURES = {
     measure.__name__.replace("_", "-"): measure
@@ -19,6 +19,9 @@ MEASURES = {
         shared.redis_crawl,
         shared.redis_memory,
         idle.idle,
+        shards.shard_memory,
+        shards.shard_cpu,
+        shards.shard_sizing,
         scale.memory,
         scale.start,
         scale.fetch,

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import sys
 import time
 from pathlib import Path
@@ -30,6 +31,7 @@ class Shop(Spider):
     warm_up = 0  # fetches before the steady part
     fetches = None  # after which to stop
     beats = False
+    stays_with = 0  # so many workers end together
     seeds, hosts = 0, 1  # start pages besides the given ones, and how many hosts they are on
 
     def __init__(self, **arguments):
@@ -64,8 +66,27 @@ class Shop(Spider):
             figures["warm_cpu_s"] = time.process_time()
         if figures["fetches"] == self.fetches:
             figures["last_cpu_s"] = time.process_time()
-            figures["resident_bytes"], figures["peak_bytes"] = memory_bytes()
-            self._stopping = asyncio.ensure_future(self.crawler.engine.close_spider_async())
+            self._stopping = asyncio.ensure_future(self._stop())
+
+    async def _stop(self):
+        if self.stays_with:
+            await self._wait_for_others()
+        self.figures["resident_bytes"], self.figures["peak_bytes"] = memory_bytes()
+        await self.crawler.engine.close_spider_async()
+
+    async def _wait_for_others(self):
+        """Go on until this worker has loaded its shards, and every other is as far."""
+        from scrapy_fedfresh.components.observer import crawl_of
+
+        coordinator, folder = (
+            crawl_of(self.crawler).coordinator,
+            Path(self.settings["FEDFRESH_DIR"]),
+        )
+        while coordinator.pages.share < 0.95 / self.stays_with:
+            await asyncio.sleep(0.1)
+        (folder / f"ready-{os.getpid()}").touch()
+        while len(list(folder.glob("ready-*"))) < self.stays_with:
+            await asyncio.sleep(0.1)
 
     async def _beat(self):
         while self._stopping is None:
