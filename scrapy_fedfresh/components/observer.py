@@ -152,7 +152,7 @@ def _build(
     if policy.snapshot:
         snapshots = Snapshots(crawler, code, coordinator, batcher, engine, lifecycle, notices)
     keepers = [keeper for keeper in (items, snapshots) if keeper]
-    lists = ListReader(pages) if policy.auto_hints else None
+    lists = ListReader(pages, coordinator.is_elsewhere) if policy.auto_hints else None
     output = OutputFilter(
         crawler,
         config,

@@ -70,7 +70,7 @@ class ContextFinder:
         flags, is_start = int(page["flags"]), page["parent"] == START
         # A start page without items or children can only be there for its effects.
         prepares = effects.leads or (is_start and not flags & Flag.HAS_ITEMS)
-        if not prepares:
+        if not prepares or (flags & Flag.HAS_ITEMS and not (effects.has_child or is_start)):
             self._count_leaf(effects.names | effects.counters)
         names = effects.names if prepares else frozenset()
         if prepares and page["callback"]:

@@ -106,8 +106,9 @@ class Effects(NamedTuple):
 
     names: frozenset[str]
     counters: frozenset[str]  # numbers on the spider that only went up
-    leads: bool  # it is the parent of another page
+    leads: bool  # it may be the parent of another page
     differs: bool  # its bytes are not those of the last visit
+    has_child: bool = True  # for certain
 
 
 class Loss(Enum):

@@ -112,7 +112,8 @@ class EffectWatcher:
         same = not visit.links.has_steps and not trace.beyond_body
         same = same and visit.lease.record.body == xxh32_intdigest(fetch.response.body)
         differs = visit.is_revisit and not same
-        return Effects(frozenset(names), frozenset(trace.counters), bool(led_to), differs)
+        counters, has_child = frozenset(trace.counters), visit.links.has_child
+        return Effects(frozenset(names), counters, bool(led_to), differs, has_child)
 
     def _look(self) -> _Snapshot:
         snapshot: _Snapshot = {}

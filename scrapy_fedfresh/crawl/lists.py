@@ -1,5 +1,6 @@
 """Finds the cards on the pages that are lists, for the links that the spider follows."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
@@ -17,6 +18,7 @@ from scrapy_fedfresh.model.columns import Hint
 @dataclass(eq=False)
 class ListReader:
     _pages: PageTable
+    _is_elsewhere: Callable[[str, int], bool]
 
     def __post_init__(self) -> None:
         self._cards: WeakKeyDictionary[Visit, dict[int, list[Card]]] = WeakKeyDictionary()
@@ -56,6 +58,9 @@ class ListReader:
             return True
         if len(links) <= MOST_SUBPAGES:
             return False
-        known = self._pages.rows(link.key for link in links.values())
-        elsewhere = len(known) - self._pages["parent"][known].tolist().count(visit.key)
-        return bool(len(links) - elsewhere > MOST_SUBPAGES)
+        # Of the pages in other workers' shards, it cannot be seen whose children they are.
+        seen = [link.key for url, link in links.items() if not self._is_elsewhere(url, link.key)]
+        parents = self._pages["parent"][self._pages.rows(seen)].tolist()
+        children = len(seen) - len(parents) + parents.count(visit.key)
+        is_usual = len(seen) < len(links) and children >= max(OVERFLOW_SHARE * len(seen), 3)
+        return children > MOST_SUBPAGES or is_usual

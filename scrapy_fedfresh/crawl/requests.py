@@ -287,9 +287,10 @@ class RequestClassifier:
             return
         visit = yielded.parent.visit
         # Where it cannot be seen whose child a page is, a context page must stay one.
-        may_lead = yielded.is_unseen or (page is None and visit.had(Flag.CONTEXT))
+        may_lead = yielded.is_unseen or (page is None and not new and visit.had(Flag.CONTEXT))
         if new or may_lead or (page is not None and (page["parent"] == visit.key or differs)):
             _note_child(visit, request, yielded, page)
+            visit.links.has_child |= not may_lead
         visit.links.pages.add(yielded.key)
         if yielded.carries_data or yielded.version:
             visit.links.arguments[yielded.key] = yielded.arguments

@@ -118,6 +118,7 @@ class Links:
     earlier_arguments: dict[int, int] = field(default_factory=dict)
     earlier_pages: frozenset[int] | None = None  # unless they were never stored
     led_to: list[str] = field(default_factory=list)  # the URLs of pages that hang from this one
+    has_child: bool = False  # for certain, which a page in another worker's shard is not
     steps: set[int] = field(default_factory=set)
     has_steps: bool = False
     found_new_page: bool = False

@@ -25,6 +25,11 @@ class Visited(Protocol):
     has_new_items: bool  # it has several items, and nearly all are new
 
 
+class Heard(Visited, Protocol):
+    is_revisit: bool
+    has_changed: bool
+
+
 class AutoHints:
     """Give it each batch of visits ``before`` and ``after`` the frontier records them."""
 
@@ -55,10 +60,11 @@ class AutoHints:
         ):
             self._take_in(row, visit, is_revisit=is_revisit, changed=has_changed)
 
-    def hear(self, row: int, visit: Visited, *, is_revisit: bool, changed: bool) -> None:
-        """Take in what another worker's visit says of the pages here. Then call ``after``."""
-        self._load(np.empty(0, np.int64), [visit])
-        self._take_in(row, visit, is_revisit=is_revisit, changed=changed)
+    def hear(self, visits: Sequence[tuple[int, Heard]]) -> None:
+        """Take in what other workers' visits say of the pages here. Then call ``after``."""
+        self._load(np.empty(0, np.int64), [visit for _, visit in visits])
+        for row, visit in visits:
+            self._take_in(row, visit, is_revisit=visit.is_revisit, changed=visit.has_changed)
 
     def after(self) -> Cells:
         """Call the pages of which there is word, and return the cards to store."""

@@ -26,9 +26,13 @@ class Receiver:
             self._take_links(delivery.links, now)
         readings = [reading for reading in delivery.readings if self._concerns_us(reading)]
         self._guests.borrow([x.key for x in readings], [x.host for x in readings])
-        for reading in readings:
-            if (row := self._pages.find(reading.key)) is not None:
-                self._take_reading(row, reading)
+        found = ((self._pages.find(reading.key), reading) for reading in readings)
+        heard = [(row, reading) for row, reading in found if row is not None]
+        for row, reading in heard:
+            self._take_reading(row, reading)
+        if heard and (hints := self._transaction.auto_hints):
+            hints.hear(heard)
+            self._transaction.store_cards()
 
     def _take_links(self, links: dict[int, list[Link]], now: float) -> None:
         report, hosts, surprising = Report(), [], set()
@@ -59,9 +63,6 @@ class Receiver:
             transaction.hints.announce(row, reading.listing.announcement)
         if reading.alters_spider:
             transaction.context.note_altered(row)
-        if hints := transaction.auto_hints:
-            hints.hear(row, reading, is_revisit=reading.is_revisit, changed=reading.has_changed)
-            transaction.store_cards()
 
 
 def _is_news(link: Link, page: Page | None) -> bool:
