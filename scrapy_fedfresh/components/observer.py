@@ -15,6 +15,7 @@ from scrapy_fedfresh.crawl.batcher import Batcher
 from scrapy_fedfresh.crawl.code import code_digest, scope_digest
 from scrapy_fedfresh.crawl.effects import EffectWatcher
 from scrapy_fedfresh.crawl.feeds import Feeds, guard_earlier_output
+from scrapy_fedfresh.crawl.garbage import FrozenHeap
 from scrapy_fedfresh.crawl.hosts import Hosts
 from scrapy_fedfresh.crawl.items import ItemTracker
 from scrapy_fedfresh.crawl.lifecycle import Lifecycle
@@ -191,6 +192,9 @@ def _build(
     ]
     if sources:
         lifecycle.before_start.append(sources.start)
+    heap = FrozenHeap()
+    lifecycle.on_opening.append(heap.freeze)
+    lifecycle.before_closing.append(heap.thaw)
     lifecycle.on_shutdown.append(store.grow_impatient)
     lifecycle.before_closing.append(feeds.closed)
     lifecycle.on_closing += [batcher.finish]

@@ -29,7 +29,7 @@ from scrapy_fedfresh.frontier.queues import (
     HostQueues,
     PageStates,
 )
-from scrapy_fedfresh.frontier.scoring import Scorer
+from scrapy_fedfresh.frontier.scoring import CHUNK, Scorer
 from scrapy_fedfresh.model.change_model import ChangeModel
 from scrapy_fedfresh.model.columns import Bools, Floats, Hint, Records, Rows
 
@@ -116,7 +116,7 @@ class Frontier:
         rows = self.pages.add(pages)
         self.ancestors.grow(len(self.pages))
         if at_once:
-            self._queue_new(rows, pages)
+            self._queue_new(rows)
         else:
             self.states.rest(rows, pages)
         return rows
@@ -154,7 +154,7 @@ class Frontier:
     def start_from(self, row: int) -> None:
         """Note that ``Spider.start`` yielded this page."""
         rows, state = np.array([row]), self.states[row]
-        (page,) = pages = self.pages.take(rows)
+        (page,) = self.pages.take(rows)
         flags, revisit = page["flags"], self.limits.revisit[page["rule"]]
         if state == LEASED or self.limits.blocked[page["rule"]]:
             return
@@ -165,7 +165,7 @@ class Frontier:
             if may_log_in and state != VISITED:
                 self._awaited[row] = int(page["host"])
             if state == IDLE:
-                self._queue_new(rows, pages)
+                self._queue_new(rows)
         elif flags & (Flag.STEPS | Flag.IN_MEMORY) or (
             flags & Flag.CONTEXT and revisit and may_log_in
         ):
@@ -395,12 +395,14 @@ class Frontier:
         self.planner.leased(rows, new=queue is self.states.new)
         return spare.use(rows)
 
-    def _queue_new(self, rows: Rows, pages: Records | None = None) -> None:
-        pages = self.pages.take(rows) if pages is None else pages
-        levels = discovery_levels(pages, self.limits, self.policy.discovery)
-        # Pages that failed before go last, or they could put their host to rest first.
-        levels += LAST * (pages["failures"] > 0)
-        if self.policy.budget and (suspect := pages["flags"] & Flag.SUSPECT > 0).any():
+    def _queue_new(self, rows: Rows) -> None:
+        levels = np.empty(len(rows))
+        for part in parts(len(rows), CHUNK):
+            pages = self.pages.take(rows[part])
+            levels[part] = discovery_levels(pages, self.limits, self.policy.discovery)
+            # Pages that failed before go last, or they could put their host to rest first.
+            levels[part] += LAST * (pages["failures"] > 0)
+        if self.policy.budget and (suspect := self.pages["flags"][rows] & Flag.SUSPECT > 0).any():
             self.states.queue(self.states.suspects, rows[suspect], levels[suspect])
             rows, levels = rows[~suspect], levels[~suspect]
         self.states.queue(self.states.new, rows, levels)

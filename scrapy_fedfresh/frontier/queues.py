@@ -2,8 +2,7 @@
 
 import heapq
 import math
-from array import array
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
@@ -48,12 +47,11 @@ class FreeSlots:
 class _HostQueue:
     """One host's rows: highest level first, then in order of arrival. Four bytes a row."""
 
-    __slots__ = ("_heads", "_levels", "_rows", "ticket")
+    __slots__ = ("_levels", "_rows", "ticket")
 
     def __init__(self) -> None:
         self._levels: list[float] = []
-        self._rows: dict[float, array[int]] = {}
-        self._heads: dict[float, int] = {}
+        self._rows: dict[float, bytearray] = {}  # unlike arrays, the garbage collector skips them
         self.ticket = -1
 
     def __bool__(self) -> bool:
@@ -63,24 +61,19 @@ class _HostQueue:
     def level(self) -> float:
         return -self._levels[0]
 
-    def push(self, rows: Iterable[int], level: float) -> None:
-        if level not in self._rows:
-            self._rows[level], self._heads[level] = array("I"), 0
+    def push(self, rows: bytes, level: float) -> None:
+        if level in self._rows:
+            self._rows[level] += rows
+        else:
+            self._rows[level] = bytearray(rows)
             heapq.heappush(self._levels, -level)
-        self._rows[level].extend(rows)
 
     def pop(self) -> int:
-        level = self.level
-        rows, head = self._rows[level], self._heads[level] + 1
-        row = rows[head - 1]
-        if head == len(rows):
-            del self._rows[level], self._heads[level]
-            heapq.heappop(self._levels)
-        elif 2 * head > len(rows):
-            del rows[:head]
-            self._heads[level] = 0
-        else:
-            self._heads[level] = head
+        rows = self._rows[self.level]
+        row = int.from_bytes(rows[:4], "little")
+        del rows[:4]  # which moves nothing
+        if not rows:
+            del self._rows[-heapq.heappop(self._levels)]
         return row
 
 
@@ -140,10 +133,11 @@ class HostQueues:
         heapq.heappush(self._turns, (-math.floor(queue.level), queue.ticket, host))
 
 
-def _runs(rows: Rows, hosts: Rows, levels: Floats) -> Iterator[tuple[int, float, Iterable[int]]]:
+def _runs(rows: Rows, hosts: Rows, levels: Floats) -> Iterator[tuple[int, float, bytes]]:
     """Group rows by host and level. Groups come in the order of their first rows."""
     if len(rows) < _FEW:
-        yield from zip(hosts.tolist(), levels.tolist(), rows[:, None].tolist(), strict=True)
+        each = rows.astype("<u4").view("V4").tolist()
+        yield from zip(hosts.tolist(), levels.tolist(), each, strict=True)
         return
     # Sorting hosts with their places attached is several times quicker than a stable argsort.
     order = np.sort(hosts.astype(np.uint64) << 32 | np.arange(len(rows), dtype=np.uint64))
@@ -153,8 +147,8 @@ def _runs(rows: Rows, hosts: Rows, levels: Floats) -> Iterator[tuple[int, float,
     starts = np.flatnonzero(np.append(True, (np.diff(hosts) != 0) | (np.diff(levels) != 0)))
     turns = order[starts].argsort()
     starts, ends = starts[turns], np.append(starts[1:], len(rows))[turns]
-    packed = array("I", rows[order].astype(np.uint32).tobytes())
-    runs = (packed[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True))
+    packed = rows[order].astype("<u4").tobytes()
+    runs = (packed[4 * a : 4 * b] for a, b in zip(starts.tolist(), ends.tolist(), strict=True))
     yield from zip(hosts[starts].tolist(), levels[starts].tolist(), runs, strict=True)
 
 

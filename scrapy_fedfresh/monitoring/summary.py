@@ -14,9 +14,10 @@ from msgspec.structs import astuple, replace
 from scrapy_fedfresh.change.volatile import VOLATILE_AFTER
 from scrapy_fedfresh.errors import CorruptError
 from scrapy_fedfresh.frontier.frontier import Frontier
-from scrapy_fedfresh.frontier.pages import START, Flag, host_name
-from scrapy_fedfresh.frontier.scoring import SAMPLE, Outlook, is_stored
-from scrapy_fedfresh.model.columns import Records, Rows
+from scrapy_fedfresh.frontier.pages import START, Flag, host_name, is_new, parts
+from scrapy_fedfresh.frontier.policy import Limits
+from scrapy_fedfresh.frontier.scoring import CHUNK, SAMPLE, Outlook, is_stored
+from scrapy_fedfresh.model.columns import Bools, Records, Rows
 from scrapy_fedfresh.model.estimator.trust import belief
 from scrapy_fedfresh.monitoring.hint_use import MOST_HOSTS, HintSurvey
 from scrapy_fedfresh.storage.base import Store
@@ -143,7 +144,8 @@ class Summary(StoredSummary, frozen=True):
     @classmethod
     def of(cls, frontier: Frontier, now: float, lost: Iterable[int] = ()) -> Self:
         """``lost`` has the keys of pages whose items were lost before any could go out."""
-        return cls._of(frontier, slice(None), now, lost, frontier.scorer.outlook(now), SAMPLE)
+        rows = np.arange(len(frontier.pages), dtype=np.uint32)
+        return cls._of(frontier, rows, now, lost, frontier.scorer.outlook(now), SAMPLE)
 
     @classmethod
     def of_rows(
@@ -158,49 +160,36 @@ class Summary(StoredSummary, frozen=True):
     def _of(
         cls,
         frontier: Frontier,
-        rows: Rows | slice,
+        rows: Rows,
         now: float,
         lost: Iterable[int],
         outlook: Outlook,
         most: int,
     ) -> Self:
         table, limits = frontier.pages, frontier.limits
-        unflagged = np.count_nonzero(table["flags"][table.rows(lost)] & Flag.UNDELIVERED == 0)
-        counted = table["flags"][rows] & (Flag.OWN | Flag.DROPPED) == 0
-
-        def column(name: str) -> Records:
-            return np.asarray(table[name][rows][counted])
-
-        flags, rules, fetched_at = column("flags"), column("rule"), column("fetched_at")
-        gone, blocked = flags & Flag.GONE > 0, limits.blocked[rules]
-        stored = (flags & Flag.FETCHED > 0) & ~blocked
-        due = stored & (flags & _CALLED > 0)
-        resting = np.flatnonzero(stored & ~due & limits.revisit[rules])
-        some = resting[:: len(resting) // most + 1]
-        unlinked = (flags & Flag.UNLINKED > 0) & ~gone
-        context = (flags & (Flag.CONTEXT | Flag.ALWAYS) > 0) | limits.always[rules]
+        counts = _counts(table.heads[:0], limits, now)
+        rests = np.empty(len(rows), bool)
+        for part in parts(len(rows), CHUNK):
+            pages = table.heads.take(rows[part])
+            counts.update(_counts(pages, limits, now))
+            rests[part] = _are_stored(pages, limits) & (pages["flags"] & _CALLED == 0)
+            rests[part] &= limits.revisit[pages["rule"]]
+        counts["undelivered"] += int(
+            np.sum(table["flags"][table.rows(lost)] & Flag.UNDELIVERED == 0)
+        )
+        resting = rows[rests]
+        some = table.heads.take(resting[:: len(resting) // most + 1])
+        deadlines = some["fetched_at"] + limits.max_interval_s[some["rule"]]
         balance = frontier.bucket.balance(now)
         return cls(
             at=now,
-            pages=len(flags),
-            unfetched=int(np.sum((flags & (Flag.FETCHED | Flag.GONE) == 0) & ~blocked)),
-            gone=int(gone.sum()),
-            failing=int(np.sum((column("failures") > 0) & ~gone)),
-            undelivered=int(np.count_nonzero(flags & Flag.UNDELIVERED) + unflagged),
-            too_soon=int(np.sum(fetched_at > (now - limits.min_interval_s)[rules])),
             balance=balance if math.isfinite(balance) else None,
             price_s=frontier.pacer.price_s,
             run_gap_s=frontier.scorer.run_gap_s,
             sample=np.array([outlook.fresh, outlook.rate_per_s, outlook.weight], "<f4").tobytes(),
-            due=int(due.sum()),
             resting=len(resting),
-            deadlines=(fetched_at[some] + limits.max_interval_s[rules[some]])
-            .astype("<f8")
-            .tobytes(),
-            changes=int(_BITS_SET @ np.bincount(table["outcomes"][rows], minlength=256)),
-            unlinked=int(unlinked.sum()),
-            unlinked_starts=int(np.sum(unlinked & (table["parent"][rows] == START)[counted])),
-            context_pages=int(np.sum(context & ~gone)),
+            deadlines=deadlines.astype("<f8").tobytes(),
+            **counts,
         )
 
     @property
@@ -217,3 +206,31 @@ class Summary(StoredSummary, frozen=True):
         backlog = ("due", "resting", "deadlines")
         links = ("unlinked", "unlinked_starts", "context_pages")
         return replace(self, **{name: getattr(later, name) for name in names + backlog + links})
+
+
+def _are_stored(pages: Records, limits: Limits) -> Bools:
+    stored: Bools = is_stored(pages["flags"]) & ~limits.blocked[pages["rule"]]
+    return stored
+
+
+def _counts(pages: Records, limits: Limits, now: float) -> Counter[str]:
+    """Count pages under the names of the summary's fields."""
+    flags, rules = pages["flags"].copy(), pages["rule"].astype(int)
+    counted, gone = flags & (Flag.OWN | Flag.DROPPED) == 0, flags & Flag.GONE > 0
+    unlinked = (flags & Flag.UNLINKED > 0) & ~gone
+    context = (flags & (Flag.CONTEXT | Flag.ALWAYS) > 0) | limits.always[rules]
+    conditions = {
+        "pages": counted,
+        "unfetched": is_new(flags) & ~limits.blocked[rules],
+        "gone": gone,
+        "failing": (pages["failures"] > 0) & ~gone,
+        "undelivered": flags & Flag.UNDELIVERED > 0,
+        "too_soon": pages["fetched_at"] > (now - limits.min_interval_s)[rules],
+        "due": _are_stored(pages, limits) & (flags & _CALLED > 0),
+        "unlinked": unlinked,
+        "unlinked_starts": unlinked & (pages["parent"] == START),
+        "context_pages": context & ~gone,
+    }
+    counts = Counter({name: int(np.count_nonzero(x & counted)) for name, x in conditions.items()})
+    counts["changes"] = int(_BITS_SET[pages["outcomes"]].sum())
+    return counts

@@ -14,7 +14,7 @@ import msgpack
 
 from scrapy_fedfresh.errors import StateError, StateInUseError
 from scrapy_fedfresh.frontier.outcomes import OBSERVATION
-from scrapy_fedfresh.frontier.pages import PAGE, Flag
+from scrapy_fedfresh.frontier.pages import PAGE, Flag, parts
 from scrapy_fedfresh.model.columns import Records
 from scrapy_fedfresh.storage import base
 from scrapy_fedfresh.storage.base import Batch, Change, Detail, Table
@@ -255,8 +255,9 @@ class SqliteStore:
         return pages
 
     def _write_pages(self, pages: Records) -> None:
-        rows = pages.view(f"V{PAGE.itemsize}").tolist()
-        self._in_bulk("REPLACE INTO pages {}", zip(pages["key"].tolist(), rows, strict=True))
+        for part in parts(len(pages), CHUNK):
+            keys, rows = pages["key"][part].tolist(), pages[part].view(f"V{PAGE.itemsize}").tolist()
+            self._in_bulk("REPLACE INTO pages {}", zip(keys, rows, strict=True))
 
     def _documents(self, conversion: Conversion) -> dict[str, Any]:
         rows = self._db.execute("SELECT name, value FROM documents")
