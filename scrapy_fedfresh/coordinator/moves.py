@@ -55,14 +55,13 @@ class Moves:
     def _review(self, now: float) -> bool:
         # Only these two read the whole table, and only once for a host.
         hosts = cache(self._host)
-        unknown = self._unknown()
+        unknown, reach = self._unknown(), self._transaction.reach
         destinations: dict[_Group, Rows] = {}
         unread: dict[tuple[_Group, float], Rows] = {}
         wanted: list[Rows] = []
         ready: list[int] = []
         read: set[_Group] = set()
         for doubts in self._writer.reader.doubts():
-            reach = self._transaction.reach
             entries = self._writer.reader.entries(n for n in doubts if reach.may_settle(doubts[n]))
             reach.borrow(holder.page for entry in entries.values() for holder in entry.holders)
             for number, entry in entries.items():
@@ -84,7 +83,7 @@ class Moves:
                 ready += [] if len(waits_for) else [number]
             if len(ready) >= MOST_SETTLED:
                 break
-        if ready:
+        if ready := reach.confirm(ready):
             self._settle(ready, {kind for x in read for kind in self._items.kinds(destinations[x])})
         called = self._frontier.read_again(np.unique(np.concatenate([_NO_ROWS, *wanted])), now)
         return bool(ready) or called

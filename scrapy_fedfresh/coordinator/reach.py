@@ -33,6 +33,10 @@ class Reach:
         """Say whether this worker knows the pages that an item may have moved to."""
         return True
 
+    def confirm(self, entries: list[int]) -> list[int]:
+        """Return those of the entries that wait for no page here, nor for another worker's."""
+        return entries
+
     def share_of(self, host: int) -> float:
         """Return the share of a host's pages that the table has."""
         return 1.0

@@ -25,6 +25,7 @@ from tests.harness.workers import (
     redis_state,
     shared,
     sqlite_state,
+    start_workers,
     worker_of,
 )
 from tests.scenarios.test_cards import SPIDER, Shop
@@ -148,6 +149,25 @@ def test_items_that_shift_between_the_pages_of_a_list_stay(site, project, state)
     in_two(project, LISTS)
     events = stored_events(state, after=len(entries))
     assert sorted((x["op"], x["key"]) for x in events) == [("add", "new"), ("remove", "e40")]
+
+
+def test_a_continuous_crawl_follows_an_item_to_a_new_page_in_any_shard(site, project, state):
+    project.settings |= KEY | {"FEDFRESH_MODE": "continuous", "FEDFRESH_MAX_INTERVAL": 1}
+    prices = catalogue(40)
+    site.shop(prices)
+    runs = start_workers(project, SHOP, workers=2)
+    runs[0].wait_until(lambda: len(stored_events(state)) == len(prices))
+    gone, *moved = list(prices)[:9]
+    for path in moved:
+        site.page(f"{path}-new", product_html(path, 1), delay_s=4 * (path == moved[0]))
+    site.links("/", [*list(prices)[9:], *(f"{path}-new" for path in moved)])
+    for path in (gone, *moved):
+        site.page(path, status=404)
+    runs[0].wait_until(lambda: gone not in replayed(stored_events(state)))
+    for run in runs:
+        run.stop()
+    events = stored_events(state, after=len(prices))
+    assert [(x["op"], x["key"]) for x in events] == [("remove", gone)]
 
 
 def test_a_sitemap_calls_the_pages_of_every_shard(site, project, hits):

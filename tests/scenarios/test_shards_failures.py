@@ -53,6 +53,11 @@ def go_on(run, hits, count):
     run.wait_until(lambda: len(hits) >= wanted)
 
 
+def shortest_span_s(hits, count):
+    times = sorted(hit.time_s for hit in hits)
+    return min(last - first for first, last in zip(times, times[count:], strict=False))
+
+
 def test_the_dataset_ends_equal_to_the_site_whatever_happens_to_workers_and_nodes(
     site, project, redis_cluster, make_redis_server, hits
 ):
@@ -62,7 +67,7 @@ def test_the_dataset_ends_equal_to_the_site_whatever_happens_to_workers_and_node
     others = [node for node in redis_cluster if node is not failing]
     replica = replicate(failing, make_redis_server(cluster=True), redis_cluster)
     project.settings |= shared(others[0], SHARDS) | KEY
-    project.settings |= {"DOWNLOAD_DELAY": 0.001, "FEDFRESH_BUDGET": "2000/day"}
+    project.settings |= {"DOWNLOAD_DELAY": 0.015, "FEDFRESH_BUDGET": "2000/day"}
     killed, paused, *runs = start_workers(project, QUICK + SHOP, workers=4)
     go_on(runs[0], hits, 150)
     assert all(node.client.dbsize() for node in redis_cluster)
@@ -87,6 +92,40 @@ def test_the_dataset_ends_equal_to_the_site_whatever_happens_to_workers_and_node
     assert sum(count > 1 for count in Counter(hit.path for hit in hits).values()) < 90
     assert set(map(worker_of, hits)) == set(range(5))
     assert project.status()["budget"]["balance"] <= 2000 - len(hits) + 10
+    # Delays count from sending, so a worker that is held up can bunch a few requests.
+    assert shortest_span_s(hits, 50) >= 45 * 0.015
+
+
+def test_a_continuous_crawl_keeps_to_its_budget_and_catches_up_through_it_all(
+    site, project, redis_cluster, make_redis_server, hits
+):
+    prices = {"/": 1} | catalogue(99)
+    serve_tree(site, prices)
+    failing = owner_of(SLOTS[SHARDS // 2], redis_cluster)
+    other = next(node for node in redis_cluster if node is not failing)
+    replica = replicate(failing, make_redis_server(cluster=True), redis_cluster)
+    project.settings |= shared(other, SHARDS) | KEY
+    project.settings |= {"FEDFRESH_MODE": "continuous", "FEDFRESH_BUDGET": "30/second"}
+    project.settings |= {"FEDFRESH_MAX_INTERVAL": 1}
+    killed, *runs = start_workers(project, QUICK + SHOP, workers=3)
+    rng = random.Random(1)
+    for trouble in (
+        killed.kill,
+        lambda: move_slot(SLOTS[0], redis_cluster),
+        lambda: fail_over(failing, replica, takeover=True),
+    ):
+        go_on(runs[0], hits, 100)
+        prices |= {path: rng.randrange(2, 99) for path in rng.sample(list(prices), 20)}
+        trouble()
+
+    def state():
+        return redis_state(other)
+
+    runs[0].wait_until(lambda: replayed(stored_events(state)) == table(prices))
+    for run in runs:
+        run.stop()
+    assert stored_items(state) == table(prices)
+    assert shortest_span_s(hits, 200) >= (200 - 2 * 30) / 30
 
 
 def test_the_other_shards_go_on_while_a_node_is_away_and_the_run_waits_for_it(

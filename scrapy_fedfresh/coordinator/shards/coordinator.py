@@ -13,6 +13,7 @@ from scrapy_fedfresh.coordinator.messages import Demand, Reply, Report, Result
 from scrapy_fedfresh.coordinator.shards.guests import Guests
 from scrapy_fedfresh.coordinator.shards.holdings import FEW_PAGES, Holdings
 from scrapy_fedfresh.coordinator.shards.mail import Mail
+from scrapy_fedfresh.coordinator.shards.new_pages import NewPages
 from scrapy_fedfresh.coordinator.shards.reach import ShardReach
 from scrapy_fedfresh.coordinator.shards.receiver import Receiver
 from scrapy_fedfresh.coordinator.shards.relay import Relay
@@ -106,6 +107,7 @@ class ShardCoordinator(Coordinator):
         self._relay = Relay(store, self.pages, self.items)
         self._receiver = Receiver(store, transaction, self._linker, self._guests)
         self._summaries = Summaries(store, frontier, self.items)
+        self._new_pages = NewPages(store, frontier, self._roster)
         self._changes = Changes(self.model)
         transaction.reach = ShardReach(
             store,
@@ -113,6 +115,7 @@ class ShardCoordinator(Coordinator):
             self._guests,
             self._router,
             self._relay,
+            self._new_pages,
             self._summaries.is_filled,
         )
         self._workers.select = self._select
@@ -158,7 +161,10 @@ class ShardCoordinator(Coordinator):
         if monotonic() >= self._mail_due or not demand.busy:
             self._mail_due = monotonic() + POLL_S
             self._relay.run(now)
+            relaying = self._relay.has_more
             self._read_mail(now)
+            if self.items:
+                self._new_pages.announce(relaying=relaying)
         # The pages that waited for a guest's visit must have its links before they are fetched.
         for _ in range(MOST_ATTEMPTS):
             if not self._has_heard_of_guests:

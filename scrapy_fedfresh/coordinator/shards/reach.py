@@ -7,6 +7,7 @@ from scrapy_fedfresh.coordinator.messages import Link
 from scrapy_fedfresh.coordinator.reach import Reach
 from scrapy_fedfresh.coordinator.shards.guests import Guests
 from scrapy_fedfresh.coordinator.shards.holdings import Holdings
+from scrapy_fedfresh.coordinator.shards.new_pages import NewPages
 from scrapy_fedfresh.coordinator.shards.relay import Relay
 from scrapy_fedfresh.coordinator.shards.routing import Router
 from scrapy_fedfresh.storage.base import Batch, Change
@@ -21,6 +22,7 @@ class ShardReach(Reach):
     _guests: Guests
     _router: Router
     _relay: Relay
+    _new_pages: NewPages
     _is_filled: Callable[[], bool]
 
     @property
@@ -43,6 +45,9 @@ class ShardReach(Reach):
     def may_settle(self, doubt: Doubt) -> bool:
         is_ours = self._holdings.held[self._store.placement.of(doubt.host, doubt.page)]
         return bool(is_ours and self.is_whole and (doubt.page or self._is_filled()))
+
+    def confirm(self, entries: list[int]) -> list[int]:
+        return self._new_pages.confirm(entries)
 
     def share_of(self, host: int) -> float:
         return float(self._holdings.held.mean()) if host in self._store.placement.splits else 1.0

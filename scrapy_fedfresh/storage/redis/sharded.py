@@ -50,9 +50,10 @@ class ShardedStore:
         self.latest: dict[int, News] = {}
         #: What goes into each shard's next commit.
         self.notes: Callable[[int], bytes] = lambda shard: b""
+        #: The shard of each page that this worker has leased, by key.
+        self.leased: dict[int, int] = {}
         self._first = first
         self._table: PageTable | None = None
-        self._leased: dict[int, int] = {}  # by key, the shard
         self._refused: defaultdict[int, set[int]] = defaultdict(set)  # by an absent shard
         self._letters: defaultdict[int, list[Letter]] = defaultdict(list)
         self._pending: defaultdict[int, Batch] = defaultdict(Batch)
@@ -116,7 +117,7 @@ class ShardedStore:
 
     def give_up_leases(self, shard: int) -> list[int]:
         """Have the news say that our leases in an absent shard are another's, and return them."""
-        keys = [key for key, where in self._leased.items() if where == shard]
+        keys = [key for key, where in self.leased.items() if where == shard]
         self._refused[shard].update(keys)
         return keys
 
@@ -178,7 +179,7 @@ class ShardedStore:
         for shard, some in self._locate(keys).items():
             lease = partial(RedisStore.lease, keys=some, paid=False)
             found = (None if shard in self._refused else self.set.ask(shard, lease)) or {}
-            self._leased |= dict.fromkeys(found, shard)
+            self.leased |= dict.fromkeys(found, shard)
             granted |= found
             if shard in self.set.away or shard in self._refused:
                 self._refused[shard].update(some)
@@ -233,7 +234,7 @@ class ShardedStore:
             if letters := self._letters.get(shard):
                 letters[:] = [letter for letter in letters if not letter.page]
         for key in batch.released:
-            self._leased.pop(key, None)
+            self.leased.pop(key, None)
 
     def hosts(self) -> dict[str, Any]:
         found = (self.set.ask(shard, RedisStore.hosts) or {} for shard in self.numbers)
@@ -330,7 +331,7 @@ class ShardedStore:
             for letter in letters:
                 mail[letter.address].append(letter.data)
             part.mail = {address: b"".join(data) for address, data in mail.items()}
-            part.claimed = list({x.page for x in letters} & self._leased.keys())
+            part.claimed = list({x.page for x in letters} & self.leased.keys())
             try:
                 store.commit(part)
                 break
@@ -348,7 +349,7 @@ class ShardedStore:
         by_shard: defaultdict[int, list[int]] = defaultdict(list)
         table, unknown = self._table, []
         for key in keys:
-            if (shard := self._leased.get(key)) is not None:
+            if (shard := self.leased.get(key)) is not None:
                 by_shard[shard].append(key)
             elif table is not None and (row := table.find(key, dropped=True)) is not None:
                 by_shard[self.placement.of(int(table["host"][row]), key)].append(key)
