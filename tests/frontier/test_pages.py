@@ -87,3 +87,13 @@ def test_a_write_cannot_go_round_the_table():
     for column in (table["flags"], table["worth"], table.heads["depth"]):
         with pytest.raises(ValueError, match="read-only"):
             column[0] = 1
+
+
+def test_a_page_that_comes_back_from_another_worker_gets_its_row_again():
+    table = tracked_table()
+    pages = table.take(np.array([2, 4]))
+    table.drop(np.array([2, 3]), Flag.ELSEWHERE)
+    assert (table.find(102), len(table.drain_dirty())) == (None, 0)
+    pages["key"][1] = 999
+    assert table.add(pages).tolist() == [2, 6]
+    assert (table.find(102), table.find(103), table.dropped) == (2, None, 1)

@@ -5,6 +5,7 @@ import pytest
 from scrapy_fedfresh.frontier.pages import PAGE
 from scrapy_fedfresh.model import network
 from scrapy_fedfresh.model.change_model import ChangeModel, Parts
+from scrapy_fedfresh.model.merging import Changes
 from scrapy_fedfresh.model.network import FEATURES
 from scrapy_fedfresh.model.network.training import EXAMPLE
 from scrapy_fedfresh.storage.schema import MODEL
@@ -185,3 +186,21 @@ def test_doubt_falls_with_the_revisits_of_the_page_its_section_and_its_host():
     site.fetch([0, 50, 100, 199], False)
     doubts = site.model.trainer.newest(4)["features"][:, FEATURES.index("page_doubt") :]
     assert (doubts < 1).tolist() == [[1, 1, 1], [0, 1, 1], [0, 0, 1], [0, 0, 0]]
+
+
+def test_workers_keep_what_each_has_learned_of_its_own_hosts():
+    sites = Site(), Site()
+    stored = sites[0].model.dump()
+    for number, (site, chance) in enumerate(zip(sites, (0.5, 0.01), strict=True), 1):
+        site.pages["host"] = number
+        site.pages["section"] += 2 * number
+        changes = Changes(site.model)
+        site.live(20, chance)
+        stored = changes.onto(stored)
+
+    merged = ChangeModel(np.random.default_rng(0), Parts())
+    merged.restore(stored, recount=False)
+    assert {host for host, *_ in merged.activity.dump()} == {1, 2}
+    for site in sites:
+        ours, theirs = (x.evidence.rates(site.pages, DAY_S, site.now) for x in (site.model, merged))
+        assert theirs.page == pytest.approx(ours.page)
