@@ -35,6 +35,7 @@ class RedisLink:
         self.client: Any = client if isinstance(client, Client) else Client(lambda: client)
         self.patience_s = START_PATIENCE_S
         self._most_patience_s = float("inf")
+        self._warned: set[str] = set()
 
     @property
     def address(self) -> str:
@@ -76,18 +77,21 @@ class RedisLink:
         if version.partition(".")[0] in set("123456"):
             raise StateError(f"Redis at {self.address} is version {version}. Use 7 or later.")
         if info.get("maxmemory") and str(info.get("maxmemory_policy")).startswith("allkeys"):
-            logger.warning(
-                "Redis at %s may evict the frontier's keys (maxmemory-policy is %s). "
-                "Set that to noeviction.",
-                self.address,
-                info["maxmemory_policy"],
+            self._warn_once(
+                f"may evict the frontier's keys (maxmemory-policy is {info['maxmemory_policy']}). "
+                "Set that to noeviction."
             )
         if info.get("aof_enabled") == 0 and config.get("save") == "":
-            logger.warning(
-                "Redis at %s keeps nothing on disk, so a restart would lose the frontier. "
-                "Set appendonly to yes.",
-                self.address,
+            self._warn_once(
+                "keeps nothing on disk, so a restart would lose the frontier. "
+                "Set appendonly to yes."
             )
+
+    def _warn_once(self, risk: str) -> None:
+        """Every shard has its node reviewed."""
+        if risk not in self._warned:
+            self._warned.add(risk)
+            logger.warning("Redis at %s %s", self.address, risk)
 
     def _explain(self, error: Exception) -> str:
         """Describe trouble that may pass, and raise for any other."""
