@@ -29,7 +29,8 @@ class NewPages:
         frontier, roster = self._frontier, self._roster
         if not frontier.policy.continuous:
             return
-        fetching = is_new(frontier.pages["flags"][frontier.pages.rows(self._store.leased)])
+        leased = frontier.pages.rows(self._store.locator.leased)
+        fetching = is_new(frontier.pages["flags"][leased])
         if frontier.states.new or fetching.any() or (relaying and roster.has_new_pages):
             self._seen_at = monotonic()
         roster.has_new_pages = monotonic() < self._seen_at + NOTICE_S

@@ -47,7 +47,7 @@ class Receiver:
                 elif not link.newcomer:
                     report.cited.append(link.key)
         for host in surprising:  # the sender may have heard of a split before us
-            self._store.read_split(host)
+            self._store.locator.read_split(host)
         self._guests.borrow([link.parent for link in report.links], hosts)
         self._linker.absorb(report, [], now)
 

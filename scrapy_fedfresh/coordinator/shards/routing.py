@@ -119,6 +119,6 @@ class Router:
             if placement.is_large(self._sizes[host], len(self._hosts), all_pages):
                 rows = np.flatnonzero(pages["host"] == host)
                 rows = rows[pages["flags"][rows] & Flag.ELSEWHERE == 0]
-                self._store.split(host, pages["key"][rows])
+                self._store.locator.split(host, pages["key"][rows])
                 for part in parts(len(rows)):  # written again, its lists come to every worker
                     pages.mark_dirty(rows[part][placement.are_shared(pages.take(rows[part]))])

@@ -4,7 +4,7 @@ import logging
 import math
 import threading
 from binascii import crc_hqx
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import count
 from time import monotonic, sleep
@@ -13,7 +13,7 @@ from typing import TypeVar
 from redis import exceptions
 
 from scrapy_fedfresh.errors import AwayError, StateError
-from scrapy_fedfresh.storage.base import Batch
+from scrapy_fedfresh.storage.base import Batch, Table
 from scrapy_fedfresh.storage.redis import connection
 from scrapy_fedfresh.storage.redis.store import RedisStore
 from scrapy_fedfresh.storage.schema import SHARD_PROGRESS, ShardProgress
@@ -82,6 +82,16 @@ class ShardSet:
                 raise
             self._lose(shard, error)
             return None
+
+    def each(self, shard: int, call: Callable[[RedisStore], Iterator[T]]) -> Iterator[T]:
+        """Yield what a call yields. It ends early if the shard goes away."""
+        values = self.ask(shard, call) or iter(())
+        while (value := self.ask(shard, lambda _: next(values, None))) is not None:
+            yield value
+
+    def table(self, shard: int, table: Table) -> dict[int, bytes]:
+        chunks = self.each(shard, lambda store: store.scan(table))
+        return {number: value for cells in chunks for number, value in cells.items()}
 
     def try_asking(self, shard: int, call: Callable[[RedisStore], T]) -> T | None:
         """Like ``ask``, but it judges no shard to be away, and so any thread may call it."""

@@ -16,10 +16,11 @@ import numpy as np
 
 from scrapy_fedfresh.frontier.outcomes import OBSERVATION
 from scrapy_fedfresh.frontier.pages import PAGE, Flag, PageTable, host_id
-from scrapy_fedfresh.model.columns import Records, Rows
+from scrapy_fedfresh.model.columns import Records
 from scrapy_fedfresh.storage.base import Batch, Change, Detail, News, Outdated, Presence, Table
 from scrapy_fedfresh.storage.placement import Placement
 from scrapy_fedfresh.storage.redis.connection import RedisLink
+from scrapy_fedfresh.storage.redis.locator import Locator
 from scrapy_fedfresh.storage.redis.shard_set import ShardSet
 from scrapy_fedfresh.storage.redis.store import RedisStore
 from scrapy_fedfresh.storage.schema import Document
@@ -46,60 +47,40 @@ class ShardedStore:
         self.shards, self.numbers = first.shards, range(first.shards)
         self.set = ShardSet(link, state, first, write=write)
         self.placement = Placement(first.shards)
+        self.locator = Locator(self.set, self.placement)
         #: Each shard's latest news, without its rows.
         self.latest: dict[int, News] = {}
         #: What goes into each shard's next commit.
         self.notes: Callable[[int], bytes] = lambda shard: b""
-        #: The shard of each page that this worker has leased, by key.
-        self.leased: dict[int, int] = {}
         self._first = first
-        self._table: PageTable | None = None
+        self._leased = self.locator.leased
         self._refused: defaultdict[int, set[int]] = defaultdict(set)  # by an absent shard
         self._letters: defaultdict[int, list[Letter]] = defaultdict(list)
         self._pending: defaultdict[int, Batch] = defaultdict(Batch)
         self._documents: dict[str, Any] = {}  # the small ones, for while the first shard is away
         self._unpaid = 0
-        self._has_budget = self._has_splits = False
+        self._has_budget = False
 
     def follow(self, table: PageTable) -> None:
         """Serve a crawl, which has rows of the pages that it names and outlasts absent shards."""
-        self._table = table
+        self.locator.table = table
         self.set.goes_on_without()
-        self.read_splits()
+        self.locator.require_splits()
 
     # What only a sharded store has.
 
     def pages_of(self, shard: int) -> Iterator[Records]:
         """Yield a shard's rows. They end early if it goes away."""
-        return (self._placed(pages, shard) for pages in self._each(shard, RedisStore.pages))
+        return (self.locator.seen(pages, shard) for pages in self.set.each(shard, RedisStore.pages))
 
     def shared_keys(self) -> list[int]:
         """Return the keys of the pages that were written as ones that every worker keeps."""
-        return [key for shard in self.numbers for key in self._all_cells(shard, Table.SHARED)]
+        return [key for shard in self.numbers for key in self.set.table(shard, Table.SHARED)]
 
     def rows(self, keys: Sequence[int], hosts: Sequence[int] = ()) -> Records:
         """Return the rows of those pages that are stored. ``hosts`` are guesses of theirs."""
-        found = self._find(keys, hosts).values()
+        found = self.locator.find(keys, hosts).values()
         return np.concatenate([np.empty(0, PAGE), *(row for row, _ in found)])
-
-    def split(self, host: int, keys: Rows) -> None:
-        """Have a host's new pages spread over all shards. Those with these keys stay."""
-        batch, home = Batch(), self.placement.home(host)
-        batch.cells[Table.SPLITS][host] = b"\0" + np.sort(keys).astype("<i8").tobytes()
-        self.read_split(host)
-        if host not in self.placement.splits:
-            self.set.ask(home, lambda store: store.commit(batch))
-            self.read_split(host)
-
-    def read_split(self, host: int) -> None:
-        if host not in self.placement.splits:
-            read = partial(RedisStore.cells, table=Table.SPLITS, numbers=[host])
-            self._note_splits(self.set.ask(self.placement.home(host), read) or {})
-
-    def read_splits(self) -> None:
-        self._has_splits = True
-        for shard in self.numbers:
-            self._note_splits(self._all_cells(shard, Table.SPLITS))
 
     def read(self, shard: int, document: Document[T]) -> T | None:
         """Return one of a shard's own documents."""
@@ -117,14 +98,14 @@ class ShardedStore:
 
     def give_up_leases(self, shard: int) -> list[int]:
         """Have the news say that our leases in an absent shard are another's, and return them."""
-        keys = [key for key, where in self.leased.items() if where == shard]
+        keys = [key for key, where in self._leased.items() if where == shard]
         self._refused[shard].update(keys)
         return keys
 
     def recover(self) -> None:
         """Join the shards that answer again. All that is known of them must be read anew."""
         for shard in self.set.recovered():
-            self._note_splits(self._all_cells(shard, Table.SPLITS))
+            self.locator.read_splits(shard)
 
     def take_back(self, shards: Sequence[int]) -> None:
         """Lease from shards again, now that they have been read anew."""
@@ -132,7 +113,7 @@ class ShardedStore:
             self._refused.pop(shard, None)
 
     def details_of(self, shard: int) -> Iterator[tuple[int, Detail]]:
-        return self._each(shard, RedisStore.details)
+        return self.set.each(shard, RedisStore.details)
 
     def commit_first(self, batch: Batch) -> bool:
         """Write to the first shard alone, and say whether it was there."""
@@ -148,17 +129,18 @@ class ShardedStore:
         return chain.from_iterable(map(self.details_of, self.numbers))
 
     def find(self, keys: Sequence[int]) -> dict[int, tuple[Records, Detail]]:
-        return self._find(keys)
+        return self.locator.find(keys)
 
     def cells(self, table: Table, numbers: Sequence[int]) -> dict[int, bytes]:
         found: dict[int, bytes] = {}
-        for shard, some in (self._locate(numbers) if table in _BY_PAGE else {0: numbers}).items():
+        by_shard = self.locator.by_shard(numbers) if table in _BY_PAGE else {0: list(numbers)}
+        for shard, some in by_shard.items():
             found |= self.set.ask(shard, partial(RedisStore.cells, table=table, numbers=some)) or {}
         return found
 
     def scan(self, table: Table) -> Iterator[dict[int, bytes]]:
         for shard in self.numbers if table in _BY_PAGE else [0]:
-            yield from self._each(shard, partial(RedisStore.scan, table=table))
+            yield from self.set.each(shard, partial(RedisStore.scan, table=table))
 
     def document(self, name: str) -> Any:
         value = self.set.ask(0, lambda store: store.document(name))
@@ -176,10 +158,10 @@ class ShardedStore:
         if paid and self._has_budget:
             keys = keys[: self.set.ask(0, lambda store: store.reserve(len(keys))) or 0]
         granted: dict[int, Detail] = {}
-        for shard, some in self._locate(keys).items():
+        for shard, some in self.locator.by_shard(keys).items():
             lease = partial(RedisStore.lease, keys=some, paid=False)
             found = (None if shard in self._refused else self.set.ask(shard, lease)) or {}
-            self.leased |= dict.fromkeys(found, shard)
+            self._leased |= dict.fromkeys(found, shard)
             granted |= found
             if shard in self.set.away or shard in self._refused:
                 self._refused[shard].update(some)
@@ -189,7 +171,7 @@ class ShardedStore:
         heard = {n: x for n, store in self.set.open_stores.items() if (x := store.news())}
         if not (heard or self._refused) or (first := heard.get(0) or self.latest.get(0)) is None:
             return None
-        pages = [self._placed(x.pages, shard) for shard, x in heard.items() if len(x.pages)]
+        pages = [self.locator.seen(x.pages, shard) for shard, x in heard.items() if len(x.pages)]
         self.latest |= {n: replace(x, pages=x.pages[:0].copy()) for n, x in heard.items()}
         present = [x for shard, x in self.latest.items() if shard not in self.set.away]
         tokens = 0.0 if 0 in self.set.away else heard[0].tokens if 0 in heard else None
@@ -214,7 +196,7 @@ class ShardedStore:
         ids, sizes = np.unique(hosts, return_counts=True)
         for host, pages in zip(ids.tolist(), sizes.tolist(), strict=True):
             if self.placement.is_large(pages, len(ids), len(hosts)):
-                self.split(host, np.empty(0, np.int64))
+                self.locator.split(host, np.empty(0, np.int64))
 
     def last_commit_at(self) -> float | None:
         return self._first.last_commit_at()
@@ -234,7 +216,7 @@ class ShardedStore:
             if letters := self._letters.get(shard):
                 letters[:] = [letter for letter in letters if not letter.page]
         for key in batch.released:
-            self.leased.pop(key, None)
+            self._leased.pop(key, None)
 
     def hosts(self) -> dict[str, Any]:
         found = (self.set.ask(shard, RedisStore.hosts) or {} for shard in self.numbers)
@@ -286,7 +268,7 @@ class ShardedStore:
         where = self._add_rows(batch.pages, parts)
         cells = [(table, batch.cells[table]) for table in _BY_PAGE if table in batch.cells]
         keys = {*batch.requests, *batch.records, *batch.released, *chain(*(x for _, x in cells))}
-        for shard, some in self._locate(list(keys - where.keys())).items():
+        for shard, some in self.locator.by_shard(list(keys - where.keys())).items():
             where |= dict.fromkeys(some, shard)
         for key in keys & where.keys():
             part = parts[where[key]]
@@ -304,8 +286,7 @@ class ShardedStore:
     def _add_rows(self, pages: Records, parts: defaultdict[int, Batch]) -> dict[int, int]:
         if not len(pages):
             return {}
-        if not self._has_splits:
-            self.read_splits()
+        self.locator.require_splits()
         shards = self.placement.of_all(pages["host"], pages["key"])
         for shard in np.unique(shards).tolist():
             parts[shard].pages = pages[shards == shard]
@@ -331,7 +312,7 @@ class ShardedStore:
             for letter in letters:
                 mail[letter.address].append(letter.data)
             part.mail = {address: b"".join(data) for address, data in mail.items()}
-            part.claimed = list({x.page for x in letters} & self.leased.keys())
+            part.claimed = list({x.page for x in letters} & self._leased.keys())
             try:
                 store.commit(part)
                 break
@@ -343,62 +324,3 @@ class ShardedStore:
         self._pending.pop(shard, None)
         if part.presence and not shard:
             self._unpaid = 0
-
-    def _locate(self, keys: Sequence[int]) -> dict[int, list[int]]:
-        """Sort keys by shard. Those of pages that are nowhere are left out."""
-        by_shard: defaultdict[int, list[int]] = defaultdict(list)
-        table, unknown = self._table, []
-        for key in keys:
-            if (shard := self.leased.get(key)) is not None:
-                by_shard[shard].append(key)
-            elif table is not None and (row := table.find(key, dropped=True)) is not None:
-                by_shard[self.placement.of(int(table["host"][row]), key)].append(key)
-            else:
-                unknown.append(key)
-        for key, (page, _) in self._find(unknown).items():
-            by_shard[self.placement.of(int(page["host"][0]), key)].append(key)
-        return by_shard
-
-    def _find(
-        self, keys: Sequence[int], hosts: Sequence[int] = ()
-    ) -> dict[int, tuple[Records, Detail]]:
-        """Look where each page is likely to be, and then everywhere."""
-        guesses: defaultdict[int, list[int]] = defaultdict(list)
-        if not hosts and (table := self._table) is not None:
-            rows = (table.find(key, dropped=True) for key in keys)
-            hosts = [0 if row is None else int(table["host"][row]) for row in rows]
-        for key, host in zip(keys, hosts, strict=False):
-            guesses[self.placement.of(host, key)].append(key)
-        found: dict[int, tuple[Records, Detail]] = {}
-        for shard, some in chain(guesses.items(), ((shard, keys) for shard in self.numbers)):
-            if wanted := [key for key in some if key not in found]:
-                there = self.set.ask(shard, partial(RedisStore.find, keys=wanted)) or {}
-                if there:
-                    self._placed(np.concatenate([row for row, _ in there.values()]), shard)
-                found |= there
-        return found
-
-    def _placed(self, pages: Records, shard: int) -> Records:
-        """Learn from rows that a shard has given where their pages are."""
-        for attempt in range(2):
-            strays = self.placement.of_all(pages["host"], pages["key"]) != shard
-            if not strays.any():
-                return pages
-            hosts = pages["host"][strays]
-            for host in () if attempt else np.unique(hosts).tolist():
-                self.read_split(host)
-        self.placement.note_strays(pages["key"][strays], shard)
-        return pages
-
-    def _note_splits(self, cells: dict[int, bytes]) -> None:
-        splits = {host: np.frombuffer(x, "<i8", offset=1).copy() for host, x in cells.items()}
-        self.placement.splits = self.placement.splits | splits
-
-    def _all_cells(self, shard: int, table: Table) -> dict[int, bytes]:
-        chunks = self._each(shard, partial(RedisStore.scan, table=table))
-        return {number: value for cells in chunks for number, value in cells.items()}
-
-    def _each(self, shard: int, call: Callable[[RedisStore], Iterator[T]]) -> Iterator[T]:
-        values = self.set.ask(shard, call) or iter(())
-        while (value := self.set.ask(shard, lambda _: next(values, None))) is not None:
-            yield value
