@@ -26,10 +26,13 @@ def idle(options):
         serving(options.site) as address,
         TemporaryDirectory() as directory,
         server() as (client, settings),
+        server() as (other_client, other_settings),
         ThreadPoolExecutor() as pool,
     ):
-        client.config_set("auto-aof-rewrite-percentage", 0)
+        for each in (client, other_client):
+            each.config_set("auto-aof-rewrite-percentage", 0)
         stores = {"SQLite": fedfresh(directory), "Redis": settings["fedfresh"]}
+        stores["Redis, 16 shards"] = other_settings["fedfresh"] | {"FEDFRESH_SHARDS": 16}
         results = dict(zip(stores, pool.map(measure, stores.values()), strict=True))
     show(f"{options.minutes:g} idle minutes on {options.site:,} pages", results)
     return judge(20, {name: figures["kB a minute"] for name, figures in results.items()})

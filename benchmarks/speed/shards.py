@@ -20,6 +20,11 @@ from speed.web import path_of, serving, url_of
 NODES, WORKERS, SHARDS = 3, 4, 16
 SLOTS = 16_384
 FETCHES = 1000  # by each worker, from a large state
+KINDS = {
+    "pending": {"fetched": False},
+    "with history": {"fetched": True, "own_host": True},
+    "every parent on another host": {"fetched": True},
+}
 
 
 @contextmanager
@@ -55,13 +60,13 @@ def together(workers, settings, **arguments):
     return [each.result() for each in runs]
 
 
-def resume(pages, *, fetched):
+def resume(pages, **kind):
     """Return each worker's figures on a state of so many pages, and each node's bytes."""
     with cluster() as (nodes, settings), serving(pages, hosts=states.HOSTS, size_bytes=0) as proxy:
         given = Settings(settings)
         store = open_store(Config.from_settings(given), given, "speed", write=True, create=True)
         with closing(store):
-            states.fill(store, pages, fetched=fetched)
+            states.fill(store, pages, **kind)
             states.note_code(store)
         used = [node.info("memory")["used_memory"] for node in nodes]
         start_urls = [url_of(0, states.HOSTS)]
@@ -73,11 +78,11 @@ def resume(pages, *, fetched):
 def shard_memory(options):
     """The memory of the largest of four workers, for each page of the whole frontier."""
     few, results = 2 * states.HOSTS, {}
-    for name, fetched in (("pending", False), ("with history", True)):
-        large, small = (resume(pages, fetched=fetched)[0] for pages in (options.pages, few))
+    for name, kind in KINDS.items():
+        large, small = (resume(pages, **kind)[0] for pages in (options.pages, few))
         results[name] = {
-            kind: (max(x[key] for x in large) - max(x[key] for x in small)) / (options.pages - few)
-            for kind, key in (("resident", "resident_bytes"), ("peak", "peak_bytes"))
+            size: (max(x[key] for x in large) - max(x[key] for x in small)) / (options.pages - few)
+            for size, key in (("resident", "resident_bytes"), ("peak", "peak_bytes"))
         }
     show(f"Bytes in the largest of {WORKERS} workers, at {options.pages:,} pages", results)
     return judge(60, {name: max(figures.values()) for name, figures in results.items()})

@@ -27,8 +27,11 @@ LOG_BATCH = 32
 DAY_S = 86_400
 
 
-def fill(store, count, *, fetched, hosts=HOSTS):
-    """Write pages that wait for their first fetch, or that each have a full history."""
+def fill(store, count, *, fetched, hosts=HOSTS, own_host=False):
+    """Write pages that wait for their first fetch, or that each have a full history.
+
+    A fetched page has five children, on other hosts or on its ``own_host``.
+    """
     codec, rng, now = RequestCodec(Shop()), np.random.default_rng(0), time.time()
     first = url_of(0, hosts)
     referer = {"Referer": url_of(hosts, hosts)}
@@ -43,8 +46,10 @@ def fill(store, count, *, fetched, hosts=HOSTS):
         urls = [url_of(number, hosts) for number in numbers.tolist()]
         pages = np.zeros(len(numbers), PAGE)
         pages["key"] = keys[numbers]
+        step = hosts if own_host else 1
+        parents = (numbers // step - 1) // 5 * step + numbers % step
         # A page cannot hang from one that was never fetched.
-        pages["parent"] = np.where(numbers * fetched, keys[(numbers - 1) // 5], START)
+        pages["parent"] = np.where((parents >= 0) & fetched, keys[parents], START)
         pages[["host", "section"]] = [place(url) for url in urls]
         pages["arguments"] = xxh32_intdigest(b"_parse")
         pages["born_at"], pages["max_age_s"] = now - 30 * DAY_S, -1
