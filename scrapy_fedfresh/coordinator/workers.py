@@ -207,6 +207,7 @@ class Workers:
         states.set(visited, frontier.planner.after_visit)
         is_forced = ~fetched & (pages["flags"] & ~old["flags"] & Flag.FORCED > 0)
         idle = (states[rows] == IDLE) | (is_forced & (states[rows] == VISITED))
+        idle |= (states[rows] == QUEUED) & (pages["rule"] != old["rule"])
         states.rest(rows[idle], pages[idle])
         for row in visited.tolist():
             self._away.pop(row, None)

@@ -265,11 +265,12 @@ class ShardCoordinator(Coordinator):
         self._changes = Changes(self.model)
         self.frontier.count_evidence(np.arange(len(self.pages), dtype=np.uint32))
         for shard in shards:
+            settings = self._upkeep.read(shard)
             if (rows := self._holdings.gain(shard, lambda: self._beat(now))) is not None:
                 self._relay.open(shard)
                 self._router.count(rows)
                 self._guests.borrow_parents(rows)
-                self._upkeep.apply(shard, rows)
+                self._upkeep.apply(shard, rows, settings)
                 self._take_up(rows, now)
         self._transaction.survey()
         self._trials.open(now)

@@ -41,10 +41,13 @@ class Upkeep:
     def begin(self, code: int, scope: int) -> None:
         self._code = code, scope
 
-    def apply(self, shard: int, rows: Rows) -> None:
+    def read(self, shard: int) -> ShardSettings:
+        """Call this before the shard's rows are read, as its holder may be updating both."""
+        return self._store.read(shard, SHARD_SETTINGS) or self._before
+
+    def apply(self, shard: int, rows: Rows, before: ShardSettings) -> None:
         """Take a shard's rows, whose parents are in the table too."""
         transaction, pages = self._transaction, self._transaction.frontier.pages
-        before = self._store.read(shard, SHARD_SETTINGS) or self._before
         after = replace(before, rules=_digest(transaction.frontier.policy))
         if after.rules != before.rules:
             transaction.match_rules(self._store.details_of(shard))
