@@ -73,7 +73,7 @@ def test_a_large_host_is_split_and_every_command_sees_all_of_it(site, project, h
     project.command("report", "shop", "-o", "report.html")
 
 
-def test_hosts_stay_together_where_there_are_enough(project, hits):
+def test_hosts_stay_together_where_there_are_enough(project, hits, state):
     with ExitStack() as stack:
         sites = [stack.enter_context(Site(f"127.0.0.{n}", hits)) for n in range(2, 22)]
         for each, after in pairwise([*sites, sites[0]]):
@@ -83,7 +83,10 @@ def test_hosts_stay_together_where_there_are_enough(project, hits):
         spider = f"{SHOP}    start_urls = {[each.url + '/' for each in sites]}"
         assert len(items_of(in_two(project, spider))) == 20 * 21
     assert len(hits) == 20 * 22
-    assert len({(hit.site, worker_of(hit)) for hit in hits}) == len(sites)
+    # Shards may still change hands as the first pages are fetched, so ask where those are stored.
+    with state() as store:
+        hosts = [set(pages["host"]) for shard in store.numbers for pages in store.pages_of(shard)]
+    assert sum(map(len, hosts)) == len(sites)
     assert set(map(worker_of, hits)) == {0, 1}
 
 
