@@ -55,7 +55,7 @@ class Checkpoints:
             self._model_at = now + min(now - self._began_at, MODEL_INTERVAL_S)
             self._model_has_changed = self._has_changed  # it may go on training
         pages = len(self._pages)
-        self._busy_at = now + min(self._shortest_s + pages / 1000, 2 + pages / 50_000)
+        self._busy_at = now + self._shortest_s + min(pages / 1000, 1.75 + pages / 50_000)
         self._idle_at = now + IDLE_INTERVAL_S
         if self._model_has_changed:
             self._idle_at = max(self._busy_at, self._model_at)

@@ -44,7 +44,7 @@ MOST_ATTEMPTS = 20
 class ShardCoordinator(Coordinator):
     store: ShardedStore
     # A summary is made for each shard.
-    SHORTEST_CHECKPOINT_S = 2.0
+    SHORTEST_CHECKPOINT_S = 4.0
 
     def begin(self, code: int, scope: int, now: float) -> None:
         """Load the first shards, so that the crawl starts with their pages in view."""
