@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 def open_store(
     config: Config, settings: BaseSettings, state: str, *, write: bool, create: bool
 ) -> Store:
+    path = state_path(config.directory, state)
     if not config.shared:
-        path = state_path(config.directory, state)
         if not (create or path.exists()):
             raise NoStateError(f"There is no state at {path}.")
         return SqliteStore(path, write=write)
@@ -36,7 +36,10 @@ def open_store(
         shards = store.shards
         if not store.exists:
             store.close()
-            raise NoStateError(f"There is no state called {state!r} in Redis.")
+            local = f" The one at {path} can be moved there with `dump` and `load`."
+            raise NoStateError(
+                f"There is no state called {state!r} in Redis.{local if path.exists() else ''}"
+            )
     if create or write:
         store = RedisStore(link, state, write=write, shards=shards)
     return store if shards == 1 else ShardedStore(link, state, store, write=write)

@@ -62,7 +62,10 @@ class Config:
         federation = Federation.from_values(values, project_root())
         shared = values["FEDFRESH_STORE"] == "redis"
         if values["FEDFRESH_SHARDS"] > 1 and not shared:
-            raise SettingError('FEDFRESH_SHARDS needs Redis. Set FEDFRESH_STORE = "redis".')
+            raise SettingError(
+                'FEDFRESH_SHARDS needs Redis. Set FEDFRESH_STORE = "redis", '
+                "or FEDFRESH_SHARDS = 1 to use a state in SQLite."
+            )
         if federation or shared:
             _check_redis_url(settings)
         focus = Focus.from_values(values, project_root())
