@@ -88,6 +88,8 @@ class Frontier:
         self._suspects_earned = 0.0
         self._new_goes_first = True
         self.logging_in = True
+        #: Hints are calling other workers' pages, so the planner must leave them the budget.
+        self.spares_budget = False
 
     def load(self, chunks: Iterable[Records]) -> Rows:
         """Take in stored pages, and return their rows."""
@@ -368,7 +370,8 @@ class Frontier:
         new = self._lease(states.new, spare, (spare.leases + self._new_goes_first) // 2)
         due = self._lease(states.due, spare, skip=self._skips_due)
         suspects = self._lease(states.suspects, spare, self._suspects_earned)
-        chosen = spare.use(self.planner.choose(now, spare.leases, spare.tokens, spare.slots))
+        most = 0 if self.spares_budget else spare.leases
+        chosen = spare.use(self.planner.choose(now, most, spare.tokens, spare.slots))
         new += self._lease(states.new, spare)
         revisits = len(due) + len(chosen)
         if states.suspects and not states.new.waits_for(spare.slots):

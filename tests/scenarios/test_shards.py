@@ -182,6 +182,11 @@ def test_a_sitemap_calls_the_pages_of_every_shard(site, project, hits):
     assert items_of(in_two(project, BY_SITEMAP)) == offers(changes)
     assert len(hits) < 20
 
+    # With little to spend, the worker that reads it leaves the other enough for the pages called.
+    project.settings |= {"FEDFRESH_BETA": 0, "FEDFRESH_BUDGET": "14/day"}
+    shop.change(changes := dict.fromkeys(shop.paths[1::4], 3))
+    assert items_of(in_two(project, BY_SITEMAP)) == offers(changes)
+
 
 def test_a_card_calls_its_page_in_any_shard(project, redis_server, hits):
     shop = Shop(project, 0)

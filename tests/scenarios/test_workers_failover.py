@@ -86,13 +86,14 @@ def test_a_crawl_goes_on_through_a_failover_under_sentinel(
     assert runs[0].lines("WARNING", "Sentinel's service 'crawl' is unreachable")
 
 
+@pytest.mark.parametrize("shards", [1, 4])
 def test_a_crawl_that_is_told_to_stop_does_not_wait_for_a_frozen_redis(
-    project, redis_server, unhurried
+    project, redis_server, unhurried, shards
 ):
-    run = project.start(SHOP, NARROW | shared(redis_server) | {"DOWNLOAD_DELAY": 0.3})
+    run = project.start(SHOP, NARROW | shared(redis_server, shards) | {"DOWNLOAD_DELAY": 0.3})
     fetch_some([run])
     with redis_server.frozen():
-        run.wait_until(lambda: run.lines("WARNING", "unreachable"))
+        run.wait_until(lambda: run.lines("WARNING", "unreachable|are away"))
         run.stop(fails=True)  # which the ten minutes of its usual patience would outlast
     assert run.lines("ERROR", "Giving up")
     assert "Traceback" not in run.log

@@ -127,7 +127,7 @@ class ShardCoordinator(Coordinator):
         self._upkeep = Upkeep(store, transaction)
         self._is_working = self._is_loading = True
         self._is_done = self._is_closing = self._has_loaded = self._has_heard_of_guests = False
-        self._mail_due = self._trim_due = self._quiet_from = 0.0  # monotonic
+        self._mail_due = self._trim_due = self._quiet_from = self._hints_until = 0.0  # monotonic
 
     def _exchange(self, report: Report, demand: Demand, now: float) -> Reply:
         self._has_loaded |= not self._is_loading
@@ -146,7 +146,13 @@ class ShardCoordinator(Coordinator):
     def _record(self, results: list[Result]) -> None:
         for result in results:
             self._router.tell(result, alters_spider=self.context.alters_spider(result))
+        self._note_hints(any(result.announcement or result.cards for result in results))
         super()._record(results)
+
+    def _note_hints(self, any_given: bool) -> None:
+        """A single run spends its budget at once, and a worker that hears first would take all."""
+        if any_given and self.policy.budget and not self.policy.continuous:
+            self._hints_until = monotonic() + QUIET_S
 
     def _commit(self, report: Report, demand: Demand, now: float) -> None:
         if monotonic() >= self._trim_due and not self._is_closing:
@@ -172,12 +178,14 @@ class ShardCoordinator(Coordinator):
             self._read_mail(now)
         is_recent = monotonic() < self._quiet_from and self._roster.has_others
         self._workers.expects_work = self._roster.has_unread_mail or is_recent
+        self.frontier.spares_budget = monotonic() < self._hints_until and self._roster.has_others
 
     def _read_mail(self, now: float) -> None:
         self._has_heard_of_guests = False
         delivery = self._mail.collect()
         if delivery.links or delivery.readings:
             self._is_working = True
+            self._note_hints(any(x.listing or x.cards for x in delivery.readings))
             self._receiver.receive(delivery, now)
             self._workers.detaching(self._transaction.detached)
             self._commit_more(now)
