@@ -263,11 +263,15 @@ class PageTable:
         self._write(rows, pages)
         self.mark_dirty(rows)
 
+    def reserve(self, rows: int) -> None:
+        """Make room for more rows. A large table that grows in steps is copied at each."""
+        if (end := self._length + rows) > len(self._heads):
+            self._keep(grown(self._heads, end), grown(self._tails, end))
+
     def append(self, pages: Records, *, indexed: bool = True) -> Rows:
         """Add rows. Those not ``indexed`` cannot be found until ``reindex`` is called."""
         start, end = self._length, self._length + len(pages)
-        if end > len(self._heads):
-            self._keep(grown(self._heads, end), grown(self._tails, end))
+        self.reserve(len(pages))
         self._write(slice(start, end), pages)
         self._length = end
         if indexed:

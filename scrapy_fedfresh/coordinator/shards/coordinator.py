@@ -250,6 +250,7 @@ class ShardCoordinator(Coordinator):
         wanted = holdings.to_gain(self.run)
         if wanted and not holdings.must_wait(wanted):
             sizes = np.cumsum([holdings.size([shard]) for shard in wanted])
+            self.pages.reserve(int(sizes[-1]))
             self._gain(wanted[: sizes.searchsorted(FEW_PAGES) + 1], now)
         self._is_loading = not holdings.held[wanted].all()
         self._count_elsewhere()
