@@ -273,7 +273,8 @@ class Ancestors:
 
 def with_descendants(pages: PageTable, chosen: Bools, roots: Bools | None = None) -> Bools:
     """Add the pages under the chosen ones. Pages among ``roots`` are under no other."""
-    up: Records = pages.find_all(np.ascontiguousarray(pages["parent"]))
+    parents, places = np.unique(pages["parent"], return_inverse=True)  # sorted is quicker
+    up: Records = pages.find_all(parents).astype(np.int32)[places]
     own = np.flatnonzero(up < 0 if roots is None else (up < 0) | roots)
     up[own] = own
     for _ in range(len(up).bit_length() + 1):  # each pass doubles the distance covered
