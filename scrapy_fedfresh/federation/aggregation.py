@@ -143,10 +143,23 @@ def _self_mask(group: Group, seed: bytes) -> Residues:
 
 
 def _pair_mask(group: Group, key: KeyPair, seat: int, peer: int) -> Residues:
-    """Return the negative of what the peer gets for us."""
-    shared = derive_key(key.agree(group.mask_keys[peer]), b"pair mask", group.context)
+    """Return the negative of what the peer gets for us.
+
+    The seats go into the key. Otherwise, one key in a seat below ours and in a seat above would
+    give us two masks that cancel.
+    """
+    seats = bytes(sorted((seat, peer)))
+    shared = derive_key(key.agree(group.mask_keys[peer]), b"pair mask", group.context, seats)
     mask = unpack(keystream(shared, VECTOR_BYTES))
     return mask if seat < peer else -mask
+
+
+def _has_twins(keys: tuple[bytes, ...], own: KeyPair) -> bool:
+    """Say whether two public keys act as one.
+
+    Their bytes do not tell: X25519 ignores the top bit, and any added point of small order.
+    """
+    return len({own.agree(key) for key in keys}) < len(keys)
 
 
 def topic_of(index: int) -> str:
@@ -174,6 +187,8 @@ class GroupSession:
         mask_keys = tuple(join.message.mask_key for join in joins)
         if len({join.name for join in joins}) < len(joins) or not all(mask_keys):
             raise PeerError("the group is padded with repeated or idle members")
+        if _has_twins(mask_keys, channel):
+            raise PeerError("two seats have the same mask key, which no honest members would")
         ours = (mail.parameters.identity.public, channel.public)
         seated = [(join.public, join.message.channel_key) for join in joins]
         if ours not in seated:

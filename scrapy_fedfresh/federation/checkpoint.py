@@ -36,7 +36,7 @@ class Checkpoint:
     @classmethod
     def from_record(cls, parameters: Parameters, data: bytes) -> "Checkpoint":
         record = decode(Record, data)
-        if record.parameters != parameters.digest:
+        if record.parameters != parameters.checkpoint_digest:
             raise PeerError("it was agreed under another release or secret")
         checkpoint = cls(record.number, record.cohort, record.weights, record.endorsements)
         if len(record.weights) != 4 * SIZE or not np.isfinite(checkpoint.weights).all():
@@ -57,16 +57,15 @@ class Checkpoint:
         return self.number.to_bytes(4) + self.digest[:8]
 
     def record(self, parameters: Parameters) -> bytes:
-        return encode(
-            Record(parameters.digest, self.number, self.cohort, self.packed, self.endorsements)
-        )
+        digest = parameters.checkpoint_digest
+        return encode(Record(digest, self.number, self.cohort, self.packed, self.endorsements))
 
     def after(self, step: Floats, cohort: int) -> "Checkpoint":
         return Checkpoint(self.number + 1, cohort, (self.weights + step).astype("<f4").tobytes())
 
     def statement(self, parameters: Parameters) -> bytes:
         counts = self.number.to_bytes(4) + self.cohort.to_bytes(4)
-        return digest_of(b"checkpoint", parameters.digest, counts, self.digest)
+        return digest_of(b"checkpoint", parameters.checkpoint_digest, counts, self.digest)
 
     def verify(self, parameters: Parameters) -> None:
         statement, signers = self.statement(parameters), set()

@@ -21,7 +21,10 @@ from scrapy_fedfresh.federation.learner import first_weights
 from scrapy_fedfresh.federation.messages import KINDS, M, Message, PeerError, decode, encode
 from scrapy_fedfresh.model import network
 
-PROTOCOL_VERSION = 2
+PROTOCOL_VERSION = 3
+# The protocol version that last changed what a checkpoint holds, or what its signers vouch for.
+# Raising it makes every federation start again from round 0.
+CHECKPOINT_VERSION = 2
 
 
 def schema_digest() -> bytes:
@@ -49,7 +52,12 @@ class Parameters:
         self.min_nodes = min_nodes
         # This layout stays as it is in every release, so that any two can tell they differ.
         self.release = PROTOCOL_VERSION.to_bytes(2) + schema_digest()
-        self.digest = digest_of(self.release, admission.federation.encode(), admission.fingerprint)
+        circle = (admission.federation.encode(), admission.fingerprint)
+        self.digest = digest_of(self.release, *circle)
+        # Checkpoints are bound to this instead, so that they outlive a change to the rounds.
+        self.checkpoint_digest = digest_of(
+            CHECKPOINT_VERSION.to_bytes(2) + schema_digest(), *circle
+        )
 
     def sign(self, message: Message, scope: bytes) -> bytes:
         return self._frame(message, scope, self.identity.name)

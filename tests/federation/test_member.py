@@ -214,7 +214,7 @@ def test_a_node_outside_the_roster_changes_and_learns_nothing(caplog, listed, ca
 @pytest.mark.parametrize(
     ("module", "name", "value", "cause"),
     [
-        (parameters, "PROTOCOL_VERSION", 1, "protocol version 1 and this one version 2"),
+        (parameters, "PROTOCOL_VERSION", 2, "protocol version 2 and this one version 3"),
         (parameters.network, "FEATURES", ("other",), "another model schema"),
     ],
 )
@@ -226,6 +226,17 @@ def test_another_release_sits_out_and_says_why(caplog, monkeypatch, module, name
     assert not other.agreed
     assert holds_average(members[0], members)
     assert cause in caplog.text
+
+
+def test_a_checkpoint_outlives_a_change_to_the_rounds_and_convinces_a_newcomer(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(parameters, "PROTOCOL_VERSION", 2)
+        [old, *_] = Federation(3).run().nodes
+    federation = Federation()
+    federation.add(old.identity, record=old.record)
+    newcomer = federation.add()
+    federation.run()
+    assert newcomer.agreed == old.agreed != []
 
 
 def test_a_node_with_a_hundred_times_the_traffic_steers_no_more_than_another():
