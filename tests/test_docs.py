@@ -43,6 +43,7 @@ PARSED_ONLY = {
 LEFT_ALONE = {
     r"pip install ": "needs a registry",
     r"scripts/(demo|test)\b": "makes a virtual environment; test_example.py runs the demo",
+    r"scripts/real-sites ": "installs site software; tests/real_sites runs it",
 }
 # What a reader would replace. Hosts and directories are replaced in Sandbox.localise.
 PLACEHOLDERS = {

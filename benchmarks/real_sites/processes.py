@@ -1,0 +1,103 @@
+"""Runs commands and servers, each for a bounded time."""
+
+import os
+import shlex
+import signal
+import socket
+import subprocess
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+Command = Sequence[str | Path]
+Environment = Mapping[str, str]
+
+HOST = "127.0.0.1"
+COMMAND_TIMEOUT_S = 900
+SERVER_TIMEOUT_S = 60
+
+
+class BenchmarkError(Exception):
+    """The benchmark itself cannot go on, whatever the add-on does."""
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind((HOST, 0))
+        return probe.getsockname()[1]
+
+
+def run(command: Command, environment: Environment | None = None, *, stdin: str = "") -> None:
+    words = list(map(str, command))
+    result = subprocess.run(
+        words,
+        env=_inherit(environment or {}),
+        input=stdin,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        timeout=COMMAND_TIMEOUT_S,
+        check=False,
+    )
+    if result.returncode:
+        raise BenchmarkError(f"{shlex.join(words)} failed:\n{result.stdout[-3000:]}")
+
+
+def run_logged(command: Command, environment: Environment, *, folder: Path, log: Path) -> int:
+    """Return the command's exit status. One that takes too long is stopped, and gives -15."""
+    with _started(command, environment, log, folder) as process:
+        try:
+            return process.wait(COMMAND_TIMEOUT_S)
+        except subprocess.TimeoutExpired:
+            return -signal.SIGTERM
+
+
+@contextmanager
+def server(
+    command: Command, environment: Environment, *, address: int | Path, log: Path
+) -> Iterator[None]:
+    """Run a server that listens on a loopback port or a Unix socket."""
+    with _started(command, environment, log, log.parent) as process:
+        deadline = time.monotonic() + SERVER_TIMEOUT_S
+        while not _is_listening(address):
+            if process.poll() is not None or time.monotonic() > deadline:
+                raise BenchmarkError(f"{command[0]} did not start:\n{log.read_text()[-3000:]}")
+            time.sleep(0.05)
+        yield
+
+
+@contextmanager
+def _started(
+    command: Command, environment: Environment, log: Path, folder: Path
+) -> Iterator[subprocess.Popen[bytes]]:
+    with log.open("ab") as output:
+        process = subprocess.Popen(
+            command,
+            cwd=folder,
+            env=_inherit(environment),
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+        )
+    try:
+        yield process
+    finally:
+        process.terminate()
+        try:
+            process.wait(SERVER_TIMEOUT_S)
+        except subprocess.TimeoutExpired:
+            process.kill()
+            process.wait()
+
+
+def _inherit(environment: Environment) -> dict[str, str]:
+    """The sites' own Pythons must not import from the caller's path."""
+    inherited = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    return {**inherited, **environment}
+
+
+def _is_listening(address: int | Path) -> bool:
+    is_port = isinstance(address, int)
+    with socket.socket(socket.AF_INET if is_port else socket.AF_UNIX) as probe:
+        return probe.connect_ex((HOST, address) if is_port else str(address)) == 0

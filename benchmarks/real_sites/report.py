@@ -1,0 +1,89 @@
+"""Prints each run, and sums the runs up by spider."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from benchmarks.real_sites.runner import Result
+
+#: The days before this one are the first crawl, and the runs that learn from it.
+SETTLED_DAY = 3
+
+RUN_LINE = "{:18}{:>5}{:>4}{:>7}{:>9}{:>7}{:>8}{:>6}{:>6}{:>8}{:>6}{:>5}{:>7}{:>9}"
+RUN_HEADINGS = RUN_LINE.format(
+    *("Spider", "Seed", "Day", "Stock", "Requests", "Trials", "Share"),
+    *("Rows", "Wrong", "Missing", "Extra", "Exit", "Errors", "State kB"),
+)
+SUMMARY_HEADINGS = (
+    *("Spider", "Requests against stock's", "Trials among them", "Second run"),
+    *("Wrong rows", "Missing rows", "Extra rows", "Failed runs"),
+)
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Shares of stock's requests or rows, over all seeds. One is None if no such day was run."""
+
+    spider: str
+    requests: float | None
+    trials: float | None
+    second_run: float | None
+    wrong: float | None
+    missing: float | None
+    extra: float | None
+    #: On any day.
+    failed_runs: int
+
+
+def run_line(run: Result) -> str:
+    share = f"{run.requests / run.stock_requests:.1%}"
+    return RUN_LINE.format(
+        *(run.spider, run.seed, run.day, run.stock_requests, run.requests, run.trials, share),
+        *(run.rows, run.wrong, run.missing, run.extra),
+        *(run.exit_status, run.logged_errors, run.state_bytes // 1000),
+    )
+
+
+def summarise(results: Sequence[Result]) -> list[Summary]:
+    by_spider = defaultdict(list)
+    for run in results:
+        by_spider[run.spider].append(run)
+    return [_summary(spider, runs) for spider, runs in by_spider.items()]
+
+
+def summary_table(summaries: Sequence[Summary]) -> str:
+    """Return a table in Markdown, padded so that it reads in a terminal too."""
+    rows = [SUMMARY_HEADINGS]
+    for each in summaries:
+        shares = (each.requests, each.trials, each.second_run, each.wrong, each.missing, each.extra)
+        rows.append((each.spider, *map(_percent, shares), str(each.failed_runs)))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    rows.insert(1, tuple("-" * width for width in widths))
+    return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows)
+
+
+def _summary(spider: str, runs: Sequence[Result]) -> Summary:
+    settled = [run for run in runs if run.day >= SETTLED_DAY]
+    second = [run for run in runs if run.day == 1]
+    return Summary(
+        spider=spider,
+        requests=_share(settled, "requests", "stock_requests"),
+        trials=_share(settled, "trials", "stock_requests"),
+        second_run=_share(second, "requests", "stock_requests"),
+        wrong=_share(settled, "wrong", "rows"),
+        missing=_share(settled, "missing", "rows"),
+        extra=_share(settled, "extra", "rows"),
+        failed_runs=sum(run.exit_status != 0 for run in runs),
+    )
+
+
+def _share(runs: Sequence[Result], part: str, whole: str) -> float | None:
+    if not runs:
+        return None
+    return sum(getattr(run, part) for run in runs) / sum(getattr(run, whole) for run in runs)
+
+
+def _percent(share: float | None) -> str:
+    if share is None:
+        return "-"
+    return f"{share:.1%}" if share else "0"

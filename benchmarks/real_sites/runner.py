@@ -1,0 +1,100 @@
+"""Takes one site through its days: edit it, crawl it both ways, and compare."""
+
+import json
+import shutil
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from benchmarks.real_sites import front
+from benchmarks.real_sites.clock import CRAWL_HOUR, EDIT_HOUR, Clock
+from benchmarks.real_sites.crawls import Project
+from benchmarks.real_sites.processes import free_port
+from benchmarks.real_sites.rows import compare
+from benchmarks.real_sites.sites import Site
+
+
+@dataclass(frozen=True)
+class Plan:
+    spiders: Sequence[str]
+    days: int
+    #: Further settings for the add-on's runs, as NAME=VALUE.
+    settings: Sequence[str]
+    python: Path
+    keeps_states: bool
+
+
+@dataclass(frozen=True)
+class Result:
+    """One run with the add-on, beside stock's on the same day."""
+
+    site: str
+    spider: str
+    seed: int
+    day: int
+    stock_requests: int
+    requests: int
+    #: Those of the requests whose paths no stock run has asked for, such as sitemaps and feeds.
+    trials: int
+    rows: int
+    wrong: int
+    missing: int
+    extra: int
+    #: How many rows are wrong in each field.
+    wrong_fields: dict[str, int]
+    exit_status: int
+    logged_errors: int
+    state_bytes: int
+    stock_cpu_s: float
+    cpu_s: float
+    stats: dict[str, float]
+
+
+def run_site(kind: type[Site], seed: int, folder: Path, plan: Plan) -> Iterator[Result]:
+    folder.mkdir()
+    clock, port = Clock(folder), free_port()
+    site = kind(folder, port, clock, seed)
+    site.restore()
+    with site.serve() as backend, front.serve(folder / "nginx", port, backend, clock) as nginx:
+        spiders = [spider for spider in site.spiders if spider in plan.spiders]
+        projects = [Project(spider, site, nginx, plan.python) for spider in spiders]
+        stock_paths: dict[str, set[str]] = {spider: set() for spider in spiders}
+        for day in range(plan.days):
+            if day:
+                clock.set(day, EDIT_HOUR)
+                with (folder / "edits.txt").open("a") as log:
+                    log.writelines(f"day {day}: {edit}\n" for edit in site.edit(day))
+            clock.set(day, CRAWL_HOUR)
+            for project in projects:
+                figures = _measure(project, day, plan, stock_paths[project.spider])
+                yield Result(site.name, project.spider, seed, day, **figures)
+
+
+def _measure(project: Project, day: int, plan: Plan, stock_paths: set[str]) -> dict:
+    """Crawl both ways. Today's paths are added to those that stock has asked for."""
+    stock = project.crawl_stock(day)
+    stock_paths.update(hit.path for hit in stock.hits)
+    ours = project.crawl_with_addon(day, plan.settings)
+    differences = compare(stock.rows, ours.rows, project.key)
+    kept = project.day_folder(day)
+    (kept / "differences.json").write_text(json.dumps(asdict(differences), indent=2))
+    if plan.keeps_states and project.state_folder.exists():
+        shutil.copytree(project.state_folder, kept / "state")
+    state_files = filter(Path.is_file, project.state_folder.rglob("*"))
+    return {
+        "stock_requests": len(stock.hits),
+        "requests": len(ours.hits),
+        "trials": sum(hit.path not in stock_paths for hit in ours.hits),
+        "rows": differences.rows,
+        "wrong": len(differences.wrong),
+        "missing": len(differences.missing),
+        "extra": len(differences.extra),
+        "wrong_fields": dict(Counter(name for row in differences.wrong.values() for name in row)),
+        "exit_status": ours.exit_status,
+        "logged_errors": ours.errors,
+        "state_bytes": sum(path.stat().st_size for path in state_files),
+        "stock_cpu_s": round(stock.cpu_s, 2),
+        "cpu_s": round(ours.cpu_s, 2),
+        "stats": ours.stats,
+    }

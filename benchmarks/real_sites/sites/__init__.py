@@ -1,0 +1,6 @@
+"""A module for each site. Its `_files` folder holds what runs inside the software."""
+
+from benchmarks.real_sites.sites.base import Site
+from benchmarks.real_sites.sites.mkdocs import MkDocs
+
+SITES: dict[str, type[Site]] = {site.name: site for site in (MkDocs,)}
