@@ -3,6 +3,7 @@
 import logging
 from dataclasses import dataclass, field
 from time import time
+from typing import Any
 from urllib.parse import urljoin
 
 from scrapy import Request, signals
@@ -20,6 +21,7 @@ from w3lib.url import safe_url_string
 
 from scrapy_fedfresh.components.observer import crawl_of
 from scrapy_fedfresh.crawl.hosts import NotNow, is_trouble
+from scrapy_fedfresh.crawl.scrapy_internals import never_close_as_denied
 from scrapy_fedfresh.crawl.source_finder import is_found
 
 logger = logging.getLogger(__name__)
@@ -46,6 +48,7 @@ class RobotsMiddleware(RobotsTxtMiddleware):
 
     def __init__(self, crawler: Crawler) -> None:
         super().__init__(crawler)
+        never_close_as_denied(self)
         crawl = crawl_of(crawler)
         self._hosts, self._finder = crawl.hosts, crawl.finder
         self._rules: dict[str, _Rules] = {}
@@ -72,7 +75,7 @@ class RobotsMiddleware(RobotsTxtMiddleware):
 
     async def _read(self, rules: _Rules, origin: str, request: Request) -> None:
         try:
-            body = await self._download(origin)
+            response = await self._download(origin, request)
         except Exception as error:
             self.crawler.stats.inc_value(f"robotstxt/exception_count/{type(error)}")
             if is_found(request):  # it alone goes without, and the spider's requests try anew
@@ -84,23 +87,25 @@ class RobotsMiddleware(RobotsTxtMiddleware):
             else:
                 rules.read_at, rules.valid_s = time(), RETRY_S
             return
+        body = b"" if 300 <= response.status < 400 else response.body
         parser_class = load_object(self.crawler.settings["ROBOTSTXT_PARSER"])
         rules.parser = build_from_crawler(parser_class, self.crawler, body)
         rules.read_at, rules.valid_s = time(), REREAD_S
         if not is_found(request):
             self._finder.read_robots_txt(body, f"{origin}/robots.txt")
         await self.crawler.signals.send_catch_log_async(
-            signals.robots_parsed, robotparser=rules.parser, request=request
+            signals.robots_parsed, robotparser=rules.parser, request=request, response=response
         )
 
-    async def _download(self, origin: str) -> bytes:
+    async def _download(self, origin: str, request: Request) -> Response:
         stats, url = self.crawler.stats, f"{origin}/robots.txt"
         stats.inc_value("robotstxt/request_count")
+        handler = {key: x for key, x in request.meta.items() if key == "download_handler"}
         # Scrapy's own middleware leaves alone the redirects that the spider handles.
         for _ in range(MOST_REDIRECTS + 1):
-            response = await self._get(url)
+            response = await self._get(url, **handler)
             if "cached" in response.flags and is_trouble(response.status):
-                response = await self._get(url, dont_cache=True)
+                response = await self._get(url, dont_cache=True, **handler)
             location = response.headers.get(b"Location")
             if not (location and 300 <= response.status < 400):
                 break
@@ -111,10 +116,11 @@ class RobotsMiddleware(RobotsTxtMiddleware):
         stats.inc_value(f"robotstxt/response_status_count/{response.status}")
         if is_trouble(response.status):
             raise IgnoreRequest(f"status {response.status}")
-        return b"" if 300 <= response.status < 400 else response.body
+        return response
 
-    async def _get(self, url: str, **meta: bool) -> Response:
+    async def _get(self, url: str, **meta: Any) -> Response:
         # The rules hold even where they redirect off the allowed domains.
         meta |= {"dont_obey_robotstxt": True, "allow_offsite": True, "dont_redirect": True}
+        meta["is_robotstxt_request"] = True
         request = Request(url, priority=self.DOWNLOAD_PRIORITY, meta=meta, callback=NO_CALLBACK)
         return await self.crawler.engine.download_async(request)

@@ -26,7 +26,7 @@ from scrapy_fedfresh.crawl.hosts import PATIENCE_S, Host, Hosts
 from scrapy_fedfresh.crawl.overdraft import Overdraft
 from scrapy_fedfresh.crawl.redirects import Route
 from scrapy_fedfresh.crawl.requests import Yielded
-from scrapy_fedfresh.crawl.scrapy_internals import Engine
+from scrapy_fedfresh.crawl.scrapy_internals import Engine, unfilter_retry
 from scrapy_fedfresh.crawl.tracker import TrackedRequest
 from scrapy_fedfresh.crawl.visit import Visit
 from scrapy_fedfresh.frontier.queues import FreeSlots
@@ -47,6 +47,8 @@ _Rank = tuple[int, bool, int, Host]
 
 
 class Scheduler(BaseScheduler):
+    supports_skip_dupefilter_once = True
+
     def __init__(self, crawler: Crawler) -> None:
         self._crawler = crawler
         crawl = crawl_of(crawler)
@@ -95,6 +97,7 @@ class Scheduler(BaseScheduler):
         if self._settled:
             self._settled = False
             self._batcher.leave_within(BUSY_INTERVAL_S)
+        unfilter_retry(request)
         yielded = self._requests.recall(request)
         if yielded is None:
             tracked = self._tracker.of_request(request)

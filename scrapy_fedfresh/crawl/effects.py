@@ -19,6 +19,7 @@ from xxhash import xxh32_intdigest
 from scrapy_fedfresh.change.objects import attributes
 from scrapy_fedfresh.coordinator.context import ContextFinder
 from scrapy_fedfresh.coordinator.messages import Effects
+from scrapy_fedfresh.crawl.scrapy_internals import SPIDER_ATTRIBUTES
 from scrapy_fedfresh.crawl.tracker import TrackedRequest
 from scrapy_fedfresh.crawl.visit import Visit
 from scrapy_fedfresh.frontier.pages import Flag, host_name
@@ -27,7 +28,9 @@ MOST_DEPTH = 3
 MOST_NAMED = 16  # a dict or an object with more members is not looked into any deeper
 MOST_MEMBERS = 1000  # a larger container is known by its size alone
 _LONGEST_NAME = 60
-_NOT_STATE = frozenset({"crawler", "settings", "custom_settings", "start_urls", "rules", "_rules"})
+_NOT_STATE = frozenset(
+    {"crawler", "settings", "custom_settings", "start_urls", "rules", *SPIDER_ATTRIBUTES}
+)
 _LIBRARIES = sys.stdlib_module_names - {"types", "argparse"} | {"scrapy", "twisted", "redis"}
 _ID = re.compile(r"[0-9a-f]*\d[0-9a-f]*")
 _NUMBER = re.compile(r"\d{1,18}")

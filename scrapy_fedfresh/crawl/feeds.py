@@ -22,7 +22,7 @@ from scrapy.http import Response
 from scrapy.settings import BaseSettings
 from scrapy.utils.defer import maybe_deferred_to_future
 from scrapy.utils.misc import load_object
-from twisted.internet.defer import Deferred
+from twisted.internet.defer import Deferred, DeferredLock
 from w3lib.url import file_uri_to_path
 from xxhash import xxh3_64_hexdigest
 
@@ -31,6 +31,7 @@ from scrapy_fedfresh.crawl.batcher import Batcher
 from scrapy_fedfresh.crawl.scrapy_internals import (
     FeedSlot,
     apply_uri_params,
+    feed_overwrites,
     feed_slots,
     take_over_exports,
 )
@@ -66,6 +67,7 @@ class Feeds:
         self._awaited: dict[FeedSlot, set[int]] = {}
         self._lost: set[int] = set()
         self._failures = 0
+        self._exporting = DeferredLock()
         self._closed: Deferred[None] = Deferred()
 
     def open(self) -> None:
@@ -93,7 +95,15 @@ class Feeds:
     def awaits(self, key: int) -> bool:
         return key in self._lost or any(key in keys for keys in self._awaited.values())
 
-    def _export(self, item: Any, response: Response | None, spider: Spider) -> None:
+    async def _export(self, item: Any, response: Response | None, spider: Spider) -> None:
+        # An exporter may wait, and another item must not start a new batch meanwhile.
+        await maybe_deferred_to_future(self._exporting.acquire())
+        try:
+            await self._export_alone(item, response, spider)
+        finally:
+            self._exporting.release()
+
+    async def _export_alone(self, item: Any, response: Response | None, spider: Spider) -> None:
         assert self._exporter is not None
         tracked = self._tracker.of_response(response)
         key = tracked.visit.key if tracked and tracked.visit.lease else None
@@ -102,7 +112,7 @@ class Feeds:
         counts = {slot: slot.itemcount for slot in feed_slots(self._exporter)}
         awaited = self._await(key, counts) if key is not None else {}
         try:
-            self._export_item(item, spider)
+            await self._export_item(item, spider)
             for slot, count in counts.items():
                 if slot.itemcount == count and slot in awaited:
                     awaited[slot].discard(key)
@@ -196,9 +206,10 @@ def _replaces(scheme: str, options: dict[str, Any], settings: BaseSettings) -> b
         bases = getattr(storage, "__mro__", ())
         return scheme in kinds or any(kind in bases for kind in kinds.values())
 
-    return is_among(_ALWAYS_REPLACING) or bool(
-        options.get("overwrite", is_among(_REPLACING_BY_DEFAULT))
-    )
+    if is_among(_ALWAYS_REPLACING):
+        return True
+    overwrites = feed_overwrites(options, settings)
+    return is_among(_REPLACING_BY_DEFAULT) if overwrites is None else overwrites
 
 
 def _fingerprint(uri: str) -> str:

@@ -18,6 +18,7 @@ from scrapy_fedfresh.coordinator.messages import ADDED, Link, Promotion, Reply
 from scrapy_fedfresh.crawl.batcher import Batcher
 from scrapy_fedfresh.crawl.log import Notices
 from scrapy_fedfresh.crawl.page_keys import PageKeys
+from scrapy_fedfresh.crawl.scrapy_internals import unfilter_retry
 from scrapy_fedfresh.crawl.sent_links import SentLinks
 from scrapy_fedfresh.crawl.serialisation.requests import RequestCodec, Unserialisable
 from scrapy_fedfresh.crawl.topic_focus import TopicFocus
@@ -89,6 +90,7 @@ class RequestClassifier:
 
     def yielded(self, request: Request, parent: TrackedRequest | None) -> Yielded:
         """Examine a request that a callback yields, or ``Spider.start`` if it has no parent."""
+        unfilter_retry(request)
         yielded = self._yielded[request] = self.examine(request, parent, is_start=parent is None)
         if parent is None or parent.visit.is_alias:
             return yielded

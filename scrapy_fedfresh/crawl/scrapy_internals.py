@@ -9,7 +9,7 @@ import logging
 import sys
 import threading
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterator, Set
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Set
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -19,26 +19,31 @@ from types import FrameType
 from typing import Any, Self
 
 from pydispatch.dispatcher import getAllReceivers, liveReceivers
-from scrapy import Item, Request, Spider, signals
+from scrapy import Item, Request, Spider, signals, version_info
 from scrapy.commands import ScrapyCommand
 from scrapy.core.downloader import Downloader
 from scrapy.crawler import Crawler, CrawlerRunnerBase
 from scrapy.downloadermiddlewares.offsite import OffsiteMiddleware
+from scrapy.downloadermiddlewares.robotstxt import RobotsTxtMiddleware
 from scrapy.extensions.closespider import CloseSpider
 from scrapy.extensions.feedexport import FeedExporter, FeedSlot, apply_uri_params
 from scrapy.extensions.throttle import AutoThrottle
 from scrapy.http import Response
 from scrapy.pipelines.media import MediaPipeline
+from scrapy.settings import BaseSettings
 from scrapy.spiders import CrawlSpider, Rule, SitemapSpider
 from scrapy.utils.asyncgen import as_async_generator
 from scrapy.utils.asyncio import is_asyncio_available
-from scrapy.utils.defer import aiter_errback
+from scrapy.utils.defer import ensure_awaitable
+from twisted.python.failure import Failure
 
 from scrapy_fedfresh.errors import FedfreshError, SettingError
 
 __all__ = ["FeedSlot", "apply_uri_params"]
 
 logger = logging.getLogger(__name__)
+
+SINCE_2_20 = version_info >= (2, 20)
 
 #: What a request without a callback is given to.
 DEFAULT_CALLBACK = "_parse"
@@ -50,7 +55,12 @@ SPIDER_CALLBACKS = frozenset(
 )
 #: The meta key that says a request's proxy came from the environment.
 PROXY_FROM_ENVIRONMENT = "_scheme_proxy"
-PRIVATE_META = frozenset({"_auth_proxy", "_dont_cache", PROXY_FROM_ENVIRONMENT})
+PRIVATE_META = frozenset(
+    {"_auth_proxy", "_dont_cache", PROXY_FROM_ENVIRONMENT}
+    | {"_delay_deadline", "_download_slot_stamp", "_httpcache_downloading", "delayed"}  # 2.20
+)
+#: What Scrapy's spider classes keep on a spider for themselves.
+SPIDER_ATTRIBUTES = frozenset({"_rules", "_robots_sitemaps", "_signal_only_netlocs"})
 #: The method of a media pipeline that gets each request, whether or not it is then downloaded.
 MEDIA_REQUEST = "_process_request"
 #: The method of a ``FilesPipeline`` that gets what its store knows of a file, and the request.
@@ -158,7 +168,8 @@ class Engine:
         assert response.request is not None
         scraper.slot.active.add(response.request)  # the pipelines are not closed meanwhile
         try:
-            await scraper.handle_spider_output_async(items, response.request, response)
+            outputs = as_async_generator(items)
+            await scraper.handle_spider_output_async(outputs, response.request, response)
         finally:
             scraper.slot.active.remove(response.request)
             scraper._check_if_closing()
@@ -186,8 +197,7 @@ class Engine:
         scraper, loop = self._crawler.engine.scraper, asyncio.get_running_loop()
         requests, tasks = deque[Request](), set[asyncio.Task[None]]()
         schedule = partial(self._schedule, requests)
-        outputs = as_async_generator(result)
-        async for output in aiter_errback(outputs, scraper.handle_spider_error, request, response):
+        async for output in self._reporting_errors(as_async_generator(result), request, response):
             if isinstance(output, Request):
                 # As under Scrapy, the callback may go on filling in what it has handed over.
                 requests.append(output)
@@ -201,6 +211,22 @@ class Engine:
                 tasks.add(loop.create_task(scraper.start_itemproc_async(output, response=response)))
         schedule()
         await asyncio.gather(*tasks)
+
+    async def _reporting_errors(
+        self, outputs: AsyncIterator[Any], request: Request, response: Any
+    ) -> AsyncIterator[Any]:
+        scraper: Any = self._crawler.engine.scraper
+        while True:
+            try:
+                yield await anext(outputs)
+            except StopAsyncIteration:
+                return
+            except Exception as error:
+                if SINCE_2_20:
+                    scraper._handle_spider_error(error, request, response)
+                else:
+                    failure = Failure()  # type: ignore[no-untyped-call]
+                    scraper.handle_spider_error(failure, request, response)
 
     def _schedule(self, requests: deque[Request]) -> None:
         """Do as ``engine.crawl`` does for each request, without signals that nobody would hear.
@@ -322,10 +348,44 @@ def is_robots_refusal(reason: str) -> bool:
     return "robots.txt" in reason
 
 
-def take_over_exports(crawler: Crawler, exporter: FeedExporter) -> Callable[[Any, Spider], None]:
+def never_close_as_denied(middleware: RobotsTxtMiddleware) -> None:
+    """Scrapy 2.20 reports an error if one start request was forbidden and no other was fetched.
+
+    Here the others may just not have been due.
+    """
+    if SINCE_2_20:
+        middleware.crawler.signals.disconnect(middleware._spider_idle, signals.spider_idle)
+
+
+def unfilter_retry(request: Request) -> None:
+    """Mark a retry as Scrapy 2.19 does. Scrapy 2.20 gives it a meta key instead."""
+    if request.meta.pop("skip_dupefilter_once", False):
+        request.dont_filter = True
+
+
+def take_over_exports(
+    crawler: Crawler, exporter: FeedExporter
+) -> Callable[[Any, Spider], Awaitable[None]]:
     """Return what exports an item, which the ``item_scraped`` signal then does not call."""
     crawler.signals.disconnect(exporter.item_scraped, signals.item_scraped)
-    return exporter.item_scraped
+
+    async def export(item: Any, spider: Spider) -> None:
+        counts = {slot: slot.itemcount for slot in exporter.slots}
+        await ensure_awaitable(exporter.item_scraped(item, spider))
+        for slot, count in counts.items():
+            # Scrapy 2.20 counts the items that it drops because it may not create their file.
+            if SINCE_2_20 and slot._skipped and slot.itemcount > count:
+                raise FileExistsError("its file exists, and its mode is 'create'")
+
+    return export
+
+
+def feed_overwrites(options: Mapping[str, Any], settings: BaseSettings) -> bool | None:
+    """Say whether a feed is told to overwrite its target. None leaves it to the storage."""
+    if "overwrite" in options:
+        return bool(options["overwrite"])
+    mode = options.get("mode", settings["FEED_MODE"]) if SINCE_2_20 else None
+    return None if mode is None else bool(mode == "overwrite")
 
 
 def feed_slots(exporter: FeedExporter) -> list[FeedSlot]:
@@ -376,6 +436,13 @@ def media_results(pipeline: MediaPipeline) -> dict[bytes, Any]:
 def compiled_rules(spider: CrawlSpider) -> list[Rule]:
     """Return the rules that ``meta["rule"]`` counts, with methods in place of their names."""
     return spider._rules
+
+
+def rule_meta(spider: CrawlSpider, index: int) -> dict[str, Any]:
+    """Return the meta by which a ``CrawlSpider`` knows the rule that made a request."""
+    if SINCE_2_20:
+        return {"rule": index, "rule_name": spider._rules[index].name}
+    return {"rule": index}
 
 
 def is_sitemap_request(spider: Spider | None, request: Request) -> bool:

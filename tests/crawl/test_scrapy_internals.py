@@ -2,6 +2,7 @@
 
 import pytest
 from scrapy import Field, Item, Request
+from scrapy.crawler import Crawler
 from scrapy.downloadermiddlewares.httpproxy import HttpProxyMiddleware
 from scrapy.http import HtmlResponse
 from scrapy.linkextractors import LinkExtractor
@@ -55,7 +56,7 @@ class Shop(Base):
 
         [slot] = internals.feed_slots(exporter)
         record("feed", [slot.format, slot.filter.accepts({}), slot.storage.write_mode])
-        internals.take_over_exports(self.crawler, exporter)({"name": "by hand"}, self)
+        await internals.take_over_exports(self.crawler, exporter)({"name": "by hand"}, self)
         record("feed file", not slot.file.closed)
         yield {"name": "by signal"}
 """
@@ -318,10 +319,12 @@ def test_a_rule_is_found_by_the_meta_of_its_requests():
     [request] = spider._requests_to_follow(page)
     assert (request.callback.__name__, request.errback.__name__) == internals.RULE_METHODS
     assert internals.compiled_rules(spider)[request.meta["rule"]].callback == spider.product
+    assert request.meta == internals.rule_meta(spider, 1) | {"link_text": request.meta["link_text"]}
 
 
 def test_sitemap_requests_are_recognised():
-    spider = SitemapSpider(name="shop", sitemap_urls=["http://shop.example/sitemap.xml"])
+    urls = ["http://shop.example/sitemap.xml"]
+    spider = SitemapSpider.from_crawler(Crawler(SitemapSpider), name="shop", sitemap_urls=urls)
     with pytest.raises(StopIteration) as first:
         anext(spider.start()).send(None)
     assert internals.is_sitemap_request(spider, first.value.value)

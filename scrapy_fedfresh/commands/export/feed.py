@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
+from inspect import iscoroutinefunction
 from itertools import chain
 from json import JSONEncoder
 from typing import IO, Any
@@ -96,6 +97,9 @@ def _stand_in(item_class: str) -> type[Item] | None:
 
 
 def _adapt(exporter: Any) -> None:
+    steps = (exporter.start_exporting, exporter.export_item, exporter.finish_exporting)
+    if any(map(iscoroutinefunction, steps)):
+        raise TypeError("its methods are coroutines, which only a crawl can run")
     if isinstance(exporter, CsvItemExporter):
         exporter.csv_writer = _WithoutFormulas(exporter.csv_writer)  # type: ignore[assignment]
     if isinstance(encoder := getattr(exporter, "encoder", None), JSONEncoder):

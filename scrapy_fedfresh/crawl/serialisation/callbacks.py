@@ -17,7 +17,7 @@ from scrapy import Spider
 from scrapy.spiders import CrawlSpider, Rule, SitemapSpider
 
 from scrapy_fedfresh.change.objects import is_record
-from scrapy_fedfresh.crawl.scrapy_internals import SPIDER_CALLBACKS, compiled_rules
+from scrapy_fedfresh.crawl.scrapy_internals import SPIDER_CALLBACKS, compiled_rules, rule_meta
 from scrapy_fedfresh.crawl.serialisation.values import Unreadable, Unserialisable, look_up, pack
 
 Callback = Callable[..., Any]
@@ -163,6 +163,9 @@ class Rules:
         # If its links now lead to another action, the rules that are alike are no stand-ins.
         repurposed = any(other.extractor == key.extractor for other in keys)
         return alike[0] if alike and not repurposed else None
+
+    def meta(self, index: int) -> dict[str, Any]:
+        return rule_meta(self._spider, index)
 
     def stand_in(self, key: RuleKey | None, url: str) -> int | None:
         """Find the rule that best replaces *key*, among those that would take *url*."""

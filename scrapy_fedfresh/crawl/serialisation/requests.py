@@ -46,7 +46,7 @@ MAX_BYTES = 1_000_000
 _HTTP_URL = re.compile(r"https?://", re.IGNORECASE)
 _ESCAPED_URL = re.compile(r"[!-~]+")
 _METHOD = re.compile(r"[\w-]+", re.ASCII)
-_RULE_META = frozenset({"rule", "link_text"})
+_RULE_META = frozenset({"rule", "rule_name", "link_text"})
 # They are stored, but a change in them is no change in what the callback is given.
 _OWN_META = ("fedfresh", "fedfresh_always", "fedfresh_importance", "fedfresh_version")
 _NOT_USER_META = frozenset(
@@ -226,8 +226,8 @@ class RequestCodec:
         if rule and callback is None:
             callback, errback = RULE_METHODS
         index = self._rules.index(rule, request.url) if self._rules and rule else None
-        if index is not None:
-            request.meta["rule"] = index
+        if self._rules and index is not None:
+            request.meta.update(self._rules.meta(index))
 
         def find(name: str) -> Any:
             needs_rule = self._rules is not None and name in RULE_METHODS
@@ -244,10 +244,10 @@ class RequestCodec:
 
     def _attach_stand_in(self, request: Request, rule: RuleKey | None) -> bool:
         index = self._rules.stand_in(rule, request.url) if self._rules else None
-        if index is None:
+        if self._rules is None or index is None:
             request.callback = self._methods.for_sitemap_entry(request.url)
         else:
-            request.meta["rule"] = index
+            request.meta.update(self._rules.meta(index))
             request.meta.setdefault("link_text", "")
             request.callback, request.errback = map(self._methods.find, RULE_METHODS)
         return request.callback is not None
