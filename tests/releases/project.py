@@ -58,6 +58,10 @@ class Upgraded(Project):
         lines = self.start_command("changes", *args).wait().stdout.splitlines()
         return [json.loads(line) for line in lines]
 
+    def exported(self):
+        lines = self.start_command("export", "-o", "-").wait().stdout.splitlines()
+        return [json.loads(line) for line in lines]
+
     def model_outputs(self):
         self.printed("export-model", "-o", "model.onnx")
         return model_outputs(self.path / "model.onnx")

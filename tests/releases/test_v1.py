@@ -4,95 +4,23 @@ Stored times recede, so nothing here depends on how old a state is.
 """
 
 import json
-from contextlib import ExitStack
-from itertools import count
 
 import pytest
 
 from tests.harness.shop import offer
-from tests.harness.site import Site
-from tests.releases.frozen import Frozen
-from tests.releases.project import Upgraded
+from tests.releases.checks import (
+    assert_kept,
+    assert_same_model,
+    assert_same_pages,
+    assert_same_status,
+    by_name,
+    new_events,
+)
+from tests.releases.release import SHOP
 
 pytestmark = pytest.mark.crawl
 
-SHOP = "http://shop.test"
-# The fields that the passing of time leaves alone.
-STATUS = [
-    *("state", "updated", "mode", "pages", "unfetched", "failing", "gone", "undelivered"),
-    *("observations", "left_out", "hints", "model", "federation", "restless"),
-]
-EXPLAIN = [
-    *("url", "state", "found", "found_on", "redirects_to", "duplicate_of", "last_fetched"),
-    *("last_changed", "revisits", "history", "importance_factors", "rule"),
-]
-
-
-@pytest.fixture
-def upgrade(tmp_path, make_redis_server):
-    """Restore an archive into a project, and into a Redis of its own if it was kept in one."""
-    numbers = count()
-    with ExitStack() as stack:
-
-        def restore(name):
-            frozen = Frozen(f"v1/{name}")
-            site = stack.enter_context(Site("127.0.0.1", hits=[]))
-            path = tmp_path / f"project-{next(numbers)}"
-            project = stack.enter_context(Upgraded(path, site, frozen))
-            if frozen.settings.get("FEDFRESH_STORE") == "redis":
-                server = make_redis_server()
-                frozen.restore_redis(server.client)
-                project.settings |= server.settings
-            return project
-
-        yield restore
-
-
-def like(value, old):
-    """Return a value without the fields that *old* lacks, since later releases may add some."""
-    if isinstance(value, dict) and isinstance(old, dict) and old:
-        return {name: like(value[name], old[name]) for name in old if name in value}
-    if isinstance(value, list) and isinstance(old, list) and len(value) == len(old):
-        return list(map(like, value, old))
-    return value
-
-
-def assert_kept(value, old, fields):
-    old = {name: old[name] for name in fields}
-    assert like(value, old) == old
-
-
-def assert_same_status(project):
-    status, old = project.printed("status"), project.frozen.printed["status"]
-    assert_kept(status, old, STATUS)
-    assert_kept(status["budget"], old["budget"], ["requests", "period_s"])
-    assert_kept(status["validators"], old["validators"], ["honest"])
-
-
-def assert_same_pages(project, urls):
-    for url in urls:
-        assert_kept(
-            project.printed("explain", url), project.frozen.printed["explain"][url], EXPLAIN
-        )
-
-
-def assert_same_model(project):
-    outputs = project.model_outputs()
-    for name, old in project.frozen.printed["export-model"].items():
-        assert outputs[name] == pytest.approx(old, rel=1e-4)
-
-
-def new_events(project):
-    """Check that the change log goes on from the release's, and return what has been added."""
-    old, changes = project.frozen.printed["changes"], project.changes()
-    assert like(changes[: len(old)], old) == old
-    first = old[0]["cursor"]
-    assert [change["cursor"] for change in changes] == list(range(first, first + len(changes)))
-    return {(change["url"].removeprefix(SHOP), change["event"]) for change in changes[len(old) :]}
-
-
-def by_name(items):
-    return sorted(items, key=lambda item: item["name"])
+FOLDER = "v1"
 
 
 def crawl_shop(project, *, ordered):

@@ -2,153 +2,36 @@
 
     python -m tests.releases.v1.write RELEASE_PYTHON [SCENARIO...]
 
-RELEASE_PYTHON is an interpreter that has the release installed. The hosts are made up and served by
-a loopback proxy, so that the stored URLs hold no port that a test would have to find free.
+RELEASE_PYTHON is an interpreter that has the release installed.
 """
 
 import json
-import os
 import random
-import shutil
 import signal
-import sqlite3
 import subprocess
-import sys
 import threading
-import time
-from contextlib import ExitStack, closing
 from datetime import UTC, date, datetime, timedelta
 from email.utils import formatdate
 from itertools import count, pairwise
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
-from tests.harness.redis_server import RedisServer
-from tests.harness.site import Reply, Site
-from tests.releases.frozen import STATE_DIR, freeze, model_outputs
+from tests.harness.site import Reply
+from tests.releases.release import (
+    ALWAYS_DUE,
+    KEY,
+    SETTINGS,
+    SHOP,
+    Release,
+    links,
+    page,
+    product,
+    start_redis,
+    wait_until,
+    write_archives,
+)
 
 RELEASE = "6f537bf"
 HERE = Path(__file__).parent
-SHOP = "http://shop.test"
-KEY = STATE_DIR / "node.key"
-ALWAYS_DUE = {"FEDFRESH_MIN_INTERVAL": 0, "FEDFRESH_MAX_INTERVAL": 0}
-SETTINGS = ALWAYS_DUE | {
-    "ADDONS": {"scrapy_fedfresh.Addon": 300},
-    "SPIDER_MODULES": "spider",
-    "FEED_STORAGES": {"remote": "spider.RemoteStorage"},
-    "LOG_LEVEL": "INFO",
-    "COOKIES_ENABLED": False,
-    "REMOTE_CONTROL_ENABLED": False,
-    "RETRY_ENABLED": False,
-    "TELNETCONSOLE_ENABLED": False,
-}
-
-
-class Release:
-    """A project in which the release runs, with the web that it sees."""
-
-    def __init__(self, stack, python, settings, spider=("shop",), redis=None):
-        self.path = Path(stack.enter_context(TemporaryDirectory()))
-        self.site = stack.enter_context(Site("127.0.0.1", []))
-        self.settings, self.spider, self.redis = settings, spider, redis
-        self.web = {}
-        self._stack, self._python = stack, python
-        (self.path / "scrapy.cfg").write_text("[settings]\ndefault = settings\n")
-        (self.path / "settings.py").touch()
-        shutil.copy(HERE / "spider.py", self.path)
-
-    def serve(self, url, body="", **reply):
-        self.web[url] = {"body": body, **reply}
-        self.site.page(url, body, **reply)
-
-    def product(self, url, price, extra="", **reply):
-        self.serve(url, product(url.rpartition("/")[2], price, extra), **reply)
-
-    def start(self, *arguments, settings=None):
-        settings = self.settings | (self.redis.settings if self.redis else {}) | (settings or {})
-        options = [
-            f"--set={name}={json.dumps(value) if isinstance(value, list | dict) else value}"
-            for name, value in settings.items()
-        ]
-        process = subprocess.Popen(
-            [self._python, "-m", "scrapy", *arguments, *options],
-            cwd=self.path,
-            env={"PATH": os.defpath, "http_proxy": self.site.url, "ORT_DISABLE_TELEMETRY": "1"},
-            stdout=subprocess.PIPE,
-            stderr=self._stack.enter_context((self.path / "log").open("a")),
-            text=True,
-        )
-        self._stack.callback(process.kill)
-        return process
-
-    def finish(self, process):
-        output, _ = process.communicate(timeout=300)
-        assert process.returncode == 0, self.log
-        return output
-
-    @property
-    def log(self):
-        return (self.path / "log").read_text()
-
-    def crawl(self, settings=None):
-        self.finish(self.start("crawl", *self.spider, settings=settings))
-
-    def start_command(self, verb, *arguments):
-        name, *options = self.spider
-        return self.start("fedfresh", verb, name, *arguments, *options)
-
-    def command(self, verb, *arguments):
-        return self.finish(self.start_command(verb, *arguments))
-
-    def printed(self, *urls):
-        self.command("export-model", "-o", "model.onnx")
-        return {
-            "status": json.loads(self.command("status", "--json")),
-            "changes": [json.loads(line) for line in self.command("changes").splitlines()],
-            "explain": {url: json.loads(self.command("explain", url, "--json")) for url in urls},
-            "report": json.loads(self.command("report", "--json")),
-            "export-model": model_outputs(self.path / "model.onnx"),
-        }
-
-    def freeze(self, name, printed, files=("spider.py",), *, store=True):
-        paths = [self.path / file for file in files]
-        for path in self.path.glob(f"{STATE_DIR}/*.sqlite3") if store else ():
-            with closing(sqlite3.connect(path)) as database:
-                database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-            paths.append(path)
-        record = {
-            "spider": self.spider,
-            "settings": self.settings,
-            "web": self.web,
-            "printed": printed,
-        }
-        shared = store and self.settings.get("FEDFRESH_STORE") == "redis"
-        freeze(f"v1/{name}", record, self.path, paths, self.redis.client if shared else None)
-        print(f"Wrote {name}.zip")
-
-
-def page(content):
-    return f"<html><body>{content}</body></html>"
-
-
-def product(name, price, extra=""):
-    return page(f'<h1>{name}</h1><p class="price">{price}</p>{extra}')
-
-
-def links(urls):
-    return "".join(f'<a href="{url}">more</a>' for url in urls)
-
-
-def start_redis(stack):
-    return stack.enter_context(RedisServer(Path(stack.enter_context(TemporaryDirectory()), "r")))
-
-
-def wait_until(condition):
-    deadline_s = time.monotonic() + 300
-    while not condition():
-        assert time.monotonic() < deadline_s
-        time.sleep(0.1)
-
 
 SHOP_SETTINGS = SETTINGS | {
     "ROBOTSTXT_OBEY": True,
@@ -242,11 +125,11 @@ def break_shop(release):
         release.site.page(url, page("Please log in"))
 
 
-def write_shop(stack, python, store="sqlite"):
+def write_shop(stack, source, store="sqlite"):
     """Most features in one state, which ends with a killed crawl and orders that wait for it."""
     redis = start_redis(stack) if store == "redis" else None
     settings = SHOP_SETTINGS | {"FEDFRESH_STORE": store}
-    release = Release(stack, python, settings, ("shop", "-a", "region=north"), redis)
+    release = Release(stack, source, settings, ("shop", "-a", "region=north"), redis)
     add_calendar(release)
     for run in range(SHOP_RUNS):
         stock_shop(release, run)
@@ -295,7 +178,7 @@ def leave_orders(release):
     wait_until(lambda: not json.loads(release.command("status", "--json"))["running"])
 
 
-def write_topic(stack, python):
+def write_topic(stack, source):
     solar = "solar solar photovoltaic inverter sunlight rooftop battery kilowatt silicon voltage"
     cooking = "saucepan butter simmer garlic onions pastry seasoning casserole vinegar noodles"
 
@@ -308,7 +191,7 @@ def write_topic(stack, python):
         "FEDFRESH_TOPIC_PATIENCE": 2,
         "FEDFRESH_TARGET": 0.9,
     }
-    release = Release(stack, python, SETTINGS | settings)
+    release = Release(stack, source, SETTINGS | settings)
     (release.path / "example.html").write_text(page(prose(solar, "file")))
     release.serve("http://examples.test/panels", page(prose(solar, "url")))
     on_topic = [f"/s{number}" for number in range(5)]
@@ -324,7 +207,7 @@ def write_topic(stack, python):
     release.freeze("topic", printed, ["spider.py", "example.html"])
 
 
-def write_bounded(stack, python):
+def write_bounded(stack, source):
     settings = {
         "FEDFRESH_MAX_PAGES": 6,
         "FEDFRESH_DETECT": "text",
@@ -332,7 +215,7 @@ def write_bounded(stack, python):
         "FEDFRESH_DISCOVERY": "authority",
         "FEDFRESH_RULES": [{"match": "/major", "importance": 10}],
     }
-    release = Release(stack, python, SETTINGS | settings)
+    release = Release(stack, source, SETTINGS | settings)
     minor = [f"{SHOP}/minor{number}" for number in range(8)]
     major = [f"{SHOP}/major{number}" for number in range(5)]
     for url in minor + major:
@@ -343,7 +226,7 @@ def write_bounded(stack, python):
     release.freeze("bounded", release.printed(major[0]))
 
 
-def write_federation(stack, python):
+def write_federation(stack, source):
     """Three members of a roster, each with its key, after some rounds."""
     redis = start_redis(stack)
     settings = SETTINGS | {
@@ -352,7 +235,7 @@ def write_federation(stack, python):
         "FEDFRESH_ROUND_INTERVAL": 2,
         "FEDFRESH_REINFORCE": True,
     }
-    members = [Release(stack, python, settings, redis=redis) for _ in range(3)]
+    members = [Release(stack, source, settings, redis=redis) for _ in range(3)]
     lines = [member.finish(member.start("fedfresh", "keygen")) for member in members]
     urls = [f"{SHOP}/product/p{number}" for number in range(12)]
     prices = count(100)
@@ -387,13 +270,13 @@ def write_federation(stack, python):
         member.freeze(f"member-{number}", printed, ["spider.py", "roster.txt", KEY])
 
 
-def example(stack, python, spider, settings, redis=None):
+def example(stack, source, spider, settings, redis=None):
     """Return the release's example project, with a web that looks like its two local sites."""
-    release = Release(stack, python, ALWAYS_DUE | settings, (spider,), redis)
-    source = subprocess.check_output(
+    release = Release(stack, source, ALWAYS_DUE | settings, (spider,), redis)
+    files = subprocess.check_output(
         ["git", "archive", f"{RELEASE}:example_project"], cwd=HERE.parents[2]
     )
-    subprocess.run(["tar", "-x"], input=source, cwd=release.path, check=True)
+    subprocess.run(["tar", "-x"], input=files, cwd=release.path, check=True)
     return release
 
 
@@ -412,24 +295,24 @@ def example_shop(release):
         yield
 
 
-def write_example_shop(stack, python):
-    release = example(stack, python, "shop", {"FEDFRESH_BUDGET": "5000/day"})
+def write_example_shop(stack, source):
+    release = example(stack, source, "shop", {"FEDFRESH_BUDGET": "5000/day"})
     for _ in example_shop(release):
         release.crawl()
     release.freeze("example-shop", release.printed("http://127.0.0.1:8765/product/1"), [])
 
 
-def write_example_worker(stack, python):
+def write_example_worker(stack, source):
     settings = {"FEDFRESH_STORE": "redis", "MAX_IDLE_TIME_BEFORE_CLOSE": 1}
-    release = example(stack, python, "worker", settings, start_redis(stack))
+    release = example(stack, source, "worker", settings, start_redis(stack))
     release.redis.client.lpush("worker:start_urls", '{"url": "http://127.0.0.1:8765/"}')
     for _ in example_shop(release):
         release.crawl()
     release.freeze("example-worker", release.printed("http://127.0.0.1:8765/product/1"), [])
 
 
-def write_example_news(stack, python):
-    release = example(stack, python, "news", {})
+def write_example_news(stack, source):
+    release = example(stack, source, "news", {})
     site = "http://127.0.0.1:8766"
     dates = {}
     for run in range(3):
@@ -448,7 +331,7 @@ def write_example_news(stack, python):
 
 SCENARIOS = {
     "shop-sqlite": write_shop,
-    "shop-redis": lambda stack, python: write_shop(stack, python, "redis"),
+    "shop-redis": lambda stack, source: write_shop(stack, source, "redis"),
     "topic": write_topic,
     "bounded": write_bounded,
     "federation": write_federation,
@@ -458,6 +341,4 @@ SCENARIOS = {
 }
 
 if __name__ == "__main__":
-    for scenario in sys.argv[2:] or SCENARIOS:
-        with ExitStack() as stack:
-            SCENARIOS[scenario](stack, Path(sys.argv[1]).absolute())
+    write_archives("v1", SCENARIOS)
