@@ -72,7 +72,8 @@ FULL = Request(
 )
 def test_a_request_comes_back_whole(original):
     request = codec.decode(codec.encode(original))
-    assert request.to_dict(spider=spider) == original.to_dict(spider=spider)
+    no_id = {"id": None}  # since Scrapy 2.20, no two requests have the same
+    assert request.to_dict(spider=spider) | no_id == original.to_dict(spider=spider) | no_id
     assert list(request.headers) == list(original.headers)
 
 
