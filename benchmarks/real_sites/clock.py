@@ -17,7 +17,7 @@ def common_packages() -> Packages:
 
 
 class Clock:
-    """Processes read the offset from a file, so servers follow it without a restart."""
+    """Servers read the offset from a file, so they follow it without a restart."""
 
     def __init__(self, folder: Path) -> None:
         self._file = folder / "clock"
@@ -31,24 +31,26 @@ class Clock:
         draft.write_text(self._offset)
         draft.replace(self._file)
 
+    def wait_for_servers(self) -> None:
+        """They read the file once in each true second. At every look, it would slow PHP down."""
+        time.sleep(1.01 - time.time() % 1)
+
     def now(self) -> float:
         return time.time() + int(self._offset)
 
     @property
     def for_servers(self) -> dict[str, str]:
-        following = {"FAKETIME_TIMESTAMP_FILE": str(self._file), "FAKETIME_NO_CACHE": "1"}
+        following = {"FAKETIME_TIMESTAMP_FILE": str(self._file), "FAKETIME_CACHE_DURATION": "0"}
         return self._preload | following
 
     @property
     def for_commands(self) -> dict[str, str]:
-        """A fixed offset, which spares a read of the file at each look at the clock."""
         return self._preload | {"FAKETIME": self._offset}
 
     @property
     def _preload(self) -> dict[str, str]:
         return {
             "LD_PRELOAD": str(self._library),
-            "FAKETIME_DISABLE_SHM": "1",
             "FAKETIME_DONT_FAKE_MONOTONIC": "1",
             "FAKETIME_FORCE_MONOTONIC_FIX": "0",
             "NO_FAKE_STAT": "1",

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.real_sites.front import STOCK_HEADER, Front, Hit
+from benchmarks.real_sites.front import STOCK_AGENT, Front, Hit
 from benchmarks.real_sites.install import ROOT
 from benchmarks.real_sites.processes import BenchmarkError, run_logged
 from benchmarks.real_sites.rows import Row, read_feed, read_mirror
@@ -71,8 +71,7 @@ class Project:
 
     def crawl_stock(self, day: int) -> Crawl:
         feed = self.day_folder(day) / "stock.jsonl"
-        headers = json.dumps({STOCK_HEADER: str(day)})
-        arguments = ["-O", str(feed), "-s", f"DEFAULT_REQUEST_HEADERS={headers}"]
+        arguments = ["-O", str(feed), "-s", f"USER_AGENT={STOCK_AGENT.format(day=day)}"]
         crawl = Crawl(*self._crawl("stock", day, arguments), rows=read_feed(feed))
         if crawl.exit_status or crawl.errors or not crawl.rows:
             raise BenchmarkError(f"Stock's {self.spider} failed on day {day}:\n{crawl.log[-3000:]}")

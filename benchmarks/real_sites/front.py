@@ -9,13 +9,15 @@ from benchmarks.real_sites.clock import Clock, common_packages
 from benchmarks.real_sites.processes import HOST, server
 
 #: Stock's runs of one day share their pages, which saves the site much work. They are told by this
-#: header, which holds the day. The add-on's requests never meet that cache.
-STOCK_HEADER = "X-Stock-Day"
+#: user agent, which holds the day. The add-on's requests never meet that cache.
+STOCK_AGENT = "Scrapy (stock, day {day})"
 
 CONFIG = """
 daemon off;
 master_process off;
 pid nginx.pid;
+# nginx clears its environment, where libfaketime looks for this each second.
+env FAKETIME_TIMESTAMP_FILE;
 events {{}}
 http {{
     types {{ text/html html; text/xml xml; application/json json; text/css css; }}
@@ -28,13 +30,13 @@ http {{
     scgi_temp_path temp;
     uwsgi_temp_path temp;
     proxy_cache_path cache keys_zone=stock:4m;
-    map $http_x_stock_day $zone {{ "" off; default stock; }}
+    map $http_user_agent $zone {{ "~stock, day" stock; default off; }}
     server {{
         listen {host}:{port};
         proxy_set_header Host $http_host;
         proxy_buffers 64 16k;
         proxy_cache $zone;
-        proxy_cache_key $http_x_stock_day$request_uri;
+        proxy_cache_key $http_user_agent$request_uri;
         proxy_cache_valid 200 1h;
         proxy_ignore_headers Cache-Control Expires Set-Cookie Vary;
         location / {{ {source} }}

@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 Command = Sequence[str | Path]
 Environment = Mapping[str, str]
@@ -29,24 +30,21 @@ def free_port() -> int:
 
 
 def run(command: Command, environment: Environment | None = None, *, stdin: str = "") -> None:
-    words = list(map(str, command))
-    result = subprocess.run(
-        words,
-        env=_inherit(environment or {}),
-        input=stdin,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        timeout=COMMAND_TIMEOUT_S,
-        check=False,
-    )
-    if result.returncode:
-        raise BenchmarkError(f"{shlex.join(words)} failed:\n{result.stdout[-3000:]}")
+    """Run a command that must succeed."""
+    streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with _started(command, environment or {}, **streams) as process:
+        try:
+            output, _ = process.communicate(stdin.encode(), COMMAND_TIMEOUT_S)
+        except subprocess.TimeoutExpired:
+            output = b"It took too long."
+    if process.returncode:
+        tail = output.decode(errors="replace")[-3000:]
+        raise BenchmarkError(f"{shlex.join(map(str, command))} failed:\n{tail}")
 
 
 def run_logged(command: Command, environment: Environment, *, folder: Path, log: Path) -> int:
     """Return the command's exit status. One that takes too long is stopped, and gives -15."""
-    with _started(command, environment, log, folder) as process:
+    with log.open("ab") as out, _started(command, environment, stdout=out, cwd=folder) as process:
         try:
             return process.wait(COMMAND_TIMEOUT_S)
         except subprocess.TimeoutExpired:
@@ -58,7 +56,7 @@ def server(
     command: Command, environment: Environment, *, address: int | Path, log: Path
 ) -> Iterator[None]:
     """Run a server that listens on a loopback port or a Unix socket."""
-    with _started(command, environment, log, log.parent) as process:
+    with log.open("ab") as out, _started(command, environment, stdout=out) as process:
         deadline = time.monotonic() + SERVER_TIMEOUT_S
         while not _is_listening(address):
             if process.poll() is not None or time.monotonic() > deadline:
@@ -69,17 +67,11 @@ def server(
 
 @contextmanager
 def _started(
-    command: Command, environment: Environment, log: Path, folder: Path
+    command: Command, environment: Environment, *, stdin: int = subprocess.DEVNULL, **options: Any
 ) -> Iterator[subprocess.Popen[bytes]]:
-    with log.open("ab") as output:
-        process = subprocess.Popen(
-            command,
-            cwd=folder,
-            env=_inherit(environment),
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-        )
+    process = subprocess.Popen(
+        command, env=_inherit(environment), stdin=stdin, stderr=subprocess.STDOUT, **options
+    )
     try:
         yield process
     finally:
@@ -89,6 +81,9 @@ def _started(
         except subprocess.TimeoutExpired:
             process.kill()
             process.wait()
+        # libfaketime makes these for each process, and leaves them after PHP or a signal.
+        for name in ("faketime_shm", "sem.faketime_sem"):
+            Path(f"/dev/shm/{name}_{process.pid}").unlink(missing_ok=True)
 
 
 def _inherit(environment: Environment) -> dict[str, str]:

@@ -66,6 +66,7 @@ def run_site(kind: type[Site], seed: int, folder: Path, plan: Plan) -> Iterator[
                 with (folder / "edits.txt").open("a") as log:
                     log.writelines(f"day {day}: {edit}\n" for edit in site.edit(day))
             clock.set(day, CRAWL_HOUR)
+            clock.wait_for_servers()
             for project in projects:
                 figures = _measure(project, day, plan, stock_paths[project.spider])
                 yield Result(site.name, project.spider, seed, day, **figures)

@@ -12,6 +12,8 @@ from benchmarks.real_sites.install import cached
 from benchmarks.real_sites.processes import HOST
 
 HERE = Path(__file__).parent
+#: What shapes day 0, besides a site's own files.
+SHAPING_MODULES = ("articles", "catalogue", "clock", "prose")
 
 
 class Site(ABC):
@@ -46,7 +48,7 @@ class Site(ABC):
             self.build()
             shutil.move(self.data, cache / "data")
 
-        shared = [HERE.parent / name for name in ("articles.py", "clock.py", "prose.py")]
+        shared = [HERE.parent / f"{name}.py" for name in SHAPING_MODULES]
         own = [HERE / f"{self.name}.py", *(HERE / f"{self.name}_files").glob("*.*")]
         sources = [path.read_text() for path in sorted([*shared, *own])]
         day_zero = cached(f"{self.name}-day-0", [sys.version, *sources], build_and_keep)
