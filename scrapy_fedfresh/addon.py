@@ -2,6 +2,8 @@
 
 import sys
 from functools import partial
+from importlib import import_module
+from importlib.util import find_spec
 from types import ModuleType
 from typing import Any, Self
 
@@ -22,6 +24,7 @@ _METRICS = f"{_HERE}.metrics.MetricsServer"
 _SEEDS = f"{_HERE}.redis_seeds.SeedReader"
 _POLITENESS = f"{_HERE}.politeness.PolitenessMiddleware"
 _ROBOTS = f"{_HERE}.robotstxt.RobotsMiddleware"
+_NOT_MODIFIED = f"{_HERE}.not_modified.NotModifiedMiddleware"
 _OUTPUT = f"{_HERE}.spidermiddlewares.OutputMiddleware"
 _EXCEPTIONS = f"{_HERE}.spidermiddlewares.ExceptionMiddleware"
 _STOCK_ROBOTS = "scrapy.downloadermiddlewares.robotstxt.RobotsTxtMiddleware"
@@ -69,6 +72,8 @@ class Addon:
             config = Config.from_settings(settings)
         for name, components in _COMPONENTS.items():
             _add(settings, name, components)
+        if config.policy.whole:
+            _add(settings, "DOWNLOADER_MIDDLEWARES", {_NOT_MODIFIED: 1})
         if config.federation:
             _add(settings, "EXTENSIONS", {_FEDERATION: 110})
         if config.has_targets:
@@ -119,6 +124,5 @@ def _load_alias(module: str, name: str) -> Any:
 
 # Scrapy imports every path in the settings, even one that is turned off.
 for _name in {alias.rpartition(".")[0] for alias in _ALIASES}:
-    vars(sys.modules.setdefault(_name, ModuleType(_name)))["__getattr__"] = partial(
-        _load_alias, _name
-    )
+    _module = import_module(_name) if find_spec(_name) else ModuleType(_name)
+    vars(sys.modules.setdefault(_name, _module))["__getattr__"] = partial(_load_alias, _name)

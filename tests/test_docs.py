@@ -18,7 +18,7 @@ from scrapy.settings import Settings
 import scrapy_fedfresh
 from scrapy_fedfresh.commands import VERBS, Command
 from scrapy_fedfresh.federation.events import Stats
-from scrapy_fedfresh.frontier.pages import Outcome
+from scrapy_fedfresh.graph.pages import Outcome
 from scrapy_fedfresh.settings.table import SETTINGS
 from tests.harness.dataset import KEY
 from tests.harness.project import SETTINGS as PROJECT_SETTINGS
@@ -318,4 +318,5 @@ def test_the_reference_lists_exactly_the_stats_in_the_source():
 
 def test_the_reference_lists_exactly_the_meta_keys_in_the_source():
     lines = "\n".join(line for line in SOURCE.splitlines() if "meta" in line.lower())
-    assert listed("Meta keys") == sorted(set(re.findall(r'"(fedfresh\w*)"', lines)))
+    quoted_or_keyword = r'(?<=")fedfresh\w*(?=")|\bfedfresh_\w+(?==)'
+    assert listed("Meta keys") == sorted(set(re.findall(quoted_or_keyword, lines)))

@@ -15,7 +15,7 @@ import numpy as np
 from scrapy.exporters import JsonLinesItemExporter
 
 from scrapy_fedfresh.dataset.values import pack
-from scrapy_fedfresh.frontier.pages import Flag
+from scrapy_fedfresh.graph.pages import Flag
 from scrapy_fedfresh.storage.base import Batch, Table
 from scrapy_fedfresh.storage.items import HEAD, Entry, Event, Head, Holder, encode, entry_id
 from scrapy_fedfresh.storage.sqlite import SqliteStore, state_path

@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from scrapy_fedfresh.coordinator.coordinator import Coordinator
+from scrapy_fedfresh.cluster.assembly import coordinate
 from scrapy_fedfresh.frontier.once import plan_run
 from scrapy_fedfresh.frontier.policy import Policy
 from scrapy_fedfresh.frontier.price import Pacer
@@ -148,7 +148,7 @@ def sizing(options):
     crawl = resume(options, pages, CASES[0], size_bytes=0, fetches=options.fetches)
     with closing(SqliteStore(path, write=False)) as store:
         began_s = time.process_time()
-        frontier = Coordinator(store, Policy(), time.time()).frontier
+        frontier = coordinate(store, Policy(), time.time()).frontier
         pacer = Pacer(frontier.policy, frontier.bucket)
         loaded_s = time.process_time()
         plan_run(frontier.scorer, pacer, time.time(), np.inf, np.ones(pages, bool), 0)

@@ -13,7 +13,7 @@ from scrapy_fedfresh.change import Comparison, Detection
 from scrapy_fedfresh.crawl.serialisation.callbacks import source_digest
 from scrapy_fedfresh.crawl.serialisation.requests import RequestCodec
 from scrapy_fedfresh.frontier.outcomes import OBSERVATION
-from scrapy_fedfresh.frontier.pages import PAGE, START, Flag, Outcome, place
+from scrapy_fedfresh.graph.pages import PAGE, START, Flag, Outcome, place
 from scrapy_fedfresh.model.columns import Kind
 from scrapy_fedfresh.settings import Config
 from scrapy_fedfresh.storage.base import Batch, Change
@@ -68,7 +68,7 @@ def fill(store, count, *, fetched, hosts=HOSTS, own_host=False):
 def note_code(store):
     """Store what a crawl knows of the spider's code. Under other code, parents must run first."""
     batch = Batch()
-    CONTEXT.put(batch.documents, ContextEvidence(source_digest(Shop())))
+    CONTEXT.put(batch.documents, ContextEvidence(source_digest(Shop)))
     store.commit(batch)
 
 
@@ -97,7 +97,7 @@ def _record(now):
     comparison = Comparison(Detection(), None)
     comparison.add_items([{"name": "Table 0", "price": "10"}], now, now)
     config = Config.from_settings(Settings())
-    code = source_digest(Shop()) ^ config.focus.digest(config.policy)
+    code = source_digest(Shop) ^ config.focus.digest(config.policy)
     record = PageRecord(comparison.finish().version, 2**31, code, b'"5f3a9c1e-7530"')
     for days in range(HISTORY_LENGTH, 0, -1):
         record.add_visit(now - days * DAY_S, Outcome.UNCHANGED)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
@@ -22,8 +22,10 @@ from scrapy_fedfresh.change.values import (
     Position,
     encode,
     flatten,
+    is_date,
     matches_clock,
     may_hold_noise,
+    spellings_of_today,
     without_noise,
 )
 
@@ -119,17 +121,30 @@ class Verdict:
     texts: dict[str, str] = field(default_factory=dict)
 
 
+class Reparse(NamedTuple):
+    """What is known when the bytes of the stored version are parsed again."""
+
+    drifting: frozenset[str]  # fields whose dates are wrong unless the bytes are new
+    has_new_code: bool
+    steady: frozenset[str] | None = None  # if given, the dates of all other fields drift
+
+    def drifts(self, name: str) -> bool:
+        return name in self.drifting or (self.steady is not None and name not in self.steady)
+
+
 class Comparison:
     """Collects the items, requests and bodies of a page and its steps."""
 
-    def __init__(self, detection: Detection, previous: bytes | None) -> None:
+    def __init__(
+        self, detection: Detection, previous: bytes | None, reparse: Reparse | None = None
+    ) -> None:
         self._detection = detection
         self._notes: set[str] = set()
         self._previous = None if previous is None else self._read(previous)
         self._rebased = previous is not None and (
             self._previous is None or self._previous.settings != detection.digest
         )
-        self._items = ItemTable(detection, self._previous, self._notes)
+        self._items = ItemTable(detection, self._previous, self._notes, reparse)
         self._requests: set[tuple[int, int]] = set()
         self._waiting: list[Body] = []
         self._waiting_bytes = 0
@@ -159,7 +174,7 @@ class Comparison:
 
     def add_items(self, items: Sequence[object], started: float, now: float) -> list[bool]:
         """For each item, whether it is new or changed. The callback ran from ``started``."""
-        return self._items.add(items, started, now)
+        return self._items.add(items, started, now, self._waiting)
 
     def add_request(self, key: int, args: int) -> None:
         self._requests.add((key, args))
@@ -179,13 +194,27 @@ class Comparison:
 
         Any that the previous version may have given it follow. An incomparable item has none.
         """
-        masks = [self._items.clocks]
-        if self._previous and self._previous.clocks != self._items.clocks:
-            masks.append(set(self._previous.clocks))
+        masks = [self._items.scrape_columns]
+        if self._previous and self._previous.clocks:
+            masks += [x for x in (set(self._previous.clocks), set()) if x != masks[0]]
         return [
             [_signed_digest(_masked(row, clocks, set())) for row in rows for clocks in masks]
             for rows in self._items.latest
         ]
+
+    def latest_moved_dates(self) -> list[dict[str, bytes]]:
+        """For each item last added, the dates that the same bytes did not give before, by field."""
+        return self._items.latest_moved
+
+    def has_value(self, value: bytes) -> bool:
+        """Whether an item has a value that ``latest_moved_dates`` gave in another comparison."""
+        return any(value == b"".join(pair) for row in self._items.rows for pair in row.pairs())
+
+    def is_as_stored(self) -> bool:
+        """Whether the stored version could stand in for this one."""
+        if self._previous is None or self._rebased or self._items.incomparable:
+            return False
+        return self._items.clocks == self._previous.clocks and not self.differs()
 
     def differs(self) -> bool:
         """Whether ``finish`` would report a change if nothing more were added."""
@@ -277,12 +306,23 @@ class Comparison:
 class ItemTable:
     """Items as rows of digests, with a column for each path to a value."""
 
-    def __init__(self, detection: Detection, previous: Version | None, notes: set[str]) -> None:
+    def __init__(
+        self,
+        detection: Detection,
+        previous: Version | None,
+        notes: set[str],
+        reparse: Reparse | None,
+    ) -> None:
         self.rows: list[Row] = []
         self.latest: list[list[Row]] = []  # the forms of each item last added
         self.incomparable = 0
         self.filled_values = 0
+        self.latest_moved: list[dict[str, bytes]] = []
         self.clocks: set[bytes] = set()
+        self._shown: set[bytes] = set()  # those of them that the page shows, as the site's own
+        self._reparse = reparse
+        self._dateless_under: set[bytes] = set()
+        self._old_by_dateless: defaultdict[Row, list[Row]] = defaultdict(list)
         self._detection = detection
         self._notes = notes
         self._paths: dict[bytes, Path] = {}
@@ -296,24 +336,37 @@ class ItemTable:
         self._as_stored: list[Row] = []
         self._first_unmatched: Fields = {}
         self._unmatched: Counter[Row] = Counter()
+        self._old_by_masked: dict[Row, Row] = {}
         self._unmatched_under: tuple[set[bytes], set[bytes]] | None = None
 
-    def add(self, items: Sequence[object], started: float, now: float) -> list[bool]:
+    @property
+    def scrape_columns(self) -> set[bytes]:
+        return self.clocks - self._shown if self._shown else self.clocks
+
+    def add(
+        self, items: Sequence[object], started: float, now: float, bodies: Sequence[Body]
+    ) -> list[bool]:
         """For each item, whether the previous version lacks it."""
         # All rows come first: one item that fails to match the clock speaks for the whole field.
         forms = [self._forms(item, started, now) for item in items]
-        self.latest = [rows for rows, _ in forms]
+        self.latest, self.latest_moved = [rows for rows, _ in forms], [{} for _ in forms]
+        if self.clocks and forms:
+            self._find_shown(forms[0][1], now, bodies)
         if self._old_rows:
             self._refresh_unmatched()
         flags = []
-        for rows, fields in forms:
+        for (rows, fields), moved in zip(forms, self.latest_moved, strict=True):
             match = next(filter(self._take_match, rows), None) if self._old_rows else None
+            if match is None and rows and self._reparse:
+                match = self._match_but_for_dates(rows, fields, moved, self._reparse)
             flags.append(match is None)
             if match is None and not self._first_unmatched:
                 self._first_unmatched = fields
             if rows:
                 self.rows.append(rows[0])
                 self._as_stored.append(match or rows[0])
+            if match and self.clocks:  # the page may have shown its date when it was stored
+                rows.append(self._old_by_masked.get(self._masked(match), match))
         return flags
 
     def difference(self) -> tuple[list[Row], list[Row]]:
@@ -350,7 +403,7 @@ class ItemTable:
         return {name: "\n".join(map(self._detection.cut, x)) for name, x in strings.items() if x}
 
     def scrape_times(self) -> list[str]:
-        return [".".join(self._paths[column]) for column in self.clocks]
+        return [".".join(self._paths[column]) for column in self.scrape_columns]
 
     def retired(self) -> list[bytes]:
         return [column for column in self._old_compared if column not in self._paths][:_MAX_RETIRED]
@@ -406,10 +459,53 @@ class ItemTable:
             self.clocks.discard(column)
             self._compared.add(column)
 
+    def _find_shown(self, fields: Fields, now: float, bodies: Sequence[Body]) -> None:
+        """A date that stands in the page is the site's own, even while it is today's."""
+        for path, values in fields.items():
+            if (column := _column(path)) in self.clocks and column not in self._shown:
+                spellings = spellings_of_today(values[0][1], now)
+                if any(spelling in body.data for body in bodies for spelling in spellings):
+                    self._shown.add(column)
+
+    def _match_but_for_dates(
+        self, rows: list[Row], fields: Fields, moved: dict[str, bytes], reparse: Reparse
+    ) -> Row | None:
+        """Note in ``moved`` an item's new dates. If they merely drift, give it its stored row."""
+        dates = {
+            column: ".".join(path)
+            for path, values in fields.items()
+            if (column := _column(path)) not in self.clocks and any(is_date(x) for _, x in values)
+        }
+        if not dates:
+            return None
+        hidden = self.scrape_columns.union(dates)
+        if hidden != self._dateless_under:
+            self._dateless_under, self._old_by_dateless = hidden, defaultdict(list)
+            for old in self._old_rows:
+                self._old_by_dateless[_masked(old, hidden, self._ignored)].append(old)
+        alike = self._old_by_dateless[_masked(rows[0], hidden, self._ignored)]
+        before = next((old for old in alike if self._unmatched[self._masked(old)]), None)
+        known = set(before.pairs()) if before else self._old_pairs
+        for column, cell in set(rows[0].pairs()) - known:
+            if (name := dates.get(column)) and (
+                before or reparse.has_new_code or reparse.drifts(name)
+            ):
+                moved[name] = column + cell
+        if before and moved and all(map(reparse.drifts, moved)) and self._take_match(before):
+            rows[0] = before
+            return before
+        return None
+
+    @cached_property
+    def _old_pairs(self) -> set[tuple[bytes, bytes]]:
+        return {pair for row in self._old_rows for pair in row.pairs()}
+
     def _refresh_unmatched(self) -> None:
-        if self._unmatched_under != (self.clocks, self._ignored):
-            self._unmatched_under = (set(self.clocks), set(self._ignored))
+        if self._unmatched_under != (self.scrape_columns, self._ignored):
+            self._unmatched_under = (set(self.scrape_columns), set(self._ignored))
             self._unmatched = self._count(self._old_rows) - self._count(self._as_stored)
+            if self.clocks:
+                self._old_by_masked = {self._masked(row): row for row in self._old_rows}
 
     def _take_match(self, row: Row) -> bool:
         key = self._masked(row)
@@ -422,7 +518,7 @@ class ItemTable:
         return Counter(map(self._masked, rows))
 
     def _masked(self, row: Row) -> Row:
-        return _masked(row, self.clocks, self._ignored)
+        return _masked(row, self.scrape_columns, self._ignored)
 
 
 def _masked(row: Row, clocks: set[bytes], ignored: set[bytes]) -> Row:

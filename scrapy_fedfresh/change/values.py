@@ -52,6 +52,13 @@ _MAX_LENGTH = 60
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _DATE_PARTS = 3
 _HINT = re.compile(r"\d(?:\d{3}|:\d\d|[-/. ]\w+[-/. ]\d\d)")
+_DATED = re.compile(
+    r"(?<!\d)(?:19|20)\d\d(?:\d{4})?(?!\d)|\d:\d\d|\d[-/.]\d\d?[-/.]\d|^\d{10,13}\b"
+)
+_SPELLINGS = (
+    *("%Y-%m-%d", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y"),
+    *("%d %B %Y", "%d %b %Y", "%B %d, %Y", "%b %d, %Y"),
+)
 _EPOCH = re.compile(r"\d{9,19}(?:\.\d+)?")
 _COMPACT = re.compile(r"(\d{4})(\d\d)(\d\d)(?:[T_ -]?(\d\d)(\d\d)(\d\d)?Z?)?")
 _FILE_NAME_TIME = re.compile(r"(?<=\d[T_ -])(\d\d)[-_.](\d\d)[-_.](\d\d)$")
@@ -278,6 +285,29 @@ def matches_clock(value: object, started: float, now: float, *, precise: bool = 
                 if started - span_s <= zoned.timestamp() <= now + _ROUNDING_S:
                     return True
     return False
+
+
+def is_date(value: object) -> bool:
+    """Whether ``value`` may stand for a day or a moment, whichever that is."""
+    if isinstance(value, (list, tuple)):
+        return any(map(is_date, value))
+    if isinstance(value, str):
+        return len(value) <= _MAX_LENGTH and bool(_DATED.search(value))
+    return isinstance(value, (date, time)) or (
+        isinstance(value, (int, float)) and value > _MIN_EPOCH
+    )
+
+
+def spellings_of_today(value: object, now: float) -> list[bytes]:
+    """The ways in which a page may show ``value``, if that matches the clock by its day alone."""
+    if matches_clock(value, now - _MINUTE_S, now, precise=True):
+        return []
+    value = value[0] if isinstance(value, (list, tuple)) else value
+    spellings = [value] if isinstance(value, str) else []
+    for day in {datetime.fromtimestamp(now, UTC).date(), datetime.fromtimestamp(now).date()}:  # noqa: DTZ006
+        for spelling in _SPELLINGS:
+            spellings += [f"{day:{spelling}}", f"{day:{spelling.replace('%d', str(day.day))}}"]
+    return [spelling.encode(errors="replace") for spelling in spellings]
 
 
 def _span_s(moment: datetime) -> int:

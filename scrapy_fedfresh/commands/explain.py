@@ -13,8 +13,9 @@ from scrapy_fedfresh.commands.state import State, add_spider_options, opened
 from scrapy_fedfresh.commands.status.hints import describe_trust
 from scrapy_fedfresh.dates import DAY_S, parse_time
 from scrapy_fedfresh.frontier.importance import link_factors, weight_factors
-from scrapy_fedfresh.frontier.pages import Flag, PageTable, host_name
 from scrapy_fedfresh.frontier.scoring import Scorer
+from scrapy_fedfresh.graph.lists import are_lists
+from scrapy_fedfresh.graph.pages import Flag, PageTable, have_one_item, host_name
 from scrapy_fedfresh.model.columns import Hint, Records
 from scrapy_fedfresh.monitoring.hint_use import verdicts
 from scrapy_fedfresh.monitoring.next_visit import next_visit
@@ -111,11 +112,24 @@ def _hint(page: Records, hints: PageHints) -> str | None:
     return "no change has been announced" if page["hint"] & Hint.VOUCHED else None
 
 
+def _is_list(state: State, pages: Records) -> bool:
+    """That follows from the rest of the site, which is read only for a page that may be one."""
+    (page,) = pages
+    if state.policy.continuous or (have_one_item(page["flags"]) and not page["outlinks"]):
+        return False
+    table = PageTable()
+    for rows in state.store.pages():
+        table.append(rows, indexed=False)
+    table.reindex()
+    return bool(are_lists(table)[table.rows([int(page["key"])])].any())
+
+
 def _next_visit(
     state: State, scorer: Scorer, pages: Records, hints: PageHints, url: str, now: float
 ) -> dict[str, Any]:
     summary = state.summary
-    visit = next_visit(scorer, pages, hints, summary.price_s if summary else 0.0, now)
+    price_s, is_list = summary.price_s if summary else 0.0, _is_list(state, pages)
+    visit = next_visit(scorer, pages, hints, price_s, now, is_list=is_list)
     if visit.at == math.inf:
         return {"next_visit": None, "reason": visit.reason}
     at, reasons = max(visit.at, now), [visit.reason]

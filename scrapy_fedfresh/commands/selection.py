@@ -7,11 +7,11 @@ from scrapy import Request
 from w3lib.url import canonicalize_url
 
 from scrapy_fedfresh.commands.state import State
-from scrapy_fedfresh.crawl.page_keys import PageKeys
+from scrapy_fedfresh.crawl.requests.page_keys import PageKeys
 from scrapy_fedfresh.discovery.traps.session_ids import SessionIds
 from scrapy_fedfresh.discovery.traps.stored import Guesses
 from scrapy_fedfresh.errors import FedfreshError
-from scrapy_fedfresh.frontier.pages import Flag
+from scrapy_fedfresh.graph.pages import is_users_page
 from scrapy_fedfresh.settings.values import is_url
 from scrapy_fedfresh.storage.schema import IGNORED_PARAMS, TRAPS, PageRecord
 
@@ -109,7 +109,7 @@ def _matching(state: State, patterns: dict[str, re.Pattern[str]]) -> dict[int, s
     own = {
         key
         for pages in state.store.pages()
-        for key in pages["key"][pages["flags"] & Flag.OWN > 0].tolist()
+        for key in pages["key"][~is_users_page(pages["flags"])].tolist()
     }
     chosen, unused = {}, set(patterns)
     for key, detail in state.store.details():

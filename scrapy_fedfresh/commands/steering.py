@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from contextlib import closing, suppress
 from time import monotonic, sleep, time
 
+from scrapy_fedfresh.cluster.assembly import coordinate
 from scrapy_fedfresh.commands.state import State
 from scrapy_fedfresh.coordinator import orders
-from scrapy_fedfresh.coordinator.stores import coordinate, open_store
+from scrapy_fedfresh.coordinator.stores import open_store
 from scrapy_fedfresh.errors import StateInUseError
 
 PATIENCE_S = 10.0

@@ -10,10 +10,10 @@ from time import sleep, time
 
 from scrapy.settings import Settings
 
+from scrapy_fedfresh.cluster.assembly import coordinate
 from scrapy_fedfresh.commands.state import add_spider_options, opened
 from scrapy_fedfresh.commands.status import agreed_model
 from scrapy_fedfresh.coordinator.membership import Membership
-from scrapy_fedfresh.coordinator.stores import coordinate
 from scrapy_fedfresh.errors import FedfreshError, SettingError
 from scrapy_fedfresh.federation.member import PACED_INTERVAL_S, Member
 from scrapy_fedfresh.federation.pacing import LEAST_EXAMPLES

@@ -9,44 +9,49 @@ from typing import Self
 from scrapy import signals
 from scrapy.crawler import Crawler
 
+from scrapy_fedfresh.cluster.assembly import coordinate
 from scrapy_fedfresh.coordinator.coordinator import Coordinator
-from scrapy_fedfresh.coordinator.stores import coordinate, open_store
+from scrapy_fedfresh.coordinator.stores import open_store
 from scrapy_fedfresh.crawl.batcher import Batcher
-from scrapy_fedfresh.crawl.code import code_digest, scope_digest
+from scrapy_fedfresh.crawl.code import code_digest, code_of, downloading_digest, pipelines_digest
 from scrapy_fedfresh.crawl.effects import EffectWatcher
-from scrapy_fedfresh.crawl.feeds import Feeds, guard_earlier_output
 from scrapy_fedfresh.crawl.garbage import FrozenHeap
 from scrapy_fedfresh.crawl.hosts import Hosts
-from scrapy_fedfresh.crawl.items import ItemTracker
 from scrapy_fedfresh.crawl.lifecycle import Lifecycle
-from scrapy_fedfresh.crawl.lists import ListReader
 from scrapy_fedfresh.crawl.log import Notices, Progress
-from scrapy_fedfresh.crawl.losses import LossClassifier
-from scrapy_fedfresh.crawl.media import Media
-from scrapy_fedfresh.crawl.merging import merge_pages
-from scrapy_fedfresh.crawl.output_filter import OutputFilter
-from scrapy_fedfresh.crawl.page_keys import PageKeys
-from scrapy_fedfresh.crawl.redirects import Redirects
-from scrapy_fedfresh.crawl.requests import RequestClassifier
-from scrapy_fedfresh.crawl.responses import ResponseClassifier
-from scrapy_fedfresh.crawl.results import Results
+from scrapy_fedfresh.crawl.output.date_fields import DateWatch
+from scrapy_fedfresh.crawl.output.feeds import Feeds, guard_earlier_output
+from scrapy_fedfresh.crawl.output.filter import OutputFilter
+from scrapy_fedfresh.crawl.output.items import ItemTracker
+from scrapy_fedfresh.crawl.output.lists import ListReader
+from scrapy_fedfresh.crawl.output.media import Media
+from scrapy_fedfresh.crawl.output.pipelines import Pipelines
+from scrapy_fedfresh.crawl.output.results import Results
+from scrapy_fedfresh.crawl.output.run_items import RunItems
+from scrapy_fedfresh.crawl.requests.classifier import RequestClassifier
+from scrapy_fedfresh.crawl.requests.live import LiveRequests
+from scrapy_fedfresh.crawl.requests.merging import merge_pages
+from scrapy_fedfresh.crawl.requests.page_keys import PageKeys
+from scrapy_fedfresh.crawl.requests.redirects import Redirects
+from scrapy_fedfresh.crawl.requests.stored import StoredRequests
+from scrapy_fedfresh.crawl.requests.topic_focus import TopicFocus
+from scrapy_fedfresh.crawl.requests.url_filter import UrlFilter
+from scrapy_fedfresh.crawl.responses.classifier import ResponseClassifier
+from scrapy_fedfresh.crawl.responses.losses import LossClassifier
+from scrapy_fedfresh.crawl.responses.reuse import Reuse
+from scrapy_fedfresh.crawl.responses.validators import Validators
 from scrapy_fedfresh.crawl.scrapy_internals import (
     Engine,
     Invocation,
     connect_before_throttle,
     spider_arguments,
 )
-from scrapy_fedfresh.crawl.serialisation.callbacks import source_digest
 from scrapy_fedfresh.crawl.serialisation.requests import RequestCodec
-from scrapy_fedfresh.crawl.snapshots import Snapshots
-from scrapy_fedfresh.crawl.source_finder import SourceFinder
-from scrapy_fedfresh.crawl.sources import Sources
+from scrapy_fedfresh.crawl.sources.finder import SourceFinder
+from scrapy_fedfresh.crawl.sources.reader import Sources
+from scrapy_fedfresh.crawl.sources.visits import SourceVisits
 from scrapy_fedfresh.crawl.spider_calls import SpiderCalls
-from scrapy_fedfresh.crawl.stored_requests import StoredRequests
-from scrapy_fedfresh.crawl.topic_focus import TopicFocus
 from scrapy_fedfresh.crawl.tracker import Tracker
-from scrapy_fedfresh.crawl.url_filter import UrlFilter
-from scrapy_fedfresh.crawl.validators import Validators
 from scrapy_fedfresh.crawl.visits import Visits
 from scrapy_fedfresh.errors import SettingError
 from scrapy_fedfresh.settings import Config
@@ -72,6 +77,9 @@ class Crawl:
     output: OutputFilter
     finder: SourceFinder
     visits: Visits
+    live: LiveRequests
+    reuse: Reuse
+    run: RunItems
 
 
 class Observer:
@@ -93,7 +101,7 @@ class Observer:
             merge_pages(store, keys, crawler.spider)
             code = code_digest(crawler, config)
             coordinator = coordinate(store, config.policy, time(), dataset=config.dataset)
-            coordinator.begin(source_digest(crawler.spider), scope_digest(crawler, config), time())
+            coordinator.begin(code_of(crawler, config), time())
             guard_earlier_output(crawler, coordinator, chosen=config.output_chosen)
             crawl = _build(
                 crawler, config, state, code, coordinator, Lifecycle(crawler, invocation)
@@ -134,26 +142,48 @@ def _build(
     url_filter = UrlFilter(crawler, config, coordinator)
     topic = TopicFocus(crawler, config, code, store) if config.focus.has_topic else None
     keys = PageKeys(crawler.request_fingerprinter, config.ignore_params)
+    live, keeps_live = LiveRequests(crawler, coordinator), config.keeps_requests_live
     requests = RequestClassifier(
-        crawler, keys, codec, detection, coordinator, batcher, url_filter, topic, notices
+        crawler,
+        keys,
+        codec,
+        detection,
+        coordinator,
+        batcher,
+        url_filter,
+        topic,
+        notices,
+        live,
+        keeps_live,
     )
     redirects = Redirects(pages, requests)
-    finder, sources = SourceFinder(crawler, policy.auto_hints, requests, batcher), None
-    if Sources.may_exist(crawler, config, pages):
-        sources = Sources(
-            crawler, config, codec, requests, batcher, pages, redirects, notices, finder
-        )
+    finder = SourceFinder(crawler, policy.auto_hints, requests, batcher)
+    sources = Sources(crawler, config, requests, batcher, pages, redirects, notices, finder)
     validators = Validators(crawler, config, hosts, tracker, code)
     media = Media(crawler, config, notices)
-    effects = EffectWatcher(crawler, coordinator.context)
-    responses = ResponseClassifier(crawler, url_filter, code, tracker, redirects, effects)
-    items = snapshots = None
+    effects = EffectWatcher(crawler, coordinator.context, attributes=not keeps_live)
+    dates, pipelines = DateWatch(store, code), Pipelines(crawler, policy, tracker, notices)
+    responses = ResponseClassifier(crawler, url_filter, code, tracker, redirects, effects, dates)
+    reuse = Reuse(crawler, code, engine, tracker, batcher, responses, snapshot=policy.snapshot)
+    items = None
     if config.dataset:
         items = ItemTracker(crawler, config.dataset.key, coordinator, batcher, notices)
-    if policy.snapshot:
-        snapshots = Snapshots(crawler, code, coordinator, batcher, engine, lifecycle, notices)
-    keepers = [keeper for keeper in (items, snapshots) if keeper]
+    keepers = [keeper for keeper in (items, pipelines) if keeper]
     lists = ListReader(pages, coordinator.is_elsewhere) if policy.auto_hints else None
+    feeds = Feeds(crawler, tracker, batcher, lifecycle.fail, snapshot=policy.snapshot)
+    run = RunItems(
+        crawler,
+        detection,
+        pipelines_digest(crawler, config),
+        coordinator,
+        batcher,
+        tracker,
+        requests,
+        media,
+        notices,
+        [keeper.add_to for keeper in keepers],
+        lambda key: feeds.awaits(key) or key in pipelines.buffered,
+    )
     output = OutputFilter(
         crawler,
         config,
@@ -164,15 +194,26 @@ def _build(
         batcher,
         media,
         items,
-        snapshots,
+        pipelines,
+        dates,
         lists,
+        run,
     )
-    calls = SpiderCalls(tracker, responses, effects, output)
-    feeds = Feeds(crawler, tracker, batcher, lifecycle.fail)
+    source_visits = SourceVisits(
+        crawler, code, sources, tracker, batcher, validators, effects, notices
+    )
+    calls = SpiderCalls(tracker, responses, effects, output, source_visits)
     progress = Progress(crawler, coordinator, hosts)
 
-    batcher.reporters += [hosts.report, url_filter.report]
-    batcher.listeners += [hosts.hear, requests.hear, url_filter.hear, redirects.hear, media.hear]
+    batcher.reporters += [hosts.report, url_filter.report, dates.report, pipelines.report]
+    batcher.listeners += [
+        hosts.hear,
+        requests.hear,
+        url_filter.hear,
+        redirects.hear,
+        media.hear,
+        live.hear,
+    ]
     if topic:
         batcher.reporters.append(topic.report)
         lifecycle.before_start.append(topic.fetch_examples)
@@ -182,6 +223,7 @@ def _build(
     lifecycle.on_opening += [
         feeds.open,
         media.open,
+        run.open,
         progress.start,
         responses.open,
         finder.open,
@@ -190,14 +232,14 @@ def _build(
         partial(connect_before_throttle, crawler, validators.response_downloaded),
         *(keeper.open for keeper in keepers),
     ]
-    if sources:
-        lifecycle.before_start.append(sources.start)
+    lifecycle.before_start.append(sources.start)
     heap = FrozenHeap()
     lifecycle.on_opening.append(heap.freeze)
     lifecycle.before_closing.append(heap.thaw)
     lifecycle.on_shutdown.append(store.grow_impatient)
     lifecycle.before_closing.append(feeds.closed)
-    lifecycle.on_closing += [batcher.finish]
+    lifecycle.before_closing += [partial(pipelines.closed, batcher, feeds.awaits), reuse.finish]
+    lifecycle.on_closing += [run.close, batcher.finish]
     lifecycle.on_closed += [batcher.close, progress.finish]
 
     return Crawl(
@@ -217,8 +259,12 @@ def _build(
         finder,
         Visits(
             crawler,
-            policy.retire,
-            StoredRequests(crawler, codec, requests, validators, notices),
+            policy,
+            downloading_digest(crawler),
+            live,
+            reuse,
+            dates,
+            StoredRequests(crawler, codec, requests, notices),
             tracker,
             batcher,
             url_filter,
@@ -226,6 +272,7 @@ def _build(
             responses,
             redirects,
             sources,
+            source_visits,
             effects,
             LossClassifier(coordinator.losses, redirects),
             Results(
@@ -233,11 +280,16 @@ def _build(
                 code,
                 validators,
                 notices,
-                policy.full,
+                policy,
                 media,
                 [x.add_to for x in (*keepers, lists) if x],
             ),
             feeds,
+            pipelines,
+            run,
             notices,
         ),
+        live,
+        reuse,
+        run,
     )

@@ -14,7 +14,7 @@ from scrapy.utils.asyncio import run_in_thread, sleep
 from scrapy_fedfresh.components.observer import crawl_of
 from scrapy_fedfresh.crawl.hosts import PATIENCE_S, Host, NotNow, is_trouble, retry_after_s
 from scrapy_fedfresh.crawl.scrapy_internals import Engine
-from scrapy_fedfresh.crawl.source_finder import is_found
+from scrapy_fedfresh.crawl.sources.finder import is_found
 from scrapy_fedfresh.errors import AwayError
 from scrapy_fedfresh.storage.base import Store
 

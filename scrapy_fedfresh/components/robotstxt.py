@@ -22,7 +22,7 @@ from w3lib.url import safe_url_string
 from scrapy_fedfresh.components.observer import crawl_of
 from scrapy_fedfresh.crawl.hosts import NotNow, is_trouble
 from scrapy_fedfresh.crawl.scrapy_internals import never_close_as_denied
-from scrapy_fedfresh.crawl.source_finder import is_found
+from scrapy_fedfresh.crawl.sources.finder import is_found
 
 logger = logging.getLogger(__name__)
 
@@ -52,6 +52,7 @@ class RobotsMiddleware(RobotsTxtMiddleware):
         crawl = crawl_of(crawler)
         self._hosts, self._finder = crawl.hosts, crawl.finder
         self._rules: dict[str, _Rules] = {}
+        crawl.reuse.is_allowed = self._is_allowed
 
     async def robot_parser(self, request: Request) -> RobotParser:
         url = urlparse_cached(request)
@@ -72,6 +73,14 @@ class RobotsMiddleware(RobotsTxtMiddleware):
         if rules.parser is None:
             raise NotNow("robots.txt could not be read")
         return rules.parser
+
+    async def _is_allowed(self, request: Request) -> bool:
+        """A stored response may be used while the rules cannot be read."""
+        try:
+            await self.process_request(request)
+        except IgnoreRequest as refusal:
+            return isinstance(refusal, NotNow)
+        return True
 
     async def _read(self, rules: _Rules, origin: str, request: Request) -> None:
         try:

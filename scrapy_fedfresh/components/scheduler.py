@@ -23,9 +23,9 @@ from scrapy_fedfresh.coordinator.clock import ClockWatch
 from scrapy_fedfresh.coordinator.messages import Demand, Reply
 from scrapy_fedfresh.crawl.batcher import BUSY_INTERVAL_S
 from scrapy_fedfresh.crawl.hosts import PATIENCE_S, Host, Hosts
-from scrapy_fedfresh.crawl.overdraft import Overdraft
-from scrapy_fedfresh.crawl.redirects import Route
-from scrapy_fedfresh.crawl.requests import Yielded
+from scrapy_fedfresh.crawl.requests.classifier import Yielded
+from scrapy_fedfresh.crawl.requests.overdraft import Overdraft
+from scrapy_fedfresh.crawl.requests.redirects import Route
 from scrapy_fedfresh.crawl.scrapy_internals import Engine, unfilter_retry
 from scrapy_fedfresh.crawl.tracker import TrackedRequest
 from scrapy_fedfresh.crawl.visit import Visit
@@ -54,7 +54,12 @@ class Scheduler(BaseScheduler):
         crawl = crawl_of(crawler)
         self._batcher, self._requests, self._tracker = crawl.batcher, crawl.requests, crawl.tracker
         self._visits, self._hosts, self._engine = crawl.visits, crawl.hosts, crawl.engine
+        self._live, self._reuse, self._run = crawl.live, crawl.reuse, crawl.run
         self._continuous = crawl.config.policy.continuous
+        self._judges_roots = crawl.config.keeps_requests_live
+        self._has_loose_roots = False
+        self._has_idled = False  # and the spider has added nothing since
+        self._is_ending = False
         self._dispatcher = Dispatcher(crawler.settings, crawl.engine, crawl.hosts)
         self._start_steps: set[Visit] = set()  # revisits wait for these, as one may be a login
         self._overdraft, self._shortfalls = (
@@ -75,17 +80,25 @@ class Scheduler(BaseScheduler):
     def from_crawler(cls, crawler: Crawler) -> Self:
         return cls(crawler)
 
-    def open(self, spider: Spider) -> None:
+    def open(self, spider: Spider) -> Deferred[None]:
         self._batcher.start(self)
+        return deferred_from_coro(self._live.open())
 
     def close(self, reason: str) -> Deferred[None]:
-        return deferred_from_coro(self._close())
+        return deferred_from_coro(self._close(reason))
 
     def __len__(self) -> int:
         return len(self._dispatcher)
 
     def has_pending_requests(self) -> bool:
-        pending = not self._settled or bool(self._tracker)
+        # The engine asks once more after ``spider_idle``, if no handler has objected to the end.
+        if self._has_idled and self._settled and self._has_loose_roots:
+            self._batcher.report.has_idled = True
+            self._batcher.report.has_finished = self._is_ending
+            self._settled = self._has_loose_roots = False
+        elif self._is_ending and self._settled and not (self._continuous or self._others_busy):
+            self._settled = not self._run.finish()
+        pending = not self._settled or bool(self._tracker) or self._run.is_busy
         if pending and not self._dispatcher and not self._coordinator_has_more:
             self._batcher.hurry()
         return pending
@@ -94,6 +107,7 @@ class Scheduler(BaseScheduler):
         return not (self.has_pending_requests() or self._others_busy)
 
     def enqueue_request(self, request: Request) -> bool:
+        self._has_idled = False
         if self._settled:
             self._settled = False
             self._batcher.leave_within(BUSY_INTERVAL_S)
@@ -116,6 +130,7 @@ class Scheduler(BaseScheduler):
         return self._count(accepted=self._add_step(request, yielded))
 
     def next_request(self) -> Request | None:
+        self._is_ending = False
         tracked = None if self._batcher.broken else self._dispatcher.pop(time())
         while tracked and not self._overdraft.pays_for(tracked):
             self._visits.end(tracked)
@@ -144,6 +159,7 @@ class Scheduler(BaseScheduler):
         self._visits.end_finished()
         self._follow_redirects()
         self._give_up_on_resting_hosts(now)
+        self._run.update()
         self._requests.report_sent()
         self._top_priority = -math.inf
         free = self._dispatcher.free_slots(now)
@@ -151,9 +167,11 @@ class Scheduler(BaseScheduler):
         logins = [x for x in self._tracker if x.visit in self._start_steps]
         self._start_steps = {tracked.visit for tracked in logins}
         logging_in = any(self._hosts.of(x.request).id not in free.closed for x in logins)
-        busy = self._requests.starting or bool(self._tracker)
+        busy = self._requests.starting or bool(self._tracker) or self._run.is_busy
         self._settled = self._settled and not self._batcher.report
-        return Demand(free, self._dispatcher.leases, starting or logging_in, busy)
+        fetching = bool(self._dispatcher) or any(not x.visit.is_reuse for x in self._tracker)
+        reserved = self._dispatcher.leases
+        return Demand(free, reserved, starting or logging_in, busy, fetching, self._reuse.room)
 
     def receive(self, reply: Reply) -> bool:
         self._overdraft.update(self._batcher.report.spent)
@@ -165,8 +183,12 @@ class Scheduler(BaseScheduler):
                 self._dispatcher.add_lease(tracked)
         self._return_outranked()
         self._coordinator_has_more = reply.more
+        self._has_loose_roots = reply.has_loose_roots and self._judges_roots
+        if reply.goes_on and not self._tracker:
+            self._batcher.hurry()
         was_settled = self._settled
-        self._settled = not (reply.more or reply.held or self._tracker or self._batcher.report)
+        is_busy = self._tracker or self._batcher.report or self._run.is_busy
+        self._settled = not (reply.more or reply.held or is_busy)
         if self._dispatcher.has_ready(time()) or (
             self._settled and (others_are_done or not was_settled)
         ):
@@ -214,8 +236,10 @@ class Scheduler(BaseScheduler):
         if not self._requests.admits_step(request, yielded, visit):
             return False
         tracked = self._tracker.open(visit, request, is_page=False, inherited=yielded.inherited)
-        self._dispatcher.add_begun(tracked)
-        self._crawler.stats.inc_value("fedfresh/requests/steps")
+        tracked.key = yielded.key
+        if not self._reuse.answer_step(tracked):
+            self._dispatcher.add_begun(tracked)
+            self._crawler.stats.inc_value("fedfresh/requests/steps")
         return True
 
     def _make_way(self, priority: int) -> None:
@@ -263,11 +287,13 @@ class Scheduler(BaseScheduler):
             self._batcher.report.returned.append(tracked.visit.key)
 
     def _spider_idle(self) -> None:
+        self._has_idled = self._is_ending = True
         if self._continuous or self._others_busy or self._batcher.is_stalled:
             raise DontCloseSpider
 
-    async def _close(self) -> None:
+    async def _close(self, reason: str) -> None:
         await self._batcher.stop()
+        await self._live.close(reason)
         self._publish_counts()
         self._visits.end_finished()
         self._visits.give_up_waiting()

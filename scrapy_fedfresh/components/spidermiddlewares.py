@@ -9,7 +9,6 @@ from scrapy.http import Response
 from scrapy.spidermiddlewares.httperror import HttpError
 
 from scrapy_fedfresh.components.observer import crawl_of
-from scrapy_fedfresh.crawl.visit import Event
 from scrapy_fedfresh.errors import SettingError
 
 
@@ -31,6 +30,8 @@ class OutputMiddleware:
             async for output in start:
                 if isinstance(output, Request):
                     requests.yielded(output, None)
+                elif output is not None and not await self._crawl.output.passes(output):
+                    continue
                 yield output
             requests.has_started()
         except SettingError as error:
@@ -42,6 +43,8 @@ class OutputMiddleware:
         self, response: Response, result: AsyncIterator[Any]
     ) -> AsyncIterator[Any]:
         tracked = self._crawl.tracker.of_response(response)
+        if tracked and tracked.visit.is_source:
+            return  # whatever other middlewares would make of it
         async for output in self._crawl.output.filter(tracked, result) if tracked else result:
             yield output
 
@@ -59,4 +62,4 @@ class ExceptionMiddleware:
     def process_spider_exception(self, response: Response, exception: Exception) -> None:
         tracked = self._tracker.of_response(response)
         if tracked and not isinstance(exception, HttpError):
-            tracked.visit.handle(Event.OUTPUT_LOST)
+            tracked.visit.raised(exception)

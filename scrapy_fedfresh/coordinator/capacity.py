@@ -9,8 +9,8 @@ from cachetools import FIFOCache
 from scrapy_fedfresh.coordinator.messages import LeftOut, Link
 from scrapy_fedfresh.coordinator.transaction import Transaction
 from scrapy_fedfresh.frontier.importance import link_factors, product, weight_factors
-from scrapy_fedfresh.frontier.pages import START, Flag
 from scrapy_fedfresh.frontier.scoring import CHUNK
+from scrapy_fedfresh.graph.pages import START, Flag, is_users_page
 from scrapy_fedfresh.model.columns import Floats, Hint, Records, Rows
 from scrapy_fedfresh.storage.schema import REPLACED, REPLACED_PAGE, ReplacedPages
 
@@ -58,7 +58,7 @@ class Capacity:
 
     def room(self) -> int:
         """Return how many more pages fit. The add-on's own sources take no room."""
-        own = int(np.count_nonzero(self._pages["flags"] & Flag.OWN))
+        own = int(np.count_nonzero(~is_users_page(self._pages["flags"])))
         pages = self._pages
         room = self._most - len(pages) + pages.dropped - pages.elsewhere + own
         if room < 0 and pages.elsewhere and monotonic() < self._evicted_s + HEARD_WITHIN_S:
@@ -109,7 +109,7 @@ class Capacity:
         """Return the places of the new pages to take, and of those that must wait for a lease to
         end, and the rows that must go: for them, or to meet the limit.
         """
-        own, room = new["flags"] & Flag.OWN > 0, self.room()
+        own, room = ~is_users_page(new["flags"]), self.room()
         promise = self._promise(new)
         ranked = np.flatnonzero(~own)[np.argsort(-promise[~own], kind="stable")]
         fitting, contenders = np.split(ranked, [max(room, 0)])
@@ -129,7 +129,8 @@ class Capacity:
         rows = self._least[self._pages["flags"][self._least] & Flag.DROPPED == 0]
         is_old = now > self._listed_at + len(self._pages) / 10_000
         if is_old or len(self._pages) <= SHORTLIST or len(rows) < count:
-            rows = np.flatnonzero(self._pages["flags"] & (Flag.OWN | Flag.DROPPED) == 0)
+            flags = self._pages["flags"]
+            rows = np.flatnonzero(is_users_page(flags) & (flags & Flag.DROPPED == 0))
             self._listed_at = now
         chunks = np.array_split(rows, len(rows) // CHUNK + 1)
         keep = np.concatenate([self._keep(self._pages.take(chunk)) for chunk in chunks])

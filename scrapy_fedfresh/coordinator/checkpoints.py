@@ -1,7 +1,7 @@
 """When to store what commands and the next run read: the summary, the history and the model."""
 
 from scrapy_fedfresh.coordinator.messages import Report
-from scrapy_fedfresh.frontier.pages import PageTable
+from scrapy_fedfresh.graph.pages import PageTable
 
 # A crash loses what the model learned in this long, apart from the evidence in the pages' rows.
 MODEL_INTERVAL_S = 15.0

@@ -21,7 +21,8 @@ from scrapy_fedfresh.coordinator.messages import Report
 from scrapy_fedfresh.coordinator.transaction import Transaction
 from scrapy_fedfresh.errors import CorruptError
 from scrapy_fedfresh.frontier.frontier import Frontier
-from scrapy_fedfresh.frontier.pages import PAGE, Flag, parts
+from scrapy_fedfresh.graph.pages import PAGE, Flag, parts
+from scrapy_fedfresh.graph.reasons import Reason
 from scrapy_fedfresh.model.columns import Records, Rows
 from scrapy_fedfresh.monitoring.history import History
 from scrapy_fedfresh.storage.schema import FRONTIER, HISTORY, MODEL, OUTAGES, SUMMARY, host_records
@@ -145,10 +146,7 @@ def _rewind_rows(frontier: Frontier, rows: Rows, rewind: Rewind) -> int:
     frontier.pages.put(rows, pages)
     frontier.reconsider(rows)
     due = rows[undated & frontier.limits.revisit[pages["rule"]] & ~frontier.is_busy(rows)]
-    # Both flags together would say that the user has asked for a refresh.
-    unforced = due[frontier.pages["flags"][due] & Flag.FORCED == 0]
-    frontier.pages.set_bits("flags", unforced, off=Flag.CALLED)
-    frontier.force(due)
+    frontier.ask(due, Reason.UNDATED)
     return len(due)
 
 

@@ -6,13 +6,15 @@ URLs seen, is noise: no page can be relying on its parent for it.
 
 import numpy as np
 
-from scrapy_fedfresh.coordinator.messages import Effects, Result
-from scrapy_fedfresh.frontier.ancestors import Mark, with_descendants
+from scrapy_fedfresh.coordinator.messages import Code, Effects, Result
+from scrapy_fedfresh.frontier.ancestors import Mark
 from scrapy_fedfresh.frontier.frontier import Frontier
-from scrapy_fedfresh.frontier.pages import START, Flag
+from scrapy_fedfresh.graph.pages import START, Flag, is_users_page
+from scrapy_fedfresh.graph.reasons import Reason
+from scrapy_fedfresh.graph.tree import with_descendants
 from scrapy_fedfresh.model.columns import Rows
 from scrapy_fedfresh.storage.base import Batch, Store
-from scrapy_fedfresh.storage.schema import CONTEXT, ContextEvidence
+from scrapy_fedfresh.storage.schema import CONTEXT, ContextEvidence, ShardSettings
 
 # Counts are halved here, so that they follow a site that changes.
 MOST_LEAVES = 200
@@ -23,7 +25,7 @@ LEAST_LEAVES = 3
 class ContextFinder:
     def __init__(self, store: Store, frontier: Frontier) -> None:
         self._pages = frontier.pages
-        self._ancestors = frontier.ancestors
+        self._frontier, self._ancestors = frontier, frontier.ancestors
         self._evidence = CONTEXT.read(store) or ContextEvidence()
         self._unsaved = self._is_new = False
         self._marked: dict[int, frozenset[str]] = {}  # rows that are context pages by these alone
@@ -31,26 +33,35 @@ class ContextFinder:
         #: Any thread may read this.
         self.noise = self._noise()
 
-    def begin(self, code: int, scope: int) -> None:
-        """Under other code, any parent may be a context page until it has run."""
-        evidence = self._evidence
-        rows = np.arange(len(self._pages), dtype=np.uint32)
-        self.doubt(rows, code=evidence.code != code, scope=evidence.scope not in (None, scope))
-        if (evidence.code, evidence.scope) != (code, scope):
-            evidence.scope, self._unsaved, self._is_new = scope, True, True
-        if evidence.code != code:
-            self._evidence, self.noise = ContextEvidence(code, scope), frozenset()
+    def begin(self, code: Code) -> None:
+        before = self._evidence
+        self.doubt(np.arange(len(self._pages), dtype=np.uint32), before, code)
+        if (before.code, before.scope, before.pipelines) != (
+            code.spider,
+            code.scope,
+            code.pipelines,
+        ):
+            self._unsaved = self._is_new = True
+        if before.code != code.spider:
+            self._evidence, self.noise = ContextEvidence(code.spider), frozenset()
+        self._evidence.scope, self._evidence.pipelines = code.scope, code.pipelines
 
-    def doubt(self, rows: Rows, *, code: bool, scope: bool) -> None:
+    def doubt(self, rows: Rows, before: ContextEvidence | ShardSettings, code: Code) -> None:
         """Mark what a change of the code, or of the scope, puts in doubt for these pages."""
-        if scope:  # any page may now have other links
-            stored = rows[self._pages["flags"][rows] & Flag.FETCHED > 0]
-            self._pages.set_bits("flags", stored, Flag.REPARSE)
-        if code:
-            parents = self._pages.find_all(np.unique(self._pages["parent"][rows]))
+        pages, frontier = self._pages, self._frontier
+        stored = rows[pages["flags"][rows] & Flag.FETCHED > 0]
+        if before.scope not in (None, code.scope):  # any page may now have other links
+            pages.set_bits("flags", stored, Flag.REPARSE)
+        if None not in (before.pipelines, code.pipelines) and before.pipelines != code.pipelines:
+            with_items = stored[pages["flags"][stored] & Flag.HAS_ITEMS > 0]
+            pages.set_bits("flags", with_items, Flag.UNDELIVERED)
+            frontier.ask(with_items, Reason.RESEND)
+        if before.code != code.spider and code.needs_context:  # any parent may be a context page
+            parents = pages.find_all(np.unique(pages["parent"][rows]))
             parents = parents[parents >= 0]
-            parents = parents[self._pages["flags"][parents] & (Flag.OWN | Flag.CONTEXT) == 0]
-            self._pages.set_bits("flags", parents, Flag.CONTEXT)
+            flags = pages["flags"][parents]
+            parents = parents[is_users_page(flags) & (flags & Flag.CONTEXT == 0)]
+            pages.set_bits("flags", parents, Flag.CONTEXT)
             self._ancestors.reconsider()
 
     def alters_spider(self, result: Result) -> bool:

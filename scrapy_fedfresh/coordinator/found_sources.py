@@ -16,8 +16,6 @@ from msgspec.structs import replace
 from scrapy_fedfresh.coordinator.links import Linker
 from scrapy_fedfresh.coordinator.messages import (
     ADDED,
-    FOUND_SALT,
-    SOURCE_SALT,
     Candidate,
     Link,
     Report,
@@ -25,9 +23,18 @@ from scrapy_fedfresh.coordinator.messages import (
 )
 from scrapy_fedfresh.coordinator.transaction import Transaction
 from scrapy_fedfresh.errors import CorruptError
-from scrapy_fedfresh.frontier.pages import ORPHAN, Flag, Outcome, host_id, host_name
-from scrapy_fedfresh.frontier.scoring import is_stored
+from scrapy_fedfresh.graph.pages import (
+    ORPHAN,
+    Flag,
+    Outcome,
+    host_id,
+    host_name,
+    is_stored,
+    is_users_page,
+)
+from scrapy_fedfresh.graph.sources import FOUND, FOUND_SALT, NAMED_SALT, is_found, twins
 from scrapy_fedfresh.hints import trials
+from scrapy_fedfresh.hints.announcements import source_naming
 from scrapy_fedfresh.hints.trials import Fault
 from scrapy_fedfresh.model.columns import Rows, source_id
 from scrapy_fedfresh.model.estimator.trust import USEFUL_COVERAGE, is_left_to_index
@@ -43,7 +50,6 @@ MOST_FEED_TRIALS = 3
 BUDGET_SHARE = 0.1  # that sources which are yet to be read may take
 MOST_AT_ONCE = 1000
 SAMPLED_PAGES = 64
-_FLAGS = Flag.OWN | Flag.FOUND
 
 
 class _Record(NamedTuple):
@@ -82,6 +88,13 @@ class SourceTrials:
         if not self._policy.auto_hints:
             self._drop(self._rows(), Fault.TURNED_OFF, now)
 
+    def prune(self, named: dict[int, list[int]], now: float) -> None:
+        """Drop the sources that the settings, or an index that they lead to, no longer name."""
+        for parent, kept in named.items():
+            own = np.flatnonzero(~is_users_page(self._pages["flags"]))
+            keys, parents = self._pages["key"][own], self._pages["parent"][own]
+            self._drop_with_children(own[(parents == parent) & ~np.isin(keys, kept)], now)
+
     def absorb(self, report: Report, now: float) -> None:
         """Take in the sources that sites name. Call this before the results are recorded."""
         for index, children in report.found_indexes.items():
@@ -91,8 +104,8 @@ class SourceTrials:
                 known.setdefault(candidate.key, candidate)
         self._has_news |= bool(report.candidates or report.results)
         if self._sources:
-            twins = (x.key ^ SOURCE_SALT * bool(x.flags & Flag.OWN) for x in report.links)
-            keys = [key ^ FOUND_SALT for key in twins if key ^ FOUND_SALT in self._sources]
+            own = (x.key if is_users_page(x.flags) else x.key ^ NAMED_SALT for x in report.links)
+            keys = [key ^ FOUND_SALT for key in own if key ^ FOUND_SALT in self._sources]
             self._drop(self._pages.rows(keys), Fault.DUPLICATE, now)
         for candidate in report.taken:
             self._drop(self._pages.rows([candidate.key]), Fault.DUPLICATE, now)
@@ -221,7 +234,7 @@ class SourceTrials:
         for key, url, parent, depth, is_feed in chosen:
             known = self._sources.get(key) or FoundSource(key, url)
             self._put(replace(known, fault="", strikes=0, is_feed=is_feed))
-            links.append(Link(key, url, ADDED, 0, parent, 0, depth, False, flags=_FLAGS))
+            links.append(Link(key, url, ADDED, 0, parent, 0, depth, False, flags=FOUND))
         self._linker.link(links, now)
         return bool(links)
 
@@ -229,8 +242,7 @@ class SourceTrials:
         key, find = candidate.key, self._pages.find
         if candidate.parent != ORPHAN and find(candidate.parent) is None:
             return False
-        twins = (key, key ^ FOUND_SALT, key ^ FOUND_SALT ^ SOURCE_SALT)
-        if any(twin in targets or find(twin) is not None for twin in twins):
+        if any(twin in targets or find(twin) is not None for twin in twins(key ^ FOUND_SALT)):
             return False
         return not (self._rests(key, pages, now) or self._policy.blocking(candidate.url))
 
@@ -290,11 +302,27 @@ class SourceTrials:
     def _drop(self, rows: Rows, fault: Fault, now: float) -> bool:
         if not len(rows):
             return False
-        stored, dropped = self._stored_by_host(), self._linker.drop_own(rows, now)
+        stored, dropped = self._stored_by_host(), self._drop_with_children(rows, now)
         for key, url in dropped.items():
             self._note(key, url, fault, stored[_host(url)], now)
             logger.debug("No longer reading %s: %s.", url, fault.description)
         return bool(dropped)
+
+    def _drop_with_children(self, rows: Rows, now: float) -> dict[int, str]:
+        """Drop sources, with those that they name, and return their URLs."""
+        pages = self._pages
+        own = np.flatnonzero(~is_users_page(pages["flags"]))
+        keys, parents, lost = pages["key"][own], pages["parent"][own], np.isin(own, rows)
+        while (more := ~lost & np.isin(parents, keys[lost])).any():
+            lost |= more
+        if not len(rows := own[lost & ~self._frontier.is_busy(own)]):
+            return {}
+        named = np.flatnonzero(np.isin(source_naming(pages), source_id(pages["key"][rows])))
+        for row in rows.tolist():
+            self._transaction.hints.disown(row, named)
+        pages.set("lastmod", named, 0)  # another source's dates may be on another clock
+        self._frontier.reconsider(named)
+        return self._transaction.drop(rows, now)
 
     def _note(self, key: int, url: str, fault: Fault, pages: int, now: float) -> None:
         source = self._sources.get(key) or FoundSource(key, url)
@@ -336,13 +364,13 @@ class SourceTrials:
         return stored
 
     def _rows(self) -> Rows:
-        return np.flatnonzero(self._pages["flags"] & Flag.FOUND)
+        return np.flatnonzero(is_found(self._pages["flags"]))
 
     def _is_found(self, result: Result) -> bool:
         if not (self._sources or self._candidates):
             return False
         page = self._pages.peek(result.key)
-        return page is not None and bool(page["flags"] & Flag.FOUND)
+        return page is not None and bool(is_found(page["flags"]))
 
     def _was_read(self, key: int) -> bool:
         return bool(self._pages.peek(key)["flags"] & Flag.FETCHED)

@@ -5,12 +5,14 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
+from scrapy_fedfresh.coordinator.cluster import Router
 from scrapy_fedfresh.coordinator.messages import ItemNews
 from scrapy_fedfresh.dataset.claims import DISCARDED, KEYLESS, PageClaims, unpack_claims
 from scrapy_fedfresh.dataset.entries import Update
 from scrapy_fedfresh.dataset.writer import DatasetWriter
 from scrapy_fedfresh.frontier.frontier import Frontier
-from scrapy_fedfresh.frontier.pages import Flag
+from scrapy_fedfresh.graph.pages import Flag, is_stored
+from scrapy_fedfresh.graph.reasons import OWED, Reason
 from scrapy_fedfresh.model.columns import Bools, Rows
 from scrapy_fedfresh.storage.base import Batch, Store
 from scrapy_fedfresh.storage.items import EVENTS_PER_READ, HEAD, Doubt
@@ -23,16 +25,17 @@ TRIM_INTERVAL_S = 60.0
 
 
 class PageItems:
-    def __init__(self, store: Store, frontier: Frontier, writer: DatasetWriter) -> None:
+    def __init__(
+        self, store: Store, frontier: Frontier, router: Router, writer: DatasetWriter
+    ) -> None:
         self.writer = writer
         self._store = store
+        self._router = router
         self._frontier = frontier
         self._pages = frontier.pages
         self._update: Update | None = None
         self._news = ItemNews()
         self._trim_at = 0.0
-        #: Where a visit's claims go.
-        self.deliver = writer.claim
 
     def open(self, commit: Callable[[], None]) -> None:
         """Make due the pages whose items the dataset lacks."""
@@ -49,19 +52,20 @@ class PageItems:
         rows = rows[self.unfilled()[rows]]
         if len(rows):
             logger.info(
-                "The dataset lacks the items of %d pages. They are fetched again, and items that "
-                "it does not have are emitted once more.",
+                "The dataset lacks the items of %d pages. They go through the spider again, and "
+                "items that it does not have are emitted once more.",
                 len(rows),
             )
-            self._frontier.force(rows[self._pages["flags"][rows] & Flag.FORCED == 0])
+            self._frontier.ask(rows[self._pages["reasons"][rows] & OWED == 0], Reason.RESEND)
 
     def unfilled(self) -> Bools:
         """An older format did not say whether a page with links has items."""
         flags = self._pages["flags"]
-        unfilled: Bools = flags & (Flag.FETCHED | Flag.INDEXED | Flag.OWN) == Flag.FETCHED
+        unfilled: Bools = is_stored(flags) & (flags & Flag.INDEXED == 0)
         return unfilled & (flags & (Flag.HAS_ITEMS | Flag.REPARSE) > 0)
 
-    def claim(self, claims: PageClaims) -> None:
+    def claim(self, claims: PageClaims, *, is_news: bool = True) -> None:
+        """Unless the claims are news of the site, no item can have moved to an unread page."""
         page = self._pages.peek(claims.page)
         host, callback, above = int(page["host"]), int(page["callback"]), int(page["parent"])
 
@@ -70,10 +74,19 @@ class PageItems:
             callbacks = {callback, callback if parent is None else int(parent["callback"])}
             once = not self._frontier.policy.continuous
             since = min(self._frontier.ancestors.began_at, claims.at) if once else claims.at
-            since = since if since > 0 else claims.at
+            since = (since if since > 0 else claims.at) * is_news
             return Doubt(claims.page, since, host, tuple(sorted(callbacks)), claims.shifts)
 
-        self.deliver(claims, doubt)
+        self._router.claim(self.writer, claims, doubt)
+
+    def claim_for_run(self, claims: PageClaims) -> None:
+        """The run's record is where the dataset is, so these need no relay from a shard."""
+        since = min(self._frontier.ancestors.began_at, claims.at)
+        self.writer.claim(claims, lambda: Doubt(claims.page, since))
+
+    def is_misinformed(self, key: int) -> bool:
+        """Say whether the latest write has found a claim to an item that the dataset lacks."""
+        return self._update is not None and key in self._update.misinformed
 
     def let_go(self, key: int, record: bytes | None, now: float) -> None:
         """Take a page out of the dataset, before it is dropped."""
@@ -113,7 +126,7 @@ class PageItems:
         HEAD.put(batch.documents, head)
         if len(rows := self._pages.rows(update.misinformed)):
             self._pages.set_bits("flags", rows, off=Flag.INDEXED)
-            self._frontier.force(rows, again=True)
+            self._frontier.ask(rows, Reason.RESEND, again=True)
 
     def committed(self) -> None:
         self.writer.committed(self._update)

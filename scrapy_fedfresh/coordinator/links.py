@@ -1,7 +1,5 @@
 """Turns the links that the spider yields into new pages, and into news of known ones."""
 
-from collections.abc import Callable, Iterable
-
 import numpy as np
 from cachetools import FIFOCache
 
@@ -10,28 +8,38 @@ from scrapy_fedfresh.coordinator.messages import LeftOut, Link, Promotion, Repor
 from scrapy_fedfresh.coordinator.transaction import Transaction
 from scrapy_fedfresh.discovery.topic.branches import Branches
 from scrapy_fedfresh.frontier.ancestors import Mark
-from scrapy_fedfresh.frontier.pages import ORPHAN, PAGE, START, Flag, Page, place
-from scrapy_fedfresh.hints.announcements import source_naming
-from scrapy_fedfresh.model.columns import Bools, Hint, Records, Rows, source_id
+from scrapy_fedfresh.graph.pages import (
+    ORPHAN,
+    PAGE,
+    START,
+    STATED,
+    WITHOUT_LINK,
+    Flag,
+    Page,
+    is_users_page,
+    place,
+)
+from scrapy_fedfresh.graph.reach import Stamp
+from scrapy_fedfresh.graph.reasons import Reason
+from scrapy_fedfresh.model.columns import Bools, Hint, Records, Rows
 
 MOST_INLINKS = 60_000
 MOST_OFFERS = 10_000
 _PRIORITY_BOUND = 2**31 - 1
 _COLUMNS = [
     *("key", "parent", "arguments", "host", "section", "priority", "depth", "flags"),
-    *("rule", "newcomer", "worth", "relevance", "barren", "hint", "tokens", "callback"),
+    *("rule", "newcomer", "worth", "relevance", "barren", "tokens", "callback"),
 ]
 
 
 class Linker:
-    def __init__(self, transaction: Transaction, on_rewrite: Callable[[Link], None]) -> None:
+    def __init__(self, transaction: Transaction) -> None:
         self._transaction = transaction
         self._frontier = transaction.frontier
         self._pages = transaction.frontier.pages
         self._policy = transaction.frontier.policy
         self._hints = transaction.hints
         self._ranking = transaction.ranking
-        self._on_rewrite = on_rewrite
         most = self._policy.max_pages
         self._capacity = Capacity(transaction, most) if most else None
         self._branches = (
@@ -51,9 +59,11 @@ class Linker:
 
     def absorb(self, report: Report, retried: list[Link], now: float) -> None:
         """Take in what a report says of links."""
-        for parent, kept in report.own_sources.items():
-            self._prune_own(parent, kept, now)
         self.link(retried + report.links, now)
+        if report.reached:
+            rows = self._pages.rows(report.reached)
+            self._ancestors.mark(rows, Mark.YIELDED)
+            self._frontier.arrive(rows)
         if report.promotions:
             self._promote(report.promotions)
         if report.cited:
@@ -68,6 +78,11 @@ class Linker:
             self._has_started = True
             rows = np.flatnonzero(self._pages["flags"] & Flag.STARTED)
             self._unstart(rows[~self._were_yielded(rows)])
+        if report.has_idled:
+            rows = self._frontier.reach.loose_roots()
+            is_lost = report.has_finished & (self._pages["flags"][rows] & Flag.SEEDED == 0)
+            self._transaction.detach(rows[is_lost])
+            self._frontier.arrive(rows[~is_lost])
 
     def take_up(self, rows: Rows, *, guests: bool) -> None:
         """Apply what ``Spider.start`` has yielded to pages that have come into the table since."""
@@ -93,12 +108,14 @@ class Linker:
         self._hang(page, parent, int(above["depth"]) + 1)
         if (offer := self._offers.pop(key, None)) and offer.parent == parent:
             self._relink(offer, page.row)
+        elif self._frontier.reach.is_on:
+            return  # the spider gives the request when the run comes by
         elif (arguments or page["flags"] & Flag.CARRIES_DATA) and arguments != page["arguments"]:
             self._ancestors.mark(above.row, Mark.STALE)  # only its callback can give the request
             self._ancestors.summon(above.row)
 
     def link(self, links: list[Link], now: float) -> None:
-        links = self._transaction.reach.route(links)
+        links = self._transaction.router.route(links)
         new: dict[int, Link] = {}
         for link in links:
             if self._pages.find(link.key) is None:
@@ -144,22 +161,6 @@ class Linker:
             if room < 0:
                 self._capacity.admit([], np.empty(0, PAGE), now)
 
-    def drop_own(self, rows: Rows, now: float) -> dict[int, str]:
-        """Drop sources of the add-on's own, with those that they name, and return their URLs."""
-        pages = self._pages
-        own = np.flatnonzero(pages["flags"] & Flag.OWN)
-        keys, parents, lost = pages["key"][own], pages["parent"][own], np.isin(own, rows)
-        while (more := ~lost & np.isin(parents, keys[lost])).any():
-            lost |= more
-        if not len(rows := own[lost & ~self._frontier.is_busy(own)]):
-            return {}
-        named = np.flatnonzero(np.isin(source_naming(pages), source_id(pages["key"][rows])))
-        for row in rows.tolist():
-            self._hints.disown(row, named)
-        pages.set("lastmod", named, 0)  # another source's dates may be on another clock
-        self._frontier.reconsider(named)
-        return self._transaction.drop(rows, now)
-
     def drain_left_out(self) -> list[LeftOut]:
         if self._capacity is None:
             return []
@@ -175,12 +176,6 @@ class Linker:
                 page["relevance"] = relevance
                 risen.add(key)
         self._frontier.reorder_new(self._pages.rows(risen))
-
-    def _prune_own(self, parent: int, kept: Iterable[int], now: float) -> None:
-        """Drop the add-on's own sources that ``parent`` no longer names."""
-        own = np.flatnonzero(self._pages["flags"] & Flag.OWN)
-        keys, parents = self._pages["key"][own], self._pages["parent"][own]
-        self.drop_own(own[(parents == parent) & ~np.isin(keys, list(kept))], now)
 
     def _add(self, links: list[Link], now: float) -> None:
         """Take in unknown pages, as far as there is room."""
@@ -199,6 +194,8 @@ class Linker:
         rows = self._frontier.discover(pages, at_once=all(own) or not self._frontier.logging_in)
         self._ancestors.mark(rows[own & (pages["arguments"] != 0)], Mark.YIELDED)
         self._hints.apply_to_new(rows)
+        if self._frontier.reach.is_on:
+            self._frontier.reach.arrive(rows[is_users_page(pages["flags"])])
 
     def _new_pages(self, links: list[Link], now: float) -> Records:
         values = [
@@ -210,12 +207,11 @@ class Linker:
                 max(-_PRIORITY_BOUND, min(link.priority, _PRIORITY_BOUND)),
                 max(0, min(link.depth, 65_535)),
                 Flag.CARRIES_DATA * link.carries_data | Flag.SEEDED * link.seed | link.flags,
-                0 if link.flags & Flag.OWN else self._policy.rule_number(link.url),
+                self._policy.rule_number(link.url),
                 link.newcomer,
                 link.worth,
                 link.relevance,
                 link.barren,
-                Hint.SOURCE if link.flags & Flag.OWN else 0,
                 link.tokens,
                 link.callback,
             )
@@ -224,13 +220,17 @@ class Linker:
         pages = np.zeros(len(values), PAGE)
         pages[_COLUMNS] = np.array(values, [(name, PAGE[name]) for name in _COLUMNS])
         pages["born_at"], pages["max_age_s"], pages["inlinks"] = now, -1, 1
+        sources = ~is_users_page(pages["flags"])
+        pages["rule"][sources], pages["hint"][sources] = 0, Hint.SOURCE
         self._ranking.introduce(pages)
         return pages
 
     def _start(self, rows: Rows) -> None:
-        unflagged = self._pages["flags"][rows] & (Flag.STARTED | Flag.OWN) == 0
-        self._pages.set_bits("flags", rows[unflagged], Flag.STARTED)
+        users = rows[is_users_page(self._pages["flags"][rows])]
+        unflagged = self._pages["flags"][users] & Flag.STARTED == 0
+        self._pages.set_bits("flags", users[unflagged], Flag.STARTED)
         self._ancestors.mark(rows, Mark.YIELDED)
+        self._frontier.arrive(users)
         for row in rows.tolist():
             self._frontier.start_from(row)
 
@@ -243,6 +243,7 @@ class Linker:
 
     def _relink(self, link: Link, row: int) -> None:
         page, rows = self._pages.peek(link.key), np.array([row])
+        whole = self._frontier.reach.is_on
         was_unlinked, other_data = (
             page["flags"] & Flag.UNLINKED,
             page["arguments"] != link.arguments,
@@ -255,8 +256,9 @@ class Linker:
         elif other_data:
             self._offers[link.key] = link
             parent = self._pages.find(int(page["parent"]))
-            if parent is not None and (link.differs or not link.newcomer):
-                self._ancestors.check(parent)  # the page may have moved
+            may_have_moved = (link.differs or not link.newcomer) and not whole
+            if parent is not None and may_have_moved:
+                self._ancestors.check(parent)
         elif link.version:
             self._transaction.batch.requests[link.key] = (link.url, link.request)
         # Of several pages that state its importance, its parent decides, unless another says more.
@@ -265,7 +267,7 @@ class Linker:
             page["worth"] = link.worth
             self._frontier.reorder_new(rows)
         if takes or revalues or link.version:
-            self._on_rewrite(link)
+            self._transaction.retries.note_link(link)
 
         revisits = self._frontier.limits.revisit[page["rule"]] or not page["flags"] & Flag.FETCHED
         if page["flags"] & Flag.GONE:
@@ -273,9 +275,14 @@ class Linker:
             once_there = (page["fetched_at"] or self._policy.full) and not self._policy.continuous
             due = not page["flags"] & Flag.UNLINKED and (is_new_link or once_there)
             if link.seed or (due and revisits and link.parent != START):
-                self._frontier.force(rows, again=bool(link.seed or was_unlinked or link.differs))
-        elif link.seed or (takes and other_data and revisits):
-            self._frontier.force(rows, again=link.parent != START or link.seed)
+                again = bool(link.seed or was_unlinked or link.differs)
+                self._frontier.ask(rows, Reason.LINKED, again=again)
+        elif link.seed:
+            self._frontier.reach.stamp(rows, off=Stamp.REUSED)
+            self._frontier.ask(rows, Reason.LINKED, again=True)
+        elif takes and other_data and revisits:
+            # Under stock Scrapy, only the first request for a page is made.
+            self._frontier.ask(rows, Reason.NEW_DATA, again=link.parent != START and not whole)
 
     def _takes_over(self, link: Link, page: Page) -> bool:
         """Say whether a link's request replaces the stored one. If so, its page is the parent.
@@ -304,19 +311,19 @@ class Linker:
         flags = int(page["flags"])
         self.has_relinked |= bool(flags & (Flag.UNLINKED | Flag.DETACHED))
         page["parent"], page["depth"] = parent, min(max(depth, 0), 65_535)
-        page["flags"] = flags & ~(Flag.DETACHED | Flag.UNLINKED)
+        page["flags"] = flags & ~WITHOUT_LINK
         self._ancestors.reconsider()
         self._frontier.reconsider(np.array([page.row]))
 
     def _store_request(self, link: Link, page: Page) -> None:
-        flags = int(page["flags"]) & ~(Flag.CARRIES_DATA | Flag.ALWAYS | Flag.IN_MEMORY)
+        flags = int(page["flags"]) & ~(Flag.CARRIES_DATA | STATED | Flag.IN_MEMORY)
         flags |= link.flags & ~Flag.SUSPECT | Flag.CARRIES_DATA * link.carries_data
         if page["tokens"] not in (0, link.tokens):
             flags |= Flag.EXPIRES
         if page["tokens"] and link.tokens >> 16 != page["tokens"] >> 16:
             # Other headers may ask for another language. If they keep changing, they are tokens.
             flags |= Flag.REPARSE * (not page["flags"] & Flag.EXPIRES)
-            if page["outlinks"]:  # it may hand them down
+            if page["outlinks"] and not link.flags & Flag.UNSTORED:  # it may hand them down
                 flags |= Flag.CONTEXT
                 self._ancestors.reconsider()
         page["flags"], page["arguments"] = flags, link.arguments

@@ -11,8 +11,8 @@ from msgspec import Struct
 
 from scrapy_fedfresh.coordinator.merges import Merge
 from scrapy_fedfresh.dataset.claims import Lookup, PageClaims
-from scrapy_fedfresh.frontier.pages import Outcome
 from scrapy_fedfresh.frontier.queues import FreeSlots
+from scrapy_fedfresh.graph.pages import Outcome
 from scrapy_fedfresh.hints.announcements import Announcement
 from scrapy_fedfresh.hints.cards import Card
 from scrapy_fedfresh.storage.base import Change
@@ -23,10 +23,6 @@ from scrapy_fedfresh.storage.schema import PageRecord
 ADDED = b"\0"
 # The notice of a page that redirects to one without items.
 REDIRECTED = 1
-# The spider may want a source's URL as a page, and a setting may name one that was found. So each
-# of the three has a key of its own.
-SOURCE_SALT = 0x5EED_FEED_5EED_FEED
-FOUND_SALT = 0x0F0D_FEED_0F0D_FEED
 
 
 class Link(Struct, array_like=True, gc=False):
@@ -56,6 +52,15 @@ class Link(Struct, array_like=True, gc=False):
     mailed: bool = False  # another process may have yielded it
 
 
+class Code(NamedTuple):
+    """Digests of what decides a crawl's output, besides the site."""
+
+    spider: int
+    scope: int  # the settings that say which links are followed
+    pipelines: int | None = None  # if there is a dataset, which holds what they make of items
+    needs_context: bool = True  # pages may run without the spider having come through their parents
+
+
 class Promotion(NamedTuple):
     """A more relevant link to a page that is yet to be fetched."""
 
@@ -81,7 +86,7 @@ class LeftOut(NamedTuple):
 
 @dataclass(slots=True)
 class Lease:
-    """A page that the crawler may fetch, and a copy of its row."""
+    """A page that the crawler may fetch or reuse, and a copy of its row."""
 
     key: int
     url: str
@@ -95,10 +100,15 @@ class Lease:
     has_context: bool = False  # a context page of its host has run
     repeated: bool = False  # this run has passed on its items already
     believed: bool = False  # items that have lost most of their values are no sign of an outage
+    whole: bool = False  # it is part of a whole run
+    reuse: bool = False  # it is not to be fetched
+    last_chance: bool = False  # if its stored responses will not do, it is carried over
+    responses: bytes | None = None  # the stored ones, if they may be needed and can be read
     flags: int = field(init=False)
+    reasons: int = field(init=False)
 
     def __post_init__(self) -> None:
-        self.flags = int(self.page["flags"])
+        self.flags, self.reasons = int(self.page["flags"]), int(self.page["reasons"])
 
 
 class Effects(NamedTuple):
@@ -114,6 +124,7 @@ class Effects(NamedTuple):
 class Loss(Enum):
     CERTAIN = auto()  # the spider or the user says that the page is gone
     MISSING = auto()  # by its status
+    FAILING = auto()  # it has given nothing but errors for a long time
     EMPTY = auto()  # it has no items any more
     BLANK = auto()  # its items have lost most of their values
     LINKS = auto()  # it had links alone, and has none of them any more
@@ -145,6 +156,7 @@ class Result:
     columns: dict[str, Any] = field(default_factory=dict)
     set_flags: int = 0
     clear_flags: int = 0
+    reasons: int = 0  # for another fetch
     changed: bool | None = None  # what to teach the model
     modified_at: float = 0.0  # the date that the page states, or 0
     change: Change | None = None
@@ -159,10 +171,23 @@ class Result:
     links: Collection[int] | None = None  # every page that it now links to, if that is known
     announcement: Announcement | None = None
     cards: dict[int, list[Card]] | None = None  # by linked page, unless they are as before
-    has_new_items: bool = False  # it has several items, and nearly all are new
     steps: tuple[int, int] | None = None  # a change, digested by version and by bytes
     items: PageClaims | None = None
-    snapshot: bytes | None = None  # its items as the spider yielded them
+    responses: bytes | None = None  # to be stored. Empty if the stored ones are out of date
+    reused: bool = False  # it says nothing of the site, but only of what the spider makes of it
+    falls_back: bool = False  # the fetch has failed, and the stored responses are to stand in
+
+
+@dataclass(slots=True)
+class RunReport:
+    """News of the run's own visit, for its ``RunRecord``."""
+
+    result: Result | None = None
+    before: bytes = b""  # the claims that the result is a change of
+    refills: int | None = None
+    pipelines: int | None = None
+    undelivered: dict[str, str] = field(default_factory=dict)
+    delivered: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -180,14 +205,22 @@ class Report:
     found_indexes: dict[int, set[int]] = field(default_factory=dict)  # and all that each names
     starts: list[int] = field(default_factory=list)
     has_started: bool = False  # every start request has been reported
+    has_idled: bool = False  # the spider is idle, and has added nothing
+    has_finished: bool = False  # nor does it wait for more
+    reached: list[int] = field(default_factory=list)  # by the live requests of a whole run
     results: list[Result] = field(default_factory=list)
+    run: list[RunReport] = field(default_factory=list)
+    reused: list[int] = field(default_factory=list)  # and found to be just as stored
+    carried: list[int] = field(default_factory=list)
+    sent_back: list[int] = field(default_factory=list)  # their stored responses will not do
+    postponed: list[int] = field(default_factory=list)  # to be reused later in the run
+    unmade: list[int] = field(default_factory=list)  # only their parents can make their requests
     doubts: list[Doubt] = field(default_factory=list)
     renewals: list[Lease] = field(default_factory=list)  # refused, and to be fetched again
     returned: list[int] = field(default_factory=list)
     refused: list[int] = field(default_factory=list)  # leased pages that are not wanted after all
-    emitting: list[int] = field(default_factory=list)
+    emitting: dict[int, int] = field(default_factory=dict)  # each with its reason, after a crash
     delivered: list[int] = field(default_factory=list)
-    forced: list[int] = field(default_factory=list)  # pages to fetch in full, in this run
     lookups: list[Lookup] = field(default_factory=list)
     hosts: dict[str, Any] = field(default_factory=dict)
     documents: dict[str, Any] = field(default_factory=dict)
@@ -206,6 +239,8 @@ class Demand:
     reserved: int = 0
     starting: bool = False
     busy: bool = False  # visits are open, or the spider has yet to finish starting
+    fetching: bool = False  # some of those visits are no reuses
+    reuses: int = 0
     events: bool = False  # something listens to the signals of items
 
 
@@ -232,4 +267,7 @@ class Reply:
     items: ItemNews = field(default_factory=ItemNews)
     lost: frozenset[int] = frozenset()  # leases that have passed to another worker
     heard_at: float = math.inf  # when that was last known, on the monotonic clock
+    whole: bool = False  # a whole run is under way
+    goes_on: bool = False  # it has more to do at once
+    has_loose_roots: bool = False  # which only the end of the run can show to be unlinked
     resend_links: bool = False  # those lately sent to other shards may not have been stored

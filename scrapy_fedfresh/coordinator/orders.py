@@ -7,10 +7,12 @@ from typing import Annotated, Any, Literal
 import msgspec
 import numpy as np
 
+from scrapy_fedfresh.coordinator.cluster import Remote
 from scrapy_fedfresh.coordinator.links import Linker
 from scrapy_fedfresh.coordinator.messages import ADDED, Link
 from scrapy_fedfresh.coordinator.transaction import Transaction
-from scrapy_fedfresh.frontier.pages import START
+from scrapy_fedfresh.graph.pages import START
+from scrapy_fedfresh.graph.reasons import Reason
 from scrapy_fedfresh.storage.base import Store
 
 logger = logging.getLogger(__name__)
@@ -39,10 +41,11 @@ def post(store: Store, verb: Verb, subjects: Sequence[Subject]) -> None:
 class Inbox:
     """An order is taken out only after its writes, so a crash repeats it at worst."""
 
-    def __init__(self, transaction: Transaction, linker: Linker) -> None:
+    def __init__(self, transaction: Transaction, linker: Linker, remote: Remote) -> None:
         self._transaction = transaction
         self._pages = transaction.frontier.pages
         self._linker = linker
+        self._remote = remote
         self._name: str | None = None
         self._verb: Verb = "add"
         self._waiting: list[Any] = []
@@ -76,7 +79,7 @@ class Inbox:
 
     def _apply(self, now: float) -> None:
         transaction, frontier = self._transaction, self._transaction.frontier
-        transaction.reach.borrow(subject[0] for subject in self._waiting)
+        self._remote.borrow(subject[0] for subject in self._waiting)
         rows = {subject[0]: self._pages.find(subject[0]) for subject in self._waiting}
         known = {key: row for key, row in rows.items() if row is not None}
         # While they are leased, no other worker's write can overrule ours.
@@ -90,8 +93,7 @@ class Inbox:
         elif self._verb == "forget":
             transaction.drop(ours, now)
         else:
-            frontier.call(ours)  # ahead of pages that are merely old
-            frontier.force(ours, again=True)
+            frontier.ask(ours, Reason.REFRESH, again=True)
         self._waiting = [x for x in self._waiting if x[0] in known and x[0] not in held]
 
     def _add(self, subjects: list[Any], now: float) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from scrapy_fedfresh.discovery.link_graph import LinkGraph, Ranks
 from scrapy_fedfresh.frontier.frontier import Frontier
 from scrapy_fedfresh.frontier.importance import as_steps
-from scrapy_fedfresh.frontier.pages import Flag
+from scrapy_fedfresh.graph.pages import Flag
 from scrapy_fedfresh.model.columns import Records, Rows
 from scrapy_fedfresh.storage.base import Batch, Store
 from scrapy_fedfresh.storage.schema import LINKS

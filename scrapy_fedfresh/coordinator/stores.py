@@ -4,15 +4,12 @@ from typing import TYPE_CHECKING
 
 from scrapy.settings import BaseSettings
 
-from scrapy_fedfresh.dataset.options import Options
 from scrapy_fedfresh.errors import NoStateError, SettingError
-from scrapy_fedfresh.frontier.policy import Policy
 from scrapy_fedfresh.settings.config import Config
 from scrapy_fedfresh.storage.base import Store
 from scrapy_fedfresh.storage.sqlite import SqliteStore, state_path
 
 if TYPE_CHECKING:
-    from scrapy_fedfresh.coordinator.coordinator import Coordinator
     from scrapy_fedfresh.storage.redis.client import Client
 
 
@@ -43,25 +40,6 @@ def open_store(
     if create or write:
         store = RedisStore(link, state, write=write, shards=shards)
     return store if shards == 1 else ShardedStore(link, state, store, write=write)
-
-
-def coordinate(
-    store: Store,
-    policy: Policy,
-    now: float,
-    *,
-    crawling: bool = True,
-    dataset: Options | None = None,
-) -> "Coordinator":
-    """Return the kind of coordinator that suits a store."""
-    from scrapy_fedfresh.coordinator.coordinator import Coordinator  # most commands need none
-
-    kind = Coordinator
-    if store.shards > 1:
-        from scrapy_fedfresh.coordinator.shards.coordinator import ShardCoordinator
-
-        kind = ShardCoordinator
-    return kind(store, policy, now, crawling=crawling, dataset=dataset)
 
 
 def connect(settings: BaseSettings) -> "Client":

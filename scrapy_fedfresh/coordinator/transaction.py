@@ -6,18 +6,21 @@ from time import sleep
 
 import numpy as np
 
+from scrapy_fedfresh.coordinator.cluster import Router
 from scrapy_fedfresh.coordinator.context import ContextFinder
 from scrapy_fedfresh.coordinator.items import PageItems
-from scrapy_fedfresh.coordinator.messages import Result
+from scrapy_fedfresh.coordinator.messages import Report, Result
 from scrapy_fedfresh.coordinator.ranking import Ranking
-from scrapy_fedfresh.coordinator.reach import Reach
+from scrapy_fedfresh.coordinator.retries import Retries
+from scrapy_fedfresh.coordinator.run_record import RunRecordWriter
 from scrapy_fedfresh.discovery.duplicates import Duplicates
 from scrapy_fedfresh.frontier.ancestors import Mark
 from scrapy_fedfresh.frontier.frontier import Frontier
-from scrapy_fedfresh.frontier.lists import Neighbours
 from scrapy_fedfresh.frontier.outcomes import OBSERVATION
-from scrapy_fedfresh.frontier.pages import START, Flag, Outcome
 from scrapy_fedfresh.frontier.queues import LEASED
+from scrapy_fedfresh.graph.pages import START, Flag, Outcome, is_stored, is_users_page
+from scrapy_fedfresh.graph.reach import Stamp
+from scrapy_fedfresh.graph.reasons import MET_BY_REUSE, Reason
 from scrapy_fedfresh.hints.announcements import Hints
 from scrapy_fedfresh.hints.auto import AutoHints, forget_cards
 from scrapy_fedfresh.model.columns import Hint, Records, Rows
@@ -31,6 +34,7 @@ from scrapy_fedfresh.storage.base import (
     Store,
     Table,
 )
+from scrapy_fedfresh.storage.responses import ResponseStore
 
 RETRY_PAUSE_S = 0.002
 
@@ -39,7 +43,12 @@ class Transaction:
     """The page table knows its own dirty rows. All other writes are put in ``batch``."""
 
     def __init__(
-        self, store: Store, frontier: Frontier, now: float, items: PageItems | None = None
+        self,
+        store: Store,
+        frontier: Frontier,
+        router: Router,
+        now: float,
+        items: PageItems | None = None,
     ) -> None:
         self.store = store
         self.items = items
@@ -49,11 +58,13 @@ class Transaction:
         self.duplicates = Duplicates(frontier)
         self.ranking = Ranking(store, frontier, now)
         self.context = ContextFinder(store, frontier)
-        self.reach = Reach()
+        self.router = router
+        self.retries = Retries(frontier.pages)
+        self.responses = ResponseStore(store)
+        self.run = RunRecordWriter(store, items)
         self.batch = Batch()
         self.detached: list[int] = []  # keys, since the last commit
         self._pages = frontier.pages
-        self._neighbours: Neighbours | None = None
         self._pages.track_writes()
         self.auto_hints = None
         if frontier.policy.auto_hints:
@@ -62,8 +73,6 @@ class Transaction:
 
     def survey(self) -> None:
         """Look over the stored pages that have been loaded."""
-        if self.frontier.policy.snapshot:
-            self._neighbours = Neighbours(self._pages)
         if not self.auto_hints:
             forget_cards(self.frontier)
 
@@ -72,7 +81,7 @@ class Transaction:
         changed = []
         for key, detail in details:
             page = self._pages.peek(key)
-            if page is None or page["flags"] & Flag.OWN:
+            if page is None or not is_users_page(page["flags"]):
                 continue
             if page["rule"] != (rule := self.frontier.policy.rule_number(detail.url)):
                 page["rule"] = rule
@@ -80,6 +89,36 @@ class Transaction:
         self.frontier.reconsider(np.array(changed, np.int64))
 
     def record(self, results: list[Result]) -> None:
+        self.router.tell(results, self.context.alters_spider)
+        self._find_dropped_without_record(results)
+        if fetched := [result for result in results if not result.reused]:
+            self._record_fetches(fetched)
+        if reused := [result for result in results if result.reused]:
+            self._record_reuses(reused)
+
+    def end_reuse(self, rows: Rows) -> None:
+        """Note that pages have been through the spider, from their stored responses."""
+        met = rows[self._pages["reasons"][rows] & MET_BY_REUSE > 0]
+        self._pages.set_bits("reasons", met, off=MET_BY_REUSE)
+        self.frontier.ancestors.mark(rows, Mark.RAN)
+        self.note_passed(rows)
+        self.frontier.end_reuse(rows, Stamp.PASSED | Stamp.REUSED)
+
+    def note_passed(self, rows: Rows) -> None:
+        """Tell any other workers that the run is done with these pages."""
+        if self.store.is_shared and self.frontier.reach.is_on:
+            self._pages.set("passed_at", rows, self.now)
+
+    def _record_reuses(self, results: list[Result]) -> None:
+        rows = self._pages.rows(result.key for result in results)
+        for row, result in zip(rows.tolist(), results, strict=True):
+            self._note(row, result)
+        self.end_reuse(rows)
+        for row, result in zip(rows.tolist(), results, strict=True):
+            if result.reasons:
+                self.frontier.ask(np.array([row]), result.reasons)
+
+    def _record_fetches(self, results: list[Result]) -> None:
         found = np.zeros(len(results), OBSERVATION)
         found[["key", "at", "outcome", "taught"]] = [
             (result.key, result.at, result.outcome, result.changed is not None)
@@ -88,23 +127,27 @@ class Transaction:
         found["modified_at"] = [result.modified_at for result in results]
         found["example"]["changed"] = [bool(result.changed) for result in results]
         rows = self._pages.rows(result.key for result in results)
-        self._find_dropped_without_record(results)
         for row, result in zip(rows.tolist(), results, strict=True):
+            result.record.add_visit(result.at, result.outcome)
             self._note(row, result)
+            self._note_fetch(row, result)
         if self.auto_hints:
             self.auto_hints.before(rows, found, results)
         unreadable = np.array([result.unreadable for result in results])
         fetches = found[~unreadable]
         self.frontier.record(rows[~unreadable], fetches)
-        logged = self._pages["flags"][rows[~unreadable]] & Flag.OWN == 0
+        logged = is_users_page(self._pages["flags"][rows[~unreadable]])
         self.batch.observations = fetches[logged & (fetches["outcome"] <= Outcome.GONE.value)]
         if unreadable.any():
             self._set_aside(rows[unreadable], found[unreadable])
         self._follow_up(rows, results)
         self.hints.retry()
         self.store_cards()
-        if self._neighbours:
-            self._read_neighbours(rows, results)
+        if (reach := self.frontier.reach).is_on:
+            falls_back = np.array([result.falls_back for result in results])
+            reach.stamp(rows[~falls_back], Stamp.REACHED | Stamp.PASSED)
+            reach.wait(rows[falls_back])
+            self.note_passed(rows[~falls_back])
 
     def store_cards(self) -> None:
         if self.auto_hints:
@@ -120,14 +163,14 @@ class Transaction:
             record = self.batch.records.pop(key, details[key].record if key in details else None)
             if self.items:
                 self.items.let_go(key, record, now)
-            self.batch.cells[Table.SNAPSHOTS][key] = None
+            self.batch.cells[Table.RESPONSES][key] = None
             if request := self.batch.requests.pop(key, None):
                 urls[key] = request[0]
         carded = pages["key"][pages["hint"] & Hint.CARDED > 0].tolist()
         self.batch.cells[Table.CARDS] |= dict.fromkeys(carded)
-        had = pages["key"][pages["flags"] & (Flag.FETCHED | Flag.OWN) == Flag.FETCHED].tolist()
+        had = pages["key"][is_stored(pages["flags"])].tolist()
         for key in filter(urls.__contains__, had if log else ()):
-            self.reach.log(self.batch, key, Change(now, urls[key], "dropped"))
+            self.router.log(self.batch, key, Change(now, urls[key], "dropped"))
         self.frontier.drop(rows)
         return urls
 
@@ -135,35 +178,54 @@ class Transaction:
         batch = self.batch
         batch.presence = presence
         for attempt in count():
+            self.run.write(batch)
             if self.items:
                 self.items.write(batch, self.now)
+                self.run.note_misinformed(batch)
             dirty = self._pages.drain_dirty()
             batch.pages = np.concatenate([batch.pages, dirty]) if attempt else dirty
             try:
                 self.store.commit(batch)
                 break
-            except Outdated as outdated:  # another worker has written to the dataset
-                assert self.items is not None
-                self.items.writer.leave_out(outdated.lost)
+            except Outdated as outdated:  # another worker has been quicker
+                if self.items:
+                    self.items.writer.leave_out(outdated.lost)
                 batch.withdraw(DATASET_TABLES)
                 sleep(self.frontier.model.rng.random() * min(attempt, 10) * RETRY_PAUSE_S)
         if self.items:
             self.items.committed()
+        self.run.committed()
         self.batch = Batch()
+
+    def commit_report(self, report: Report, presence: Presence | None) -> None:
+        """Commit, and then the documents that the event loop shares with other workers."""
+        self.commit(presence)
+        for merge in report.merges:
+            merge.commit(self.store)
 
     def detach(self, rows: Rows) -> None:
         """Note that the pages' parents no longer lead to them."""
-        rows = rows[self._pages["flags"][rows] & (Flag.SEEDED | Flag.DETACHED | Flag.OWN) == 0]
+        flags = self._pages["flags"][rows]
+        rows = rows[is_users_page(flags) & (flags & (Flag.SEEDED | Flag.DETACHED) == 0)]
         if len(rows):
             self._pages.set_bits("flags", rows, Flag.DETACHED)
             self.detached += self._pages["key"][rows].tolist()
-            self.frontier.ancestors.mark(rows, off=Mark.YIELDED)
+            if not self.frontier.reach.is_on:  # or else the request in hand is the one to make
+                self.frontier.ancestors.mark(rows, off=Mark.YIELDED)
             self.frontier.ancestors.reconsider()
 
-    def disown(self, parent: int, rows: Rows) -> None:
-        """Note that a page no longer links to these."""
-        self.hints.disown(parent, rows)
-        self.detach(rows[self._pages["parent"][rows] == self._pages["key"][parent]])
+    def disown(self, page: int, rows: Rows, *, fetched: bool = True) -> None:
+        """Note that a page no longer links to these.
+
+        What a fetch has dropped may be gone from the stored copy of its parent too, as from a menu.
+        """
+        pages = self._pages
+        self.hints.disown(page, rows)
+        above = pages.find_all(np.ascontiguousarray(pages["parent"][rows]))
+        is_old = (above >= 0) & (pages["fetched_at"][above] < self.frontier.ancestors.began_at)
+        is_old &= pages["reasons"][above] & Reason.LIST == 0  # which is yet to speak for itself
+        is_old &= fetched and not self.frontier.policy.continuous
+        self.detach(rows[(above == page) | is_old])
 
     def _read_cards(self, keys: Sequence[int]) -> dict[int, bytes]:
         """Those that wait for the commit go before the stored ones."""
@@ -188,30 +250,44 @@ class Transaction:
             failed = frontier.ancestors.has(row, Mark.FAILED) and result.outcome != Outcome.GONE
             if result.incomplete or (failed and frontier.ancestors.needs_body(row)):
                 own = np.array([row])
-                frontier.force(own, result.at + frontier.planner.back_off_s(self._pages.take(own)))
+                at = result.at + frontier.planner.back_off_s(self._pages.take(own))
+                frontier.ask(own, Reason.UNDELIVERED, at)
+            # Entries may have shifted, so old copies would have a snapshot lose or repeat some.
+            has_shifted = frontier.policy.snapshot and result.outcome == Outcome.CHANGED
+            if has_shifted and self._pages["flags"][row] & Flag.MANY_ITEMS:
+                frontier.call_lists_like(row, result.at)
             if result.wakes:
-                frontier.force(self._pages.rows([result.wakes]), again=True)
-
-    def _read_neighbours(self, rows: Rows, results: list[Result]) -> None:
-        """Items that come to a list or leave it may have shifted, and no key would tell."""
-        assert self._neighbours is not None
-        shifted = self._pages["misses"][rows] > 0
-        shifted |= [
-            bool(x.change and (x.change.items_added or x.change.items_removed)) for x in results
-        ]
-        lists = self._pages.rows(set(self._neighbours.take(self._pages.take(rows[shifted]))))
-        unread = self._pages["fetched_at"][lists] < self.frontier.ancestors.began_at
-        unread &= self.frontier.limits.revisit[self._pages["rule"][lists]]
-        self.frontier.read_again(lists[unread], results[0].at)
+                frontier.ask(self._pages.rows([result.wakes]), Reason.LINKED, again=True)
+            if result.refused or self._pages["misses"][row]:  # its link may be out of date
+                parent = self._pages.rows([int(self._pages["parent"][row])])
+                frontier.ask(parent[frontier.reach.stamped(parent, Stamp.REUSED)], Reason.WITNESS)
 
     def _note(self, row: int, result: Result) -> None:
+        """Take in what the spider has made of a page."""
         page, batch = self._pages.peek(result.key), self.batch
         for column, value in result.columns.items():
             page[column] = value
         page["flags"] = int(page["flags"]) & ~result.clear_flags | result.set_flags
-        result.record.add_visit(result.at, result.outcome)
         batch.records[result.key] = result.record.pack()
         batch.released.append(result.key)
+        if result.responses:
+            self.responses.put(batch, result.key, int(page["host"]), result.responses)
+        elif result.responses is not None:
+            batch.cells[Table.RESPONSES][result.key] = None
+        if result.change:
+            self.router.log(batch, result.key, result.change)
+        if result.items and self.items:
+            self.items.claim(result.items, is_news=not result.reused)
+        if result.dropped:
+            self.disown(row, self._pages.rows(result.dropped), fetched=not result.reused)
+        if result.links is not None:
+            self.ranking.record(result.key, result.links, result.at)
+
+    def _note_fetch(self, row: int, result: Result) -> None:
+        """Take in what a fetch has shown of the site."""
+        page = self._pages.peek(result.key)
+        if result.reasons:
+            page["reasons"] = page["reasons"] | int(result.reasons)
         if result.effects:
             self.context.note(row, result, result.effects)
             if page["parent"] == START:
@@ -223,16 +299,6 @@ class Transaction:
             failed=not result.not_modified,
             refused=result.refused,
         )
-        if result.change:
-            self.reach.log(batch, result.key, result.change)
-        if result.items and self.items:
-            self.items.claim(result.items)
-        if result.snapshot or result.outcome == Outcome.GONE:
-            batch.cells[Table.SNAPSHOTS][result.key] = result.snapshot
-        if result.dropped:
-            self.disown(row, self._pages.rows(result.dropped))
-        if result.links is not None:
-            self.ranking.record(result.key, result.links, result.at)
         if result.announcement:
             self.hints.announce(row, result.announcement)
         if result.outcome in (Outcome.CHANGED, Outcome.UNCHANGED):
@@ -244,6 +310,6 @@ class Transaction:
         """Keep pages whose request cannot be made, and ask their parents for a new one."""
         renewed = self.frontier.record(rows, found, fetched=False)
         parents = self._pages.rows(self._pages["parent"][rows].tolist())
-        self.frontier.force(parents[self.frontier.states[parents] != LEASED])
+        self.frontier.ask(parents[self.frontier.states[parents] != LEASED], Reason.NEW_DATA)
         rows = np.setdiff1d(rows, np.array(renewed, np.int64))
         self._pages.set("arguments", rows, 0)

@@ -16,13 +16,13 @@ from scrapy.crawler import Crawler
 from scrapy.http import Response
 from xxhash import xxh32_intdigest
 
-from scrapy_fedfresh.change.objects import attributes
+from scrapy_fedfresh.change import objects
 from scrapy_fedfresh.coordinator.context import ContextFinder
 from scrapy_fedfresh.coordinator.messages import Effects
 from scrapy_fedfresh.crawl.scrapy_internals import SPIDER_ATTRIBUTES
 from scrapy_fedfresh.crawl.tracker import TrackedRequest
 from scrapy_fedfresh.crawl.visit import Visit
-from scrapy_fedfresh.frontier.pages import Flag, host_name
+from scrapy_fedfresh.graph.pages import Flag, host_name
 
 MOST_DEPTH = 3
 MOST_NAMED = 16  # a dict or an object with more members is not looked into any deeper
@@ -40,7 +40,9 @@ _Snapshot = dict[tuple[Any, ...], Any]
 
 
 class EffectWatcher:
-    def __init__(self, crawler: Crawler, context: ContextFinder) -> None:
+    def __init__(self, crawler: Crawler, context: ContextFinder, *, attributes: bool) -> None:
+        """Attributes need no watching where every run takes all pages through the spider."""
+        self._watches_attributes = attributes
         self._spider = spider = crawler.spider
         self._context = context
         self._has_jars = crawler.settings.getbool("COOKIES_ENABLED")
@@ -62,7 +64,7 @@ class EffectWatcher:
 
     def switch_to(self, visit: Visit | None) -> None:
         """Note whose code runs from here on. What has changed since is the last one's doing."""
-        if visit is self._running:
+        if visit is self._running or not self._watches_attributes:
             return
         before, self._snapshot = self._snapshot, self._look()
         if self._running is not None:
@@ -99,7 +101,7 @@ class EffectWatcher:
         if visit is self._running:
             self.switch_to(None)
         trace, led_to, fetch = visit.trace, visit.links.led_to, visit.fetch
-        if not ((trace.parsed or led_to) and fetch and visit.lease):
+        if not ((trace.parsed or led_to) and fetch and visit.lease) or visit.is_reuse:
             return None
         names = set(trace.effects)
         if led_to and trace.counters:
@@ -144,7 +146,7 @@ def _flatten(value: Any, path: tuple[Any, ...], snapshot: _Snapshot) -> None:
     if not isinstance(value, dict | list | set | deque):
         if _is_library(kind):
             return
-        value = attributes(value)
+        value = objects.attributes(value)
     snapshot[(*path, _SIZE)] = size = len(value)
     # A pipeline's thread may be adding to it, so it is copied in one step.
     if isinstance(value, dict) and size <= MOST_NAMED and len(path) < MOST_DEPTH:

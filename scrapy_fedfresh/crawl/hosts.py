@@ -14,7 +14,7 @@ from scrapy.utils.httpobj import urlparse_cached
 from scrapy_fedfresh.coordinator.clock import ClockWatch
 from scrapy_fedfresh.coordinator.messages import Reply, Report
 from scrapy_fedfresh.dates import http_date
-from scrapy_fedfresh.frontier.pages import host_id, host_name
+from scrapy_fedfresh.graph.pages import host_id, host_name
 from scrapy_fedfresh.storage.schema import HostRecord, host_records
 
 logger = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ from scrapy.utils.asyncio import create_looping_call
 from scrapy_fedfresh.coordinator.coordinator import Coordinator
 from scrapy_fedfresh.crawl.hosts import Hosts
 from scrapy_fedfresh.crawl.lifecycle import FAILURE_REASON
-from scrapy_fedfresh.frontier.pages import Outcome
+from scrapy_fedfresh.graph.pages import Outcome
 from scrapy_fedfresh.monitoring.left_out import REASONS
 from scrapy_fedfresh.monitoring.shortfalls import CAUSES, UNDELIVERED
 from scrapy_fedfresh.monitoring.summary import Summary
@@ -73,6 +73,7 @@ class Progress:
         self._hosts = hosts
         self._timer = create_looping_call(self._log)
         self._closing_lines = ClosingLines(crawler)
+        self._has_warned_of_archive = False
 
     def start(self) -> None:
         self._closing_lines.install()
@@ -85,6 +86,7 @@ class Progress:
         failed = self._crawler.stats.get_value("finish_reason") == FAILURE_REASON
         self._closing_lines.release(failed=failed)
         if summary := self._coordinator.summary:
+            self._warn_of_archive(summary)
             sentences = [self._describe(summary)]
             shortfalls = self._shortfalls(summary, failed=failed)
             if failed:
@@ -114,9 +116,25 @@ class Progress:
 
     def _log(self) -> None:
         if summary := self._coordinator.summary:
+            self._warn_of_archive(summary)
             logger.info(
                 "Recrawl: %s",
                 self._describe(summary, live=True),
+                extra={"spider": self._crawler.spider},
+            )
+
+    def _warn_of_archive(self, summary: Summary) -> None:
+        policy = self._coordinator.policy
+        is_undecided = policy.retire and not policy.retire_archive
+        if summary.archived and is_undecided and not self._has_warned_of_archive:
+            self._has_warned_of_archive = True
+            logger.warning(
+                "This state holds %d page%s that nothing links to, which an earlier release kept "
+                "by default. Such pages stay, with their items, until you choose: set "
+                "FEDFRESH_UNLINKED=retire to remove them, or FEDFRESH_UNLINKED=keep to keep them "
+                "and those that lose their links from now on.",
+                summary.archived,
+                "s" * (summary.archived != 1),
                 extra={"spider": self._crawler.spider},
             )
 
@@ -136,6 +154,8 @@ class Progress:
             f"{summary.pages} pages known",
         ]
         stats.set_value("fedfresh/pages", summary.pages)
+        if reused := stats.get_value("fedfresh/reused"):
+            parts.insert(1, f"{reused} reused")
         if summary.unfetched:
             parts.append(f"{summary.unfetched} not fetched yet")
         if left_out := sum(stats.get_value(f"fedfresh/left_out/{why}", 0) for why in REASONS):

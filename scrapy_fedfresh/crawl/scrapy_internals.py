@@ -9,8 +9,9 @@ import logging
 import sys
 import threading
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Set
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Set
 from contextlib import contextmanager, suppress
+from copy import copy
 from dataclasses import dataclass
 from functools import partial
 from time import monotonic
@@ -30,11 +31,11 @@ from scrapy.extensions.feedexport import FeedExporter, FeedSlot, apply_uri_param
 from scrapy.extensions.throttle import AutoThrottle
 from scrapy.http import Response
 from scrapy.pipelines.media import MediaPipeline
-from scrapy.settings import BaseSettings
+from scrapy.settings import BaseSettings, default_settings
 from scrapy.spiders import CrawlSpider, Rule, SitemapSpider
 from scrapy.utils.asyncgen import as_async_generator
 from scrapy.utils.asyncio import is_asyncio_available
-from scrapy.utils.defer import ensure_awaitable
+from scrapy.utils.defer import ensure_awaitable, maybe_deferred_to_future
 from twisted.python.failure import Failure
 
 from scrapy_fedfresh.errors import FedfreshError, SettingError
@@ -153,26 +154,18 @@ class Engine:
     def scraping(self) -> Set[Request]:
         """The requests whose callback, errback or item pipelines are running."""
         slot = self._crawler.engine.scraper.slot
-        assert slot is not None
-        return slot.active
+        return frozenset() if slot is None else slot.active  # the scheduler is opened first
 
     @property
     def is_closing(self) -> bool:
         slot = self._crawler.engine._slot
         return slot is None or slot.closing is not None
 
-    async def emit(self, items: list[Any], response: Response) -> None:
-        """Take items through the pipelines and to the feeds, as if a callback had yielded them."""
-        scraper = self._crawler.engine.scraper
-        assert scraper.slot is not None
+    async def scrape(self, response: Response) -> None:
+        """Take a response through the spider and the pipelines, as if it had been downloaded."""
         assert response.request is not None
-        scraper.slot.active.add(response.request)  # the pipelines are not closed meanwhile
-        try:
-            outputs = as_async_generator(items)
-            await scraper.handle_spider_output_async(outputs, response.request, response)
-        finally:
-            scraper.slot.active.remove(response.request)
-            scraper._check_if_closing()
+        scraper = self._crawler.engine.scraper
+        await maybe_deferred_to_future(scraper.enqueue_scrape(response, response.request))
 
     def wake(self) -> None:
         """Have the engine ask the scheduler now. An idle one does so only every 5 s."""
@@ -380,14 +373,6 @@ def take_over_exports(
     return export
 
 
-def feed_overwrites(options: Mapping[str, Any], settings: BaseSettings) -> bool | None:
-    """Say whether a feed is told to overwrite its target. None leaves it to the storage."""
-    if "overwrite" in options:
-        return bool(options["overwrite"])
-    mode = options.get("mode", settings["FEED_MODE"]) if SINCE_2_20 else None
-    return None if mode is None else bool(mode == "overwrite")
-
-
 def feed_slots(exporter: FeedExporter) -> list[FeedSlot]:
     """Return the open file or batch of each feed."""
     return exporter.slots
@@ -470,3 +455,93 @@ def _in_task() -> bool:
     with suppress(RuntimeError):
         return asyncio.current_task() is not None
     return False
+
+
+class Ending:
+    """Tells whether a run ended by itself, or was stopped.
+
+    A spider may close with any reason, so what counts is who first asked the engine to close.
+    """
+
+    # They act on an idle spider, and on a CloseSpider from a callback (in Scrapy 2.19, and later).
+    _OWN_ENDS = frozenset({"_spider_idle", "handle_spider_error", "_handle_spider_error"})
+
+    def __init__(self, crawler: Crawler) -> None:
+        self.reason: str | None = None
+        self.has_finished = False
+        close = crawler.engine.close_spider_async
+
+        def noting(*, reason: str = "cancelled", **options: Any) -> Awaitable[None]:
+            if self.reason is None:
+                has_failed = options.get("error") or reason == "start_error"
+                is_own = sys._getframe(1).f_code.co_name in self._OWN_ENDS
+                self.reason, self.has_finished = reason, is_own and not has_failed
+            return close(reason=reason, **options)
+
+        crawler.engine.close_spider_async = noting  # type: ignore[method-assign, assignment]
+
+
+def wrap_feed_storages(exporter: FeedExporter, wrapper: Callable[[Any, str, str], Any]) -> None:
+    """Have each file or batch use ``wrapper(storage, uri_template, uri)`` as its storage."""
+    build = exporter._get_storage
+
+    def wrapped(uri: str, feed_options: dict[str, Any]) -> Any:
+        template = next(name for name, x in exporter.feeds.items() if x is feed_options)
+        return wrapper(build(uri, feed_options), template, uri)
+
+    exporter._get_storage = wrapped  # type: ignore[method-assign]
+    for slot in exporter.slots:
+        slot.storage = wrapper(slot.storage, slot.uri_template, slot.uri)
+
+
+def feed_options(exporter: FeedExporter) -> dict[str, dict[str, Any]]:
+    """Return each feed's options, by the URI template that its slots have."""
+    return exporter.feeds
+
+
+def wrap_slot_closing(
+    exporter: FeedExporter,
+    wrapper: Callable[[FeedSlot, Callable[[], Awaitable[None]]], Awaitable[None]],
+) -> None:
+    """Give ``wrapper`` each slot that is done, and the call that stores and announces it."""
+    close = exporter._close_slot
+
+    async def wrapped(slot: FeedSlot, spider: Spider) -> None:
+        await wrapper(slot, partial(close, slot, spider))
+
+    exporter._close_slot = wrapped  # type: ignore[method-assign]
+
+
+def is_full_batch(slot: FeedSlot) -> bool:
+    """Another slot follows a full one. Any other is closed only with the spider."""
+    return bool(0 < (slot.feed_options["batch_item_count"] or 0) <= slot.itemcount)
+
+
+async def end_feed_file(slot: FeedSlot) -> bool:
+    """Write and close a slot's file as closing the slot would, and say whether it has one."""
+    if not slot.itemcount:
+        if not (slot.store_empty and slot.batch_id == 1):
+            return False
+        await ensure_awaitable(slot.start_exporting())
+    await ensure_awaitable(slot.finish_exporting())
+    slot.file = FeedExporter._get_file(slot)  # which ends the post-processing
+    slot.file.close()
+    # Closing an empty slot would start it again. Finishing it again does nothing.
+    slot.start_exporting = slot.finish_exporting  # type: ignore[method-assign]
+    return True
+
+
+def store_through(slot: FeedSlot, storage: Any, store: Callable[[], Awaitable[None]]) -> None:
+    """Give a slot back its storage, which stats and signals show, but have it call ``store``."""
+    slot.storage = copy(storage)
+    slot.storage.store = lambda file: store()
+
+
+def feed_mode(options: dict[str, Any], settings: BaseSettings) -> str | None:
+    """Return the mode that a feed asks for. Scrapy has modes from 2.20 on."""
+    if not hasattr(default_settings, "FEED_MODE"):
+        return None
+    if "overwrite" in options:
+        return "overwrite" if options["overwrite"] else "append"
+    mode: str | None = options.get("mode", settings["FEED_MODE"])
+    return mode

@@ -12,9 +12,10 @@ from twisted.python.failure import Failure
 
 from scrapy_fedfresh.crawl.blocking import call_watched
 from scrapy_fedfresh.crawl.effects import EffectWatcher
-from scrapy_fedfresh.crawl.output_filter import OutputFilter
-from scrapy_fedfresh.crawl.responses import ResponseClassifier
+from scrapy_fedfresh.crawl.output.filter import OutputFilter
+from scrapy_fedfresh.crawl.responses.classifier import ResponseClassifier
 from scrapy_fedfresh.crawl.scrapy_internals import PAUSES_BEFORE_CALLBACK
+from scrapy_fedfresh.crawl.sources.visits import SourceVisits
 from scrapy_fedfresh.crawl.tracker import Tracker
 from scrapy_fedfresh.crawl.visit import Event, Visit
 from scrapy_fedfresh.errors import PageGone
@@ -28,6 +29,7 @@ class SpiderCalls:
     _responses: ResponseClassifier
     _effects: EffectWatcher
     _output: OutputFilter
+    _sources: SourceVisits
 
     async def run(
         self,
@@ -38,6 +40,9 @@ class SpiderCalls:
         tracked = self._tracker.of_sent(request)
         if tracked is None:
             return await call_spider(result, request)
+        if tracked.visit.is_source:
+            await self._sources.read(tracked)
+            return ()
         if tracked.hidden:
             return ()
         visit, download_failed = tracked.visit, tracked.response is None

@@ -24,6 +24,7 @@ class TrackedRequest:
     is_page: bool  # or else it is a step
     own: frozenset[str | bytes]  # meta keys and header names that the spider set
     arguments: frozenset[str]  # likewise of ``cb_kwargs``
+    key: int = 0  # of a step
     added: dict[str | bytes, object] = field(default_factory=dict)  # and those it did not
     response: Response | None = None
     responded_at: float = 0.0
@@ -61,6 +62,8 @@ class Tracker:
     """It finds the end of a request by asking the engine, since no hook sees every ending."""
 
     def __init__(self, engine: Engine) -> None:
+        #: The visit that has the items which no page yields.
+        self.run: Visit | None = None
         self._engine = engine
         self._numbers = count()
         self._open: dict[int, TrackedRequest] = {}
@@ -96,6 +99,13 @@ class Tracker:
         if isinstance(response, Response):
             return self._by_response.get(response)
         return self._sent.get(getattr(response, "request", None))  # type: ignore[arg-type]
+
+    def owner_of(self, response: object) -> Visit | None:
+        """Find the visit that a response's items belong to. ``Spider.start`` has no response."""
+        tracked = self.of_response(response)
+        if tracked is None:
+            return self.run if response is None else None
+        return tracked.visit if tracked.visit.lease else self.run
 
     def of_sent(self, request: Request) -> TrackedRequest | None:
         """Find a request that the scheduler gave out, even after its response."""

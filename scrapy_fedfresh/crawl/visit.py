@@ -1,8 +1,8 @@
 """One visit to a page, as a state machine without I/O.
 
-A visit is the fetch of a page together with its steps. It starts in ``FETCHING``, and the page's
-response decides its next state. A state in which the page would lose its items is left only by the
-coordinator's verdict. In the end, ``finish`` gives the one outcome that the state stands for.
+A visit is the fetch or the reuse of a page with its steps. It starts in ``FETCHING``, and the
+page's response decides its next state. A state in which the page would lose its items is left only
+by the coordinator's verdict. In the end, ``finish`` gives the outcome that the state stands for.
 """
 
 from __future__ import annotations
@@ -11,13 +11,17 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import TYPE_CHECKING
 
-from scrapy_fedfresh.frontier.pages import Flag, Outcome
+from scrapy.exceptions import CloseSpider
+
+from scrapy_fedfresh.graph.pages import Flag, Outcome, is_users_page
+from scrapy_fedfresh.graph.reasons import OVERRULING
 
 if TYPE_CHECKING:
     from scrapy.http import Response
 
     from scrapy_fedfresh.change import Comparison
     from scrapy_fedfresh.coordinator.messages import Lease
+    from scrapy_fedfresh.crawl.responses.stored import Recording, StoredResponses
 
 
 class State(Enum):
@@ -27,7 +31,7 @@ class State(Enum):
     NOT_MODIFIED = auto()
     UNAVAILABLE = auto()  # an error, unless the spider makes something of it
     MISSING = auto()  # a 404 or a 410, likewise
-    REFUSED = auto()  # its session or token may have ended, so it is fetched again
+    REFUSED = auto()  # its session may have ended, or its stored response will not do
     EMPTY = auto()  # it has lost its items
     BLANK = auto()  # its items have lost most of their values, and are held back
     LEAVING = auto()  # the spider or the user says that it is gone
@@ -79,18 +83,23 @@ TRANSITIONS: dict[State, dict[Event, State]] = {
             E.BAD_STATUS: S.UNAVAILABLE,
             E.REFUSAL: S.REFUSED,
         },
-        S.PARSING: {**_TROUBLE, E.NO_ITEMS: S.EMPTY, E.BLANK_ITEMS: S.BLANK},
+        S.PARSING: {**_TROUBLE, E.REFUSAL: S.REFUSED, E.NO_ITEMS: S.EMPTY, E.BLANK_ITEMS: S.BLANK},
         S.CACHED: _TROUBLE,
         S.NOT_MODIFIED: _TROUBLE,
         S.UNAVAILABLE: {**_TROUBLE, E.OUTPUT: S.PARSING},
         S.MISSING: {E.OUTPUT: S.PARSING, E.PAGE_GONE: S.LEAVING, E.IS_GONE: S.GONE},
-        S.REFUSED: {},
+        S.REFUSED: {E.REFUSAL: S.REFUSED},
         S.EMPTY: {E.REFUSAL: S.REFUSED, E.IS_GONE: S.GONE, E.HAS_CHANGED: S.PARSING},
         S.BLANK: {E.REFUSAL: S.REFUSED, E.PAGE_GONE: S.LEAVING},
         S.LEAVING: {E.IS_GONE: S.GONE},
         S.GONE: {},
-        S.FAILED: {E.OUTPUT_LOST: S.UNDELIVERED, E.PAGE_GONE: S.LEAVING},
-        S.UNDELIVERED: {},
+        S.FAILED: {
+            E.REFUSAL: S.FAILED,
+            E.OUTPUT_LOST: S.UNDELIVERED,
+            E.PAGE_GONE: S.LEAVING,
+            E.IS_GONE: S.GONE,
+        },
+        S.UNDELIVERED: {E.REFUSAL: S.UNDELIVERED},
     }.items()
 } | {S.FINISHED: {}}
 
@@ -105,7 +114,7 @@ class Fetch:
     from_cache: bool = False  # and the site was not asked
     alias: bool = False  # another page emits the items of the URL that this one ended at
     target: int = 0  # the redirect target whose items this page emits
-    moved: int = 0  # the status of the permanent redirect that led there
+    not_modified: bool = False  # the site answered 304, and the stored body stands in
     is_error: bool = False  # its status, or the lack of one, says that this is not the page
 
 
@@ -135,13 +144,27 @@ class Trace:
     sent_cookies: bool = False
     beyond_body: bool = False  # its items do not follow from its body alone
     conditional_failed: bool = False
-    took_shortcut: bool = False  # it went straight to where a permanent redirect led
+    has_output: bool = False  # the spider has yielded something
+    was_cut_short: bool = False  # by ``CloseSpider``, so it says nothing of what it lacks
+    was_left_alone: bool = False  # robots.txt forbids it, or it is out of today's scope
+    has_left_record: bool = False  # it is a reuse, and has taken a step that is not stored
 
 
 class Visit:
     """Without a lease, it stands for a request that is no page and belongs to none."""
 
-    __slots__ = ("__weakref__", "_emitted", "_fetch", "_state", "key", "lease", "links", "trace")
+    __slots__ = (
+        "__weakref__",
+        "_emitted",
+        "_fetch",
+        "_state",
+        "key",
+        "lease",
+        "links",
+        "recording",
+        "stored",
+        "trace",
+    )
 
     def __init__(self, key: int, lease: Lease | None = None) -> None:
         self.key = key
@@ -151,6 +174,8 @@ class Visit:
             self.links.earlier_pages = frozenset(lease.record.linked_pages())
         if lease:
             self.links.earlier_arguments = lease.record.child_arguments()
+        self.stored: StoredResponses | None = None
+        self.recording: Recording | None = None
         self._state = State.FETCHING
         self._fetch: Fetch | None = None
         self._emitted = False
@@ -181,6 +206,15 @@ class Visit:
         return self.had(Flag.FETCHED)
 
     @property
+    def is_source(self) -> bool:
+        """Whether it is for hints alone, and so a matter for ``sources/visits.py``."""
+        return self.lease is not None and not is_users_page(self.lease.flags)
+
+    @property
+    def is_reuse(self) -> bool:
+        return self.lease is not None and self.lease.reuse
+
+    @property
     def has_failed(self) -> bool:
         return self._state not in (S.FETCHING, S.PARSING, S.CACHED, S.NOT_MODIFIED)
 
@@ -191,7 +225,7 @@ class Visit:
     @property
     def is_refreshed(self) -> bool:
         """Whether the user has asked for this visit, which overrules every guess."""
-        return self.had(Flag.FORCED) and self.had(Flag.CALLED)
+        return self.is_for(OVERRULING)
 
     @property
     def had_only_links(self) -> bool:
@@ -210,6 +244,10 @@ class Visit:
         """Say whether the page had any of these flags when it was leased."""
         return self.lease is not None and bool(self.lease.flags & flags)
 
+    def is_for(self, reasons: int) -> bool:
+        """Say whether the page had any of these reasons when it was leased."""
+        return self.lease is not None and bool(self.lease.reasons & reasons)
+
     def receive(self, event: Event, fetch: Fetch) -> None:
         """Take the page's own response."""
         self.handle(event)
@@ -220,6 +258,13 @@ class Visit:
             self._state = TRANSITIONS[self._state][event]
         except KeyError:
             raise RuntimeError(f"A visit in {self._state} cannot take {event}") from None
+
+    def raised(self, error: BaseException) -> None:
+        """Take an exception of the spider's. ``CloseSpider`` is its way to end a run."""
+        if isinstance(error, CloseSpider):
+            self.trace.was_cut_short = True
+        else:
+            self.handle(Event.OUTPUT_LOST)
 
     def emit(self) -> None:
         self._emitted = True

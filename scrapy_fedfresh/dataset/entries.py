@@ -2,7 +2,8 @@
 
 An entry has the value of its first holder. When that page lets it go, the next one's stands. Where
 none is left, or holders disagree, the entry is in doubt: it stays as it is until the pages
-concerned have been read again, and is then settled.
+concerned have been read again, and is then settled. Only the holders that an entry lists have a
+say in that: see ``holders.py``.
 """
 
 from collections import Counter, defaultdict
@@ -14,6 +15,7 @@ from msgspec.structs import replace
 from scrapy_fedfresh.change import Comparison, Detection
 from scrapy_fedfresh.dataset import values
 from scrapy_fedfresh.dataset.claims import Claim, PageClaims
+from scrapy_fedfresh.dataset.holders import Reserve
 from scrapy_fedfresh.storage.base import Cells, Table
 from scrapy_fedfresh.storage.items import Doubt, Entry, Event, Head, Holder, ItemReader, Op, encode
 
@@ -38,9 +40,15 @@ class Update:
         self._now = now
         self._fields = set(head.fields)
         self._entries: dict[int, Entry] = {}
+        self._reserve = Reserve(reader, self.cells[Table.HOLDERS])
 
     def load(self, ids: Iterable[int]) -> None:
         self._entries |= self._reader.entries(set(ids).difference(self._entries))
+
+    def load_claimed(self, pages: list[PageClaims]) -> None:
+        claims = [(number, page.page) for page in pages for number in page.claims]
+        self.load(number for number, _ in claims)
+        self._reserve.load(self._entries, claims)
 
     def claim(self, page: PageClaims, doubt: Callable[[], Doubt]) -> None:
         """Take in a visit, whose entries have been loaded."""
@@ -51,7 +59,8 @@ class Update:
                 self.misinformed.update([page.page] if claims else [])
                 continue
             entry = entry or self._entries.setdefault(number, Entry(claims[0].key, holders=[]))
-            before = _unfolded(entry)
+            reserved = self._reserve.find(number, entry, page.page)
+            before = _unfolded(entry) + reserved
             own = [x for claim in claims if (x := self._holder(number, entry, before, page, claim))]
             others = [holder for holder in before if holder.page != page.page]
             place = next((n for n, x in enumerate(before) if x.page == page.page), len(before))
@@ -59,24 +68,36 @@ class Update:
                 self.arrivals.add(page.page)
             holders = [*others[:place], *own, *others[place:]]
             if holders != before or any(claim.value for claim in claims):
+                if reserved:
+                    self._reserve.remove(number, entry, page.page)
+                holders = self._reserve.refill(number, entry, holders)
                 self._take(number, entry, holders, page, doubt)
 
-    def settle(self, number: int, is_sound: Callable[[int], bool]) -> None:
-        """End a doubt. A page that has failed, or lost its links, yields to a sound one."""
+    def settle(self, number: int, standing: Callable[[int], float]) -> None:
+        """End a doubt, with the value of the page whose standing is highest.
+
+        A page that has failed, or lost its links, stands below zero, and what it says is no
+        conflict. Pages that stand equally keep their order.
+        """
         self.cells[Table.DOUBTS][number] = None
         if (entry := self._entries.get(number)) is None or not entry.in_doubt:
             return
         self._set_doubt(number, entry, None)
-        holders = sorted(_unfolded(entry), key=lambda holder: not is_sound(holder.page))
+        holders = _unfolded(entry)
+        if not any(holder.value and standing(holder.page) >= 0 for holder in holders):
+            holders += self._take_sound(number, entry, standing)
+        holders.sort(key=lambda holder: -standing(holder.page))
         valued = [holder for holder in holders if holder.value]
         self._set_value(entry, valued[0] if valued else None)
-        self._set_conflict(entry, self._disagree(entry, [x for x in valued if is_sound(x.page)]))
+        sound = [holder for holder in valued if standing(holder.page) >= 0]
+        self._set_conflict(entry, self._disagree(entry, sound))
         self._store(number, entry, holders)
 
     def detach(self, number: int, *, remove: bool) -> None:
-        """Forget which pages yield an entry."""
+        """Forget which pages yield an entry. The cells of its reserve are the caller's to clear."""
         if (entry := self._entries.get(number)) is None:
             return
+        entry.reserve = (0, 0)
         self._set_conflict(entry, conflict=False)
         if remove:
             self._set_value(entry, None)
@@ -135,6 +156,16 @@ class Update:
             if len(own) == len(valued):
                 self._set_doubt(number, entry, None)
         self._store(number, entry, holders)
+
+    def _take_sound(
+        self, number: int, entry: Entry, standing: Callable[[int], float]
+    ) -> list[Holder]:
+        """Take a sound page out of the reserve, if it has any, and return its holders."""
+        for holders in self._reserve.with_values(number, entry):
+            if standing(holders[0].page) >= 0:
+                self._reserve.remove(number, entry, holders[0].page)
+                return holders
+        return []
 
     def _disagree(self, entry: Entry, holders: list[Holder]) -> bool:
         return any(x.digest != entry.digest and self._changes(entry, x) for x in holders)
@@ -216,7 +247,7 @@ class Update:
                 b"" if x.value and x.value == entry.value else x.value,
                 "" if x.url == entry.url else x.url,
             )
-            for x in holders
+            for x in self._reserve.shorten(number, entry, holders)
         ]
         is_kept = holders or entry.value or entry.cursor >= self.head.first
         self.cells[Table.ENTRIES][number] = encode(entry) if is_kept else None

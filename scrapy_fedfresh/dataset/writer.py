@@ -71,6 +71,10 @@ class DatasetWriter:
             for entries in self.reader.all_entries():
                 self.edit(_detaching(list(entries)), list(entries))
                 commit()
+            # All of them: the dump of a running crawl may hold some that no entry counts.
+            for cells in self._store.scan(Table.HOLDERS):
+                self.edit(partial(_clear_reserve, list(cells)))
+                commit()
             self.edit(_end_detaching)
             commit()
 
@@ -88,7 +92,7 @@ class DatasetWriter:
         stored = self._store.document(HEAD.name)
         head = self.head if stored is None else HEAD.decode(stored)
         update = Update(self.reader, head, self._options.detection, now)
-        update.load([number for page, _ in self._claims for number in page.claims])
+        update.load_claimed([page for page, _ in self._claims])
         for page, doubt in self._claims:
             update.claim(page, doubt)
         for entries, edit in self._edits:
@@ -104,7 +108,7 @@ class DatasetWriter:
             update.head.unsignalled = [*update.head.unsignalled, (head.last + 1, update.head.last)]
         for table in DATASET_TABLES:
             batch.cells[table] = update.cells[table]
-        batch.expected = {HEAD.name: stored}
+        batch.expected[HEAD.name] = stored
         batch.claimed = [page.page for page, _ in self._claims]
         return update
 
@@ -173,6 +177,11 @@ def _detaching(entries: list[int]) -> Edit:
             update.detach(number, remove=update.head.rekeying)
 
     return detach
+
+
+def _clear_reserve(cells: list[int], update: Update) -> None:
+    if update.head.stale:  # another worker may have finished
+        update.cells[Table.HOLDERS].update(dict.fromkeys(cells))
 
 
 def _count_as_signalled(cursors: range, update: Update) -> None:

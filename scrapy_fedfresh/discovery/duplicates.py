@@ -6,7 +6,8 @@ import numpy as np
 from cachetools import FIFOCache
 
 from scrapy_fedfresh.frontier.frontier import Frontier
-from scrapy_fedfresh.frontier.pages import Flag, Page
+from scrapy_fedfresh.graph.pages import Flag, Page
+from scrapy_fedfresh.graph.reasons import Reason
 from scrapy_fedfresh.model.columns import Records, Rows
 
 REMEMBERED_CHANGES = 20_000
@@ -44,7 +45,7 @@ class Duplicates:
         rows = self._following(key)
         mirrors = self._pages["flags"][rows] & Flag.MIRROR > 0
         if len(behind := rows[mirrors & (self._pages["body"][rows] != page["body"])]):
-            self._frontier.call(behind)
+            self._frontier.ask(behind, Reason.HINT)
         for step, mirror in zip(steps, (False, True), strict=True):
             leader = self._pages.peek(self._changes.get(step, 0))
             if _can_lead(leader, page, mirror=mirror):

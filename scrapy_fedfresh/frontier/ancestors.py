@@ -11,10 +11,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from scrapy_fedfresh.frontier.pages import ORPHAN, START, Flag, PageTable, grown, is_new, without
 from scrapy_fedfresh.frontier.policy import Limits, Policy
 from scrapy_fedfresh.frontier.queues import AWAY, LEASED, QUEUED, PageStates
-from scrapy_fedfresh.model.columns import Bools, Records, Rows
+from scrapy_fedfresh.graph.pages import ORPHAN, START, Flag, PageTable, grown, is_new, without
+from scrapy_fedfresh.model.columns import Bools, Rows
 
 # After a fresh request was refused too, a host's refusals are taken as they are for this long.
 FUTILE_S = 600.0
@@ -22,6 +22,7 @@ FUTILE_S = 600.0
 DRAIN_S = 5.0
 MOST_CLEARED = 100_000
 _CONTEXT = Flag.CONTEXT | Flag.ALWAYS
+_FROM_PARENT = Flag.CARRIES_DATA | Flag.UNSTORED
 _NO_REVIEW = -1  # in place of an ancestor: the page waits until it is known to be linked
 
 
@@ -104,8 +105,6 @@ class Ancestors:
 
     def holds(self, row: int) -> bool:
         """Say whether a page that is about to be leased must wait. If so, it is held here."""
-        if self._pages["flags"][row] & Flag.UNLINKED and self._policy.retire:
-            return False  # it is not fetched
         awaited = None if self._marks[row] & Mark.YIELDED else self._awaited_by(row)
         if awaited is None:
             return bool(self._marks[row] & Mark.RAN) and self._waits_to_rerun(row)
@@ -165,6 +164,14 @@ class Ancestors:
         """Say whether a page is fetched for what its callback does, so that a 304 is no use."""
         return bool(self._marks[row] & Mark.STALE) or self.is_context(row)
 
+    def lacking_context(self, row: int) -> int | None:
+        """Return the topmost context page above this one that has yet to run in this process."""
+        live = (
+            x for x in self.above(row) if not self._pages["flags"][x] & (Flag.GONE | Flag.UNLINKED)
+        )
+        lacking = [x for x in live if self.is_context(x) and not self._marks[x] & Mark.RAN]
+        return lacking[-1] if lacking else None
+
     def has_context(self, host: int) -> bool:
         return host in self._hosts_with_context
 
@@ -199,7 +206,7 @@ class Ancestors:
         awaited = None
         path: list[int] = []
         for upper in self.above(row):
-            if not path and flags[row] & Flag.CARRIES_DATA and self._may_give_data(upper, row):
+            if not path and flags[row] & _FROM_PARENT and self._may_give_data(upper, row):
                 awaited = upper
             if upper in self._cleared:
                 break
@@ -228,7 +235,7 @@ class Ancestors:
             drains = self._now > self._draining.get(row, math.inf) + DRAIN_S
             return not marks & Mark.RAN or state == LEASED or drains
         # Where the items must be those of a stock run, pages go in its order: from the top.
-        in_order = self._policy.retire or self._policy.full
+        in_order = self._policy.retire or self._policy.full or not self._policy.continuous
         return in_order and not marks & Mark.SEEN and state in (QUEUED, LEASED, AWAY)
 
     def _may_give_data(self, parent: int, row: int) -> bool:
@@ -269,27 +276,3 @@ class Ancestors:
     def _still_queued(self, held: set[int]) -> Rows:
         rows = np.array(sorted(held), np.int64)
         return np.asarray(rows[self._states[rows] == QUEUED])
-
-
-def with_descendants(pages: PageTable, chosen: Bools, roots: Bools | None = None) -> Bools:
-    """Add the pages under the chosen ones. Pages among ``roots`` are under no other."""
-    parents, places = np.unique(pages["parent"], return_inverse=True)  # sorted is quicker
-    up: Records = pages.find_all(parents).astype(np.int32)[places]
-    own = np.flatnonzero(up < 0 if roots is None else (up < 0) | roots)
-    up[own] = own
-    for _ in range(len(up).bit_length() + 1):  # each pass doubles the distance covered
-        chosen = chosen | chosen[up]
-        if np.array_equal(up, further := up[up]):
-            break
-        up = further
-    return chosen
-
-
-def with_ancestors(pages: PageTable, chosen: Bools) -> Bools:
-    """Add the pages above the chosen ones."""
-    chosen, rows = chosen.copy(), np.flatnonzero(chosen)
-    while len(rows):
-        rows = pages.find_all(np.unique(pages["parent"][rows]))
-        rows = rows[(rows >= 0) & ~chosen[rows]]
-        chosen[rows] = True
-    return chosen

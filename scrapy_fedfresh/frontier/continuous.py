@@ -1,10 +1,10 @@
 """Plans a continuous crawl, by scoring the pages over and over in chunks."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
-from scrapy_fedfresh.frontier.ancestors import Ancestors
 from scrapy_fedfresh.frontier.planner import Planner, draw, first_of_each, probe_odds
 from scrapy_fedfresh.frontier.price import Pacer
 from scrapy_fedfresh.frontier.queues import IDLE, LEASED, QUEUED, FreeSlots, PageStates
@@ -27,9 +27,9 @@ class ContinuousPlanner(Planner):
     saved_share = 0.9
 
     def __init__(
-        self, scorer: Scorer, pacer: Pacer, states: PageStates, ancestors: Ancestors
+        self, scorer: Scorer, pacer: Pacer, states: PageStates, holds: Callable[[int], bool]
     ) -> None:
-        super().__init__(scorer, pacer, states, ancestors)
+        super().__init__(scorer, pacer, states, holds)
         self._shortlist: Rows = np.empty(0, np.int64)
         self._wanted = self._shortlist
         self._cursor = 0
@@ -52,7 +52,7 @@ class ContinuousPlanner(Planner):
             if slots.has(host) and self._states[row := int(rows[at])] == IDLE:
                 taken.append(at)
                 self._states.set(row, QUEUED)
-                if not self._ancestors.holds(row):
+                if not self._holds(row):
                     self._states.set(row, LEASED)
                     slots.use(host)
                     chosen.append(row)

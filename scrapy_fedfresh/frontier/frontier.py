@@ -12,7 +12,6 @@ from scrapy_fedfresh.frontier.ancestors import Ancestors, Mark
 from scrapy_fedfresh.frontier.continuous import ContinuousPlanner
 from scrapy_fedfresh.frontier.importance import discovery_levels
 from scrapy_fedfresh.frontier.once import OncePlanner
-from scrapy_fedfresh.frontier.pages import ORPHAN, Flag, PageTable, is_new, parts
 from scrapy_fedfresh.frontier.policy import Policy
 from scrapy_fedfresh.frontier.price import Bucket, Pacer
 from scrapy_fedfresh.frontier.queues import (
@@ -30,6 +29,20 @@ from scrapy_fedfresh.frontier.queues import (
     PageStates,
 )
 from scrapy_fedfresh.frontier.scoring import CHUNK, Scorer
+from scrapy_fedfresh.graph.lists import are_lists
+from scrapy_fedfresh.graph.pages import (
+    ORPHAN,
+    Flag,
+    PageTable,
+    have_one_item,
+    is_new,
+    is_shelved,
+    is_users_page,
+    parts,
+)
+from scrapy_fedfresh.graph.reach import Reach, Stamp
+from scrapy_fedfresh.graph.reasons import AHEAD, OWED, Reason
+from scrapy_fedfresh.graph.sources import is_found
 from scrapy_fedfresh.model.change_model import ChangeModel
 from scrapy_fedfresh.model.columns import Bools, Floats, Hint, Records, Rows
 
@@ -37,6 +50,8 @@ from scrapy_fedfresh.model.columns import Bools, Floats, Hint, Records, Rows
 POSSIBLE_LOGINS = 16
 # New pages that may be part of a trap get one fetch for this many revisits.
 REVISITS_PER_SUSPECT = 7
+# A context page may be on a host that is resting.
+CONTEXT_PATIENCE_S = 60.0
 
 
 class FrontierState(Struct):
@@ -66,7 +81,8 @@ class Frontier:
     """Leases go to the pages that others wait for, then to sources,
     and then to new pages and revisits in equal parts.
 
-    A revisit is either due, by a limit or by word of a change, or chosen by the planner.
+    A revisit is either due, by a limit or for a ``Reason``, or chosen by the planner. In a whole
+    run, no page is fetched before it is reached, and those that are left over are reused.
     """
 
     def __init__(self, policy: Policy, model: ChangeModel, now: float) -> None:
@@ -79,14 +95,20 @@ class Frontier:
         self.pacer = Pacer(policy, self.bucket)
         self.states = PageStates(self.scorer)
         self.ancestors = Ancestors(policy, self.limits, self.pages, self.states)
+        self.reach = Reach(self.pages, is_on=False)
         planner = ContinuousPlanner if policy.continuous else OncePlanner
-        self.planner = planner(self.scorer, self.pacer, self.states, self.ancestors)
+        self.planner = planner(self.scorer, self.pacer, self.states, self._holds)
         self._awaited: dict[int, int] = {}  # possible logins, as row: host
         self._logins: list[int] = []  # start pages that run again when a session ends
         self._always: list[int] = []  # pages that the user wants run in each process
-        self._forced_while_leased: set[int] = set()
+        self._asked_while_leased: dict[int, int] = {}  # reasons, by row
+        self._shifted: set[tuple[int, int]] = set()  # kinds of list, as host and callback
+        self._summoned_at: dict[int, float] = {}  # context pages that reuses wait for
         self._suspects_earned = 0.0
         self._new_goes_first = True
+        self._booked: set[int] = set()  # new pages that have a token, and are yet to be reached
+        self._lead_of_new = 0  # the tokens so booked, less the revisits that have made up for them
+        self._is_winding_up = False  # revisits wait for the end of a continuous crawl's whole run
         self.logging_in = True
         #: Hints are calling other workers' pages, so the planner must leave them the budget.
         self.spares_budget = False
@@ -100,7 +122,7 @@ class Frontier:
             self.states.rest(rows, pages)
             reused.append(rows[rows < first].astype(np.uint32))
         self.pages.reindex()
-        self.ancestors.grow(len(self.pages))
+        self._grow()
         rows = np.concatenate([*reused, np.arange(first, len(self.pages), dtype=np.uint32)])
         # Stores give small chunks, to spare memory, but counting is far quicker in large ones.
         self.count_evidence(rows)
@@ -116,7 +138,7 @@ class Frontier:
         """Take in new pages. Unless queued ``at_once``, they wait for logins."""
         self.states.grow(len(self.pages) + len(pages))
         rows = self.pages.add(pages)
-        self.ancestors.grow(len(self.pages))
+        self._grow()
         if at_once:
             self._queue_new(rows)
         else:
@@ -131,24 +153,45 @@ class Frontier:
         self.states.note_sources(pages)
         self.pages.drop(rows, flags)
         self.states.set(rows, DROPPED)
+        self.reach.unhold(rows)
+        self._booked.difference_update(rows.tolist() if self._booked else ())
+        self.reach.stamp(rows, off=Stamp.REACHED | Stamp.PASSED | Stamp.REUSED)
         self.stop_waiting_for(rows)
 
     def begin_run(self, now: float, *, began_at: float | None = None) -> None:
         """Start a run, or join the one that other workers began at a time."""
-        self._always = []
+        self._always, self.reach.is_on = [], self.policy.whole
         self.prepare(np.arange(len(self.pages), dtype=np.uint32), now)
         self.planner.begin(now, self.bucket.balance(now), joining=began_at is not None)
         self.ancestors.began_at = now if began_at is None or self.policy.continuous else began_at
+        self._booked, self._lead_of_new = set(), 0
+        if self.reach.is_on and self.policy.budget and not self.policy.continuous:
+            self._book_new(now)
 
     def prepare(self, rows: Rows, now: float) -> None:
         """Apply to stored pages what the policy asks of each run."""
         flags = self.pages["flags"][rows]
         with self.pages.untracked():  # a matter of this run alone
             if self.policy.full:
-                self.force(rows[flags & (Flag.GONE | Flag.DROPPED) == 0])
-            if self.policy.retire:
-                self.force(rows[flags & (Flag.UNLINKED | Flag.GONE) == Flag.UNLINKED])
+                self.ask(rows[flags & (Flag.GONE | Flag.DROPPED) == 0], Reason.FULL)
+            self.ask(rows[self.policy.retires(flags) & (flags & Flag.GONE == 0)], Reason.UNLINKED)
             self._cap_retries(rows[self.pages["failures"][rows] > 0], now)
+            linked = rows[flags & (Flag.FETCHED | Flag.UNLINKED) == Flag.FETCHED]
+            if self.reach.is_on or not self.policy.continuous:
+                is_list = are_lists(self.pages)
+                self.shelve(rows[flags & Flag.UNLINKED > 0], is_list)
+                lists = linked[is_list[linked]]
+                self.pages.set("retry_at", lists, 0)
+                self.ask(lists, Reason.LIST)
+            if self.reach.is_on:
+                # The spider may need these pages, and has no good copy of them.
+                is_lacking = is_new(flags) | (self.pages["misses"][rows] > 0)
+                lacking = rows[
+                    is_lacking & (flags & Flag.GONE == 0) & (self.pages["failures"][rows] > 0)
+                ]
+                self.pages.set("retry_at", lacking, 0)
+                self.reconsider(lacking)
+                self.ask(linked[self.pages["flags"][linked] & Flag.CONTEXT > 0], Reason.SESSION)
         always = (flags & Flag.ALWAYS > 0) | self.limits.always[self.pages["rule"][rows]]
         live = flags & (Flag.FETCHED | Flag.UNLINKED) == Flag.FETCHED
         self._always += rows[always & live].tolist()
@@ -160,7 +203,7 @@ class Frontier:
         flags, revisit = page["flags"], self.limits.revisit[page["rule"]]
         if state == LEASED or self.limits.blocked[page["rule"]]:
             return
-        if flags & Flag.OWN and not is_new(flags):
+        if not (is_users_page(flags) or is_new(flags)):
             return  # it comes due as a source, which revisits wait for
         may_log_in = len(self._awaited) < POSSIBLE_LOGINS
         if is_new(flags):
@@ -191,39 +234,108 @@ class Frontier:
         if flags & Flag.CONTEXT and row not in self._logins and len(self._logins) < POSSIBLE_LOGINS:
             self._logins.append(row)
 
-    def force(self, rows: Rows, at: Floats | float = 0, *, again: bool = False) -> None:
-        """Make pages due, without validators. ``again`` includes those visited in this run."""
-        self.pages.set_bits("flags", rows, Flag.FORCED)
-        self.pages.set("retry_at", rows, at)
-        state = self.states[rows]
-        self._forced_while_leased.update(rows[state == LEASED].tolist())
-        self.states.rest(rows[(state == IDLE) | (again & (state == VISITED))])
+    def ask(self, rows: Rows, reason: int, at: Floats | float = 0, *, again: bool = False) -> None:
+        """Give pages a reason to be fetched. ``again`` includes those visited in this run.
 
-    def call(self, rows: Rows) -> None:
-        """Make pages due after their minimum interval, since there is word of a change."""
-        self.pages.set_bits("flags", rows, Flag.CALLED)
-        gone = rows[self.pages["flags"][rows] & Flag.GONE > 0]
-        self.pages.set("retry_at", gone, self.rested_at(gone))
+        A fetch that is owed does not wait for a back-off to end, but only until ``at``.
+        """
+        if not len(rows):
+            return
+        self.pages.set_bits("reasons", rows, int(reason))
         state = self.states[rows]
-        self.states.rest(rows[(state == IDLE) | (state == QUEUED)])
+        if reason & OWED:
+            self.pages.set("retry_at", rows, at)
+            for row in rows[state == LEASED].tolist():
+                self._asked_while_leased[row] = self._asked_while_leased.get(row, 0) | reason
+        else:
+            gone = rows[self.pages["flags"][rows] & Flag.GONE > 0]
+            self.pages.set("retry_at", gone, self.rested_at(gone))
+        moves_up = (state == QUEUED) & bool(reason & AHEAD)
+        moves_up &= ~self.reach.stamped(rows, Stamp.HELD)
+        self.states.rest(rows[(state == IDLE) | moves_up | (again & (state == VISITED))])
 
     def call_off(self, rows: Rows) -> None:
         """Let pages go back to rest, since the hints that called them have proved false."""
-        rows = rows[self.pages["flags"][rows] & (Flag.CALLED | Flag.FORCED) == Flag.CALLED]
+        rows = rows[self.pages["reasons"][rows] & Reason.HINT > 0]
         if len(rows):
-            self.pages.set_bits("flags", rows, off=Flag.CALLED)
+            self.pages.set_bits("reasons", rows, off=int(Reason.HINT))
             self.states.rest(rows[np.isin(self.states[rows], (IDLE, QUEUED))])
             self.planner.called_off()
 
-    def read_again(self, rows: Rows, now: float) -> bool:
-        """Have resting pages fetched soon, and say whether this run has more to do for it."""
-        rows = rows[(self.states[rows] == IDLE) & (self.pages["retry_at"][rows] <= now)]
-        rows = rows[self.pages["flags"][rows] & Flag.FETCHED > 0]
-        if self.policy.continuous or self.bucket.balance(now) < len(rows):
-            self.call(rows[self.pages["flags"][rows] & (Flag.CALLED | Flag.FORCED) == 0])
-            return False
-        self.states.queue(self.states.due, rows, CALLED)
-        return len(rows) > 0
+    def shelve(self, unlinked: Rows, is_list: Bools) -> None:
+        """Stop revisiting the lists among unlinked pages, unless they have one item."""
+        rows = unlinked[is_list[unlinked] & ~have_one_item(self.pages["flags"][unlinked])]
+        self.pages.set_bits("flags", rows, Flag.SHELVED)
+        self.reconsider(unlinked)
+
+    def check_unlinked(self, rows: Rows) -> None:
+        """Make due the pages that have just proved to be unlinked, whatever they waited for."""
+        waiting = rows[self.states[rows] == QUEUED]
+        self.reach.unhold(waiting)
+        self.states.rest(waiting)
+        self.ask(rows, Reason.UNLINKED, again=True)
+
+    def hurry(self, rows: Rows) -> None:
+        """Have resting pages fetched next, even within their minimum interval."""
+        rows = rows[np.isin(self.states[rows], (IDLE, QUEUED))]
+        self.states.queue(self.states.due, rows, CALLED + 0.5)
+
+    def call_lists_like(self, row: int, now: float) -> None:
+        """Have the lists of a page's kind read, if only their minimum interval spares them."""
+        pages = self.pages
+        if (kind := (int(pages["host"][row]), int(pages["callback"][row]))) in self._shifted:
+            return
+        self._shifted.add(kind)
+        rows = np.flatnonzero(pages["reasons"] & int(Reason.LIST))
+        is_alike = (pages["host"][rows] == kind[0]) & (pages["callback"][rows] == kind[1])
+        is_spared = (self.rested_at(rows) > now) & self.limits.revisit[pages["rule"][rows]]
+        is_spared &= ~self.reach.stamped(rows, Stamp.PASSED)
+        is_spared &= ~self.is_busy(rows) & (pages["flags"][rows] & Flag.HAS_ITEMS > 0)
+        self.ask(rows[is_alike & is_spared], Reason.SHIFTED)
+
+    def arrive(self, rows: Rows) -> None:
+        """Note that a whole run has reached these pages."""
+        if self.reach.is_on and len(rows):
+            held = self.reach.arrive(rows)
+            self.release(held[self.states[held] == QUEUED])
+            self.reconsider(rows)
+            if self._booked and (booked := [x for x in rows.tolist() if x in self._booked]):
+                self._booked.difference_update(booked)
+                rows = np.array(booked)
+                rows = rows[is_new(self.pages["flags"][rows]) & (self.states[rows] == IDLE)]
+                self.states.queue(self.states.first, rows, self._levels_of_new(rows))
+
+    def take_unfetched(self, most: int, now: float) -> Rows:
+        """Lease pages that the run has reached and has no fetch for, to be reused."""
+        rows = self.reach.next_waiting(most)
+        # A lease that comes back unused lines its page up again.
+        rows = rows[~self.is_busy(rows)]
+        is_blank = self.pages["flags"][rows] & Flag.FETCHED == 0
+        is_blank |= self.limits.blocked[self.pages["rule"][rows]]
+        self.reach.stamp(rows[is_blank], Stamp.PASSED)
+        rows = rows[~is_blank]
+        for row in rows[~self.ancestors.marked(rows, Mark.YIELDED)].tolist():
+            if (upper := self.ancestors.lacking_context(row)) is not None:
+                rows = rows[rows != row]
+                self._await_context(row, upper, now)
+        self.states.set(rows, LEASED)
+        return np.asarray(rows)
+
+    def end_reuse(self, rows: Rows, stamps: int) -> None:
+        """End leases that led to no fetch. Without ``stamps``, their pages are still to pass."""
+        self.reach.stamp(rows, stamps)
+        self.states.rest(rows)
+        if stamps & Stamp.PASSED and self.planner.after_visit != IDLE:
+            self.states.set(rows, self.planner.after_visit)
+        self.reach.wait(rows[~self.reach.stamped(rows, Stamp.PASSED)])
+        if stamps & Stamp.PASSED:
+            self.stop_waiting_for(rows)
+        self._ask_again(rows)
+
+    def end_whole_run(self) -> None:
+        held, self._is_winding_up = self.reach.end(), False
+        self.states.rest(held[self.states[held] == QUEUED])
+        self.reconsider(np.arange(len(self.pages), dtype=np.uint32))
 
     def reconsider(self, rows: Rows) -> None:
         """Work out anew when these pages are due, after a change to their rows."""
@@ -257,7 +369,7 @@ class Frontier:
         self, now: float, slots: FreeSlots, *, reserved: int = 0, starting: bool = False
     ) -> Rows:
         """Lease pages. ``reserved`` earlier leases have yet to be paid for."""
-        tokens = self.bucket.balance(now) - reserved
+        tokens = self.bucket.balance(now) - reserved - len(self._booked)
         leases = int(max(0, min(slots.total, tokens)))
         spare = _Spare(tokens, leases, slots)
         self.ancestors.begin_take(now)
@@ -275,14 +387,16 @@ class Frontier:
         rows += self._lease(self.states.sources, spare)
         if (most := self.planner.new_until_read(slots)) is not None:
             return np.array(rows + self._lease(self.states.new, spare, most), np.int64)
-        self.planner.prepare(now, tokens, slots)
+        self.planner.prepare(now, tokens - self.reach.held, slots)
         return np.array(rows + self._share_out(now, spare, odd=leases % 2 == 1), np.int64)
 
     def expects_more(self, now: float, slots: FreeSlots) -> bool:
         """Say whether pages are waiting only for their host to have a free slot."""
-        queued = any(queue.waits_for(slots) for queue in self.states.queues)
+        queued = any(x.waits_for(slots) for x in self.states.queues if not self._is_paused(x))
         queued = queued or bool(self.ancestors.stranded)
-        return (queued or self.planner.has_more(slots)) and self.bucket.balance(now) >= 1
+        tokens = self.bucket.balance(now) - len(self._booked)
+        # The plan keeps a token for each of its pages that the run has yet to reach.
+        return (queued or self.planner.has_more(slots, tokens - self.reach.held)) and tokens >= 1
 
     def wake_at(self, now: float) -> float:
         """Return the next time at which ``take`` could have more to give."""
@@ -302,7 +416,9 @@ class Frontier:
         login = (np.isin(rows, list(self._awaited)) | summoned) & ~new
         source = np.isin(rows, list(self.planner.unread)) & ~new & ~login
         self.planner.returned(rows, done=False)
-        self._forced_while_leased.difference_update(rows.tolist())
+        for row in rows.tolist() if self._asked_while_leased else ():
+            self._asked_while_leased.pop(row, None)
+        self.reach.wait(rows)
         states.queue(states.new, rows[new], pages["priority"][new] + 0.5)
         states.queue(states.first, rows[login], pages["priority"][login])
         states.queue(states.sources, rows[source], FIRST)
@@ -311,7 +427,7 @@ class Frontier:
     def record(self, rows: Rows, found: Records, *, fetched: bool = True) -> list[int]:
         """End leases with what was found, as ``outcomes.OBSERVATION``.
 
-        Return the rows that were forced during their leases, and so are due again.
+        Return the rows that were given a reason during their leases, and so are due again.
         """
         pages = self.pages.take(rows)
         outcomes.apply(pages, found, self.model)
@@ -322,10 +438,7 @@ class Frontier:
         self.pages.put(rows, pages)
         self.planner.end_visits(rows, pages, fetched=fetched)
         self.stop_waiting_for(rows)
-        if forced := list(self._forced_while_leased.intersection(rows.tolist())):
-            self._forced_while_leased.difference_update(forced)
-            self.force(np.array(forced))
-        return forced
+        return self._ask_again(rows)
 
     def stop_waiting_for(self, rows: Rows) -> None:
         """Let go what was held back until these pages had been fetched."""
@@ -343,6 +456,78 @@ class Frontier:
         self.bucket.restore(state.bucket)
         self.pacer.restore(state.pacer)
         self.planner.run_times, self._new_goes_first = state.run_times, state.new_goes_first
+
+    def _await_context(self, row: int, upper: int, now: float) -> None:
+        """Put a reuse off until a context page has run here, or else carry its page over."""
+        is_futile = self.ancestors.has(upper, Mark.SEEN) or self.bucket.balance(now) < 1
+        is_futile = is_futile or self._summoned_at.setdefault(upper, now) < now - CONTEXT_PATIENCE_S
+        if not is_futile:
+            self.ancestors.summon(upper)
+            self.reach.wait(np.array([row]))
+        else:
+            self.reach.stamp(row, Stamp.PASSED)
+
+    def _grow(self) -> None:
+        self.ancestors.grow(len(self.pages))
+        self.reach.grow(len(self.pages))
+
+    def _ask_again(self, rows: Rows) -> list[int]:
+        """A visit that was under way when a reason arose has not met it."""
+        asked = list(self._asked_while_leased.keys() & rows.tolist())
+        for row in asked:
+            self.ask(np.array([row]), self._asked_while_leased.pop(row))
+        return asked
+
+    def _holds(self, row: int) -> bool:
+        """Say whether a page that is about to be leased must wait. If so, it is held."""
+        flags = int(self.pages["flags"][row])
+        if self.policy.retires(flags):
+            return False  # it is not fetched
+        if is_shelved(flags) and not self.pages["reasons"][row] & OWED:  # since it was queued
+            self.states.rest(np.array([row]))
+            self.ancestors.stranded.append(row)
+            return True
+        if self.reach.is_on and is_users_page(flags) and self._is_out_of_turn(row):
+            self._is_winding_up |= self.policy.continuous and self.reach.has(row, Stamp.PASSED)
+            self.reach.hold(row)
+            self.ancestors.stranded.append(row)
+            return True
+        return self.ancestors.holds(row)
+
+    def _is_out_of_turn(self, row: int) -> bool:
+        """A whole run takes a page through the spider once, and only when it has reached it."""
+        if not self.reach.has(row, Stamp.REACHED):
+            return True
+        once = Stamp.PASSED if self.policy.continuous else Stamp.REUSED
+        is_new = not self.pages["flags"][row] & Flag.FETCHED
+        return self.reach.has(row, once) and not (is_new or self.ancestors.has(row, Mark.SUMMONED))
+
+    def _is_paused(self, queue: HostQueues) -> bool:
+        """Discovery may have no end, so it waits while revisits wait for the whole run's."""
+        is_discovery = queue is self.states.new or queue is self.states.suspects
+        return self._is_winding_up and is_discovery and not self.logging_in
+
+    def _book_new(self, now: float) -> None:
+        """Keep half of the budget for the best of the new pages that earlier runs have left.
+
+        The run may reach them only by its reuses, which come after the revisits.
+        """
+        flags, tokens = self.pages["flags"], max(int(self.bucket.balance(now)), 0)
+        unfit = Flag.OWN | Flag.DROPPED | Flag.SUSPECT | Flag.DETACHED | Flag.UNLINKED
+        rows = np.flatnonzero(is_new(flags) & (flags & unfit == 0))
+        rows = rows[(self.states.due_at(rows) <= now) & (self.pages["failures"][rows] == 0)]
+        if not len(rows):
+            return
+        has_rivals = self.limits.revisit[self.pages["rule"][flags & Flag.FETCHED > 0]].any()
+        most = (tokens + (self._new_goes_first or not has_rivals)) // 2
+        if tokens % 2:
+            self._new_goes_first = not self._new_goes_first
+        best, slots = HostQueues(), FreeSlots(most, most)
+        best.push(rows, self.pages["host"][rows], self._levels_of_new(rows))
+        while len(self._booked) < most and (row := best.pop(slots)) is not None:
+            self._booked.add(row)
+        self._lead_of_new = len(self._booked)
+        self.planner.booked(len(self._booked))
 
     def _cap_retries(self, rows: Rows, now: float) -> None:
         """Hold failing pages, and gone ones that are still linked, to today's maximum interval."""
@@ -367,13 +552,15 @@ class Frontier:
     def _share_out(self, now: float, spare: _Spare, *, odd: bool) -> list[int]:
         """Give new pages and revisits half each, and whatever the other leaves."""
         states = self.states
-        new = self._lease(states.new, spare, (spare.leases + self._new_goes_first) // 2)
+        share = (spare.leases + self._new_goes_first - self._lead_of_new) // 2
+        new = self._lease(states.new, spare, share)
         due = self._lease(states.due, spare, skip=self._skips_due)
         suspects = self._lease(states.suspects, spare, self._suspects_earned)
         most = 0 if self.spares_budget else spare.leases
         chosen = spare.use(self.planner.choose(now, most, spare.tokens, spare.slots))
         new += self._lease(states.new, spare)
         revisits = len(due) + len(chosen)
+        self._lead_of_new = max(self._lead_of_new - revisits, 0)
         if states.suspects and not states.new.waits_for(spare.slots):
             earned = revisits / REVISITS_PER_SUSPECT - len(suspects)
             self._suspects_earned = max(self._suspects_earned + earned, 0)
@@ -391,20 +578,24 @@ class Frontier:
         most: float = math.inf,
         skip: Callable[[int], bool] | None = None,
     ) -> list[int]:
-        if not queue:
+        if not queue or self._is_paused(queue):
             return []
         most = int(min(spare.leases, most))
-        rows = self.states.lease(queue, most, spare.slots, skip or self.ancestors.holds)
+        rows = self.states.lease(queue, most, spare.slots, skip or self._holds)
         self.planner.leased(rows, new=queue is self.states.new)
         return spare.use(rows)
 
-    def _queue_new(self, rows: Rows) -> None:
+    def _levels_of_new(self, rows: Rows) -> Floats:
         levels = np.empty(len(rows))
         for part in parts(len(rows), CHUNK):
             pages = self.pages.take(rows[part])
             levels[part] = discovery_levels(pages, self.limits, self.policy.discovery)
             # Pages that failed before go last, or they could put their host to rest first.
             levels[part] += LAST * (pages["failures"] > 0)
+        return levels
+
+    def _queue_new(self, rows: Rows) -> None:
+        levels = self._levels_of_new(rows)
         if self.policy.budget and (suspect := self.pages["flags"][rows] & Flag.SUSPECT > 0).any():
             self.states.queue(self.states.suspects, rows[suspect], levels[suspect])
             rows, levels = rows[~suspect], levels[~suspect]
@@ -413,6 +604,10 @@ class Frontier:
     def _admit(self, now: float) -> None:
         """Queue the pages that have come due."""
         ranked = self.states.come_due(now)
+        if self.reach.is_on:  # the others come due again when they are reached
+            flags = self.pages["flags"][ranked]
+            needs_no_link = ~is_users_page(flags) | self.policy.retires(flags)
+            ranked = ranked[needs_no_link | self.reach.stamped(ranked, Stamp.REACHED)]
         for part in parts(len(ranked)):
             rows = ranked[part]
             if self.model.lifetimes and self.policy.budget:
@@ -423,11 +618,11 @@ class Frontier:
             if new.any():
                 self._queue_new(rows[new])
             source = self.states.are_polled(rows) & (flags & Flag.FETCHED > 0)
-            source &= (flags & Flag.FOUND == 0) | (self.pages["failures"][rows] == 0)
+            source &= ~is_found(flags) | (self.pages["failures"][rows] == 0)
             if source.any():
                 self._admit_sources(rows[source], now)
             levels = np.zeros(len(rows))
-            if (called := flags & Flag.CALLED > 0).any():
+            if (called := self.pages["reasons"][rows] & AHEAD > 0).any():
                 levels[called] = CALLED + self.states.urgency(rows[called]) / 2
             levels[self.pages["failures"][rows] > 0] = LAST
             self.states.queue(self.states.due, rows[~new & ~source], levels[~new & ~source])
@@ -437,17 +632,16 @@ class Frontier:
         first, rest = np.split(rows, [self.planner.admit_sources(rows)])
         self.states.queue(self.states.sources, first, 0)
         rest = rest[outcomes.due_at(self.pages.take(rest), self.limits) <= now]
-        self.states.queue(self.states.due, rest, 0)
+        self.states.queue(self.states.due, rest, CALLED * (self.pages["reasons"][rest] & AHEAD > 0))
 
     def _skips_due(self, row: int) -> bool:
-        return self._has_false_hint(row) or self.ancestors.holds(row)
+        return self._has_false_hint(row) or self._holds(row)
 
     def _has_false_hint(self, row: int) -> bool:
         if not self.pages["hint"][row] & Hint.MOVED:
             return False
         pages = self.pages.take(rows := np.array([row]))
-        is_called = pages["flags"][0] & (Flag.CALLED | Flag.FORCED) == Flag.CALLED
-        if not is_called or self.model.trust.believes(pages)[0]:
+        if pages["reasons"][0] != Reason.HINT or self.model.trust.believes(pages)[0]:
             return False
         with self.pages.untracked():  # the next run would come to the same conclusion
             self.call_off(rows)

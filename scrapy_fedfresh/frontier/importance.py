@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from scrapy_fedfresh.frontier.pages import START, Flag
 from scrapy_fedfresh.frontier.policy import Discovery, Limits
+from scrapy_fedfresh.graph.pages import START, Flag
 from scrapy_fedfresh.model.columns import Floats, Records
 
 # Ranks and factors are stored as whole steps of their logarithm, so that 0 stands for 1.

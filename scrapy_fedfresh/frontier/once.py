@@ -1,13 +1,12 @@
 """Plans a single run, from what earlier runs say of the time until the next."""
 
 import math
+from collections.abc import Callable
 from statistics import median
 
 import numpy as np
 
-from scrapy_fedfresh.frontier.ancestors import Ancestors
 from scrapy_fedfresh.frontier.outcomes import is_owed
-from scrapy_fedfresh.frontier.pages import Flag, parts
 from scrapy_fedfresh.frontier.planner import Planner, draw, first_of_each, probe_odds
 from scrapy_fedfresh.frontier.price import Pacer, reachable
 from scrapy_fedfresh.frontier.queues import (
@@ -20,7 +19,9 @@ from scrapy_fedfresh.frontier.queues import (
     HostQueues,
     PageStates,
 )
-from scrapy_fedfresh.frontier.scoring import CHUNK, Scorer, is_stored
+from scrapy_fedfresh.frontier.scoring import CHUNK, Scorer
+from scrapy_fedfresh.graph.pages import Flag, is_stored, parts
+from scrapy_fedfresh.graph.reasons import Reason
 from scrapy_fedfresh.model.columns import Bools, Floats, Records, Rows
 from scrapy_fedfresh.model.estimator.trust import is_left_to_index
 from scrapy_fedfresh.model.network.scorer import mean_freshness
@@ -41,9 +42,9 @@ class OncePlanner(Planner):
     saved_share = 0.0
 
     def __init__(
-        self, scorer: Scorer, pacer: Pacer, states: PageStates, ancestors: Ancestors
+        self, scorer: Scorer, pacer: Pacer, states: PageStates, holds: Callable[[int], bool]
     ) -> None:
-        super().__init__(scorer, pacer, states, ancestors)
+        super().__init__(scorer, pacer, states, holds)
         self._plan: Rows | None = None
         self._planned = HostQueues()  # the part of the plan that can be paid for
         self._opened = False  # the run's first revisits have been chosen
@@ -96,13 +97,18 @@ class OncePlanner(Planner):
     def choose(self, now: float, most: int, tokens: float, slots: FreeSlots) -> list[int]:
         kept = max(0, self._kept_for_new) if self._finding else 0
         most = int(max(0, min(most, tokens - kept)))
-        rows = self._states.lease(self._planned, most, slots, self._ancestors.holds)
+        rows = self._states.lease(self._planned, most, slots, self._holds)
         self.leased(rows, new=False)
         return rows
 
     def leased(self, rows: list[int], *, new: bool) -> None:
         self._finding.update(rows if new else self._queued_starts.intersection(rows))
+        reasons = self._scorer.pages["reasons"]
+        self._finding.update(row for row in rows if int(reasons[row]) & Reason.LIST)
         self._kept_for_new -= new * len(rows)
+
+    def booked(self, tokens: int) -> None:
+        self._kept_for_new -= tokens
 
     def returned(self, rows: Rows, *, done: bool) -> None:
         self._finding.difference_update(rows.tolist())
@@ -129,9 +135,9 @@ class OncePlanner(Planner):
             self._states.rest(rows, pages)
             self._states.set(rows, IDLE)
 
-    def has_more(self, slots: FreeSlots) -> bool:
+    def has_more(self, slots: FreeSlots, tokens: float) -> bool:
         unqueued = self._opened if self._plan is None else len(self._plan) > 0
-        return unqueued or self._planned.waits_for(slots)
+        return (unqueued and tokens >= 1) or self._planned.waits_for(slots)
 
     def wake_at(self, now: float) -> float:
         return now if self._planned else self._states.next_due_at

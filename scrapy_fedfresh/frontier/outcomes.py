@@ -2,8 +2,16 @@
 
 import numpy as np
 
-from scrapy_fedfresh.frontier.pages import ORPHAN, Flag, Outcome, are_bare_lists
 from scrapy_fedfresh.frontier.policy import Limits
+from scrapy_fedfresh.graph.pages import (
+    ORPHAN,
+    Flag,
+    Outcome,
+    are_bare_lists,
+    is_shelved,
+    is_users_page,
+)
+from scrapy_fedfresh.graph.reasons import AT_ONCE, OWED
 from scrapy_fedfresh.model.change_model import ChangeModel
 from scrapy_fedfresh.model.columns import Bools, Floats, Hint, Records, source_id
 from scrapy_fedfresh.model.estimator.stated_dates import is_plausible
@@ -22,10 +30,8 @@ OBSERVATION = np.dtype(
     ]
 )
 
-_KEEP_WHEN_SEEN = ~np.uint32(Flag.GONE | Flag.FORCED | Flag.CALLED | Flag.REPORTED_GONE)
-_KEEP_WHEN_GONE = ~np.uint32(
-    Flag.FETCHED | Flag.FORCED | Flag.UNDELIVERED | Flag.CALLED | Flag.HAS_ITEMS | Flag.CONTEXT
-)
+_KEEP_WHEN_SEEN = ~np.uint32(Flag.GONE | Flag.REPORTED_GONE)
+_KEEP_WHEN_GONE = ~np.uint32(Flag.FETCHED | Flag.UNDELIVERED | Flag.HAS_ITEMS | Flag.CONTEXT)
 _KEEP_WHEN_CHECKED = ~np.uint8(Hint.MOVED | Hint.LEFT)
 
 
@@ -64,6 +70,7 @@ def apply(pages: Records, found: Records, model: ChangeModel) -> None:
     pages["flags"] = np.where(
         outcome == Outcome.GONE.value, flags & _KEEP_WHEN_GONE | Flag.GONE, flags
     )
+    pages["reasons"] *= outcome == Outcome.FAILED.value
     failures = np.where(outcome == Outcome.CACHED.value, 0, np.minimum(pages["failures"], 30) + 1)
     pages["failures"] = np.where(seen, 0, failures)
     pages["retry_at"] = np.where(seen, 0, at)
@@ -74,7 +81,8 @@ def _learn_lifetimes(pages: Records, found: Records, model: ChangeModel) -> None
         (found["outcome"] <= Outcome.GONE.value),
         found["outcome"] == Outcome.GONE.value,
     )
-    had = pages["flags"] & (Flag.FETCHED | Flag.GONE | Flag.OWN)
+    answered &= is_users_page(pages["flags"])
+    had = pages["flags"] & (Flag.FETCHED | Flag.GONE)
     if (live := answered & (had == Flag.FETCHED)).any():
         since = model.seen_at(pages[live])
         model.lifetimes.observe(pages[live], since, found["at"][live], gone[live])
@@ -112,19 +120,19 @@ def back_off_s(pages: Records, limits: Limits, model: ChangeModel) -> Floats:
 
 def is_owed(pages: Records) -> Bools:
     """Say which pages must be fetched whatever their value."""
-    owed: Bools = pages["flags"] & (Flag.FETCHED | Flag.FORCED) != Flag.FETCHED
+    owed: Bools = (pages["flags"] & Flag.FETCHED == 0) | (pages["reasons"] & OWED > 0)
     return owed
 
 
 def due_at(pages: Records, limits: Limits) -> Floats:
     """Return when each page is due whatever the model says."""
-    rule = pages["rule"]
+    rule, flags, reasons = pages["rule"], pages["flags"], pages["reasons"] & limits.fetching
     at = np.where(pages["misses"] > 0, 0, pages["fetched_at"] + limits.max_interval_s[rule])
-    called_at = np.minimum(at, pages["fetched_at"] + limits.min_interval_s[rule])
-    at = np.where(pages["flags"] & Flag.CALLED, called_at, at)
-    at = np.where(limits.revisit[rule], at, np.inf)
-    at = np.where(is_owed(pages) & (pages["flags"] & Flag.GONE == 0), 0, at)
-    at = np.where((pages["flags"] & Flag.GONE > 0) & limits.revisit[rule], 0, at)
-    dead = pages["flags"] & (Flag.GONE | Flag.UNLINKED | Flag.FORCED) == Flag.GONE | Flag.UNLINKED
-    due: Floats = np.where(limits.blocked[rule] | dead, np.inf, np.maximum(at, pages["retry_at"]))
+    rested_at = np.minimum(at, pages["fetched_at"] + limits.min_interval_s[rule])
+    at = np.where(reasons & AT_ONCE, 0, np.where(reasons, rested_at, at))
+    is_gone, is_owed = flags & Flag.GONE > 0, reasons & OWED > 0
+    at = np.where(limits.revisit[rule], np.where(is_gone, 0, at), np.inf)
+    at = np.where(~is_gone & (is_owed | (flags & Flag.FETCHED == 0)), 0, at)
+    never = limits.blocked[rule] | (is_shelved(flags) & ~is_owed)
+    due: Floats = np.where(never, np.inf, np.maximum(at, pages["retry_at"]))
     return due

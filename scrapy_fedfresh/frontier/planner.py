@@ -1,11 +1,11 @@
 """What the frontier asks of a mode of crawling, and the random probes that both modes make."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 
 import numpy as np
 
 from scrapy_fedfresh.frontier import outcomes
-from scrapy_fedfresh.frontier.ancestors import Ancestors
 from scrapy_fedfresh.frontier.price import Pacer
 from scrapy_fedfresh.frontier.queues import FreeSlots, PageStates
 from scrapy_fedfresh.frontier.scoring import LIKELY_GONE, Scorer
@@ -25,13 +25,13 @@ class Planner:
     saved_share: float
 
     def __init__(
-        self, scorer: Scorer, pacer: Pacer, states: PageStates, ancestors: Ancestors
+        self, scorer: Scorer, pacer: Pacer, states: PageStates, holds: Callable[[int], bool]
     ) -> None:
         self._scorer = scorer
         self._model = scorer.model
         self._pacer = pacer
         self._states = states
-        self._ancestors = ancestors
+        self._holds = holds  # says whether a page must wait for another, and if so holds it
         self.run_times: list[float] = []  # when the latest single runs began
         self.unread: dict[int, int] = {}  # sources that revisits wait for, as row: host
 
@@ -73,13 +73,16 @@ class Planner:
     def leased(self, rows: list[int], *, new: bool) -> None:
         """Note pages that were leased from the frontier's queues."""
 
+    def booked(self, tokens: int) -> None:
+        """Note that tokens have been put by for new pages that the run has yet to reach."""
+
     def returned(self, rows: Rows, *, done: bool) -> None:
         """Note that pages are back: ``done`` with, or else to be leased again."""
 
     def called_off(self) -> None:
         """Note that a page that was due has gone back to rest."""
 
-    def has_more(self, slots: FreeSlots) -> bool:
+    def has_more(self, slots: FreeSlots, tokens: float) -> bool:
         """Say whether revisits wait only for their host to have a free slot."""
         return False
 

@@ -2,10 +2,12 @@
 
 import re
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
+from scrapy_fedfresh.graph.pages import Flag
+from scrapy_fedfresh.graph.reasons import NEEDS_FETCH
 from scrapy_fedfresh.model.columns import Floats
 
 Discovery = Literal["breadth", "depth", "popularity", "authority", "topic"]
@@ -58,8 +60,15 @@ class Policy:
     max_pages: int | None = None
     max_removed: float = 0.5  # the share of a host's pages that may lose their items at once
     retire: bool = False  # unlinked pages count as gone
+    retire_archive: bool = False  # and so do those that an earlier default has kept
+    whole: bool = False  # pages that are not fetched are reused, rather than carried over
     snapshot: bool = False  # a run passes on every current item
     auto_hints: bool = True  # cards, sitemaps and feeds are used without being named
+
+    def retires(self, flags: Any) -> Any:
+        """Say which pages, by their flags, count as gone for want of a link."""
+        spared = 0 if self.retire_archive else Flag.ARCHIVED
+        return self.retire & (flags & (Flag.UNLINKED | spared) == Flag.UNLINKED)
 
     def blocking(self, url: str) -> Rule | None:
         """Return the rule that blocks a URL, if one does."""
@@ -77,6 +86,8 @@ class Limits:
     def __init__(self, policy: Policy) -> None:
         rules = policy.rules
         self.topical = policy.topical
+        #: The reasons that make a page due. A whole run meets the others by a reuse.
+        self.fetching = NEEDS_FETCH if policy.whole and not policy.continuous else 0xFFFF
         self.importance = np.array([1.0, *(rule.importance for rule in rules)])
         self.revisit = np.array([True, *(rule.revisit and not rule.block for rule in rules)])
         self.always = np.array([False, *(rule.always for rule in rules)])

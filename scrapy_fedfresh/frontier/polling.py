@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from scrapy_fedfresh.frontier.pages import START
 from scrapy_fedfresh.frontier.scoring import Scorer
+from scrapy_fedfresh.graph.pages import START
 from scrapy_fedfresh.model.columns import Floats, Hint, Records, source_id
 from scrapy_fedfresh.model.estimator.evidence import Groups
 from scrapy_fedfresh.model.estimator.trust import USEFUL_COVERAGE, Credit, is_left_to_index
@@ -22,7 +22,6 @@ LEAST_BUDGET_SHARE = 0.01
 INDEX_DEPTH = 3
 # A list is read when it is expected to have this much news. Being right comes before a fetch.
 WORTH_READING = 0.03
-QUIET = 2 * WORTH_READING
 # Reads are spaced by a host's activity, and by the wall's clock for this share.
 WALL_SHARE = 0.3
 _STRETCHES = np.linspace(0, 1 / WALL_SHARE, 21)[1:]
@@ -46,8 +45,9 @@ class Polling:
         lists = sources["hint"] & Hint.SOURCE == 0
         if not lists.all():
             due_at[~lists] = self._paced_at(sources[~lists])
+        # A single run reads every list anyway.
         polled = lists & self._model.lists.are_polled(source_id(sources["key"]))
-        if polled.any():
+        if self._scorer.policy.continuous and polled.any():
             due_at[polled] = self._list_due_at(sources[polled])
         return due_at
 
@@ -64,12 +64,7 @@ class Polling:
     def _list_due_at(self, lists: Records) -> Floats:
         ids, fetched_at = source_id(lists["key"]), lists["fetched_at"]
         quiet_s = WORTH_READING / self._model.lists.rate_per_s(ids, self._usual_s)
-        if self._scorer.policy.continuous:
-            wait_s = _in_step_s(lists, np.maximum(quiet_s, self._paced_at(lists) - fetched_at))
-        else:
-            # Quiet lists are spread over the runs, so that each run samples them.
-            wait_s = quiet_s * (0.5 + ids % 1024 / 1024)
-            wait_s[quiet_s < 1.5 * self._usual_s] = 0
+        wait_s = _in_step_s(lists, np.maximum(quiet_s, self._paced_at(lists) - fetched_at))
         shortest_s = self._scorer.limits.min_interval_s[lists["rule"]]
         return np.asarray(fetched_at + np.maximum(wait_s, shortest_s))
 

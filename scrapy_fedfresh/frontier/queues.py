@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 
 from scrapy_fedfresh.frontier import outcomes
-from scrapy_fedfresh.frontier.pages import START, Flag, grown, parts
-from scrapy_fedfresh.frontier.polling import QUIET, Polling
+from scrapy_fedfresh.frontier.polling import Polling
 from scrapy_fedfresh.frontier.scoring import Scorer
+from scrapy_fedfresh.graph.pages import START, Flag, grown, parts
+from scrapy_fedfresh.graph.reasons import Reason
+from scrapy_fedfresh.graph.sources import is_named
 from scrapy_fedfresh.model.columns import Bools, Floats, Hint, Records, Rows, source_id
 from scrapy_fedfresh.model.estimator.trust import is_left_to_index
 
@@ -236,7 +238,7 @@ class PageStates:
             read_at[~limits.revisit[pages["rule"][sources]]] = math.inf
             due_at[sources] = np.minimum(due_at[sources], read_at)
         if not self._scorer.policy.continuous:  # each run tries what the settings name
-            due_at[(pages["flags"] & Flag.OWN > 0) & (pages["parent"] == START)] = 0
+            due_at[is_named(pages["flags"]) & (pages["parent"] == START)] = 0
         self._state[rows], self._due_at[rows] = IDLE, due_at
         self.next_due_at = due_at.min(initial=self.next_due_at)
 
@@ -283,24 +285,19 @@ class PageStates:
         return np.asarray(np.clip(np.round(doublings) + 8, 0, 15) / 16)
 
     def are_polled(self, rows: Rows) -> Bools:
-        """Say which pages are read for their hints, ahead of all revisits."""
+        """Say which pages are read for their links or hints, ahead of all revisits."""
         hint = self._pages["hint"][rows]
         polled, lists = hint & Hint.SOURCE > 0, hint & _GIVES_HINTS == Hint.LIST
         if lists.any():
             ids = source_id(self._pages["key"][rows[lists]])
             polled[lists] = self._scorer.model.lists.are_polled(ids)
-        return np.asarray(polled)
-
-    def are_quiet(self, rows: Rows, now: float) -> Bools:
-        """Say which pages are resting lists that are not expected to have news."""
-        news = self._polling.expected_news(self._pages.take(rows), now)
-        quiet: Bools = self.are_polled(rows) & (self._state[rows] == IDLE) & (news < QUIET)
-        return quiet
+        return np.asarray(polled | (self._pages["reasons"][rows] & Reason.LIST > 0))
 
     def by_news(self, rows: Rows, now: float) -> Rows:
         """Put sources in order, with the lists last, and those that may have most news first."""
-        news = self._polling.expected_news(self._pages.take(rows), now)
-        return np.asarray(rows[np.argsort(-news, kind="stable")])
+        pages = self._pages.take(rows)
+        news = self._polling.expected_news(pages, now)
+        return np.asarray(rows[np.lexsort((pages["hint"] & Hint.MOVED == 0, -news))])
 
     def repace(self, now: float) -> None:
         """Decide anew when to read each source."""

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from scrapy_fedfresh.frontier.importance import link_factors, product, weight_factors
-from scrapy_fedfresh.frontier.pages import Flag, PageTable, are_bare_lists
 from scrapy_fedfresh.frontier.policy import Limits, Policy
 from scrapy_fedfresh.frontier.price import Market
+from scrapy_fedfresh.graph.pages import Flag, PageTable, are_bare_lists, is_shelved, is_stored
 from scrapy_fedfresh.model.change_model import ChangeModel
 from scrapy_fedfresh.model.columns import Bools, Floats, Hint, Records, Rows, source_id
 from scrapy_fedfresh.model.network.scorer import Scores
@@ -42,12 +42,6 @@ class Outlook:
         return float(np.average(fresh, weights=self.weight))
 
 
-def is_stored(flags: Records) -> Bools:
-    """Say which pages have a version that is to be kept fresh."""
-    stored: Bools = flags & (Flag.FETCHED | Flag.OWN) == Flag.FETCHED
-    return stored
-
-
 class Scorer:
     def __init__(self, policy: Policy, pages: PageTable, model: ChangeModel) -> None:
         self.policy = policy
@@ -62,7 +56,8 @@ class Scorer:
     def weight(self, pages: Records) -> Floats:
         """Return each page's share in the crawl's freshness."""
         weight = product(weight_factors(pages, self.limits))
-        return np.where(self._are_left_to_polling(pages), POLLED_WEIGHT, weight)
+        is_aside = self._are_left_to_polling(pages) | is_shelved(pages["flags"])
+        return np.where(is_aside, POLLED_WEIGHT, weight)
 
     def importance(self, pages: Records) -> Floats:
         return product(weight_factors(pages, self.limits) | link_factors(pages))
@@ -120,7 +115,7 @@ class Scorer:
     def may_lapse(self, pages: Records, now: float) -> Bools:
         """Say which pages have likely gone, and must not take the budget at the default limit."""
         is_default = self.limits.max_interval_s[pages["rule"]] >= Policy.max_interval_s
-        is_resting = pages["flags"] & (Flag.FETCHED | Flag.CALLED | Flag.FORCED) == Flag.FETCHED
+        is_resting = (pages["flags"] & Flag.FETCHED > 0) & (pages["reasons"] == 0)
         is_resting &= pages["failures"] == 0
         lapses: Bools = is_default & is_resting & (self.alive(pages, now) < LIKELY_GONE)
         return lapses
@@ -137,7 +132,7 @@ class Scorer:
         rested_at = pages["fetched_at"] + self.limits.min_interval_s[rule]
         eligible: Bools = is_stored(pages["flags"]) & self.limits.revisit[rule]
         eligible &= np.maximum(rested_at, pages["retry_at"]) <= now
-        eligible &= ~self._are_left_to_polling(pages)
+        eligible &= ~(self._are_left_to_polling(pages) | is_shelved(pages["flags"]))
         return eligible
 
     def outlook(self, now: float, sample: Records | None = None) -> Outlook:

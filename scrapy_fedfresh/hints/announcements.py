@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from scrapy_fedfresh.frontier.frontier import Frontier
-from scrapy_fedfresh.frontier.pages import Flag, PageTable, without
+from scrapy_fedfresh.graph.pages import Flag, PageTable, without
+from scrapy_fedfresh.graph.reasons import Reason
 from scrapy_fedfresh.model.columns import Bools, Hint, Records, Rows, source_id
 
 # The page changed between two times, which are 0 if no date is given.
@@ -136,13 +137,13 @@ class Hints:
         new["hint"][claims] = without(new["hint"][claims], Hint.LEFT)
         # It only went from one sitemap to another.
         back = claims & (old["hint"] & (Hint.LEFT | Hint.MOVED) == Hint.LEFT)
-        new["flags"][back] = without(old["flags"][back], Flag.CALLED)
+        new["reasons"][back] = without(old["reasons"][back], Reason.HINT)
         differs = new[_ANNOUNCED] != old[_ANNOUNCED]
         self._pages.put(rows[differs], new[differs])
         self._frontier.reconsider(rows[differs & (back | (old["hint"] & Hint.SOURCE > 0))])
         self._mark_moved(rows[moved])
         listed = (named_by == 0) & (entries["kind"] == _SITEMAP)
-        self._frontier.call(rows[listed & (old["flags"] & Flag.GONE > 0)])
+        self._frontier.ask(rows[listed & (old["flags"] & Flag.GONE > 0)], Reason.HINT)
         return bool((moved | found).any())
 
     def _outdo_cards(self, pages: Records, entries: Records) -> Bools:
@@ -158,7 +159,8 @@ class Hints:
         is_source = self._pages["hint"][rows] & Hint.SOURCE > 0
         self._frontier.reconsider(rows[is_source])
         rows = rows[~is_source]
-        self._frontier.call(rows[self._frontier.model.trust.believes(self._pages.take(rows))])
+        believed = self._frontier.model.trust.believes(self._pages.take(rows))
+        self._frontier.ask(rows[believed], Reason.HINT)
 
     def _unlist(self, rows: Rows, *, check: bool) -> None:
         stated = rows[self._pages["channel"][rows] == 0]
@@ -168,7 +170,7 @@ class Hints:
         if check:
             rows = rows[self._pages["flags"][rows] & Flag.FETCHED > 0]
             self._pages.set_bits("hint", rows, Hint.LEFT)
-            self._frontier.call(rows)
+            self._frontier.ask(rows, Reason.HINT)
 
 
 def source_naming(pages: Records | PageTable) -> Rows:

@@ -1,4 +1,4 @@
-"""The hints that a crawl's own pages give: cards on lists, overflow and subpages."""
+"""The hints that a crawl's own pages give: cards on lists, and subpages."""
 
 from collections.abc import Callable, Collection, Sequence
 from typing import Protocol
@@ -6,12 +6,12 @@ from typing import Protocol
 import numpy as np
 
 from scrapy_fedfresh.frontier.frontier import Frontier
-from scrapy_fedfresh.frontier.pages import Flag, Outcome
+from scrapy_fedfresh.graph.pages import Flag, Outcome
 from scrapy_fedfresh.hints.card_checks import CardChecks
 from scrapy_fedfresh.hints.cards import Card
 from scrapy_fedfresh.hints.list_readings import ListReadings, Reading
-from scrapy_fedfresh.hints.related import RelatedPages
 from scrapy_fedfresh.hints.stored_cards import CardTable, Cells
+from scrapy_fedfresh.hints.subpages import Subpages
 from scrapy_fedfresh.model.columns import Hint, Records, Rows, source_id
 
 
@@ -22,7 +22,6 @@ class Visited(Protocol):
     links: Collection[int] | None  # if they are known
     dropped: Sequence[int] | None
     cards: dict[int, list[Card]] | None  # by the pages that they lead to, unless they are as before
-    has_new_items: bool  # it has several items, and nearly all are new
 
 
 class Heard(Visited, Protocol):
@@ -39,10 +38,8 @@ class AutoHints:
         self._table = CardTable(read)
         self._checks = CardChecks(frontier, self._table)
         self._lists = ListReadings(frontier, self._table)
-        self._related = RelatedPages(frontier, self._table)
+        self._subpages = Subpages(frontier, self._table)
         self._revisits: list[tuple[int, Visited, Reading]] = []
-        #: The keys of pages that have been pushed off the end of a list page.
-        self.pushed: set[int] = set()
 
     def before(self, rows: Rows, found: Records, visits: Sequence[Visited]) -> None:
         pages = self._pages.take(rows)
@@ -87,29 +84,20 @@ class AutoHints:
         if is_revisit and visit.links:
             self._revisits.append((row, visit, reading))
             if changed:
-                self._related.hint_at_subpages(row, self._pages.rows(visit.links))
+                self._subpages.hint(row, self._pages.rows(visit.links))
 
     def _read(self, row: int, visit: Visited) -> Reading:
         if visit.cards is None or not (visit.cards or self._pages["hint"][row] & Hint.LIST):
             return Reading()
-        reading = self._lists.read(
-            row, visit.at, visit.cards, self._pages.rows(visit.dropped or ())
-        )
-        self.pushed.update(reading.pushed)
-        self.pushed.difference_update(reading.entries)
-        return reading
+        return self._lists.read(row, visit.at, visit.cards, self._pages.rows(visit.dropped or ()))
 
     def _follow_up(self, row: int, visit: Visited, reading: Reading) -> None:
-        related, links = self._related, self._pages.rows(visit.links or ())
-        if related.have_news(links, reading.entries, visit.at):
-            related.overflow(row, links, reading.entries, visit.at)
-        elif visit.has_new_items:
-            related.overflow(row, links, (), visit.at)
-        entries = self._pages.take(self._pages.rows(reading.entries))
-        has_news = reading.removed or related.are_new(entries, visit.at).any()
-        if has_news and row not in related.overflowed:
+        """Count a new entry or a removal as news of the list."""
+        began_at = self._frontier.ancestors.began_at
+        since = visit.at if self._frontier.policy.continuous else min(began_at, visit.at)
+        born_at = self._pages["born_at"][self._pages.rows(reading.entries)]
+        if reading.removed or (born_at >= since).any():
             self._frontier.model.lists.found(source_id(self._pages["key"][[row]]))
-        related.overflowed.discard(row)
 
 
 def forget_cards(frontier: Frontier) -> None:

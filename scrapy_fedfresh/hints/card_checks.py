@@ -3,7 +3,8 @@
 import numpy as np
 
 from scrapy_fedfresh.frontier.frontier import Frontier
-from scrapy_fedfresh.frontier.pages import Flag, without
+from scrapy_fedfresh.graph.pages import Flag, without
+from scrapy_fedfresh.graph.reasons import Reason
 from scrapy_fedfresh.hints.announcements import source_naming
 from scrapy_fedfresh.hints.stored_cards import MOST_CARDS, UNLISTED, CardTable, StoredCard
 from scrapy_fedfresh.model.columns import Hint, Records, Rows
@@ -68,7 +69,7 @@ class CardChecks:
         differs = new != old
         self._pages.put(rows[differs], new[differs])
         was, now = trust.believes(old), trust.believes(new)
-        self._frontier.call(rows[now & (old["flags"] & Flag.CALLED == 0)])
+        self._frontier.ask(rows[now & (old["reasons"] & Reason.HINT == 0)], Reason.HINT)
         self._frontier.call_off(rows[was & ~now])
 
     def _learn_coverage(self, pages: Records, found: Records, hazard: Records) -> None:

@@ -7,7 +7,7 @@ from itertools import islice
 import numpy as np
 
 from scrapy_fedfresh.frontier.frontier import Frontier
-from scrapy_fedfresh.frontier.pages import have_only_links
+from scrapy_fedfresh.graph.pages import have_only_links
 from scrapy_fedfresh.hints.cards import Card
 from scrapy_fedfresh.hints.stored_cards import (
     MOST_MOVED,
@@ -29,8 +29,7 @@ class Reading:
     """How a list's entries differ from those of its last reading. All are keys of pages."""
 
     entries: list[int] = field(default_factory=list)  # those with its commonest kind of card
-    pushed: list[int] = field(default_factory=list)  # off its end, by others that came
-    removed: list[int] = field(default_factory=list)
+    removed: list[int] = field(default_factory=list)  # and not merely pushed off its end
 
 
 class ListReadings:
@@ -112,8 +111,9 @@ class ListReadings:
         stayed = [places[key] for key in keys if places.get(key, UNLISTED) != UNLISTED]
         last = max(stayed, default=UNLISTED - 1) if len(stayed) < len(keys) else np.inf
         for key in places.keys() - keys:
-            if not any(x.channel == channel and x.place != UNLISTED for x in self._table[key]):
-                (reading.pushed if places[key] > last else reading.removed).append(key)
+            is_listed = any(x.channel == channel and x.place != UNLISTED for x in self._table[key])
+            if not is_listed and places[key] <= last:
+                reading.removed.append(key)
         return reading
 
 

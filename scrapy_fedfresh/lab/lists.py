@@ -11,7 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from scrapy_fedfresh.frontier.outcomes import OBSERVATION
-from scrapy_fedfresh.frontier.pages import PAGE, START, Flag, Outcome, place
+from scrapy_fedfresh.graph.pages import PAGE, START, Flag, Outcome, place
+from scrapy_fedfresh.graph.reasons import Reason
+from scrapy_fedfresh.graph.sources import NAMED
 from scrapy_fedfresh.hints.auto import AutoHints
 from scrapy_fedfresh.hints.cards import Card
 from scrapy_fedfresh.lab.node import FIRST_KEY, Node, observations
@@ -60,7 +62,6 @@ class _Visit:
     cards: Cards | None = None
     links: Collection[int] | None = None
     dropped: Sequence[int] | None = None
-    has_new_items: bool = False
 
 
 class ListedRun(NodeRun):
@@ -71,7 +72,7 @@ class ListedRun(NodeRun):
         rows["key"] = -1 - np.arange(lists.most)
         rows["parent"] = np.append(START, rows["key"][:-1])
         rows[["host", "section"]] = place(trace.urls[0])
-        rows["flags"], rows["outlinks"] = Flag.OWN | Flag.FETCHED, PAGES_PER_LIST
+        rows["flags"], rows["outlinks"] = NAMED | Flag.FETCHED, PAGES_PER_LIST
         rows["born_at"] = rows["fetched_at"] = trace.start
         node.frontier.load([rows])
         node.first_row = lists.most
@@ -119,7 +120,8 @@ class ListedRun(NodeRun):
         self._record(rows, self._readings(rows, now, Outcome.UNCHANGED), visits)
         # A list page that has just come into being is found by its link.
         following = rows[rows + 1 < len(lists)] + 1
-        self._frontier.call(following[self._frontier.pages["hint"][following] & Hint.LIST == 0])
+        unread = following[self._frontier.pages["hint"][following] & Hint.LIST == 0]
+        self._frontier.ask(unread, Reason.LINKED)
 
     def _readings(self, rows: Rows, now: float, outcome: Outcome) -> Records:
         found = np.zeros(len(rows), OBSERVATION)

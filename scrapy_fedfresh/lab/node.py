@@ -4,9 +4,9 @@ import numpy as np
 
 from scrapy_fedfresh.frontier.frontier import Frontier
 from scrapy_fedfresh.frontier.outcomes import OBSERVATION
-from scrapy_fedfresh.frontier.pages import PAGE, Flag, Outcome, place
 from scrapy_fedfresh.frontier.policy import Policy
 from scrapy_fedfresh.frontier.queues import FreeSlots
+from scrapy_fedfresh.graph.pages import PAGE, Flag, Outcome, place
 from scrapy_fedfresh.model.change_model import ChangeModel, Parts
 from scrapy_fedfresh.model.columns import Bools, Floats, Kind, Records, Rows
 from scrapy_fedfresh.model.estimator.stated_dates import is_plausible

@@ -7,7 +7,8 @@ import numpy as np
 
 from scrapy_fedfresh.dates import DAY_S
 from scrapy_fedfresh.frontier.outcomes import OBSERVATION
-from scrapy_fedfresh.frontier.pages import PAGE, START, Flag, Outcome, place
+from scrapy_fedfresh.graph.pages import PAGE, START, Outcome, place
+from scrapy_fedfresh.graph.sources import NAMED
 from scrapy_fedfresh.hints.announcements import ENTRY, Announcement, Hints
 from scrapy_fedfresh.lab.node import FIRST_KEY, Node
 from scrapy_fedfresh.lab.run import NodeRun
@@ -65,7 +66,7 @@ class HintedRun(NodeRun):
 
     def __init__(self, trace: Trace, node: Node, per_day: float | None, sitemap: Sitemap) -> None:
         source = np.zeros(1, PAGE)
-        source[["key", "parent", "flags", "hint"]] = (-1, START, Flag.OWN, Hint.SOURCE)
+        source[["key", "parent", "flags", "hint"]] = (-1, START, NAMED, Hint.SOURCE)
         source[["host", "section"]] = place(trace.urls[0])
         node.frontier.load([source])
         node.first_row = 1

@@ -7,10 +7,10 @@ from typing import TypeVar
 import numpy as np
 
 from scrapy_fedfresh.frontier.frontier import Frontier
-from scrapy_fedfresh.frontier.pages import Flag, host_name
-from scrapy_fedfresh.frontier.scoring import CHUNK, is_stored
-from scrapy_fedfresh.hints.related import SUBPAGE_PART
+from scrapy_fedfresh.frontier.scoring import CHUNK
+from scrapy_fedfresh.graph.pages import Flag, host_name, is_stored
 from scrapy_fedfresh.hints.stored_cards import split_name
+from scrapy_fedfresh.hints.subpages import SUBPAGE_PART
 from scrapy_fedfresh.model.columns import Hint, Rows, source_id
 from scrapy_fedfresh.model.estimator.card_parts import CALLING_PRECISION
 from scrapy_fedfresh.model.estimator.list_news import FAIR_TRIAL, LEAST_PAGES
@@ -96,7 +96,7 @@ class HintSurvey:
         trust, step = self._model.trust, len(vouched) // CHUNK + 1
         sample = self._pages.take(vouched[::step])
         silent = (trust.heard_at(sample) > sample["fetched_at"]) & ~is_hinted(sample)
-        silent &= sample["flags"] & (Flag.CALLED | Flag.FORCED) == 0
+        silent &= sample["reasons"] == 0
         shown = 1 - trust.weigh(sample)[0]
         shown = shown[silent & (shown >= USEFUL_COVERAGE)]
         channels, places = np.unique(self._pages["channel"][vouched], return_inverse=True)

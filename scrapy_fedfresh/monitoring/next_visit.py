@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from scrapy_fedfresh.frontier import outcomes
-from scrapy_fedfresh.frontier.pages import START, Flag
 from scrapy_fedfresh.frontier.price import Market
 from scrapy_fedfresh.frontier.scoring import Scorer
+from scrapy_fedfresh.graph.pages import START, Flag
+from scrapy_fedfresh.graph.reasons import OWED, TERMS, Reason, first_of
 from scrapy_fedfresh.model.columns import Hint, Records
 from scrapy_fedfresh.monitoring.page_hints import PageHints
 
@@ -20,7 +21,7 @@ class NextVisit:
 
 
 def next_visit(
-    scorer: Scorer, pages: Records, hints: PageHints, price_s: float, now: float
+    scorer: Scorer, pages: Records, hints: PageHints, price_s: float, now: float, *, is_list: bool
 ) -> NextVisit:
     """Foretell the next visit to the one page in ``pages``, if the price of a fetch holds."""
     (page,), limits = pages, scorer.limits
@@ -37,18 +38,27 @@ def next_visit(
     rested_at = fetched_at + float(limits.min_interval_s[rule][0])
     is_context = page["flags"] & (Flag.CONTEXT | Flag.ALWAYS) or limits.always[page["rule"]]
     if is_context and not page["flags"] & Flag.UNLINKED:
-        return NextVisit(now, "it is a context page, which runs before the pages under it")
+        return NextVisit(now, TERMS[Reason.SESSION].says)
     if is_start and page["outlinks"] and not scorer.policy.continuous:
         return NextVisit(now, "it is a start page with links, which every run fetches")
     if page["hint"] & Hint.SOURCE:
         return NextVisit(rested_at, "it gives hints, and is read at the pace of the pages it names")
     if is_start and page["flags"] & (Flag.STEPS | Flag.IN_MEMORY):
         return NextVisit(now, "it is a start page with steps, such as a login, which runs first")
+    if is_list and may_revisit:
+        return NextVisit(rested_at, TERMS[Reason.LIST].says)
     if (plan := hints.as_list) and plan.polled and plan.due_at < due_at:
         pace = ", and less often than others since it rarely has news" * plan.quiet
         return NextVisit(plan.due_at, f"it is a list, which is read for its cards{pace}")
     if due_at <= now:
         return NextVisit(due_at, "it has reached its maximum interval")
+    return _by_worth(scorer, pages, price_s, now)
+
+
+def _by_worth(scorer: Scorer, pages: Records, price_s: float, now: float) -> NextVisit:
+    (page,), limits = pages, scorer.limits
+    due_at, fetched_at = float(outcomes.due_at(pages, limits)[0]), float(page["fetched_at"])
+    rested_at = fetched_at + float(limits.min_interval_s[page["rule"]])
     scores = scorer.score(pages, now)
     market = Market(
         scores.rate_per_s, scorer.importance(pages), np.zeros(1), np.full(1, math.inf), 1
@@ -69,24 +79,22 @@ def next_visit(
 def _fixed_reason(scorer: Scorer, page: Records, hints: PageHints, due_at: float) -> str | None:
     """Return what settles the time of the next visit, whatever the model says."""
     flags = int(page["flags"])
-    is_gone, is_unlinked = flags & Flag.GONE and not flags & Flag.FORCED, flags & Flag.UNLINKED
+    is_owed, reason = page["reasons"] & OWED, first_of(int(page["reasons"]))
+    is_gone, is_unlinked = flags & Flag.GONE and not is_owed, flags & Flag.UNLINKED
     reasons = (
         (scorer.limits.blocked[page["rule"]], "a rule in FEDFRESH_RULES blocks it"),
         (
             is_gone and is_unlinked,
             "it is gone and unlinked, so only a new link would bring it back",
         ),
+        (flags & Flag.SHELVED and not is_owed, "it is an unlinked list, which is not read again"),
         (due_at == math.inf, "a rule in FEDFRESH_RULES turns its revisits off"),
         (is_gone, "it is gone, and is probed only rarely"),
         (page["misses"], "it was missing or had lost its items, and is to be checked once more"),
         (page["failures"], f"its last {page['failures']} fetches failed, so it is backing off"),
         (not flags & (Flag.FETCHED | Flag.GONE), "it is new, and waits for its first fetch"),
-        (flags & Flag.FORCED and is_unlinked, "nothing links to it any more, so it is checked"),
-        (flags & Flag.FORCED, "it was refreshed, was given new data, or was not delivered"),
-        (page["hint"] & Hint.LEFT and flags & Flag.CALLED, "it has left its sitemap"),
-        (
-            flags & Flag.CALLED,
-            hints.news or "a related page or a duplicate of it tells of a change",
-        ),
+        (reason is Reason.HINT and page["hint"] & Hint.LEFT, "it has left its sitemap"),
+        (reason is Reason.HINT and hints.news, hints.news),
+        (reason, reason and TERMS[reason].says),
     )
-    return next((reason for holds, reason in reasons if holds), None)
+    return next((str(says) for holds, says in reasons if holds), None)

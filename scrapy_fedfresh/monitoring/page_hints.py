@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scrapy_fedfresh.frontier.pages import PageTable
 from scrapy_fedfresh.frontier.queues import PageStates
 from scrapy_fedfresh.frontier.scoring import Scorer
-from scrapy_fedfresh.hints.related import SUBPAGE_PART
+from scrapy_fedfresh.graph.pages import PageTable
 from scrapy_fedfresh.hints.stored_cards import split_name, unpack
+from scrapy_fedfresh.hints.subpages import SUBPAGE_PART
 from scrapy_fedfresh.model.columns import Hint, Records, source_id
 from scrapy_fedfresh.model.estimator.card_parts import CALLING_PRECISION
 from scrapy_fedfresh.storage.base import Store, Table

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any, Protocol
 
 from scrapy_fedfresh.errors import CorruptError
-from scrapy_fedfresh.frontier.pages import Flag, Outcome, PageTable
+from scrapy_fedfresh.graph.pages import Flag, Outcome, PageTable
 from scrapy_fedfresh.storage.base import Store
 from scrapy_fedfresh.storage.shortfalls import SHORTFALLS, Shortfall, Shortfalls
 
@@ -28,7 +28,7 @@ CAUSES = {
 class _Result(Protocol):
     key: int
     outcome: Outcome
-    set_flags: int
+    reasons: int
     unreadable: bool
 
 
@@ -73,7 +73,7 @@ class ShortfallLog:
                 continue
             if result.key in self._open:
                 self._this_run[result.key] = self._open.pop(result.key)
-            elif result.unreadable or result.set_flags & Flag.FORCED:
+            elif result.unreadable or result.reasons:
                 cause = SET_ASIDE if result.unreadable else UNDELIVERED
                 self._this_run[result.key] = Shortfall(result.key, cause, now)
 

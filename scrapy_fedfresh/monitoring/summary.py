@@ -14,9 +14,18 @@ from msgspec.structs import astuple, replace
 from scrapy_fedfresh.change.volatile import VOLATILE_AFTER
 from scrapy_fedfresh.errors import CorruptError
 from scrapy_fedfresh.frontier.frontier import Frontier
-from scrapy_fedfresh.frontier.pages import START, Flag, host_name, is_new, parts
 from scrapy_fedfresh.frontier.policy import Limits
-from scrapy_fedfresh.frontier.scoring import CHUNK, SAMPLE, Outlook, is_stored
+from scrapy_fedfresh.frontier.scoring import CHUNK, SAMPLE, Outlook
+from scrapy_fedfresh.graph.pages import (
+    START,
+    Flag,
+    host_name,
+    is_new,
+    is_stored,
+    is_users_page,
+    parts,
+)
+from scrapy_fedfresh.graph.reasons import OWED, Reason
 from scrapy_fedfresh.model.columns import Bools, Records, Rows
 from scrapy_fedfresh.model.estimator.trust import belief
 from scrapy_fedfresh.monitoring.hint_use import MOST_HOSTS, HintSurvey
@@ -34,7 +43,7 @@ SLOT_S = 300
 REMEMBERED_S = 86_400
 MOST_VOLATILE = 100
 
-_CALLED = Flag.FORCED | Flag.CALLED
+_NEWS = OWED | int(Reason.HINT)
 _BITS_SET = np.array([byte.bit_count() for byte in range(256)])
 
 
@@ -172,7 +181,7 @@ class Summary(StoredSummary, frozen=True):
         for part in parts(len(rows), CHUNK):
             pages = table.heads.take(rows[part])
             counts.update(_counts(pages, limits, now))
-            rests[part] = _are_stored(pages, limits) & (pages["flags"] & _CALLED == 0)
+            rests[part] = _are_stored(pages, limits) & (pages["reasons"] & _NEWS == 0)
             rests[part] &= limits.revisit[pages["rule"]]
         counts["undelivered"] += int(
             np.sum(table["flags"][table.rows(lost)] & Flag.UNDELIVERED == 0)
@@ -204,7 +213,7 @@ class Summary(StoredSummary, frozen=True):
     def recounted(self, later: "Summary") -> Self:
         names = ("pages", "unfetched", "gone", "failing", "undelivered")
         backlog = ("due", "resting", "deadlines")
-        links = ("unlinked", "unlinked_starts", "context_pages")
+        links = ("unlinked", "unlinked_starts", "context_pages", "archived")
         return replace(self, **{name: getattr(later, name) for name in names + backlog + links})
 
 
@@ -216,7 +225,7 @@ def _are_stored(pages: Records, limits: Limits) -> Bools:
 def _counts(pages: Records, limits: Limits, now: float) -> Counter[str]:
     """Count pages under the names of the summary's fields."""
     flags, rules = pages["flags"].copy(), pages["rule"].astype(int)
-    counted, gone = flags & (Flag.OWN | Flag.DROPPED) == 0, flags & Flag.GONE > 0
+    counted, gone = is_users_page(flags) & (flags & Flag.DROPPED == 0), flags & Flag.GONE > 0
     unlinked = (flags & Flag.UNLINKED > 0) & ~gone
     context = (flags & (Flag.CONTEXT | Flag.ALWAYS) > 0) | limits.always[rules]
     conditions = {
@@ -226,10 +235,11 @@ def _counts(pages: Records, limits: Limits, now: float) -> Counter[str]:
         "failing": (pages["failures"] > 0) & ~gone,
         "undelivered": flags & Flag.UNDELIVERED > 0,
         "too_soon": pages["fetched_at"] > (now - limits.min_interval_s)[rules],
-        "due": _are_stored(pages, limits) & (flags & _CALLED > 0),
+        "due": _are_stored(pages, limits) & (pages["reasons"] & _NEWS > 0),
         "unlinked": unlinked,
         "unlinked_starts": unlinked & (pages["parent"] == START),
         "context_pages": context & ~gone,
+        "archived": unlinked & (flags & Flag.ARCHIVED > 0),
     }
     counts = Counter({name: int(np.count_nonzero(x & counted)) for name, x in conditions.items()})
     counts["changes"] = int(_BITS_SET[pages["outcomes"]].sum())

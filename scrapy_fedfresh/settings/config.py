@@ -83,7 +83,7 @@ class Config:
             state=values["FEDFRESH_STATE"],
             shared=shared,
             shards=values["FEDFRESH_SHARDS"],
-            policy=_policy(values, focus),
+            policy=_policy(values, focus, given),
             focus=focus,
             detection=detection,
             ignore_params=values["FEDFRESH_IGNORE_PARAMS"],
@@ -95,6 +95,11 @@ class Config:
             metrics=(values["FEDFRESH_METRICS_HOST"], port) if port else None,
             federation=federation,
         )
+
+    @property
+    def keeps_requests_live(self) -> bool:
+        """Whether every run comes to its pages through the spider, and need not store requests."""
+        return self.policy.whole and not (self.policy.continuous or self.shared)
 
     def state_name(self, spider_name: str, arguments: Mapping[str, object]) -> str:
         """Return the name of this spider's state. It is safe as a file name, and may hold dots."""
@@ -116,7 +121,7 @@ def _winning_limit_s(given: Mapping[str, float], settings: BaseSettings) -> floa
     return given[_MIN if _MIN in given else _MAX]
 
 
-def _policy(values: Mapping[str, Any], focus: Focus) -> Policy:
+def _policy(values: Mapping[str, Any], focus: Focus, given: Mapping[str, Any]) -> Policy:
     budget, snapshot = values["FEDFRESH_BUDGET"], values["FEDFRESH_EMIT"] == "snapshot"
     if snapshot and values["FEDFRESH_MODE"] == "continuous":
         raise SettingError(
@@ -143,6 +148,8 @@ def _policy(values: Mapping[str, Any], focus: Focus) -> Policy:
         max_pages=values["FEDFRESH_MAX_PAGES"],
         max_removed=values["FEDFRESH_MAX_REMOVED"],
         retire=values["FEDFRESH_UNLINKED"] == "retire",
+        retire_archive=given.get("FEDFRESH_UNLINKED") == "retire",
+        whole=snapshot or given.get("FEDFRESH_WHOLE_RUN", values["FEDFRESH_STORE"] == "sqlite"),
         snapshot=snapshot,
         auto_hints=values["FEDFRESH_AUTO_HINTS"],
     )

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from scrapy_fedfresh.frontier.outcomes import OBSERVATION
-from scrapy_fedfresh.frontier.pages import PAGE
+from scrapy_fedfresh.graph.pages import PAGE
 from scrapy_fedfresh.model.columns import Records
 
 MOST_OBSERVATIONS = 100_000
@@ -23,13 +23,15 @@ class Table(StrEnum):
     EVENTS = "item_events"
     DIGESTS = "item_digests"
     DOUBTS = "item_doubts"
-    SNAPSHOTS = "snapshots"
+    HOLDERS = "item_holders"
+    RESPONSES = "responses"
+    DICTIONARIES = "dictionaries"
     CARDS = "cards"
     SPLITS = "splits"
     SHARED = "shared"
 
 
-DATASET_TABLES = (Table.ENTRIES, Table.EVENTS, Table.DIGESTS, Table.DOUBTS)
+DATASET_TABLES = (Table.ENTRIES, Table.EVENTS, Table.DIGESTS, Table.DOUBTS, Table.HOLDERS)
 #: Writes to tables. None deletes.
 Cells = defaultdict[Table, dict[int, bytes | None]]
 
@@ -137,7 +139,7 @@ class Batch:
         for name in self.expected:
             del self.documents[name]
         for table in tables:
-            del self.cells[table]
+            self.cells.pop(table, None)
         self.expected, self.claimed = {}, []
 
 
@@ -147,6 +149,10 @@ class Store(Protocol):
     @property
     def shards(self) -> int:
         """The number of parts that the pages are divided into."""
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether several workers may write to it at once."""
 
     def pages(self) -> Iterator[Records]:
         """Yield every page's row, in chunks."""

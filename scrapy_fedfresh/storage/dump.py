@@ -23,19 +23,20 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from scrapy_fedfresh.errors import FedfreshError, StateError, require_format
-from scrapy_fedfresh.frontier.pages import PAGE, Flag, PageTable
+from scrapy_fedfresh.graph.pages import PAGE, Flag, PageTable
+from scrapy_fedfresh.graph.reasons import OWED, Reason
 from scrapy_fedfresh.model.columns import Records
 from scrapy_fedfresh.storage.base import MOST_OBSERVATIONS, Batch, Change, Store, Table
 from scrapy_fedfresh.storage.files import replacing, writing
 from scrapy_fedfresh.storage.items import HEAD, Head, ItemReader, encode
-from scrapy_fedfresh.storage.migrations import LAYOUT, conversion_from
+from scrapy_fedfresh.storage.migrations import DROPPED_TABLES, LAYOUT, conversion_from
 from scrapy_fedfresh.storage.schema import LOADING
 
 BATCH_LENGTH = 1000
 BATCH_BYTES = 4_000_000
 
 _Number = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
-_MODE = 0o600  # stored requests may hold the spider's own credentials
+_MODE = 0o600  # it may hold the spider's credentials, and pages from behind a login
 _FIRST_LINE = re.compile(rb"scrapy-fedfresh dump (\d+)\n")
 
 
@@ -52,10 +53,10 @@ class Contents:
             f"{self.pages:,} pages, {self.observations:,} observations and {self.changes:,} changes"
         )
 
-    def add_pages(self, flags: Records) -> None:
-        both = Flag.FETCHED | Flag.FORCED
-        self.pages += len(flags)
-        self.due += int(np.count_nonzero(flags & both == both))
+    def add_pages(self, pages: Records | PageTable) -> None:
+        self.pages += len(pages)
+        is_due = (pages["flags"] & Flag.FETCHED > 0) & (pages["reasons"] & OWED > 0)
+        self.due += int(np.count_nonzero(is_due))
 
 
 def require_whole(store: Store) -> None:
@@ -105,8 +106,8 @@ def _page_records(store: Store, contents: Contents) -> Iterator[list[Any]]:
     for chunk in store.pages():
         rows = chunk[_among(detailed, chunk["key"])]
         in_doubt = ~_among(before, _digests(rows)) & (rows["flags"] & Flag.FETCHED > 0)
-        rows["flags"][in_doubt] |= Flag.FORCED
-        contents.add_pages(rows["flags"])
+        rows["reasons"][in_doubt] |= int(Reason.UNDATED)
+        contents.add_pages(rows)
         yield ["rows", rows.tobytes()]
 
 
@@ -128,7 +129,8 @@ def _other_records(store: Store, contents: Contents) -> Iterator[list[Any]]:
 
 def _cell_records(store: Store, head: Head | None) -> Iterator[list[Any]]:
     """Give the dataset as it was at ``head``. If it has changed since, the pages may be ahead."""
-    for table in (Table.SNAPSHOTS, Table.CARDS, *((Table.DIGESTS, Table.DOUBTS) if head else ())):
+    of_dataset = (Table.DIGESTS, Table.DOUBTS, Table.HOLDERS) if head else ()
+    for table in (Table.RESPONSES, Table.DICTIONARIES, Table.CARDS, *of_dataset):
         for cells in store.scan(table):
             yield ["cells", table.value, list(cells.items())]
     if head is None:
@@ -217,7 +219,8 @@ class Archive:
                 case ["document", str(name), value]:
                     self._rest.documents[name] = conversion.document(name, value)
                 case ["cells", str(table), list(cells)]:
-                    Table(table)
+                    if table not in DROPPED_TABLES:
+                        Table(table)
                     msgspec.convert(cells, list[tuple[_Number, bytes]], builtin_types=[bytes])
                 case ["end"]:
                     ended = True
@@ -227,7 +230,7 @@ class Archive:
         self.contents.changes = len(numbers)
         self.contents.observations = len(self._rest.observations)
         self.contents.hosts = len(self._rest.hosts)
-        self.contents.add_pages(self._pages["flags"])
+        self.contents.add_pages(self._pages)
 
     def _check(self, keys: "array[int]", numbers: "array[int]", *, ended: bool) -> None:
         if not ended:
@@ -272,9 +275,10 @@ class Archive:
 
     def _cell_batches(self) -> Iterator[Batch]:
         for table, cells in self._of_kind("cells"):
-            batch = Batch()
-            batch.cells[Table(table)].update(cells)
-            yield batch
+            if table not in DROPPED_TABLES:
+                batch = Batch()
+                batch.cells[Table(table)].update(cells)
+                yield batch
 
     def _of_kind(self, kind: str) -> Iterator[list[Any]]:
         return (record[1:] for record in self._records() if record[0] == kind)

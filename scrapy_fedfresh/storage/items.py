@@ -5,6 +5,7 @@ taken back to an earlier cursor or time, and no reader needs a snapshot of the s
 """
 
 import math
+import struct
 from collections.abc import Iterable, Iterator
 from typing import Literal, TypeVar
 
@@ -59,6 +60,13 @@ class Holder(Struct, array_like=True):
     url: str = ""  # empty if it is the entry's
 
 
+class Place(Struct, array_like=True):
+    """Where a page is in an entry's reserve."""
+
+    dropped: bool  # by the pipelines: such pages have a stack of their own
+    index: int
+
+
 class Entry(Struct, array_like=True):
     """All that is known of a key. After a removal it stays, without a value, for the history."""
 
@@ -68,11 +76,14 @@ class Entry(Struct, array_like=True):
     url: str = ""
     at: float = 0.0  # the time and the cursor of its latest event
     cursor: int = 0
-    holders: list[Holder] = []  # the one whose value stands is first
+    #: Those of a few of its pages, which ``dataset.holders`` chooses. The one whose value stands
+    #: is first. Format 4 listed them all, and such an entry is shortened when it is next written.
+    holders: list[Holder] = []
     digest: int = 0  # the spider's item that the value was made from
     emitted: int = 0  # the one that passed the pipelines last
     in_doubt: bool = False
     conflict: bool = False
+    reserve: tuple[int, int] = (0, 0)  # how many other pages yield it, by ``Place.dropped``
 
 
 class Event(Struct, array_like=True):
@@ -121,10 +132,32 @@ WEBHOOK = Document("webhook", Delivery, "record of the webhook")
 
 encode = Encoder().encode
 _ENTRY, _EVENT, _DOUBT = Decoder(Entry), Decoder(Event), Decoder(Doubt)
+_PLACE, _HOLDERS = Decoder(Place), Decoder(list[Holder])
+_PAGE_OF_ENTRY, _PLACE_OF_ENTRY = struct.Struct("<qq"), struct.Struct("<q?q")
 
 
 def entry_id(key: str) -> int:
     return xxh3_64_intdigest(key.encode()) - 2**63
+
+
+def place_cell(entry: int, page: int) -> int:
+    """Return the number under which ``Table.HOLDERS`` has a page's ``Place``."""
+    return xxh3_64_intdigest(_PAGE_OF_ENTRY.pack(entry, page)) - 2**63
+
+
+def holders_cell(entry: int, place: Place) -> int:
+    """Return the number under which ``Table.HOLDERS`` has the holders of the page at a place."""
+    return xxh3_64_intdigest(_PLACE_OF_ENTRY.pack(entry, place.dropped, place.index)) - 2**63
+
+
+def decode_place(cell: bytes) -> Place:
+    with reading("dataset"):
+        return _PLACE.decode(cell)
+
+
+def decode_holders(cell: bytes) -> list[Holder]:
+    with reading("dataset"):
+        return _HOLDERS.decode(cell)
 
 
 class ItemReader:
@@ -142,6 +175,9 @@ class ItemReader:
 
     def all_entries(self) -> Iterator[dict[int, Entry]]:
         return (_decoded(_ENTRY, cells) for cells in self._store.scan(Table.ENTRIES))
+
+    def reserve_cells(self, numbers: Iterable[int]) -> dict[int, bytes]:
+        return self._store.cells(Table.HOLDERS, list(numbers))
 
     def doubts(self) -> Iterator[dict[int, Doubt]]:
         return (_decoded(_DOUBT, cells) for cells in self._store.scan(Table.DOUBTS))

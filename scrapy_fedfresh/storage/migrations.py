@@ -14,7 +14,8 @@ from numpy.lib.recfunctions import assign_fields_by_name
 
 from scrapy_fedfresh.errors import require_format
 from scrapy_fedfresh.frontier.outcomes import OBSERVATION
-from scrapy_fedfresh.frontier.pages import HEAD, PAGE, START, TAIL, Flag
+from scrapy_fedfresh.graph.pages import HEAD, PAGE, START, TAIL, Flag
+from scrapy_fedfresh.graph.reasons import Reason
 from scrapy_fedfresh.model.columns import Records
 from scrapy_fedfresh.model.network import FEATURES
 from scrapy_fedfresh.storage.schema import Layout, columns_of, dtype_of
@@ -56,6 +57,8 @@ class Step:
 
     #: New SQLite tables, as after CREATE TABLE. New Redis keys need no step.
     tables: Sequence[str] = ()
+    #: Tables whose contents a crawl can do without.
+    dropped_tables: Sequence[str] = ()
     #: Given rows as they were stored and as they are now laid out, it fills in the latter.
     pages: Callable[[Records, Records], None] | None = None
     #: By name, what turns a document's plain value into the next format's.
@@ -78,17 +81,31 @@ def _guess_flags(stored: Records, pages: Records) -> None:
     flags[(pages["parent"] == START) & (pages["arguments"] == 0)] |= Flag.SEEDED
 
 
+def _give_reasons(stored: Records, pages: Records) -> None:
+    """Two flags stood for all reasons, and unlinked pages were kept by default."""
+    flags, (forced, called) = pages["flags"], (4, 64)
+    pages["reasons"][flags & forced > 0] |= int(Reason.UNDELIVERED)
+    pages["reasons"][flags & called > 0] |= int(Reason.HINT)
+    flags &= ~np.uint32(forced | called)
+    flags[flags & (Flag.DETACHED | Flag.UNLINKED) > 0] |= Flag.ARCHIVED
+
+
+def _cell_tables(names: str) -> list[str]:
+    return [f"{name} (number INTEGER PRIMARY KEY, value BLOB NOT NULL)" for name in names.split()]
+
+
 # The first leads from format 1 to format 2. A step never changes once it is released.
 STEPS = [
     Step(tables=["layout (value BLOB NOT NULL)"], documents={"model": _add_manifest}),
     Step(pages=_guess_flags),
+    Step(tables=_cell_tables("item_entries item_events item_digests item_doubts snapshots cards")),
     Step(
-        tables=[
-            f"{name} (number INTEGER PRIMARY KEY, value BLOB NOT NULL)"
-            for name in _words("item_entries item_events item_digests item_doubts snapshots cards")
-        ]
+        tables=_cell_tables("item_holders responses dictionaries"),
+        dropped_tables=["snapshots"],
+        pages=_give_reasons,
     ),
 ]
+DROPPED_TABLES = {name for step in STEPS for name in step.dropped_tables}
 
 LAYOUT = Layout(
     version=len(STEPS) + 1,

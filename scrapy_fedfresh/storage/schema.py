@@ -18,8 +18,8 @@ from msgspec.structs import astuple, replace
 
 from scrapy_fedfresh.errors import reading, require_format
 from scrapy_fedfresh.frontier.frontier import FrontierState
-from scrapy_fedfresh.frontier.pages import Outcome
 from scrapy_fedfresh.frontier.policy import Policy
+from scrapy_fedfresh.graph.pages import Outcome
 from scrapy_fedfresh.model.change_model import ModelState
 
 T = TypeVar("T")
@@ -27,6 +27,8 @@ T = TypeVar("T")
 HISTORY_LENGTH = 8
 _VISIT = struct.Struct("<IB")
 _CHILD = struct.Struct("<qI")
+#: In place of a digest of responses: the page's items do not follow from them alone.
+UNREPEATABLE = -1
 _CHANGED, _BLIND = bytes([Outcome.CHANGED]), bytes([Outcome.FAILED, Outcome.CACHED])
 
 
@@ -132,10 +134,13 @@ class PageRecord(Struct, array_like=True):
     volatile: bytes = b""  # what differs, for as long as the page changes on every fetch
     files: bytes = b""  # what media pipelines have stored for each item
     links: bytes | None = None  # the key of every page that it links to
-    moved: int = 0  # the status of the permanent redirect that leads straight to ``final_url``
-    shortcuts: int = 0  # visits in a row that have skipped that redirect
+    unused: int = 0  # these two only keep the places of the fields after them
+    also_unused: int = 0
     full_fetches: int = 0  # still to be made, since a conditional request failed
     items: bytes = b""  # a digest of each item, and its entry in the dataset
+    responses: int = 0  # a digest of its stored responses, 0 for none, or UNREPEATABLE
+    dropped: bytes = b""  # digests of the items that a pipeline dropped, to be offered again
+    failing_since: int = 0  # the first of the fetches that have failed in a row
 
     def pack(self) -> bytes:
         values = list(astuple(self))
@@ -149,7 +154,8 @@ class PageRecord(Struct, array_like=True):
         with suppress(msgspec.DecodeError, ValueError):
             record = msgspec.msgpack.decode(data or b"\x90", type=cls)
             cut = len(record.children) % _CHILD.size, len(record.history) % _VISIT.size
-            if not (any(cut) or len(record.links or b"") % 8 or len(record.items) % 16):
+            keys = len(record.links or b"") % 8, len(record.dropped) % 8, len(record.items) % 16
+            if not any(cut + keys):
                 return record
         return cls()
 
@@ -167,7 +173,7 @@ class PageRecord(Struct, array_like=True):
 
     def revalidated(self) -> Self:
         """Return the record after a 304."""
-        return replace(self, unchecked=self.unchecked + 1, volatile=b"")
+        return replace(self, unchecked=self.unchecked + 1, volatile=b"", failing_since=0)
 
     def visits(self) -> list[tuple[int, Outcome]]:
         return [(at, Outcome(outcome)) for at, outcome in _VISIT.iter_unpack(self.history)]
@@ -249,6 +255,7 @@ class StoredSummary(Struct, frozen=True):
     unlinked: int = 0  # and not gone
     unlinked_starts: int = 0  # those of them that ``Spider.start`` once yielded
     context_pages: int = 0
+    archived: int = 0  # unlinked pages that an earlier default has kept
 
     def __post_init__(self) -> None:
         if len(self.sample) % 12 or len(self.deadlines) % 8:
@@ -351,9 +358,28 @@ class ContextEvidence(Struct):
 
     code: int | None = None
     scope: int | None = None
+    pipelines: int | None = None
     leaves: int = 0  # visits to pages without children
     counts: dict[str, int] = {}  # of those, by effect
     callbacks: dict[str, str] = {}  # an effect that each has had on a page with children
+
+
+class DateFields(Struct):
+    """What fetches have shown of the dates that move when the same bytes are parsed again."""
+
+    code: int = 0
+    #: By callback and field, whether it drifts, as "3 days ago" does, or is still right.
+    drifts: dict[str, bool] = {}
+
+
+class RunRecord(Struct):
+    """The items that no page yields."""
+
+    page: bytes = b""  # a packed ``PageRecord``
+    refills: int | None = None  # of the dataset, when that last had the items that it claims
+    pipelines: int | None = None  # a digest of those that all its items have passed
+    #: The workers that may not have delivered what they emitted, each with the name of its run.
+    undelivered: dict[str, str] = {}
 
 
 class Outage(Struct):
@@ -402,6 +428,7 @@ class ShardSettings(Struct):
     code: int | None = None
     scope: int | None = None
     refills: int = 0  # of the dataset
+    pipelines: int | None = None
 
 
 class ShardSummary(Struct):
@@ -432,6 +459,9 @@ OVERVIEW = Document("overview", Overview, "overview")
 LEFT_OUT = Document("left_out", LeftOutPages, "record of pages left out")
 IGNORED_PARAMS = Document("ignored_params", IgnoredParams, "record of ignored parameters")
 CONTEXT = Document("context", ContextEvidence, "record of context pages")
+DATE_FIELDS = Document("date_fields", DateFields, "record of date fields")
+RUN_RECORD = Document("run", RunRecord, "record of the start's items")
+DICTIONARIES = Document("dictionaries", dict[str, int], "record of dictionaries")
 OUTAGES = Document("outages", Outages, "record of outages")
 REPLACED = Document("replaced", ReplacedPages, "record of replaced pages")
 FOUND_SOURCES = Document("found_sources", FoundSources, "record of found sources")

@@ -14,11 +14,17 @@ import msgpack
 
 from scrapy_fedfresh.errors import StateError, StateInUseError
 from scrapy_fedfresh.frontier.outcomes import OBSERVATION
-from scrapy_fedfresh.frontier.pages import PAGE, Flag, parts
+from scrapy_fedfresh.graph.pages import PAGE, Flag, parts
 from scrapy_fedfresh.model.columns import Records
 from scrapy_fedfresh.storage import base
 from scrapy_fedfresh.storage.base import Batch, Change, Detail, Table
-from scrapy_fedfresh.storage.migrations import FIRST_LAYOUT, LAYOUT, Conversion, conversion_from
+from scrapy_fedfresh.storage.migrations import (
+    DROPPED_TABLES,
+    FIRST_LAYOUT,
+    LAYOUT,
+    Conversion,
+    conversion_from,
+)
 from scrapy_fedfresh.storage.schema import to_plain
 
 logger = logging.getLogger(__name__)
@@ -56,6 +62,7 @@ class SqliteStore:
     """See ``base.Store``. The lock on the file stands for a lease on every page."""
 
     shards = 1
+    is_shared = False
 
     def __init__(self, path: Path, *, write: bool) -> None:
         self._path = path
@@ -346,6 +353,8 @@ class SqliteStore:
         """Finish the open transaction, so that a kill leaves the file as it was."""
         with self._db as db:
             self._add_tables(conversion)
+            for name in DROPPED_TABLES:
+                db.execute(f"DROP TABLE IF EXISTS main.{name}")
             first = -(2**63) if conversion.changes_pages else 2**63
             while first < 2**63 and len(pages := self._pages_from(first, conversion)):
                 self._write_pages(pages)

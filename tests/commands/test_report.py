@@ -8,12 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from parsel import Selector
 
+from scrapy_fedfresh.cluster.assembly import coordinate
 from scrapy_fedfresh.commands.report import places, plots, render
 from scrapy_fedfresh.commands.report.figures import figures
-from scrapy_fedfresh.coordinator.coordinator import Coordinator
 from scrapy_fedfresh.coordinator.membership import ModelLearner
-from scrapy_fedfresh.frontier.pages import place
 from scrapy_fedfresh.frontier.policy import Budget, Policy, Rule
+from scrapy_fedfresh.graph.pages import place
 from scrapy_fedfresh.model import network
 from scrapy_fedfresh.storage.sqlite import SqliteStore
 from tests.harness.shop import SHOP, catalogue
@@ -135,7 +135,7 @@ def test_names_from_sites_and_peers_stay_text(store):
     changes = shop(host=f"user:secret@{host}", pages=5)
     changes = {url.replace("offers", section): times for url, times in changes.items()}
     from_cron(store, daily(40), changes, gap_s=DAY_S)
-    federation = ModelLearner(Coordinator(store, Policy(), END + 2, crawling=False), "</b><iframe>")
+    federation = ModelLearner(coordinate(store, Policy(), END + 2, crawling=False), "</b><iframe>")
     for number in range(1, 11):
         federation.agree(network.initial_weights(), number, "<a href>", b"")
     found, page = reported(store)

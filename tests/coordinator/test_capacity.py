@@ -7,15 +7,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from scrapy_fedfresh.cluster import whole
+from scrapy_fedfresh.cluster.assembly import coordinate
 from scrapy_fedfresh.coordinator import capacity
 from scrapy_fedfresh.coordinator.capacity import MARGIN, Capacity
-from scrapy_fedfresh.coordinator.coordinator import Coordinator
 from scrapy_fedfresh.coordinator.messages import Link
 from scrapy_fedfresh.coordinator.transaction import Transaction
 from scrapy_fedfresh.errors import StateError
 from scrapy_fedfresh.frontier.frontier import Frontier
-from scrapy_fedfresh.frontier.pages import PAGE
 from scrapy_fedfresh.frontier.policy import Policy
+from scrapy_fedfresh.graph.pages import PAGE
 from scrapy_fedfresh.model.change_model import ChangeModel, Parts
 from scrapy_fedfresh.storage.base import Batch
 from scrapy_fedfresh.storage.sqlite import SqliteStore
@@ -41,7 +42,7 @@ def offer(transaction, kept, worths):
 
 def begin(store):
     model = ChangeModel(np.random.default_rng(0), Parts())
-    return Transaction(store, Frontier(Policy(), model, 0.0), 0.0)
+    return Transaction(store, Frontier(Policy(), model, 0.0), whole.Router(), 0.0)
 
 
 @settings(derandomize=True, deadline=None, max_examples=40)
@@ -75,4 +76,4 @@ def test_a_bad_record_of_replaced_pages_is_refused(open_store, stored, fix):
     with open_store() as store:
         store.commit(Batch(documents={"replaced": stored}))
         with pytest.raises(StateError, match=fix):
-            Coordinator(store, Policy(max_pages=5), 0.0)
+            coordinate(store, Policy(max_pages=5), 0.0)

@@ -7,9 +7,9 @@ import msgpack
 import numpy as np
 import pytest
 
+from scrapy_fedfresh.cluster.assembly import coordinate
 from scrapy_fedfresh.commands.state import State
 from scrapy_fedfresh.coordinator import orders
-from scrapy_fedfresh.coordinator.coordinator import Coordinator
 from scrapy_fedfresh.coordinator.messages import Demand, Report
 from scrapy_fedfresh.frontier.policy import Budget, Policy
 from scrapy_fedfresh.frontier.queues import FreeSlots
@@ -31,7 +31,7 @@ def wait(coordinator, start_s, end_s):
 
 def crawled(store):
     """Return a coordinator that fetched every page two minutes ago."""
-    coordinator = Coordinator(store, POLICY, NOW)
+    coordinator = coordinate(store, POLICY, NOW)
     report = Report([link(key) for key in range(10, 10 + PAGES)])
     leases = coordinator.exchange(report, Demand(FreeSlots(PAGES, PAGES)), NOW).leases
     assert len(leases) == PAGES

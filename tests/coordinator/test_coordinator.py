@@ -5,13 +5,14 @@ import re
 import msgpack
 import pytest
 
-from scrapy_fedfresh.coordinator import coordinator as coordinating
+from scrapy_fedfresh.cluster import whole
+from scrapy_fedfresh.cluster.assembly import coordinate
 from scrapy_fedfresh.coordinator import orders
-from scrapy_fedfresh.coordinator.coordinator import Coordinator
 from scrapy_fedfresh.coordinator.messages import Demand, Link, Report, Result
-from scrapy_fedfresh.frontier.pages import START, Flag, Outcome
 from scrapy_fedfresh.frontier.policy import Policy, Rule
 from scrapy_fedfresh.frontier.queues import FreeSlots
+from scrapy_fedfresh.graph.pages import START, Flag, Outcome
+from scrapy_fedfresh.graph.reasons import Reason
 
 NOW = 1.8e9
 KEYS = [10, 11]
@@ -36,14 +37,14 @@ def stored(store, column):
 @pytest.fixture
 def store(open_store):
     with open_store() as first:
-        coordinator = Coordinator(first, Policy(), NOW)
+        coordinator = coordinate(first, Policy(), NOW)
         coordinator.finish(fetched(exchange(coordinator, Report([link(key) for key in KEYS]))), NOW)
     with open_store() as store:
         yield store
 
 
 def test_a_snapshot_and_a_count_of_links_write_only_the_pages_that_are_fetched(store):
-    coordinator = Coordinator(store, Policy(full=True), NOW)
+    coordinator = coordinate(store, Policy(full=True), NOW)
     leases = exchange(coordinator, Report(cited=KEYS))
     assert sorted(lease.key for lease in leases) == KEYS
     coordinator.finish(fetched(leases[:1]), NOW)
@@ -52,11 +53,11 @@ def test_a_snapshot_and_a_count_of_links_write_only_the_pages_that_are_fetched(s
 
 
 def test_a_page_whose_request_changes_during_its_fetch_stays_due(store):
-    coordinator = Coordinator(store, Policy(full=True), NOW)
+    coordinator = coordinate(store, Policy(full=True), NOW)
     report = fetched(exchange(coordinator, Report()))
     report.links.append(link(10, arguments=2))
     coordinator.finish(report, NOW)
-    assert stored(store, "flags") == {10: Flag.FETCHED | Flag.FORCED, 11: Flag.FETCHED}
+    assert stored(store, "reasons") == {10: Reason.NEW_DATA, 11: 0}
 
 
 def with_rules(*patterns):
@@ -66,21 +67,21 @@ def with_rules(*patterns):
 def test_new_rules_rewrite_only_the_pages_whose_rule_changes_a_few_at_a_time(store, monkeypatch):
     def rewritten(*patterns):
         written.clear()
-        Coordinator(store, with_rules(*patterns), NOW).finish(Report(), NOW)
+        coordinate(store, with_rules(*patterns), NOW).finish(Report(), NOW)
         return sorted(keys for keys in written if keys)
 
     written, commit = [], store.commit
     monkeypatch.setattr(
         store, "commit", lambda batch: (written.append(batch.pages["key"].tolist()), commit(batch))
     )
-    monkeypatch.setattr(coordinating, "ROWS_PER_COMMIT", 1)
+    monkeypatch.setattr(whole, "ROWS_PER_COMMIT", 1)
     assert rewritten("/11") == [[11]]
     assert rewritten("/11", "nothing") == []
     assert rewritten("/10", "/11") == [[10], [11]]
     assert stored(store, "rule") == {10: 1, 11: 2}
 
     # This one is killed before it stores its rules, and the next has the earlier ones again.
-    Coordinator(store, with_rules("/11", "/10"), NOW)
+    coordinate(store, with_rules("/11", "/10"), NOW)
     assert stored(store, "rule") == {10: 2, 11: 1}
     rewritten("/10", "/11")
     assert stored(store, "rule") == {10: 1, 11: 2}
@@ -92,7 +93,7 @@ def test_new_rules_rewrite_only_the_pages_whose_rule_changes_a_few_at_a_time(sto
 def test_a_malformed_order_is_dropped_whole_and_the_next_is_obeyed(store, caplog, order):
     store.post([msgpack.packb(order), b"\xc1"])
     orders.post(store, "forget", [(11,)])
-    coordinator = Coordinator(store, Policy(), NOW)
+    coordinator = coordinate(store, Policy(), NOW)
     for step in range(8):
         coordinator.exchange(Report(), Demand(FreeSlots(0, 0)), NOW + step)
     assert caplog.text.count("An order in the store is malformed") == 2

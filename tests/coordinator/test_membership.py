@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from msgspec import structs
 
-from scrapy_fedfresh.coordinator.coordinator import Coordinator
+from scrapy_fedfresh.cluster.assembly import coordinate
 from scrapy_fedfresh.coordinator.membership import ModelLearner, _read_roster
 from scrapy_fedfresh.federation.averaging import average
 from scrapy_fedfresh.federation.identity import Identity
@@ -32,7 +32,7 @@ def start(open_store):
         store.commit(Batch(observations=observations))
 
         def start(name="prices"):
-            coordinator = Coordinator(store, Policy(), 0.0, crawling=False)
+            coordinator = coordinate(store, Policy(), 0.0, crawling=False)
             return ModelLearner(coordinator, name), coordinator.model
 
         yield start

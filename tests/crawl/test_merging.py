@@ -5,11 +5,11 @@ import pytest
 from scrapy import Request, Spider
 from scrapy.utils.request import RequestFingerprinter
 
-from scrapy_fedfresh.crawl import merging
-from scrapy_fedfresh.crawl.page_keys import PageKeys
+from scrapy_fedfresh.crawl.requests import merging
+from scrapy_fedfresh.crawl.requests.page_keys import PageKeys
 from scrapy_fedfresh.crawl.serialisation.requests import RequestCodec
 from scrapy_fedfresh.errors import StateInUseError
-from scrapy_fedfresh.frontier.pages import PAGE, START, Flag, page_key
+from scrapy_fedfresh.graph.pages import PAGE, START, Flag, page_key
 from scrapy_fedfresh.storage.base import Batch
 from scrapy_fedfresh.storage.schema import PageRecord
 

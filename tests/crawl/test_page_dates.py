@@ -4,7 +4,7 @@ from email.utils import formatdate
 import pytest
 from scrapy.http import Response
 
-from scrapy_fedfresh.crawl.page_dates import stated_date
+from scrapy_fedfresh.crawl.responses.page_dates import stated_date
 from scrapy_fedfresh.dates import DAY_S, format_time, parse_time
 
 NOW = parse_time("2026-03-10T12:00:30Z")

@@ -6,7 +6,7 @@ import pytest
 from scrapy_fedfresh.change import Comparison, Detection
 from scrapy_fedfresh.coordinator.messages import Lease
 from scrapy_fedfresh.crawl.visit import TRANSITIONS, Event, Fetch, State, Visit
-from scrapy_fedfresh.frontier.pages import PAGE, Flag, Outcome
+from scrapy_fedfresh.graph.pages import PAGE, Flag, Outcome
 from scrapy_fedfresh.storage.schema import PageRecord
 
 RESPONSES = [Event.BODY, Event.CACHE_HIT, Event.STATUS_304, Event.NOT_FOUND, Event.BAD_STATUS]

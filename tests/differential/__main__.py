@@ -5,28 +5,26 @@ import sys
 from argparse import ArgumentParser, ArgumentTypeError, RawDescriptionHelpFormatter
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tests import differential
 from tests.differential.runner import prepare_process
-from tests.differential.scenario import FAULTS, NAMES, Scenario
+from tests.differential.scenario import FAULTS, NAMES, OPTIONS, SPANNING, Scenario
 from tests.differential.worker import work
 from tests.harness.redis_server import RedisServer
 
-GROUPS = {"faults": set(FAULTS), "all": NAMES - {"etag"}}
+GROUPS = {"faults": set(FAULTS), "spanning": set(SPANNING), "all": NAMES - {"etag"}}
 
 
 def main():
     options = _parser().parse_args()
     # Neither ONNX Runtime nor the cookie middleware may reach beyond loopback.
     os.environ.update(ORT_DISABLE_TELEMETRY="1", TLDEXTRACT_PUBLIC_SUFFIX_LIST_URLS="")
-    chosen = {"store": options.store} if options.store else {}
-    scenarios = [replace(Scenario.draw(seed, options.drop), **chosen) for seed in options.seeds]
+    scenarios = [Scenario.draw(seed, options.drop, options.add) for seed in options.seeds]
     settings = dict(options.set)
     with ExitStack() as stack:
-        if any(scenario.store == "redis" for scenario in scenarios):
+        if any("redis" in scenario.options for scenario in scenarios):
             path = Path(stack.enter_context(TemporaryDirectory())) / "redis"
             settings |= stack.enter_context(RedisServer(path)).settings
         pool = stack.enter_context(ProcessPoolExecutor(options.jobs, initializer=prepare_process))
@@ -48,9 +46,8 @@ def _parser():
     add("--jobs", type=int, default=1, help="processes")
     add("--at-once", type=int, default=6, help="scenarios that a process runs at a time")
     add("--explain", action="store_true", help="print all that happens in each scenario")
-    add("--drop", type=_names, default=frozenset(), help="names, 'faults' or 'all'")
-    add("--store", choices=["sqlite", "redis"], help="in place of the seed's choice")
-    add("--workers", type=int, default=1, help="that crawl together, with --store redis")
+    add("--drop", type=_names, default=frozenset(), help="names, 'faults', 'spanning' or 'all'")
+    add("--add", type=_options, default=frozenset(), help=f"any of {','.join(OPTIONS)}")
     add("--stock", action="store_true", help="check the harness: compare stock with stock")
     add("-s", "--set", type=_setting, action="append", default=[], metavar="NAME=VALUE")
     return parser
@@ -69,6 +66,12 @@ def _names(text):
     if unknown := names - NAMES:
         raise ArgumentTypeError(f"{sorted(unknown)} are not among {sorted(NAMES)}")
     return frozenset(names)
+
+
+def _options(text):
+    if unknown := set(text.split(",")) - OPTIONS.keys():
+        raise ArgumentTypeError(f"{sorted(unknown)} are not among {sorted(OPTIONS)}")
+    return frozenset(text.split(","))
 
 
 def _setting(text):

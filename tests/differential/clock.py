@@ -38,7 +38,7 @@ def install():
 
     def hear_by_scenario(self, answer):
         """A worker that joins a run must see its start on the day's clock too."""
-        ahead_s = (current.get() or Clock()).ahead_s
+        ahead_s = vars(self).setdefault("ahead_at_start_s", (current.get() or Clock()).ahead_s)
         hear(self, answer | {b"began_at": answer[b"began_at"] + ahead_s})
 
     store.RedisStore._hear = hear_by_scenario

@@ -1,5 +1,8 @@
 """Judges a scenario's rounds by what a consumer of the items and signals would hold.
 
+"Stock" is the spider without the add-on, on a site whose lists are the day's and whose products'
+pages are as the add-on last fetched them. So the same rules hold whichever pages were due.
+
 =======  =====================================================================================
 extra    An item that stock does not emit that day, or not as often
 missing  An item of stock's that is neither emitted nor the last that was emitted for its page
@@ -12,7 +15,7 @@ error    A crawl that logs an error or ends early, without a fault to explain it
 With a key, items are held by their keys, so one that has only moved is a repeat on any clean day.
 
 ========  ====================================================================================
-removed   The removal of an item that stock has, or whose page is kept and still answers
+removed   The removal of an item that stock has or, with ``keep``, whose page still answers
 dataset   An item that the dataset lacks, has in another form, or should have lost by now
 copy      The events, signals or mirror disagree with the export
 snapshot  An item that a snapshot gives more or less often than it should
@@ -22,9 +25,9 @@ snapshot  An item that a snapshot gives more or less often than it should
 import json
 import logging
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from tests.differential.runner import Emitted, Gone
+from tests.differential.runner import WHOLE_RUN, Emitted, Gone, page_of_key
 from tests.differential.scenario import OUTAGES, SITE_FAULTS
 from tests.differential.site import page_of
 
@@ -58,54 +61,79 @@ def _describe(emitted):
 class _Oracle:
     def __init__(self, scenario, incremental):
         self._scenario, self._incremental = scenario, incremental
+        options = scenario.options if incremental else ()
+        self._keyed, self._snapshot = "key" in options, "snapshot" in options
+        self._keeps, self._continuous = "keep" in options, "continuous" in options
         self._held = {}  # the consumer's items, by page and key
-        self._keyed = incremental and "key" in scenario.options
-        self._snapshot = incremental and "snapshot" in scenario.options
         self._by_key = {}  # the items of a consumer that also hears of removals
-        self._signals = []
+        self._signals, self._events_seen = [], 0
         self._last_snapshot = set()  # its keys
         self._answers = {}  # what each page told the tested crawl, when it was last asked
         self._links = {}  # those of each page, when it last answered in full
-        self._after_fault = self._disturbed = False
+        self._doubted = set()  # pages whose last answer the add-on need not believe yet
+        self._in_doubt = set()  # those, the unsure pages, and all that depends on either
+        self._as_fetched = {}  # by key, stock's item on the day that its page was last fetched
+        self._previous = None
 
     def judge(self, round_):
         day, found = round_.day, []
-        answers = _answers(round_.tested)
-        doubted = {
-            page
-            for page, kind in answers.items()
-            if kind in DOUBTFUL and self._answers.get(page) != kind and round_.kind != "full"
-        }
-        in_doubt = self._with_descendants(doubted)
-        self._disturbed |= bool(day.edits or day.fault)
-        all_due = self._scenario.all_due or round_.kind != "daily" or day.number == 0
+        self._note_answers(round_)
+        events = round_.tested.copies.events[self._events_seen :] if self._keyed else []
+        self._events_seen += len(events)
 
         found += self._errors(round_)
-        found += self._extra(round_, in_doubt - doubted)
+        found += self._extra(round_)
         if self._must_not_repeat(round_):
             found += self._repeats(round_)
         if day.fault in (None, *OUTAGES):
             found += self._wrongly_gone(round_)
         if self._keyed:
-            found += self._wrongly_removed(round_)
+            found += self._wrongly_removed(round_, events)
             found += self._copies(round_)
         if self._snapshot and day.fault not in ("pipeline", "stopped"):
             found += self._lost_from_snapshot(round_)
-        self._consume(round_)
-        if all_due and not day.fault:
-            found += self._missing(round_, doubted)
-            if self._scenario.all_due and self._incremental:
-                found += self._kept(round_, in_doubt)
+        self._consume(round_, events)
+        if not day.fault:
+            found += self._missing(round_)
+            if self._incremental and not self._keeps:
+                found += self._kept(round_)
             if self._keyed:
-                found += self._dataset(round_, in_doubt)
+                found += self._dataset(round_)
             if self._snapshot:
-                found += self._whole_run(round_, in_doubt)
+                found += self._whole_run(round_)
 
         if day.fault != "stopped":  # which may drop answers unread
-            self._answers |= answers
-        self._after_fault = bool(day.fault)
+            self._answers |= _answers(round_.tested)
         self._note_links(round_.tested)
+        self._previous = round_
         return found
+
+    def _note_answers(self, round_):
+        answers = _answers(round_.tested)
+        for page, kind in answers.items():
+            is_new = self._answers.get(page) != kind and round_.kind != "full"
+            if is_new and self._is_doubtful(page, kind):
+                self._doubted.add(page)
+            elif kind != "fault" and round_.day.fault != "stopped":
+                self._doubted.discard(page)
+        # A page that is no longer linked is gone, whatever it answered.
+        self._doubted &= _answers(round_.healthy).keys()
+        self._in_doubt = self._with_descendants(self._doubted | round_.unsure)
+        if self._in_doubt:
+            self._in_doubt.add(WHOLE_RUN)
+        for emitted in round_.healthy.emitted:
+            if answers.get(emitted.page) == "page":
+                self._as_fetched[emitted.key] = emitted.item
+
+    def _is_doubtful(self, page, kind):
+        if kind not in DOUBTFUL or page not in self._links:
+            return False
+        if kind != "empty":
+            return True
+        # A list that has emptied is believed at once, unless it had items or most of the site.
+        products = {other for other in self._links if other.startswith("/product/")}
+        has_most = len(self._with_descendants({page}) & products) > len(products) / 2
+        return has_most or any(page_of(x.path) == page for x in self._previous.healthy.emitted)
 
     def _errors(self, round_):
         fault = round_.day.fault
@@ -118,44 +146,48 @@ class _Oracle:
                     if record.levelno >= logging.ERROR:
                         yield "error", f"the {name} crawl logged: {_FORMATTER.format(record)}"
 
-    def _extra(self, round_, maybe_linked):
-        """Judge what was emitted. *maybe_linked* pages may still pass for reachable."""
+    def _extra(self, round_):
         reached = {page_of(hit.path) for hit in round_.stock.hits}
-        reachable = {page_of(hit.path) for hit in round_.healthy.hits}
+        reachable = {page_of(hit.path) for hit in round_.healthy.hits} | {WHOLE_RUN}
         site_fails = round_.day.fault in SITE_FAULTS
+        one_by_one = self._continuous and round_.kind == "daily"
         allowed = _counts(round_.stock) | _counts(round_.healthy)
         served = {(page_of(hit.path), hit.status) for hit in round_.tested.hits}
-        for emitted in round_.tested.emitted:
+        emitted_items = round_.tested.emitted
+        if one_by_one:  # a page may be revisited before its list, and then once more
+            emitted_items = {_slot(x): x for x in emitted_items}.values()
+        for emitted in emitted_items:
             page = emitted.page
-            if emitted.replayed:
+            if page not in reachable and (site_fails or one_by_one or self._keeps):
                 continue
-            if page not in reachable and (
-                site_fails or page in maybe_linked or not self._scenario.all_due
-            ):
+            if page in self._in_doubt and (emitted.reused or page not in self._doubted):
                 continue
+            if site_fails and (emitted.reused or emitted.spans_pages or "rank" in emitted.item):
+                continue  # it may rest on the stored response of a list that failed
             if site_fails and page not in reached and (page, emitted.item.get("status")) in served:
                 continue  # a true error, of a page that the fault hid from stock
             allowed[_content(emitted)] -= 1
             if allowed[_content(emitted)] < 0:
-                yield (
-                    "extra",
-                    _describe(emitted) + _instead(emitted, round_.healthy.emitted, "stock"),
-                )
+                instead = _instead(emitted, round_.healthy.emitted, "stock")
+                yield "extra", _describe(emitted) + instead
 
     def _must_not_repeat(self, round_):
+        day, previous = round_.day, self._previous
         if round_.kind == "full" or self._snapshot or not self._incremental:
             return False
-        if self._keyed:
-            return not (round_.day.fault or self._after_fault)
-        if round_.kind != "daily":
+        if day.fault or not previous or previous.day.fault:
             return False
-        if not self._scenario.all_due:  # it may learn of any earlier edit today
-            return not self._disturbed
-        return not (round_.day.edits or round_.day.fault or self._after_fault)
+        if self._keyed:
+            return True
+        is_same = _counts(round_.healthy) == _counts(previous.healthy)
+        return round_.kind == "daily" and not day.edits and is_same
 
     def _repeats(self, round_):
+        changed = set()
         for emitted in round_.tested.emitted:
-            if self._holds(emitted):
+            if not self._holds(emitted):
+                changed.add(emitted.key)
+            elif not (self._continuous and emitted.key in changed):
                 yield "repeat", _describe(emitted)
 
     def _wrongly_gone(self, round_):
@@ -164,18 +196,35 @@ class _Oracle:
             if isinstance(event, Gone) and event.path in alive:
                 yield "gone", event.path
 
-    def _wrongly_removed(self, round_):
-        alive = {x.key for x in round_.healthy.emitted if "status" not in x.item}
-        if not self._scenario.all_due:
-            products = round_.day.shop.products.values()
-            alive |= {f"product|{x.sku}" for x in products if not x.removal}
-        for key, _, after in round_.tested.signals:
+    def _wrongly_removed(self, round_, events):
+        alive = self._sure_keys(round_)
+        if self._keeps:
+            answers = self._answers | _answers(round_.tested)
+            alive |= {
+                f"product|{x.sku}"
+                for x in round_.day.shop.products.values()
+                if not x.removal and answers.get(f"/product/{x.sku}") in ("page", "fault")
+            }
+        for key, _, after in events:
             if after is None and key in alive:
                 yield "removed", key
+
+    def _sure_keys(self, round_):
+        """Return the keys of stock's items that no fault or doubt can take away."""
+        is_disturbed = round_.day.fault in SITE_FAULTS or self._in_doubt
+        return {
+            x.key
+            for x in round_.healthy.emitted
+            if "status" not in x.item
+            and x.page not in round_.unsure
+            and not (x.spans_pages and is_disturbed)
+        }
 
     def _copies(self, round_):
         copies, items = round_.tested.copies, {}
         self._signals += round_.tested.signals
+        if round_.tested.goes_on:  # its deliveries may lag
+            return
         if self._signals != copies.events:
             yield "copy", "the signals are not the events"
         for key, before, after in copies.events:
@@ -187,65 +236,62 @@ class _Oracle:
                 if copy.get(key) != copies.export.get(key):
                     yield "copy", f"{key} is {copy.get(key)} by the {name}"
 
-    def _dataset(self, round_, in_doubt):
+    def _dataset(self, round_):
         export, stock = round_.tested.copies.export, defaultdict(list)
         for emitted in round_.stock.emitted:
-            stock[emitted.key].append(emitted.item)
+            stock[emitted.key] += self._forms(round_, emitted)
         for key in sorted(export.keys() | stock.keys()):
             if export.get(key) in stock[key]:
                 continue
-            if not self._may_differ(round_, key, in_doubt, is_extra=not stock[key]):
+            if not self._may_differ(round_, key, is_extra=not stock[key]):
                 yield "dataset", f"{key} is {export.get(key)} (stock: {stock[key]})"
 
-    def _whole_run(self, round_, in_doubt):
+    def _forms(self, round_, emitted):
+        """Return stock's item, and the one that stands if its page was carried over."""
+        earlier = self._as_fetched.get(emitted.key)
+        if self._scenario.is_whole or not earlier or emitted.page in _answers(round_.tested):
+            return [emitted.item]
+        from_spider = {"brand", "category"} & earlier.keys() & emitted.item.keys()
+        return [emitted.item, emitted.item | {name: earlier[name] for name in from_spider}]
+
+    def _whole_run(self, round_):
         tested, stock = (
             Counter((x.key, _content(x)[1]) for x in run.emitted)
             for run in (round_.tested, round_.stock)
         )
         keys = {key for key, _ in stock}
-        stale = {x.key for x in round_.tested.emitted if x.replayed and x.page in in_doubt}
         for key, item in sorted((tested - stock) + (stock - tested)):
-            if key in stale - keys or self._may_differ(
-                round_, key, in_doubt, is_extra=key not in keys
-            ):
-                continue
-            yield "snapshot", f"{item} {tested[key, item]} times (stock: {stock[key, item]})"
+            if not self._may_differ(round_, key, is_extra=key not in keys):
+                yield "snapshot", f"{item} {tested[key, item]} times (stock: {stock[key, item]})"
 
-    def _may_differ(self, round_, key, in_doubt, *, is_extra):
-        """Say whether an item's page is in doubt, or is unlinked and kept."""
-        kind, name = key.split("|")
-        if kind != "product":
-            return is_extra and any(page.startswith(("/list", "/search")) for page in in_doubt)
-        page = f"/product/{name}"
-        if page in in_doubt:
-            return True
-        if self._scenario.all_due or page in _answers(round_.stock):
-            return False
-        # No link renews its token, and a page that is refused cannot say that it has gone.
-        is_refused = _answers(round_.tested).get(page) == "refused"
-        has_error_item = "status" in self._by_key.get(key, ())
-        return is_refused or has_error_item or not round_.day.shop.products[int(name)].removal
+    def _may_differ(self, round_, key, *, is_extra):
+        """Say whether an item's page is in doubt, or may be unlinked and kept."""
+        if page := page_of_key(key):
+            is_linked = page in _answers(round_.healthy)
+            return page in self._in_doubt or (self._keeps and not is_linked)
+        lists = [page for page in self._in_doubt if page.startswith(("/list", "/search"))]
+        return is_extra and bool(lists or self._keeps)
 
     def _lost_from_snapshot(self, round_):
         """Whatever is due or fails, an item that the site keeps stays in the snapshot."""
-        keys = {x.key for x in round_.tested.emitted}
-        kept = {x.key for x in round_.healthy.emitted if "status" not in x.item}
+        keys, kept = {x.key for x in round_.tested.emitted}, self._sure_keys(round_)
         for key in sorted(self._last_snapshot & kept - keys):
             yield "snapshot", f"{key} has dropped out"
         self._last_snapshot = keys & kept
 
-    def _consume(self, round_):
+    def _consume(self, round_, events):
         if round_.kind == "full":
             self._held.clear()
             self._by_key.clear()
         self._by_key |= {x.key: x.item for x in round_.tested.emitted}
-        for key, after in {key: after for key, _, after in round_.tested.signals}.items():
+        for key, after in {key: after for key, _, after in events}.items():
             if after is None:
                 self._by_key.pop(key, None)
         alive = {x.page for x in round_.healthy.emitted if "status" not in x.item}
         for event in round_.tested.events:
             if isinstance(event, Emitted):
-                self._held[_slot(event)] = event
+                if not event.spans_pages:  # those are held by their keys alone
+                    self._held[_slot(event)] = event
                 continue
             for slot, held in list(self._held.items()):
                 # The end of an old URL leaves alone what a live product gave at its new one.
@@ -253,25 +299,27 @@ class _Oracle:
                 if held.page == page_of(event.path) and is_meant and "status" not in held.item:
                     del self._held[slot]
 
-    def _missing(self, round_, doubted):
+    def _missing(self, round_):
         for emitted in round_.stock.emitted:
-            is_first_404 = emitted.item.get("status") == 404 and emitted.page in doubted
-            has_answered = emitted.page in self._links
-            if not (self._holds(emitted) or (is_first_404 and has_answered)):
+            if any(self._holds(replace(emitted, item=x)) for x in self._forms(round_, emitted)):
+                continue
+            is_first_404 = emitted.item.get("status") == 404 and emitted.page in self._doubted
+            may_rest_on_doubt = emitted.spans_pages and emitted.page in self._in_doubt
+            if not (is_first_404 or may_rest_on_doubt or emitted.page in round_.unsure):
                 yield "missing", _describe(emitted) + _instead(emitted, self._held.values(), "held")
 
-    def _kept(self, round_, in_doubt):
+    def _kept(self, round_):
         answers = _answers(round_.stock)
         with_items = {emitted.page for emitted in round_.stock.emitted}
         held = {x.page for x in self._held.values() if "status" not in x.item}
         for page in sorted(held - with_items):
             # A notice that one page alone shows is a change, as is an empty list.
             reason = answers.get(page, "unlinked")
-            if reason == "410" or (reason in ("unlinked", "404", "home") and page not in in_doubt):
+            if reason in ("unlinked", "404", "410", "home") and page not in self._in_doubt:
                 yield "kept", f"{page} ({reason})"
 
     def _holds(self, emitted):
-        if self._keyed:
+        if self._keyed or emitted.spans_pages:
             return self._by_key.get(emitted.key) == emitted.item
         held = self._held.get(_slot(emitted))
         return held is not None and held.item == emitted.item

@@ -30,9 +30,11 @@ def explanation(scenario, rounds, differences):
         lines.append(f"\n{_title(each)}")
         if each.kind == "daily":
             lines += [f"  edit     {edit}" for edit in each.day.edits]
-            lines.append(_row("stock", map(_hit, each.stock.hits)))
+        lines.append(_row("stock", map(_hit, each.stock.hits)))
         lines.append(_row("tested", map(_hit, each.tested.hits)))
         lines.append(_row("output", map(_event, each.tested.events)))
+        if each.unsure:
+            lines.append(_row("unsure", map(_short, sorted(each.unsure))))
         if each.tested.signals:
             lines.append(_row("dataset", map(_signal, each.tested.signals)))
         lines += [f"  log      {line}" for line in dict.fromkeys(map(_logged, each.tested.log))]
@@ -65,7 +67,7 @@ def _event(event):
     if isinstance(event, Gone):
         return f"gone:{_short(event.path)}"
     status = f"={event.item['status']}" if "status" in event.item else ""
-    return f"{event.item['type']}:{event.item['id']}{status}{'*' * event.replayed}"
+    return f"{event.item['type']}:{event.item['id']}{status}{'*' * event.reused}"
 
 
 def _signal(signal):

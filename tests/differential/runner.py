@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from contextvars import ContextVar
+from copy import deepcopy
 from dataclasses import dataclass, field
 from importlib import import_module
 from tempfile import TemporaryDirectory
@@ -10,16 +11,20 @@ from zlib import crc32
 
 from scrapy import signals
 from scrapy.crawler import Crawler
-from scrapy.settings import default_settings
+from scrapy.settings import SettingsAttribute, default_settings
 from twisted.python.failure import Failure
 
 from tests.differential import clock
 from tests.differential.copies import Copies, read_copies
+from tests.differential.fetched import LastFetched
 from tests.differential.scenario import SITE_FAULTS, Day
 from tests.differential.site import Hit, Site, page_of
-from tests.differential.spider import make_spider
+from tests.differential.spider import SPANNING_TYPES, make_spider
 
-TIMEOUT_S = 60
+TIMEOUT_S = 180
+#: A continuous crawl has done its day's work once it is idle at so many looks in a row.
+#: Together they outlast the second for which an idle crawl sleeps.
+QUIET_LOOKS, LOOK_S = 16, 0.1
 _UNUSED_MIDDLEWARES = ("httpauth", "httpcache", "httpcompression", "httpproxy", "stats")
 SETTINGS = {
     "TWISTED_REACTOR_ENABLED": False,
@@ -34,24 +39,41 @@ SETTINGS = {
         if path.split(".")[2] in _UNUSED_MIDDLEWARES
     },
     "STATS_DUMP": False,
+    "LOG_VERSIONS": [],
+    "WARN_ON_GENERATOR_RETURN_VALUE": False,
 }
 ALL_DUE = {"FEDFRESH_MIN_INTERVAL": 0, "FEDFRESH_MAX_INTERVAL": 0}
-FEW_DUE = [r"[ac]$|/\d*[147]$", r"page=2$|[b258]$", r"/product/"]
+PRODUCTS = "/(product|reviews)/"
+#: The page of an item that may rest on any page of the run.
+WHOLE_RUN = "*"
+NEVER_CLOSED = "never closed"
 
 
 @dataclass(frozen=True)
 class Emitted:
     item: dict
     path: str  # of the response, after redirects
-    replayed: bool = False  # it is a stored item of a snapshot
+    reused: bool = False  # its page was not fetched for it
 
     @property
     def key(self):
         return f"{self.item['type']}|{self.item['id']}"
 
     @property
+    def spans_pages(self):
+        return self.item["type"] in SPANNING_TYPES
+
+    @property
     def page(self):
-        return page_of(self.path)
+        return page_of_key(self.key) if self.spans_pages else page_of(self.path)
+
+
+def page_of_key(key):
+    """Name the page of the item with *key*, or return None if it may be on any of some lists."""
+    kind, name = key.split("|")
+    if kind in ("product", "sheet"):
+        return f"/product/{name}"
+    return WHOLE_RUN if kind in SPANNING_TYPES else None
 
 
 @dataclass(frozen=True)
@@ -64,9 +86,10 @@ class Run:
     hits: list[Hit]
     events: list[Emitted | Gone] = field(default_factory=list)
     log: list[logging.LogRecord] = field(default_factory=list)  # warnings and errors
-    ending: str = "never closed"
+    ending: str = NEVER_CLOSED
     signals: list[tuple] = field(default_factory=list)  # the key, before and after of item signals
     copies: Copies | None = None  # of the dataset, after the run
+    goes_on: bool = False  # it is one day of a continuous crawl, which was left running
 
     @property
     def emitted(self):
@@ -75,13 +98,18 @@ class Run:
 
 @dataclass(frozen=True)
 class Round:
-    """A crawl under test, and stock crawls of the same day."""
+    """A crawl under test, and stock crawls of the same day.
+
+    Those are shown each product's page as it was when the add-on last fetched it, unless the
+    settings made it due. Every other page is a list or a start page, which they see as it is.
+    """
 
     day: Day
-    kind: str  # "daily", "catch-up" or "full"
+    kind: str  # "daily", "catch_up" or "full"
     tested: Run
     stock: Run
     healthy: Run  # stock, had the site no fault
+    unsure: frozenset[str] = frozenset()  # pages of which the add-on may hold either of two states
 
 
 class FailingPipeline:
@@ -91,13 +119,13 @@ class FailingPipeline:
         return item
 
 
-_current_run = ContextVar("run")
+_current_crawl = ContextVar("crawl")
 
 
 class _LogRecorder(logging.Handler):
     def emit(self, record):
-        if run := _current_run.get(None):
-            run.log.append(record)
+        if crawl := _current_crawl.get(None):
+            crawl.run.log.append(record)
         else:
             logging.lastResort.handle(record)
 
@@ -109,87 +137,193 @@ def prepare_process():
     logging.getLogger().addHandler(_LogRecorder())
     # The handler that needs no reactor says in each crawl that it is experimental.
     logging.getLogger("scrapy.core.downloader.handlers").setLevel(logging.ERROR)
+    # Scrapy copies all its settings several times for each crawl and command.
+    SettingsAttribute.__deepcopy__ = lambda self, memo: SettingsAttribute(
+        deepcopy(self.value, memo), self.priority
+    )
 
 
-async def play(scenario, settings, *, addon=True, workers=1):
+async def play(scenario, settings, *, addon=True):
     """Return the scenario's rounds. *settings* go to the add-on, and None leaves one unset."""
-    clock.current.set(today := clock.Clock())
-    rounds = []
+    clock.current.set(clock.Clock())
     with TemporaryDirectory() as directory:
-        own = {
-            "ADDONS": {"scrapy_fedfresh.Addon": 300},
-            "FEDFRESH_DIR": directory,
-            "FEDFRESH_STATE": f"seed-{scenario.seed}",
-            "FEDFRESH_STORE": scenario.store,
-        }
-        if scenario.all_due:
-            own |= ALL_DUE | {"FEDFRESH_UNLINKED": "retire"}
-        elif "few_due" in scenario.options:
-            due = {"match": FEW_DUE[scenario.seed % 3], "min_interval": 0, "max_interval": 0}
-            own |= {"FEDFRESH_RULES": [due], "FEDFRESH_MIN_INTERVAL": "20d"}
-        if "key" in scenario.options:
-            own["FEDFRESH_ITEM_KEY"] = ["type", "id"]
-        if "mirror" in scenario.options:
-            own["FEDFRESH_MIRROR"] = f"sqlite:///{directory}/mirror.db"
-        if "snapshot" in scenario.options:
-            own["FEDFRESH_EMIT"] = "snapshot"
-        own = {name: x for name, x in (own | settings).items() if addon and x is not None}
-        faults = {
-            "pipeline": {"ITEM_PIPELINES": {FailingPipeline: 100}},
-            "stopped": {"CLOSESPIDER_PAGECOUNT": scenario.stop_after},
-        }
+        own = _settings(scenario, directory) | settings
+        own = {name: x for name, x in own.items() if addon and x is not None}
         async with Site(scenario).serving() as site:
-
-            async def crawl(day, fault, settings):
-                run = Run(site.show(day, fault))
-                count = workers if "ADDONS" in settings else 1
-                spiders = [make_spider(scenario.patterns, site.url) for _ in range(count)]
-                await asyncio.gather(*(_crawl(spider, settings, run) for spider in spiders))
-                if "FEDFRESH_ITEM_KEY" in settings:
-                    run.copies = read_copies(settings)
-                return run
-
-            for day in scenario.days:
-                today.ahead_s = day.number * clock.DAY_S
-                stock = healthy = await crawl(day, None, {})
-                if day.fault in SITE_FAULTS:
-                    stock = await crawl(day, day.fault, {})
-                tested = await crawl(day, day.fault, own | faults.get(day.fault, {}))
-                rounds.append(Round(day, "daily", tested, stock, healthy))
-            last = {} if scenario.all_due else {"catch-up": ALL_DUE}
-            for kind, extra in (last | {"full": {"FEDFRESH_FULL": True}}).items():
-                today.ahead_s += 3600
-                rounds.append(Round(day, kind, await crawl(day, None, own | extra), stock, stock))
-    return rounds
+            tested = [each async for each in _test(scenario, site, own)]
+            return [each async for each in _compare(scenario, site, tested)]
 
 
-async def _crawl(spider, settings, run):
-    from scrapy_fedfresh import signals as own  # only after the clock is installed
+def _settings(scenario, directory):
+    by_option = {
+        "key": {"FEDFRESH_ITEM_KEY": ["type", "id"]},
+        "mirror": {"FEDFRESH_MIRROR": f"sqlite:///{directory}/mirror.db"},
+        "snapshot": {"FEDFRESH_EMIT": "snapshot"},
+        "all_due": ALL_DUE,
+        "few_due": {
+            "FEDFRESH_RULES": [
+                {"match": scenario.always_due, "min_interval": 0, "max_interval": 0},
+                {"match": PRODUCTS, "min_interval": "20d"},
+            ]
+        },
+        "keep": {"FEDFRESH_UNLINKED": "keep"},
+        "redis": {"FEDFRESH_STORE": "redis"},
+        "shards": {"FEDFRESH_SHARDS": 4},
+        "whole_run": {"FEDFRESH_WHOLE_RUN": True},
+        "carry_over": {"FEDFRESH_WHOLE_RUN": False},
+    }
+    settings = {
+        "ADDONS": {"scrapy_fedfresh.Addon": 300},
+        "FEDFRESH_DIR": directory,
+        "FEDFRESH_STATE": f"seed-{scenario.seed}",
+    }
+    for option in scenario.options:
+        settings |= by_option.get(option, {})
+    return settings
 
-    def scraped(item, response):
-        response = response.value.response if isinstance(response, Failure) else response
-        path = response.url.removeprefix(spider.url)
-        run.events.append(Emitted(dict(item), path, "fedfresh" in response.flags))
 
-    def item_event(key, before, after):
-        run.signals.append((key, before, after))
+def _continuous(scenario):
+    """What is due on every run must be due once a day, or the crawl would never rest."""
+    daily = "" if "all_due" in scenario.options else f"^(?!.*{PRODUCTS})"
+    rule = {"match": daily, "min_interval": "1m", "max_interval": "12h"}
+    return {"FEDFRESH_MODE": "continuous", "FEDFRESH_RULES": [rule]}
 
-    def gone(url):
-        run.events.append(Gone(url.removeprefix(spider.url)))
 
-    def closed(reason):
-        run.ending = reason
+async def _test(scenario, site, own):
+    """Yield the day, the kind and the run of each crawl under test."""
+    today, crawl = clock.current.get(), None
+    workers = scenario.workers if own else 1
+    is_continuous = bool(own) and "continuous" in scenario.options
+    faults = {
+        "pipeline": {"ITEM_PIPELINES": {FailingPipeline: 100}},
+        "stopped": {"CLOSESPIDER_PAGECOUNT": scenario.stop_after},
+    }
+    daily = own | _continuous(scenario) if is_continuous else own
+    for day, following in zip(scenario.days, [*scenario.days[1:], None], strict=True):
+        today.ahead_s = day.number * clock.DAY_S
+        run = Run(site.show(day, day.fault))
+        if crawl:
+            crawl.run = run
+        else:
+            crawl = _Crawl(scenario, site, daily | faults.get(day.fault, {}), run, workers)
+        if is_continuous:
+            for _ in range(3):  # a page that is to be read again waits for its minimum interval
+                today.ahead_s += 120
+                await crawl.until_quiet()
+            # Faults that come from settings need a process of their own.
+            run.goes_on = bool(following) and not {day.fault, following.fault} & faults.keys()
+            run.goes_on &= crawl.is_running and day.number != 2
+        if not run.goes_on:
+            await (crawl.stop() if is_continuous else crawl.until_over())
+            crawl = None
+        yield day, "daily", _with_copies(run, own)
 
-    _current_run.set(run)
-    crawler = Crawler(spider, SETTINGS | settings)
-    crawler.signals.connect(scraped, signals.item_scraped)
-    crawler.signals.connect(gone, own.page_gone)
-    for signal in (own.item_added, own.item_changed, own.item_removed):
-        crawler.signals.connect(item_event, signal)
-    crawler.signals.connect(closed, signals.spider_closed)
-    try:
-        async with asyncio.timeout(TIMEOUT_S):
+    for kind, extra in (("catch_up", ALL_DUE), ("full", {"FEDFRESH_FULL": True})):
+        if kind in scenario.options:
+            today.ahead_s += 3600
+            run, settings = Run(site.show(day, None)), own and own | extra | {"FEDFRESH_RULES": []}
+            await _Crawl(scenario, site, settings, run, workers).until_over()
+            yield day, kind, _with_copies(run, own)
+
+
+def _with_copies(run, settings):
+    if "FEDFRESH_ITEM_KEY" in settings:
+        run.copies = read_copies(settings)
+    return run
+
+
+async def _compare(scenario, site, tested):
+    """Yield a round for each crawl under test."""
+    last_fetched, runs = LastFetched(scenario), {}
+
+    async def stock(day, fault, earlier):
+        shown = repr((day.shop, fault, sorted(earlier.items())))
+        if shown not in runs:
+            runs[shown] = Run(site.show(day, fault, earlier))
+            await _Crawl(scenario, site, {}, runs[shown]).until_over()
+        return runs[shown]
+
+    for day, kind, run in tested:
+        last_fetched.note(day, run.hits)
+        earlier = last_fetched.outdated(day, all_due=kind != "daily")
+        faulty = healthy = await stock(day, None, earlier)
+        if day.fault in SITE_FAULTS:
+            faulty = await stock(day, day.fault, earlier)
+        yield Round(day, kind, run, faulty, healthy, last_fetched.unsure(healthy.hits))
+        gone = {page_of(event.path) for event in run.events if isinstance(event, Gone)}
+        last_fetched.forget(gone - {page_of(hit.path) for hit in healthy.hits})
+
+
+class _Crawl:
+    """Starts workers, and records what they do in :attr:`run`."""
+
+    def __init__(self, scenario, site, settings, run, workers=1):
+        self.run = run
+        _current_crawl.set(self)
+        self._url, self._open = site.url, set()
+        spiders = [make_spider(scenario.patterns, site.url) for _ in range(workers)]
+        self._tasks = [asyncio.create_task(self._work(spider, settings)) for spider in spiders]
+
+    @property
+    def is_running(self):
+        return not any(task.done() for task in self._tasks)
+
+    async def until_over(self):
+        _, late = await asyncio.wait(self._tasks, timeout=TIMEOUT_S)
+        for task in late:
+            task.cancel()
+            self.run.ending = "a timeout"
+
+    async def until_quiet(self):
+        looks, seen = 0, 0
+        for _ in range(round(TIMEOUT_S / LOOK_S)):
+            await asyncio.sleep(LOOK_S)
+            before, seen = seen, len(self.run.hits) + len(self.run.events)
+            is_idle = all(crawler.engine.spider_is_idle() for crawler in self._open)
+            have_begun = len(self._open) >= sum(not task.done() for task in self._tasks)
+            looks = looks + 1 if have_begun and is_idle and 0 < before == seen else 0
+            if looks == QUIET_LOOKS or all(task.done() for task in self._tasks):
+                break
+        else:
+            self.run.ending = "no rest"
+        if self.is_running and self.run.ending == NEVER_CLOSED:
+            self.run.ending = "finished"
+
+    async def stop(self):
+        await asyncio.gather(*(crawler.stop_async() for crawler in list(self._open)))
+        await self.until_over()
+
+    async def _work(self, spider, settings):
+        from scrapy_fedfresh import signals as own  # only after the clock is installed
+
+        def opened():
+            self._open.add(crawler)
+
+        def closed(reason):
+            self._open.discard(crawler)
+            if reason != "shutdown" and self.run.ending in (NEVER_CLOSED, "finished"):
+                self.run.ending = reason
+
+        crawler = Crawler(spider, SETTINGS | settings)
+        crawler.signals.connect(self._scraped, signals.item_scraped)
+        crawler.signals.connect(self._gone, own.page_gone)
+        for signal in (own.item_added, own.item_changed, own.item_removed):
+            crawler.signals.connect(self._item_event, signal)
+        crawler.signals.connect(opened, signals.engine_started)
+        crawler.signals.connect(closed, signals.spider_closed)
+        try:
             await crawler.crawl_async()
-    except Exception as error:
-        logging.getLogger(__name__).exception("The crawl raised")
-        run.ending = repr(error)
+        except Exception as error:
+            logging.getLogger(__name__).exception("The crawl raised")
+            self.run.ending = repr(error)
+
+    def _scraped(self, item, response):
+        response = response.value.response if isinstance(response, Failure) else response
+        reused = not {"reused", "fedfresh"}.isdisjoint(response.flags)
+        self.run.events.append(Emitted(dict(item), response.url.removeprefix(self._url), reused))
+
+    def _item_event(self, key, before, after):
+        self.run.signals.append((key, before, after))
+
+    def _gone(self, url):
+        self.run.events.append(Gone(url.removeprefix(self._url)))

@@ -1,7 +1,7 @@
 """All that a seed decides: the patterns of the site and the spider, the edits and the faults."""
 
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from random import Random
 
 from tests.differential.shop import EDITS, SIMPLE_EDITS, Shop, edit
@@ -35,19 +35,55 @@ PATTERNS = [
 ]
 #: What a pattern rules out, because a stock run would race or the two cannot be combined.
 EXCLUDES = {
-    "crawl_spider": {"json", "arguments", "post_pagination"},
+    "crawl_spider": {"json", "arguments", "post_pagination", "merged_pages"},
     "arguments": {"related", "own_download"},
     "in_place_lists": {"related"},
+    "related": {"ranking_middleware"},
 }
 LOGINS = {"token_attribute", "token_handed_down", "session_cookie"}
 
 OUTAGES = ("all_404", "denied")
 SITE_FAULTS = ("some_500", *OUTAGES)
 FAULTS = (*SITE_FAULTS, "pipeline", "stopped")
-#: The chance of each of the add-on's options. A mirror needs a key.
-#: With "few_due", unless all pages are due, only those whose URLs end in certain ways ever are.
-OPTIONS = {"key": 0.7, "mirror": 0.5, "snapshot": 0.3, "few_due": 0.6}
-NAMES = {name for _, group in PATTERNS for name in group} | {*FAULTS, *OPTIONS}
+#: The chance of each way in which a spider's state spans pages. Only a whole run serves these.
+SPANNING = {
+    "seen_set": 0.4,  # each price is yielded once, by whichever product has it first
+    "count_on_last_page": 0.3,
+    "total_at_end": 0.4,  # from a request that the spider sends when it is idle
+    "ranking_middleware": 0.4,
+    "merged_pages": 0.4,  # a product's page and its reviews give one item, when both have come
+}
+#: Fields that a product's item takes from the spider, where another page has left them.
+FROM_OTHER_PAGES = {"attribute", "in_place_home", "in_place_lists"}
+
+#: The chance of each way to run the add-on. What none of them sets is left at its default.
+OPTIONS = {
+    "key": 0.75,
+    "mirror": 0.4,
+    "snapshot": 0.2,
+    "all_due": 0.3,
+    "few_due": 0.35,  # some products are due on every run, and the others on none
+    "keep": 0.1,
+    "continuous": 0.2,
+    "redis": 0.35,
+    "workers": 0.4,
+    "shards": 0.4,
+    "whole_run": 0.5,
+    "carry_over": 0.2,
+    "catch_up": 0.25,  # a last run with every page due
+    "full": 0.25,  # a last run with FEDFRESH_FULL
+}
+#: An option is left out if the scenario lacks the one that it needs, or has one that it yields to.
+NEEDS = {"mirror": "key", "workers": "redis", "shards": "redis", "whole_run": "redis"}
+YIELDS_TO = {
+    "continuous": {"snapshot"},
+    "few_due": {"all_due", "continuous"},
+    "keep": {"all_due", "continuous", "snapshot"},
+    "carry_over": {"redis", "snapshot"},
+    "catch_up": {"all_due"},
+}
+FEW_DUE = [r"/product/\d*[147]\b", r"/product/\d*[258]\b", r"/product/1\b"]
+NAMES = {name for _, group in PATTERNS for name in group} | {*SPANNING, *FAULTS, *OPTIONS}
 
 
 @dataclass(frozen=True)
@@ -65,34 +101,52 @@ class Scenario:
     page_size: int
     stop_after: int  # responses, in a crawl that is stopped early
     days: list[Day]
-    all_due: bool  # with FEDFRESH_UNLINKED=retire. Otherwise the add-on has its defaults
-    store: str
     options: frozenset[str]
 
     @classmethod
-    def draw(cls, seed, drop=frozenset()):
-        """Leaving out the patterns, faults and options in *drop* changes nothing else."""
+    def draw(cls, seed, drop=frozenset(), add=frozenset()):
+        """Leave out the patterns, faults and options in *drop*, and take the options in *add*."""
         rng = Random(seed)
-        scenario = cls(
-            seed,
-            _draw_patterns(rng) - drop,
-            page_size=rng.randint(2, 6),
-            stop_after=rng.randint(1, 10),
-            days=_draw_days(rng, drop),
-            all_due=rng.random() < 0.8,
-            store="redis" if rng.random() < 0.25 else "sqlite",
-            options=_draw_options(Random(f"options {seed}"), drop),
-        )
-        return (
-            replace(scenario, options=scenario.options - {"few_due"})
-            if scenario.all_due
-            else scenario
-        )
+        patterns = _draw_patterns(rng) - drop
+        page_size, stop_after = rng.randint(2, 6), rng.randint(1, 10)
+        days = _draw_days(rng, drop)
+        rng = Random(f"options {seed}")
+        options = _compatible(_draw(OPTIONS, rng) - drop | add)
+        if "workers" in options:  # each of them would send the POST, and emit its items
+            patterns -= {"post_start"}
+        if "continuous" in options:
+            patterns -= FROM_OTHER_PAGES
+        elif _is_whole(options) and "key" in options and not options & {"workers", "keep"}:
+            patterns |= _draw(SPANNING, rng) - drop - _ruled_out(patterns)
+        return cls(seed, patterns, page_size, stop_after, days, options)
+
+    @property
+    def is_whole(self):
+        """Whether each day's crawl passes every page through the spider."""
+        return _is_whole(self.options)
+
+    @property
+    def workers(self):
+        return 2 + (self.seed % 4 == 0) if "workers" in self.options else 1
+
+    @property
+    def always_due(self):
+        """The pattern of the products' URLs that "few_due" has fetched on every run."""
+        return FEW_DUE[self.seed % len(FEW_DUE)]
 
     def __str__(self):
         faults = [f"{day.fault}@{day.number}" for day in self.days if day.fault]
-        mode = "all_due" if self.all_due else "defaults"
-        return " ".join([self.store, mode, *sorted(self.options), *sorted(self.patterns), *faults])
+        return " ".join([*sorted(self.options), "/", *sorted(self.patterns), *faults])
+
+
+def _is_whole(options):
+    if options & {"continuous", "carry_over"}:
+        return False
+    return "redis" not in options or bool(options & {"whole_run", "snapshot"})
+
+
+def _draw(chances, rng):
+    return {name for name, chance in chances.items() if rng.random() < chance}
 
 
 def _draw_patterns(rng):
@@ -103,9 +157,16 @@ def _draw_patterns(rng):
     return frozenset(patterns if patterns & LOGINS else patterns - {"login_form"})
 
 
-def _draw_options(rng, drop):
-    options = {name for name, chance in OPTIONS.items() if rng.random() < chance} - drop
-    return frozenset(options if "key" in options else options - {"mirror"})
+def _ruled_out(patterns):
+    return {name for pattern in patterns for name in EXCLUDES.get(pattern, ())}
+
+
+def _compatible(options):
+    options = {name for name in options if NEEDS.get(name, name) in options}
+    for name, others in YIELDS_TO.items():
+        if options & others:
+            options.discard(name)
+    return frozenset(options)
 
 
 def _draw_days(rng, drop):

@@ -15,7 +15,7 @@ from tests.differential.clock import DAY_S
 from tests.differential.scenario import LOGINS
 
 GREETINGS = {"en": "Hello", "de": "Hallo", "fr": "Bonjour"}
-_NEEDS_LOGIN = ("shop", "department", "list", "product", "price")
+_NEEDS_LOGIN = ("shop", "department", "list", "product", "price", "reviews")
 
 
 @dataclass
@@ -44,11 +44,21 @@ def page_of(path):
     return re.sub(r"/v\d+$", "", path)
 
 
+def product_page_of(path):
+    """Name the page of the product that *path* is about, or return None for any other path."""
+    match = re.match(r"/(?:product|price|reviews)/(\d+)", path)
+    return match and f"/product/{match[1]}"
+
+
+def address_in(path):
+    return int(path.partition("/v")[2] or 0)
+
+
 class Site:
     def __init__(self, scenario):
         self.url = None
         self._scenario, self._patterns = scenario, scenario.patterns
-        self._day = self._fault = self._hits = None
+        self._day = self._fault = self._hits = self._earlier = None
         self._serial = count()
         self._first_day_at = time() - 3600
         self._versions = {}
@@ -64,9 +74,12 @@ class Site:
         finally:
             await runner.cleanup()
 
-    def show(self, day, fault):
-        """Serve *day* from here on, and return the list that its hits go to."""
-        self._day, self._fault, self._hits = day, fault, []
+    def show(self, day, fault, earlier=None):
+        """Serve *day* from here on, and return the list that its hits go to.
+
+        Each page that *earlier* names shows that state of its product, in place of the day's.
+        """
+        self._day, self._fault, self._hits, self._earlier = day, fault, [], earlier or {}
         return self._hits
 
     async def _handle(self, request):
@@ -133,8 +146,10 @@ class Site:
             "shop": lambda: Answer({"heading": "Shop"}, self._front_links()),
             "department": self._department,
             "list": lambda category: self._list(category, number, _currency(request)),
-            "product": lambda sku, *_: self._product(int(sku), request),
-            "price": lambda sku: Answer(_price(self._shop.products[int(sku)], _currency(request))),
+            "product": lambda sku, *_: self._product(self._shown(sku, request), request),
+            "price": lambda sku: Answer(_price(self._shown(sku, request), _currency(request))),
+            "reviews": lambda sku: Answer({"stars": f"{self._shown(sku, request).price // 10} *"}),
+            "end": lambda: Answer({"message": "Goodbye"}),
             "search": lambda: self._search(number),
             "about": lambda: self._about(request.headers["Accept-Language"]),
         }
@@ -204,8 +219,12 @@ class Site:
             links.append(_link("next", f"{path}?page={number + 1}", number=number + 1))
         return Answer(links=links, kind="page" if links else "empty")
 
-    def _product(self, sku, request):
-        product = self._shop.products[sku]
+    def _shown(self, sku, request):
+        product = self._earlier.get(page_of(request.path))
+        is_known = product and address_in(request.path) <= product.address
+        return product if is_known else self._shop.products[int(sku)]
+
+    def _product(self, product, request):
         path = product.path(product.address)
         if request.path != path:
             links = [_link("moved", path)]
@@ -214,7 +233,7 @@ class Site:
             return _removed(product.removal)
         if product.sold_out:
             return Answer({"availability": "sold out"})
-        fields = {"name": f"Product {sku}", "availability": "in stock"}
+        fields = {"name": f"Product {product.sku}", "availability": "in stock"}
         if self._patterns & {"in_place_home", "in_place_lists"}:
             fields["category"] = product.category
         if "own_download" not in self._patterns:

@@ -4,8 +4,10 @@ Each item has a ``type`` and an ``id``, which together are its key.
 """
 
 import re
+from collections import Counter, defaultdict
 
-from scrapy import FormRequest, Request, Spider
+from scrapy import FormRequest, Request, Spider, signals
+from scrapy.exceptions import DontCloseSpider
 from scrapy.linkextractors import LinkExtractor
 from scrapy.spidermiddlewares.httperror import HttpError
 from scrapy.spiders import CrawlSpider, Rule
@@ -14,6 +16,8 @@ from tests.differential.scenario import LOGINS
 from tests.differential.site import GREETINGS
 
 HANDLED = [302, 404, 410]
+#: The types of the items that are built from what several pages say.
+SPANNING_TYPES = ("tier", "count", "total", "sheet")
 
 
 def make_spider(patterns, url):
@@ -21,14 +25,53 @@ def make_spider(patterns, url):
     attributes = {"name": "shop", "patterns": patterns, "url": url, "titles": {}}
     if "handled_by_spider" in patterns:
         attributes["handle_httpstatus_list"] = HANDLED
+    if "ranking_middleware" in patterns:
+        attributes["custom_settings"] = {"SPIDER_MIDDLEWARES": {Ranking: 550}}
     if "crawl_spider" in patterns:
         return type("Shop", (WithRules,), attributes | {"rules": _rules(patterns)})
     return type("Shop", (Plain,), attributes)
 
 
+class Ranking:
+    """Numbers the products of a category as its pages ask for them, and adds that to the items."""
+
+    def __init__(self):
+        self.counts, self.ranks = Counter(), {}
+
+    async def process_spider_output(self, response, result):
+        category = re.search(r"/list/(\w)", response.url)
+        async for output in result:
+            if isinstance(output, Request):
+                if category and "/product/" in output.url:
+                    self.counts[category[1]] += 1
+                    self.ranks[_sku(output)] = str(self.counts[category[1]])
+            elif output["type"] == "product" and "status" not in output:
+                output["rank"] = self.ranks.get(output["id"])
+            yield output
+
+
 class Plain(Spider):
     brand = token = None
     pages_seen = 0
+    has_ended = False
+
+    @classmethod
+    def from_crawler(cls, crawler):
+        spider = super().from_crawler(crawler)
+        spider.prices, spider.counts, spider.sheets = [], Counter(), defaultdict(dict)
+        if "total_at_end" in cls.patterns:
+            crawler.signals.connect(spider.idle, signals.spider_idle)
+        return spider
+
+    def idle(self):
+        if not self.has_ended:
+            self.has_ended = True
+            self.crawler.engine.crawl(Request(f"{self.url}/end", self.sum_up, dont_filter=True))
+            raise DontCloseSpider
+
+    def sum_up(self, response):
+        total = sum(int(price.split()[0]) for price in self.prices)
+        yield {"type": "total", "id": "all", "products": str(len(self.prices)), "sum": str(total)}
 
     async def start(self):
         if not self.patterns & LOGINS:
@@ -73,8 +116,11 @@ class Plain(Spider):
         fields, links = self.read(response)
         if "in_place_lists" in self.patterns and "title" in fields:
             self.titles[fields["category"]] = fields["title"]
+        if "count_on_last_page" in self.patterns and "category" in fields:
+            yield from self.count(fields["category"], [link["rel"] for link in links])
         for link in links:
             if link["rel"] == "product":
+                yield from self.follow_reviews(response, link["sku"])
                 if "list_items" in self.patterns:
                     yield {"type": "entry", "id": link["sku"], "price": link["price"]}
                 arguments = {}
@@ -88,12 +134,40 @@ class Plain(Spider):
             else:
                 yield from self.follow(response, link["href"], self.parse_list)
 
+    def count(self, category, relations):
+        self.counts[category] += relations.count("product")
+        if "next" not in relations:
+            yield {"type": "count", "id": category, "products": str(self.counts[category])}
+
+    def follow_reviews(self, response, sku):
+        if "merged_pages" in self.patterns:
+            yield from self.follow(response, f"/reviews/{sku}", self.parse_reviews)
+
+    def parse_reviews(self, response):
+        if stars := self.read(response)[0].get("stars"):
+            yield from self.merge(_sku(response), stars=stars)
+
+    def merge(self, sku, **part):
+        self.sheets[sku] |= part
+        if len(self.sheets[sku]) == 2:
+            yield {"type": "sheet", "id": sku} | self.sheets.pop(sku)
+
+    def note(self, item):
+        if "merged_pages" in self.patterns:
+            yield from self.merge(item["id"], availability=item["availability"])
+        if price := item.get("price"):
+            if "seen_set" in self.patterns and price not in self.prices:
+                yield {"type": "tier", "id": price}
+            if self.patterns & {"seen_set", "total_at_end"}:
+                self.prices.append(price)
+
     def parse_product(self, response, price=None):
         fields, links = self.read(response)
         if response.status != 200:
             yield _error_item(response)
         elif "availability" in fields:
-            yield self.product(response, fields | ({"price": price} if price else {}))
+            item = self.product(response, fields | ({"price": price} if price else {}))
+            yield from [item, *self.note(item)]
             for link in links:
                 yield from self.follow_product(response, link["href"])
 
@@ -205,7 +279,7 @@ def _error_item(response):
 
 
 def _sku(response):
-    return re.search(r"/product/(\d+)", response.url)[1]
+    return re.search(r"/(?:product|reviews)/(\d+)", response.url)[1]
 
 
 def _page(link):

@@ -1,15 +1,17 @@
 """A quick set of scenarios, run from the command line because they replace the clock."""
 
+import re
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
 from tests.differential.scenario import NAMES, Scenario
 
-QUICK = [35, 45, 48, 64, 76, 78, 110, 132, 139, 146, 156, 166, 174, 206]
-REPRICED = 116
+QUICK = [27, 43, 89, 156, 175, 336, 340, 349, 366, 458, 523, 526]
+REPRICED, RESTOCKED = 116, 248
 
 
 def differential(*arguments):
@@ -18,14 +20,17 @@ def differential(*arguments):
     return subprocess.run(command, cwd=root, capture_output=True, text=True, check=False)
 
 
-def test_the_quick_set_has_every_pattern_fault_and_option_on_both_stores_and_in_both_modes():
+def test_the_quick_set_has_every_pattern_fault_and_option_and_each_way_to_run_twice():
     scenarios = [Scenario.draw(seed) for seed in QUICK]
     patterns = {pattern for scenario in scenarios for pattern in scenario.patterns}
     faults = {day.fault for scenario in scenarios for day in scenario.days if day.fault}
-    options = {option for scenario in scenarios for option in scenario.options}
-    assert patterns | faults | options == NAMES
+    options = Counter(option for scenario in scenarios for option in scenario.options)
+    assert patterns | faults | options.keys() == NAMES
+    for option in ("continuous", "workers", "shards", "whole_run", "carry_over"):
+        assert options[option] >= 2, option
     assert len({scenario.options & {"key", "snapshot"} for scenario in scenarios}) == 4
-    assert len({(scenario.store, scenario.all_due) for scenario in scenarios}) == 4
+    assert len({(x.options & {"redis", "all_due"}, x.is_whole) for x in scenarios}) == 8
+    assert sum(not x.options & {"all_due", "few_due", "keep"} for x in scenarios) >= 4
 
 
 @pytest.mark.crawl
@@ -36,7 +41,15 @@ def test_the_quick_set_gives_the_items_of_stock_scrapy():
 
 
 @pytest.mark.crawl
-def test_a_crawl_that_overlooks_new_prices_is_caught():
-    done = differential("--seed", REPRICED, "--drop=all", "--set=FEDFRESH_IGNORE_FIELDS=price")
-    assert "catch-up run: missing /product/" in done.stdout, done.stdout + done.stderr
+@pytest.mark.parametrize(
+    ("seed", "mistake"),
+    [
+        (REPRICED, ["--add=all_due", "--set=FEDFRESH_IGNORE_FIELDS=price"]),
+        (RESTOCKED, ["--set=FEDFRESH_MIN_INTERVAL=30d"]),
+    ],
+    ids=["overlooks new prices", "spares its lists"],
+)
+def test_a_crawl_that_misses_items_is_caught(seed, mistake):
+    done = differential("--seed", seed, "--drop=all", *mistake)
+    assert re.search(r"day \d: missing /product/", done.stdout), done.stdout + done.stderr
     assert done.returncode == 1

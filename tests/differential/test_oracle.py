@@ -4,9 +4,11 @@ from dataclasses import replace
 
 import pytest
 
+from tests.differential.fetched import LastFetched
 from tests.differential.oracle import judge
 from tests.differential.runner import Emitted, Gone, Round, Run
 from tests.differential.scenario import Day, Scenario
+from tests.differential.shop import Product, Shop
 from tests.differential.site import Hit
 
 PATH = "/product/1"
@@ -26,8 +28,8 @@ def day(stock, tested, answer="page", *, edited=True, fault=None):
     return Round(Day(1, None, ["an edit"] * edited, fault), "daily", tested, stock, stock)
 
 
-def differences(*later_days):
-    scenario = replace(Scenario.draw(0), all_due=True, options=frozenset())
+def differences(*later_days, options=()):
+    scenario = replace(Scenario.draw(0), options=frozenset(options))
     found = judge(scenario, [day([CHEAP], [CHEAP]), *later_days])
     return [(difference.round, difference.kind) for difference in found]
 
@@ -74,3 +76,23 @@ def test_a_page_that_returns_is_emitted_again():
 
 def test_a_full_run_emits_every_item():
     assert differences(replace(day([CHEAP], []), kind="full")) == [(1, "missing")]
+
+
+def test_only_keep_allows_an_unlinked_page_to_stay():
+    unlinked = day([], [DEAR], None)
+    assert differences(unlinked) == [(1, "extra"), (1, "kept")]
+    assert differences(unlinked, options=["keep"]) == []
+
+
+def test_stock_is_shown_a_page_as_it_was_last_fetched_unless_it_was_due():
+    days = [
+        Day(n, Shop({}, {1: Product(1, price, "a")}), [], None) for n, price in enumerate((1, 2))
+    ]
+    fetch = [Hit("GET", PATH, 200, "page", ())]
+    last_fetched = LastFetched(replace(Scenario.draw(0), options=frozenset()))
+    last_fetched.note(days[0], fetch)
+    last_fetched.note(days[1], [Hit("GET", PATH, 500, "fault", ())])
+    assert last_fetched.outdated(days[1], all_due=False) == {PATH: days[0].shop.products[1]}
+    assert last_fetched.outdated(days[1], all_due=True) == {}
+    last_fetched.note(days[1], fetch)
+    assert last_fetched.outdated(days[1], all_due=False) == {}

@@ -17,9 +17,7 @@ def work(scenarios, settings, options):
 
     async def take_turns():
         for scenario in waiting:
-            rounds = await play(
-                scenario, settings, addon=not options.stock, workers=options.workers
-            )
+            rounds = await play(scenario, settings, addon=not options.stock)
             differences = judge(scenario, rounds, incremental=not options.stock)
             if options.explain:
                 print(report.explanation(scenario, rounds, differences), flush=True)

@@ -5,10 +5,10 @@ import pytest
 
 from scrapy_fedfresh.frontier.frontier import Frontier
 from scrapy_fedfresh.frontier.once import plan_run
-from scrapy_fedfresh.frontier.pages import PAGE, Flag
 from scrapy_fedfresh.frontier.policy import Budget, Policy
 from scrapy_fedfresh.frontier.price import Pacer
 from scrapy_fedfresh.frontier.queues import FreeSlots
+from scrapy_fedfresh.graph.pages import PAGE, Flag
 from scrapy_fedfresh.model.change_model import ChangeModel, Parts
 from scrapy_fedfresh.monitoring.summary import Summary
 

@@ -70,6 +70,11 @@ class Run:
         self._process.terminate()
         return self.wait(**expectations)
 
+    def interrupt(self, **expectations):
+        """Press Ctrl-C once, and :meth:`wait` for the end."""
+        os.kill(self._process.pid, signal.SIGINT)
+        return self.wait(**expectations)
+
     def pause(self):
         os.kill(self._process.pid, signal.SIGSTOP)
         return self

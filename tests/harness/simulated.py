@@ -4,11 +4,11 @@ import numpy as np
 from scrapy import Spider
 from scrapy.settings import Settings
 
+from scrapy_fedfresh.cluster.assembly import coordinate
 from scrapy_fedfresh.commands.state import State
-from scrapy_fedfresh.coordinator.coordinator import Coordinator
 from scrapy_fedfresh.coordinator.messages import Demand, Link, Report, Result
-from scrapy_fedfresh.frontier.pages import START, Outcome, page_key
 from scrapy_fedfresh.frontier.queues import FreeSlots
+from scrapy_fedfresh.graph.pages import START, Outcome, page_key
 from scrapy_fedfresh.settings import Config
 
 HOUR_S, DAY_S = 3600.0, 86_400.0
@@ -34,7 +34,7 @@ class Simulation:
 
     def run(self, start, until=None, step_s=1.0):
         """Make a single run, or crawl continuously *until* a time."""
-        coordinator, now = Coordinator(self.store, self.policy, start), start
+        coordinator, now = coordinate(self.store, self.policy, start), start
         coordinator.model.rng.bit_generator.state = np.random.PCG64(int(start)).state
         new = (url for url, times in self.fetches.items() if not times)
         report = Report(

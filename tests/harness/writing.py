@@ -29,10 +29,10 @@ class Writing:
             claims[entry_id(key)] = [Claim(digest, entry_id(key), key=key, value=value)]
         self.writer.claim(PageClaims(page, f"/{page}", 0, claims), partial(Doubt, page, 0))
 
-    def settle(self):
+    def settle(self, standing=lambda page: 0):
         numbers = [number for doubts in self.writer.reader.doubts() for number in doubts]
         for number in numbers:
-            self.writer.edit(lambda update, n=number: update.settle(n, lambda page: True), [number])
+            self.writer.edit(lambda update, n=number: update.settle(n, standing), [number])
         self.commit()
 
     def commit(self):

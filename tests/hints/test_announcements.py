@@ -3,9 +3,10 @@ import pytest
 
 from scrapy_fedfresh.frontier.frontier import Frontier
 from scrapy_fedfresh.frontier.outcomes import OBSERVATION
-from scrapy_fedfresh.frontier.pages import PAGE, START, Flag, Outcome
 from scrapy_fedfresh.frontier.policy import Policy
 from scrapy_fedfresh.frontier.queues import FreeSlots
+from scrapy_fedfresh.graph.pages import PAGE, START, Flag, Outcome
+from scrapy_fedfresh.graph.reasons import Reason
 from scrapy_fedfresh.hints.announcements import ENTRY, Announcement, Hints
 from scrapy_fedfresh.model.change_model import ChangeModel, Parts
 from scrapy_fedfresh.model.columns import Hint
@@ -38,7 +39,7 @@ class Site:
 
     @property
     def called(self):
-        return np.flatnonzero(self.pages["flags"] & Flag.CALLED).tolist()
+        return np.flatnonzero(self.pages["reasons"] & Reason.HINT).tolist()
 
 
 @pytest.fixture

@@ -3,10 +3,10 @@ from contextlib import closing
 import msgpack
 import pytest
 
-from scrapy_fedfresh.coordinator.coordinator import Coordinator
+from scrapy_fedfresh.cluster.assembly import coordinate
 from scrapy_fedfresh.coordinator.messages import Report, Result
-from scrapy_fedfresh.frontier.pages import Outcome
 from scrapy_fedfresh.frontier.policy import Policy
+from scrapy_fedfresh.graph.pages import Outcome
 from scrapy_fedfresh.monitoring.summary import (
     MOST_VOLATILE,
     StatusWriter,
@@ -23,7 +23,7 @@ NOW = 1_800_000_000
 @pytest.fixture
 def coordinator(tmp_path):
     with closing(
-        Coordinator(SqliteStore(tmp_path / "state", write=True), Policy(), NOW)
+        coordinate(SqliteStore(tmp_path / "state", write=True), Policy(), NOW)
     ) as coordinator:
         yield coordinator
 

@@ -39,9 +39,11 @@ def crawl_shop(project, *, ordered):
 
     assert run.visit(f"{SHOP}/offer").headers["Accept-Language"] == "de"
     assert run.visit(f"{SHOP}/search").body == b"q=lamp"
-    unchanged = [hit for hit in run.hits if hit.status == 304]
-    assert any("If-None-Match" in hit.headers for hit in unchanged)
-    assert any("If-Modified-Since" in hit.headers for hit in unchanged)
+    # A whole run needs each body once, to store it.
+    is_whole = project.settings.get("FEDFRESH_STORE") != "redis"
+    for path, header in [("/product/steady0", "If-None-Match"), ("/dated", "If-Modified-Since")]:
+        hit = run.visit(SHOP + path)
+        assert (header in hit.headers, hit.status) == ((False, 200) if is_whole else (True, 304))
     assert not {f"{SHOP}/archive/old", f"{SHOP}/ads/banner"} & set(run.paths)
 
     pages = ["/product/weekly0", "/offer", "/search", "/reviews", "/moved", "/card", "/undelivered"]

@@ -48,6 +48,22 @@ def posts(run):
     return [{"id": hit.headers["webhook-id"], **json.loads(hit.body)} for hit in hits]
 
 
+def heard(run):
+    events = (event for post in posts(run) for event in post["events"])
+    return sorted((event["op"], event["key"].removeprefix(SHOP)) for event in events)
+
+
+def without(prices, paths):
+    return {path: price for path, price in prices.items() if path not in paths}
+
+
+def assert_warns_of_archive(run):
+    (line,) = run.lines("WARNING", "FEDFRESH_UNLINKED")
+    assert f"{len(UNLINKED)} pages" in line
+    assert "FEDFRESH_UNLINKED=retire" in line
+    assert "FEDFRESH_UNLINKED=keep" in line
+
+
 def assert_whole(project):
     old = project.frozen.printed
     assert_same_status(project)
@@ -89,8 +105,8 @@ def crawl_market(project):
     refused = old["posts"][-1]
     assert (refused["status"], refused["id"]) == (503, posts(run)[0]["id"])
     accepted = [post for post in old["posts"] if post["status"] == 200] + posts(run)
-    heard = [event["cursor"] for post in accepted for event in post["events"]]
-    assert heard == [event["cursor"] for event in events]
+    cursors = [event["cursor"] for post in accepted for event in post["events"]]
+    assert cursors == [event["cursor"] for event in events]
 
 
 @pytest.mark.parametrize(
@@ -126,16 +142,23 @@ def test_a_dump_loads_whole_and_carries_on(upgrade, make_redis_server, shards):
 
 
 @pytest.mark.parametrize("store", ["sqlite", "redis"])
-def test_a_snapshot_gives_every_item(upgrade, store):
+def test_a_snapshot_gives_every_item_once_its_page_has_answered(upgrade, store):
     project = upgrade(f"snapshot-{store}")
     assert_whole(project)
     serve_market(project.site.page, TODAY)
-    project.site.page(f"{SHOP}/lamp6", status=500)  # only the old state has its item
+    project.site.page(f"{SHOP}/lamp6", status=500)  # the release stored no response for it
+    run = project.crawl_on()
+    assert by_url([*run.items, item("/lamp6", 10)]) == items_of(TODAY)
+    assert run.lines("WARNING", "snapshot lacks the items of 1 page")
+
+    serve_market(project.site.page, TODAY)
     assert by_url(project.crawl_on().items) == items_of(TODAY)
 
 
 @pytest.mark.parametrize("store", ["sqlite", "redis"])
-def test_pages_that_were_already_unlinked_keep_their_items(upgrade, store):
+def test_pages_that_were_already_unlinked_stay_with_a_warning_until_the_user_chooses(
+    upgrade, store
+):
     project = upgrade(f"archive-{store}")
     assert project.frozen.printed["status"]["unlinked"] == len(UNLINKED)
     assert_whole(project)
@@ -143,7 +166,28 @@ def test_pages_that_were_already_unlinked_keep_their_items(upgrade, store):
     run = project.crawl_on()
     assert run.items == [item("/lamp3", 20)]
     assert by_url(project.exported()) == mirrored(project) == items_of(TODAY)
-    assert [event["op"] for post in posts(run) for event in post["events"]] == ["change"]
+    assert heard(run) == [("change", "/lamp3")]
+    assert_warns_of_archive(run)
+
+    # A page that loses its link from now on is no part of the archive.
+    serve_market(project.site.page, TODAY, [*UNLINKED, "/lamp2"])
+    run = project.crawl_on()
+    assert heard(run) == [("remove", "/lamp2")]
+    assert mirrored(project) == items_of(without(TODAY, ["/lamp2"]))
+    assert_warns_of_archive(run)
+
+
+@pytest.mark.parametrize("store", ["sqlite", "redis"])
+@pytest.mark.parametrize(("choice", "removed"), [("keep", []), ("retire", [*UNLINKED, "/lamp2"])])
+def test_the_user_keeps_or_retires_pages_that_were_already_unlinked(
+    upgrade, store, choice, removed
+):
+    project = upgrade(f"archive-{store}")
+    serve_market(project.site.page, TODAY, [*UNLINKED, "/lamp2"])
+    run = project.crawl_on({"FEDFRESH_UNLINKED": choice})
+    assert by_url(project.exported()) == mirrored(project) == items_of(without(TODAY, removed))
+    assert heard(run) == [("change", "/lamp3"), *(("remove", path) for path in sorted(removed))]
+    assert not run.lines("WARNING", "FEDFRESH_UNLINKED")
 
 
 def test_a_killed_crawl_carries_on_and_obeys_the_orders_that_waited(upgrade):

@@ -17,6 +17,7 @@ class Shop(Base):
 
 
 def test_pages_outlive_the_renaming_of_their_callback(site, project):
+    project.settings["FEDFRESH_UNLINKED"] = "keep"
     site.shop({"/a": 1, "/b": 1})
     project.crawl(DETAILED)
     renamed = DETAILED.replace("old_name", "new_name")
@@ -40,6 +41,7 @@ def test_pages_outlive_the_renaming_of_their_callback(site, project):
     ],
 )
 def test_unserialisable_requests_run_from_memory_with_one_warning(site, project, arguments, cause):
+    project.settings["FEDFRESH_WHOLE_RUN"] = False  # a whole run need not store them
     spider = DETAILED.replace("callback=self.old_name", arguments)
     site.shop({"/a": 1, "/b": 1})
     run = project.crawl(spider)
@@ -106,3 +108,17 @@ def test_an_item_that_cannot_be_compared_is_always_emitted(site, project):
         run = project.crawl(spider)
         assert sorted(item["name"] for item in run.items) == ["/a", "/b"]
         assert len(run.lines("WARNING", "object|handle")) == 1
+
+
+def test_a_dupefilter_that_is_slow_to_open_is_waited_for(site, project):
+    slow = """
+import asyncio
+from scrapy.dupefilters import RFPDupeFilter
+
+class Slow(RFPDupeFilter):
+    async def open(self):
+        await asyncio.sleep(0.5)
+"""
+    site.shop({"/a": 1})
+    spider = slow + SHOP + '\n    custom_settings = {"DUPEFILTER_CLASS": Slow}\n'
+    assert project.crawl(spider).items == [offer("/a", 1)]

@@ -115,20 +115,24 @@ def test_a_page_that_lags_behind_its_card_is_fetched_once_more(project):
 
 
 @pytest.mark.parametrize("spider", [SPIDER, ITEMS_ON_LISTS], ids=["links", "items"])
-def test_a_list_page_that_is_all_new_calls_the_next(project, spider):
+def test_additions_that_fill_several_list_pages_arrive_in_one_run(project, spider):
     shop = Shop(project, 60, spider=spider)
     added = shop.add(25)
-    run = project.crawl(spider)
-    assert [item for item in run.items if item["name"] in added] == offers(added)
+    assert [item for item in shop.day().items if item["name"] in added] == offers(added)
 
 
-def test_a_list_that_only_grows_at_the_top_is_read_as_far_as_it_has_news(project):
-    shop, runs = Shop(project, 300), []
+def test_a_list_page_that_is_all_new_calls_the_next_within_its_minimum_interval(project):
+    added = Shop(project, 60).add(25)
+    assert project.crawl(SPIDER).items == offers(added)
+
+
+def test_a_list_that_only_grows_at_the_top_is_still_read_to_its_end(project):
+    shop = Shop(project, 60)
     for _ in range(7):
         added = shop.add(2)
-        runs.append(shop.day())
-        assert runs[-1].items == offers(added)
-    assert sum(len(lists(run)) for run in runs[-3:]) < 30
+        run = shop.day()
+        assert run.items == offers(added)
+        assert len([x for x in lists(run) if "?page=" in x]) == (len(shop.prices) - 1) // PER_PAGE
     assert project.status()["unlinked"] == 0
 
     added = shop.add(25)

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from scrapy_fedfresh.frontier.pages import Flag
+from scrapy_fedfresh.graph.pages import Flag
 from tests.harness.shop import SHOP, catalogue, offer, product_html
 from tests.harness.web import crawl_with_budget, left_out, numbered, rows_of, serve
 from tests.harness.workers import crawl_together, redis_state, shared, sqlite_state

@@ -24,6 +24,16 @@ pytestmark = pytest.mark.crawl
 
 ENTRIES = {f"e{number:02}": 1 for number in range(30)}
 RETIRE = {"FEDFRESH_UNLINKED": "retire"}
+# With the start page's callback, pages with several items would be lists.
+VARIANTS = f"""{LISTS}
+    parse_variants = parse
+
+    def parse(self, response):
+        yield from response.follow_all(css="a", callback=self.parse_product)
+
+    def parse_product(self, response):
+        yield from self.parse_variants(response)
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -224,11 +234,11 @@ def test_pages_that_items_never_move_to_stop_being_read_for_them(project, site):
     site.links("/", [f"/v{number}" for number in range(4)])
     for number in range(4):
         serve_rows(site, f"/v{number}", [(f"{number}-{size}", 1) for size in range(20)])
-    project.crawl(LISTS)
+    project.crawl(VARIANTS)
     requests = []
     for left in (16, 12, 8, 4):
         serve_rows(site, "/v0", [(f"0-{size}", 1) for size in range(left)])
-        run = project.crawl(LISTS)
+        run = project.crawl(VARIANTS)
         assert len(signalled(run)) == 4
         requests.append(len(run.hits))
     assert requests == [5, 5, 5, 2]
@@ -295,20 +305,30 @@ def test_items_without_a_key_or_with_one_key_are_emitted_and_counted(project, si
     assert len(run.items) == 6
     assert run.stats["fedfresh/items/without_key"] == run.stats["fedfresh/items/conflicts"] == 2
     assert len(run.lines("WARNING", "lacks its key|Different items have the key")) == 2
-    assert stored_items(state) == table({"x": 1, "y": 1})
+    assert stored_items(state) == table({"x": 2, "y": 1})  # "/b" was read last
     with state() as store:
         assert (HEAD.read(store).conflicts, HEAD.read(store).keyless) == (2, 2)
     run = project.crawl(LISTS)
     assert (run.items, signalled(run)) == ([], [])
 
     serve_rows(site, "/", [("y", 2)], ["/b"])
-    assert signalled(project.crawl(LISTS)) == [("change", "x"), ("change", "y")]
+    assert signalled(project.crawl(LISTS)) == [("change", "y")]
     with state() as store:
         assert (HEAD.read(store).conflicts, HEAD.read(store).keyless) == (0, 0)
 
 
+def test_a_key_on_an_existing_state_fills_the_dataset_from_stored_responses(project, site, local):
+    with_default_intervals(project)
+    prices = catalogue(6)
+    site.shop(prices, etag=True)
+    project.crawl(SHOP, {"FEDFRESH_ITEM_KEY": ""})
+    assert project.crawl(SHOP).paths == ["/"]
+    assert stored_items(local) == table(prices)
+
+
 def test_a_key_on_an_existing_state_fills_the_dataset_within_the_budget(project, site, state):
     with_default_intervals(project)
+    project.settings["FEDFRESH_WHOLE_RUN"] = False
     prices = catalogue(6)
     site.shop(prices, etag=True)
     project.crawl(SHOP, {"FEDFRESH_ITEM_KEY": ""})

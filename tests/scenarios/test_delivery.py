@@ -61,9 +61,10 @@ def test_a_version_lost_to_an_exception_is_fetched_again_without_validators(site
     assert run.items == [offer("/a", 2)]
 
 
-def test_an_item_dropped_on_purpose_counts_as_delivered(site, project):
+def test_an_item_dropped_on_purpose_is_offered_again_until_it_is_taken(site, project):
     site.shop({"/a": 1})
     assert project.crawl(FRAGILE, {"FAULT": "drop"}).stats["item_dropped_count"] == 1
+    assert project.crawl(FRAGILE).items == [offer("/a", 1)]
     assert project.crawl(FRAGILE).items == []
 
 

@@ -6,7 +6,7 @@ from itertools import count
 
 import pytest
 
-from scrapy_fedfresh.frontier.pages import Flag
+from scrapy_fedfresh.graph.pages import Flag
 from scrapy_fedfresh.storage.base import Batch
 from tests.harness.shop import SHOP, links_html, product_html
 from tests.harness.site import Reply
@@ -60,7 +60,7 @@ def test_the_most_cited_page_is_first_in_the_next_budgeted_run(site, project, st
     hubs = numbered("hub", 4)
     serve(site, {"/": hubs} | {hub: [*numbered(f"{hub[1:]}-", 5), "/star"] for hub in hubs})
     project.settings["FEDFRESH_RULES"] = [
-        {"match": r"hub\d$", "importance": 100},
+        {"match": r"hub\d$", "importance": 100, "revisit": False},
         {"match": "", "revisit": False},
     ]
     assert sorted(crawl_with_budget(project, SHOP, 5).paths) == ["/", *hubs]
@@ -76,6 +76,15 @@ def test_an_order_by_depth_goes_on_where_the_last_run_stopped(site, project, ord
     serve(site, {"/": ["/a0", "/a1"], "/a0": ["/b"]})
     assert crawl_with_budget(project, SHOP, 2).paths == ["/", "/a0"]
     assert crawl_with_budget(project, SHOP, 1, refill=True).paths == [third]
+
+
+def test_new_pages_under_a_reused_page_get_half_of_a_tight_budget(site, project):
+    project.settings["FEDFRESH_RULES"] = [{"match": "/archive", "revisit": False}]
+    pages, old = numbered("p", 8), numbered("old", 8)
+    serve(site, {"/": [*pages, "/archive"], "/archive": old})
+    assert sorted(crawl_with_budget(project, SHOP, 10).paths) == ["/", "/archive", *pages]
+    paths = crawl_with_budget(project, SHOP, 8, refill=True).paths
+    assert (len(paths), len(set(paths) & set(old))) == (8, 4)
 
 
 @pytest.mark.parametrize("overdue", [True, False])
@@ -98,6 +107,7 @@ def test_an_importance_that_is_no_positive_number_is_ignored_with_one_warning(si
 
 
 def test_a_popular_page_wins_a_revisit_and_an_unlinked_one_loses_it(site, project):
+    project.settings["FEDFRESH_UNLINKED"] = "keep"
     state = partial(sqlite_state, project)
     pages = numbered("p", 12)
     links = {"/": [*pages, "/lost"]} | {page: ["/star"] for page in pages}

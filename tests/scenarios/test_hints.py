@@ -115,16 +115,27 @@ class SplitShop(DatedShop):
         serve(self.site, "/sitemap.xml", index(parts))
 
 
-@pytest.mark.parametrize("spider", [BY_SITEMAP, SHOP], ids=["sitemap-spider", "links"])
-def test_an_index_is_read_only_where_it_changed(site, project, spider):
-    if spider == SHOP:
-        use_hints(project)
+def test_an_index_of_hints_is_read_only_where_it_changed(site, project):
+    use_hints(project)
     shop = SplitShop(site, 20)
-    project.crawl(spider)
+    project.crawl(SHOP)
     shop.change(LAST)
-    run = project.crawl(spider, budget(8))
+    run = project.crawl(SHOP, budget(8))
     assert run.items == offers(LAST)
     assert [path for path in run.paths if "map" in path] == ["/sitemap.xml", "/map3.xml"]
+
+
+@pytest.mark.parametrize("requests", [6, 8])
+def test_a_sitemap_spider_reads_all_its_sitemaps_and_has_budget_left_for_their_news(
+    site, project, requests
+):
+    shop = SplitShop(site, 20)
+    project.crawl(BY_SITEMAP)
+    shop.change(LAST)
+    run = project.crawl(BY_SITEMAP, budget(requests))
+    assert run.items == offers(LAST)
+    statuses = [run.visit(f"/map{n}.xml").status for n in range(4)]
+    assert statuses == [304, 304, 304, 200]
 
 
 def test_an_index_that_never_moves_its_dates_is_found_out(site, project):
@@ -263,17 +274,17 @@ def test_a_frozen_sitemap_loses_its_say_and_changes_are_still_found(site, projec
     assert run.items == offers(catalogue(20, 4))
 
 
-def test_a_page_leaves_the_sitemap_is_gone_once_and_comes_back(site, project):
+@pytest.mark.parametrize(("unlinked", "statuses"), [("retire", []), ("keep", [404])])
+def test_a_page_leaves_the_sitemap_is_gone_once_and_comes_back(site, project, unlinked, statuses):
+    project.settings["FEDFRESH_UNLINKED"] = unlinked
     shop = DatedShop(site, 40)
     project.crawl(BY_SITEMAP)
     del shop.dates[site.url + "/p019"]
     shop.publish()
     site.page("/p019", status=404)
-    runs = [project.crawl(BY_SITEMAP)]
-    assert runs[0].visit("/p019").status == 404
-    while not runs[-1].signals("page_gone") and len(runs) < 8:  # the second look backs off
-        runs.append(project.crawl(BY_SITEMAP))
-    assert runs[-1].signals("page_gone") == ["/p019"]
+    run = project.crawl(BY_SITEMAP)
+    assert [hit.status for hit in run.visits("/p019")] == statuses
+    assert run.signals("page_gone") == ["/p019"]
 
     shop.change({"/p019": 1}, LONG_AGO)
     run = project.crawl(BY_SITEMAP)

@@ -76,3 +76,37 @@ def test_no_hint_leads_off_the_site(site, other_site, project, hits, domains):
     assert problems(run)["offsite"] == 1
     assert "/map.xml" in run.paths
     assert not [hit for hit in hits if hit.site is other_site]
+
+
+STAMPS_EVERY_RESPONSE = """
+class Stamp:
+    async def process_spider_output(self, response, result):
+        yield {"saw": response.url.rsplit("/", 1)[1]}
+        async for output in result:
+            yield output
+
+
+class Shop(Base):
+    custom_settings = {"SPIDER_MIDDLEWARES": {Stamp: 500}}
+
+    def parse(self, response):
+        return []
+"""
+
+
+@pytest.mark.parametrize("status", [200, 404])
+def test_a_spider_middleware_makes_nothing_of_a_source(site, project, status):
+    site.page("/", "<p>Home</p>")
+    site.page("/sitemap.xml", urlset({site.url + "/": LONG_AGO}), status=status)
+    run = project.crawl(STAMPS_EVERY_RESPONSE)
+    assert run.visit("/sitemap.xml").status == status
+    assert run.items == [{"saw": ""}]
+
+
+def test_a_source_that_cannot_be_fetched_is_one_warning_and_no_error(site, project):
+    shop = DatedShop(site, 5)
+    run = project.crawl(SHOP, {"DOWNLOAD_MAXSIZE": len(urlset(shop.dates)) - 1})
+    assert problems(run) == {"unavailable": 1}
+    assert len(run.lines("WARNING", "cannot be fetched")) == 1
+    assert not run.lines("ERROR", "")
+    assert run.fetches == {"new": 6}

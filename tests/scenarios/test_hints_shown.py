@@ -59,7 +59,9 @@ def test_each_command_tells_of_trusted_cards(project, site):
     voucher = called["vouched_by"]
     assert (voucher["url"], voucher["by"]) == (site.url + "/?page=2", "card")
     assert "Moved, but noise" in project.command("explain", "shop", called["url"]).stdout
-    assert "read for its cards" in explained(project, "/?page=2")["reason"]
+    of_list = project.command("explain", "shop", site.url + "/?page=2").stdout
+    assert "it is a list, which every run reads" in of_list
+    assert "it has the cards of 10 pages, and is read for its cards" in of_list
 
     site.page("/p050", product_html("Renamed", 10))
     shop.prices["/p051"] += 1

@@ -53,7 +53,7 @@ def test_an_endless_chain_of_steps_is_cut_at_the_limit_of_the_overdraft(chain, s
 
 
 def test_a_long_chain_leaves_room_for_other_pages_and_gets_to_its_end(chain, project, site):
-    spider = SHIFTED + constants("crawl.overdraft", LEAST_LIMIT=0) + CHAIN
+    spider = SHIFTED + constants("crawl.requests.overdraft", LEAST_LIMIT=0) + CHAIN
     project.settings["LENGTH"] = 60
 
     def on_day(day):
@@ -207,6 +207,7 @@ def test_a_page_whose_file_could_not_be_downloaded_is_counted(project, site):
 
 
 def test_a_request_that_is_set_aside_is_named(project, site):
+    project.settings["FEDFRESH_UNLINKED"] = "keep"
     site.shop({"/a": 1})
     project.crawl(SHOP)
     site.links("/", [])

@@ -7,7 +7,7 @@ from io import BytesIO
 import pytest
 from PIL import Image
 
-from scrapy_fedfresh.crawl.media import MOST_FAILURES
+from scrapy_fedfresh.crawl.output.media import MOST_FAILURES
 
 pytestmark = pytest.mark.crawl
 

@@ -15,6 +15,7 @@ pytestmark = pytest.mark.crawl
 PRICES = catalogue(12)
 PATHS = list(PRICES)
 RETIRE = {"FEDFRESH_UNLINKED": "retire"}
+KEEP = {"FEDFRESH_UNLINKED": "keep"}
 OUTAGE = "outage|block|redesign"
 
 
@@ -203,11 +204,12 @@ def test_a_start_url_is_tried_on_every_run_though_it_is_gone(site, project):
     site.shop({"/a": 1})
     project.crawl(SHOP)
     site.page("/", status=410)
-    for project.days_ahead in (1, 2):
-        assert "/" in project.crawl(SHOP).paths
+    for project.days_ahead, gone in [(1, ["/", "/a"]), (2, [])]:
+        run = project.crawl(SHOP)
+        assert (run.paths, run.signals("page_gone")) == (["/"], gone)
     project.days_ahead = 3
     site.shop({"/a": 1, "/b": 1})
-    assert project.crawl(SHOP).items == [offer("/b", 1)]
+    assert project.crawl(SHOP).items == [offer("/a", 1), offer("/b", 1)]
 
 
 @pytest.mark.core
@@ -236,12 +238,12 @@ def test_unlinked_pages_that_link_to_each_other_are_kept_or_retired(site, projec
 
     site.links("/", ["/c"])
     site.page("/a", product_html("/a", 2, links_html(["/b"])), etag=True)
-    run = project.crawl(SHOP)
+    run = project.crawl(SHOP, KEEP)
     assert (run.items, run.signals("page_gone")) == ([offer("/a", 2)], [])
     assert project.status()["unlinked"] == 2
 
-    assert project.crawl(SHOP, RETIRE).signals("page_gone") == ["/a", "/b"]
-    assert project.crawl(SHOP, RETIRE | {"FEDFRESH_FULL": True}).items == [offer("/c", 1)]
+    assert project.crawl(SHOP).signals("page_gone") == ["/a", "/b"]
+    assert project.crawl(SHOP, {"FEDFRESH_FULL": True}).items == [offer("/c", 1)]
 
 
 def test_a_product_that_moves_to_a_list_page_that_is_not_due_is_not_retired(site, project):
@@ -274,7 +276,7 @@ def test_a_page_that_robots_txt_comes_to_forbid_is_left_alone_or_retired(site, p
     project.crawl(SHOP)
 
     site.page("/robots.txt", "User-agent: *\nDisallow: /a\n", content_type="text/plain")
-    for project.days_ahead, settings, gone in [(2, {}, []), (4, RETIRE, ["/a"])]:
+    for project.days_ahead, settings, gone in [(2, KEEP, []), (12, KEEP, []), (14, {}, ["/a"])]:
         run = project.crawl(SHOP, settings)
         assert (sorted(run.paths), run.signals("page_gone")) == (["/", "/b", "/robots.txt"], gone)
 
@@ -286,7 +288,7 @@ def test_the_site_of_a_dropped_start_url_is_left_alone(site, other_site, project
         domains = [] if retire else [each.server_address[0] for each in sites]
         return f"{SHOP}    start_urls = {urls}\n    allowed_domains = {domains}\n"
 
-    project.settings |= RETIRE if retire else {}
+    project.settings |= {} if retire else KEEP
     site.shop({"/a": 1}, etag=True)
     other_site.shop({"/b": 1}, etag=True)
     assert project.crawl(spider([site, other_site])).items == [offer("/a", 1), offer("/b", 1)]
@@ -305,7 +307,7 @@ def test_stored_pages_obey_a_raised_and_a_lowered_depth_limit(site, project):
     assert sorted(project.crawl(SHOP, {"DEPTH_LIMIT": 2}).paths) == ["/", "/d1", "/d2"]
 
 
-def test_only_a_permanent_redirect_is_remembered(site, project):
+def test_every_fetch_follows_its_pages_redirects_anew(site, project):
     site.links("/", ["/301", "/302", "/308"])
     for price in (1, 2):
         for status in (301, 302, 308):
@@ -313,7 +315,7 @@ def test_only_a_permanent_redirect_is_remembered(site, project):
             site.product(f"/to{status}", price, etag=True)
         run = project.crawl(SHOP)
         assert run.items == [offer(path, price) for path in ("/to301", "/to302", "/to308")]
-    assert sorted(run.paths) == ["/", "/302", "/to301", "/to302", "/to308"]
+    assert sorted(run.paths) == ["/", "/301", "/302", "/308", "/to301", "/to302", "/to308"]
     assert run.signals("page_changed") == ["/301", "/302", "/308"]
 
 

@@ -65,9 +65,15 @@ def test_a_child_is_revisited_when_its_hub_answers_304_or_fails(site, project):
     assert run.items == [offer("/a", 2)]
 
     site.page("/", status=500)
-    site.page("/hub", status=410)
+    site.page("/hub", status=500)
     site.product("/a", 3)
     assert project.crawl(SHOP, errors=True).items == [offer("/a", 3)]
+
+    project.days_ahead = 1
+    site.page("/hub", status=410)
+    site.product("/a", 4)
+    run = project.crawl(SHOP, {"FEDFRESH_UNLINKED": "keep"}, errors=True)
+    assert (run.items, run.signals("page_gone")) == ([offer("/a", 4)], ["/hub"])
 
 
 def test_a_page_is_gone_after_one_410_or_two_404s_in_a_row(site, project):

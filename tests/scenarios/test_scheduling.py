@@ -105,6 +105,17 @@ def test_continuous_mode_revisits_on_its_own_clock_until_it_is_stopped(site, pro
     assert 0.35 <= median(gaps_s) < 2.5
 
 
+def test_endless_discovery_under_an_ample_budget_leaves_room_for_revisits(site, project):
+    def endless(hit):
+        children = links_html(f"/{hit.path[1:] or '?n='}{digit}" for digit in range(3))
+        return Reply(product_html(hit.path, 1, children))
+
+    site.route("/", endless)
+    run = project.start(SHOP, {"FEDFRESH_MODE": "continuous", "FEDFRESH_BUDGET": "10000/second"})
+    run.wait_until(lambda: len(run.hits) >= 200).stop()
+    assert 20 <= len(set(run.paths[:200])) <= 180
+
+
 def test_under_a_tight_budget_neither_discovery_nor_revisits_starve(site, project):
     def endless(hit):
         children = links_html(f"/{hit.path[1:] or '?n='}{digit}" for digit in range(3))

@@ -29,7 +29,8 @@ def test_a_run_that_fetches_little_gives_every_item(project, site, state):
     del prices["/p000"]
     assert run.items == project.feed("all.jl") == offers(prices | {"/p001": 2})
     assert sorted(run.paths) == ["/", "/p000", "/p001", "/p002"]
-    assert (run.stats["item_scraped_count"], run.stats["fedfresh/items/replayed"]) == (7, 6)
+    assert run.stats["item_scraped_count"] == run.stats["fedfresh/items/emitted"] == 7
+    assert run.stats["fedfresh/reused"] == 5
 
 
 MEETINGS = """
@@ -122,18 +123,18 @@ def test_no_stored_item_goes_out_before_a_fetch_that_replaces_it(project, site):
                 yield response.follow(link, self.parse_list)
 
         def parse_list(self, response):
-            yield {"name": "list", "call": len}  # which cannot be stored
             for name, price in (row.css("td::text").getall() for row in response.css("tr")):
                 yield response.follow(name, self.parse_product, cb_kwargs={"price": price})
 
         def parse_product(self, response, price):
             yield offer("a", price)
     """
+    project.settings |= only_due("/list$")
     site.links("/", ["/list"])
     site.page("/a")
     for price in (1, 2):
         serve_rows(site, "/list", [("/a", price)])
-        assert project.crawl(spider).items[1:] == [offer("a", price)]
+        assert project.crawl(spider).items == [offer("a", price)]
 
 
 def test_a_snapshot_is_whole_after_a_run_that_was_killed_or_cut_short(project, site):
@@ -155,7 +156,7 @@ Pipeline = type("Pipeline", (), {{"process_item": die}})
     assert project.crawl(dying, {"FEDFRESH_BUDGET": "1/day"}).items == offers(prices)
 
 
-def test_a_page_whose_items_cannot_be_stored_is_fetched_on_every_run(project, site):
+def test_a_page_whose_items_hold_any_object_needs_no_fetch(project, site):
     spider = """
     class Shop(Base):
         def parse(self, response):
@@ -167,11 +168,11 @@ def test_a_page_whose_items_cannot_be_stored_is_fetched_on_every_run(project, si
     project.crawl(spider)
     run = project.crawl(spider)
     assert [item["name"] for item in run.items] == ["/p000", "/p001"]
-    assert run.paths == ["/", "/p000"]
-    assert len(run.lines("WARNING", "cannot be stored for the snapshot: a value of type")) == 1
+    assert ["call" in item for item in run.items] == [True, False]
+    assert run.paths == ["/"]
 
 
-def test_items_from_before_the_setting_or_from_other_code_are_fetched(project, site):
+def test_items_from_before_the_setting_or_from_other_code_are_given(project, site):
     prices = catalogue(3)
     site.shop(prices, etag=True)
     project.crawl(SHOP, {"FEDFRESH_EMIT": "changed"})
@@ -182,7 +183,7 @@ def test_items_from_before_the_setting_or_from_other_code_are_fetched(project, s
 
 def test_a_snapshot_that_is_not_whole_says_so(project, site):
     site.shop(catalogue(2))
-    project.crawl(SHOP, {"FEDFRESH_EMIT": "changed"})
+    project.crawl(SHOP, {"FEDFRESH_EMIT": "changed", "FEDFRESH_WHOLE_RUN": False})
     site.page("/p000", status=500)
     run = project.crawl(SHOP, {"RETRY_ENABLED": False})
     assert run.items == [offer("/p001", 1)]

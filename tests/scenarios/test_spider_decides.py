@@ -36,7 +36,7 @@ def serve_with_etags(site, prices):
 
 
 @pytest.mark.core
-def test_a_post_start_request_emits_only_what_changed_unless_it_opts_out(site, project):
+def test_a_post_start_request_emits_only_what_changed_even_as_a_step(site, project):
     spider = """
     class Shop(Base):
         async def start(self):
@@ -48,10 +48,10 @@ def test_a_post_start_request_emits_only_what_changed_unless_it_opts_out(site, p
                 yield offer(name, price)
     """
     site.page("/offer", '{"z": 1}', content_type="application/json")
-    for price, expected in [(1, dict.fromkeys("abcde", 1)), (1, {}), (2, {"a": 2})]:
+    for price, expected in [(1, dict.fromkeys("abcdez", 1)), (1, {}), (2, {"a": 2})]:
         found = f'{{"a": {price}, "b": 1, "c": 1, "d": 1, "e": 1}}'
         site.page("/search", found, content_type="application/json")
-        assert project.crawl(spider).items == offers(expected | {"z": 1})
+        assert project.crawl(spider).items == offers(expected)
 
 
 @pytest.mark.core

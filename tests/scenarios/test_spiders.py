@@ -25,6 +25,7 @@ class Shop(Base, CrawlSpider):
 
 @pytest.mark.core
 def test_crawl_spider_pages_keep_their_rules_when_the_rules_are_reordered(site, project):
+    project.settings["FEDFRESH_UNLINKED"] = "keep"
     site.links("/", ["/shelf"])
     site.links("/shelf", ["/book", "/film"])
     for price, order in [(1, "1"), (2, "-1")]:
@@ -127,6 +128,7 @@ def test_post_pagination_is_walked_again_and_emits_only_changes(site, project):
 
 
 def test_meta_opts_a_post_in_and_a_get_out(site, project):
+    project.settings |= {"FEDFRESH_UNLINKED": "keep", "FEDFRESH_WHOLE_RUN": False}
     spider = """
     class Shop(Base):
         def parse(self, response):

@@ -190,12 +190,12 @@ def test_context_pages_and_start_urls_that_were_dropped_are_counted(project, sit
     site.links("/", ["/feed"])
     site.page("/feed", "Today")
     for day in (1, 2):
-        project.crawl(spider, {"DAY": day})
+        project.crawl(spider, {"DAY": day, "FEDFRESH_UNLINKED": "keep"})
     status = project.status()
     assert (status["unlinked"], status["context_pages"]) == (3, 1)
     assert advises(status, "FEDFRESH_UNLINKED=retire")
     assert "it is a context page" in explained(project, site.url + "/")
 
-    project.crawl(spider, {"DAY": 2, "FEDFRESH_UNLINKED": "retire"})
+    project.crawl(spider, {"DAY": 2})
     assert project.status()["unlinked"] == 0
     assert "gone and unlinked" in explained(project, site.url + "/feed?n=0&day=1")

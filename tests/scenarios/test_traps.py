@@ -97,6 +97,24 @@ def test_the_user_overrules_a_cut(site, project, cure):
     assert project.crawl(spider, {"FEDFRESH_FULL": cure == "full"}).items == [offer("a 40", 1)]
 
 
+def test_a_blocked_start_page_rests_and_the_pages_under_it_stay(site, project):
+    site.shop({"/a": 1})
+    project.crawl(SHOP)
+    run = project.crawl(SHOP, {"FEDFRESH_RULES": [{"match": "", "block": True}]})
+    assert (run.paths, run.signals("page_gone")) == ([], [])
+    assert project.status()["unlinked"] == 0
+    assert project.crawl(SHOP).items == []
+
+
+def test_a_known_page_outlasts_a_rule_that_blocks_it_for_a_while(site, project):
+    project.settings["FEDFRESH_RULES"] = [{"match": "", "revisit": False}]
+    serve(site, {"/": ["/ad"], "/ad": ["/b"]})
+    project.crawl(SHOP)
+    for settings in ({"FEDFRESH_RULES": BLOCK_ADS}, {"FEDFRESH_RULES": BLOCK_ADS}, {}):
+        run = project.crawl(SHOP, settings)
+        assert (run.items, run.signals("page_gone")) == ([], [])
+
+
 def test_a_chain_of_plain_urls_is_cut_though_links_are_leased_before_their_parents_end(
     site, project
 ):

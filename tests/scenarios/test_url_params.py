@@ -92,6 +92,7 @@ def test_a_signature_that_expires_is_learned_and_its_copies_are_dropped(site, pr
             site.route(path, product)
         run = project.crawl(SHOP)
         assert day < 2 or names(run) == ["/b"]
+        assert not run.signals("page_gone")
     assert (run.stats["fedfresh/pages"], set(run.fetches)) == (4, {"changed", "unchanged"})
 
 

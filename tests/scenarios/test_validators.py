@@ -25,7 +25,9 @@ class Shop(Base):
 
 
 @pytest.mark.core
-def test_a_change_followed_by_304s_is_one_change(site, project):
+@pytest.mark.parametrize(("whole", "calls"), [(True, [200]), (False, [])])
+def test_a_change_followed_by_304s_is_one_change(site, project, whole, calls):
+    project.settings["FEDFRESH_WHOLE_RUN"] = whole
     site.shop({"/a": 1}, etag=True)
     project.crawl(WATCHFUL)
     site.product("/a", 2, etag=True)
@@ -33,16 +35,18 @@ def test_a_change_followed_by_304s_is_one_change(site, project):
     assert [run.items for run in runs] == [[offer("/a", 2)], [], []]
     assert [run.signals("page_changed") for run in runs] == [["/a"], [], []]
     assert runs[1].visit("/a").status == 304
-    assert runs[1].events("call") == []
+    assert runs[1].events("call") == calls
     assert runs[1].stats["fedfresh/not_modified"] == 1
 
 
-def test_last_modified_is_sent_back_except_just_after_a_code_change(site, project):
+@pytest.mark.parametrize("whole", [True, False])
+def test_last_modified_is_sent_back_unless_new_code_has_no_stored_body(site, project, whole):
+    project.settings["FEDFRESH_WHOLE_RUN"] = whole
     site.shop({"/a": 1}, headers={"Last-Modified": formatdate(1e9, usegmt=True)})
     project.crawl(SHOP)
     edited = SHOP.replace("product(response)", 'product(response) | {"currency": "EUR"}')
     run = project.crawl(edited)
-    assert not run.visit("/a").conditional
+    assert run.visit("/a").conditional == whole
     assert run.items == [offer("/a", 1) | {"currency": "EUR"}]
     assert project.crawl(edited).visit("/a").status == 304
 

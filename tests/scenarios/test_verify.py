@@ -67,7 +67,7 @@ def test_it_names_each_kind_of_difference_and_changes_nothing(site, project, sta
         "out_of_date": ["/p001"],
     }
     assert report["out_of_date"][0]["fields"] == ["price"]
-    assert "FEDFRESH_UNLINKED=retire" in report["extra"][0]["cure"]
+    assert "leads to it" in report["extra"][0]["cause"]
     assert "404" in report["extra"][1]["cause"]
     assert f"refresh shop '{site.url}/'" in report["missing"][0]["cure"]
     assert report["true_freshness"] == pytest.approx(3 / 7)
@@ -164,7 +164,7 @@ def test_each_cause_comes_with_its_cure(site, project):
     groups = {group.splitlines()[1].split()[0]: group for group in run.stdout.split("\n\n")[:-1]}
     assert len(groups) == 3
     assert "FEDFRESH_VALIDATORS" in groups[f"{site.url}/etag"]
-    assert "fedfresh_always" in groups[f"{site.url}/cookie"]
+    assert "Crawl again" in groups[f"{site.url}/cookie"]
     assert "FEDFRESH_RULES" in groups[f"{site.url}/private/1"]
     assert "/forbidden" not in run.paths
 
@@ -211,17 +211,92 @@ def test_each_start_request_is_a_page_and_a_kept_one_passes_when_asked_for(site,
     site.route("/a", translated)
     site.product("/search", 1)
     site.shop({"/b": 1, "/old": 1})
+    project.settings["FEDFRESH_UNLINKED"] = "keep"
     project.crawl(spider)
     site.links("/", ["/b"])
-    project.crawl(spider)
     assert verify(project, status=3)["named"] == {"extra": ["/old"]}
+    project.crawl(spider)
 
     prices["fr"] = 2
     site.product("/search", 2)
     site.page("/b", "delisted")
-    report = verify(project, status=3, settings={"FEDFRESH_UNLINKED": "keep"})
+    report = verify(project, status=3)
     assert report["named"] == {"extra": ["/b"], "out_of_date": ["/a", "/search"]}
     assert (report["kept"], report["run"].log) == (1, "")
+
+
+def test_offline_leaves_unchecked_what_is_not_stored_and_what_hangs_from_it(site, project):
+    site.links("/", ["/list", "/form", "/old", "/moved", "/gone"])
+    site.links("/list", ["/entries"])
+    site.page("/entries", entries("ab"))
+    site.page("/form", "<form></form>")
+    site.page("/stock", entries("xy"))
+    site.redirect("/old", "/moved", 301)
+    site.page("/moved", entries("c"))
+    project.settings["ROBOTSTXT_OBEY"] = True
+    project.crawl(LISTS)
+    report = verify(project, "--offline", status=0)
+    assert (report["named"], report["run"].hits, report["true_freshness"]) == ({}, [], None)
+
+    in_german = """(
+            x.replace(headers={"Accept-Language": "de"}) if x.url.endswith("/list") else x
+            for x in response.follow_all(css="a")
+        )"""
+    spider = LISTS.replace('response.follow_all(css="a")', in_german)
+    project.write_spider(spider.replace('"all"', '"some"').replace(": name,", ": name * 2,"))
+    report = verify(project, "--offline", status=3)
+    assert report["named"].pop("out_of_date") in (["/old"], ["/moved"])
+    assert (report["named"], report["run"].hits) == ({"unchecked": ["/form", "/list"]}, [])
+    assert "no stored response" in report["unchecked"][0]["cause"]
+
+
+def test_offline_a_date_that_drifts_is_no_difference(site, project):
+    spider = SHOP.replace("product(response)", "product(response) | {'posted': ago(3)}") + (
+        "\nfrom datetime import date, timedelta\n"
+        "def ago(days): return str(date.today() - timedelta(days=days))\n"
+    )
+    site.shop({"/a": 1})
+    project.crawl(spider)
+    project.days_ahead = 5
+    assert verify(project, "--offline", status=0)["checked"] == 2
+
+
+UNSTORED = """
+from scrapy.dupefilters import RFPDupeFilter
+
+class ByPath(RFPDupeFilter):
+    def request_seen(self, request):
+        return super().request_seen(request.replace(url=request.url.partition("?")[0]))
+
+class Shop(Base):
+    custom_settings = {"DUPEFILTER_CLASS": ByPath}
+
+    async def start(self):
+        yield offer("own", self.settings.getint("OWN", 1))
+        yield Request(SITE + "/", lambda response: self.parse(response))
+
+    def parse(self, response):
+        yield from response.follow_all(css="a", callback=lambda x: [product(x)])
+"""
+
+
+def test_commands_take_requests_that_are_not_stored_as_a_whole_run_does(site, project):
+    site.shop({"/a": 1, "/b": 1})
+    site.links("/", ["/a", "/a?again", "/b"])
+    project.crawl(UNSTORED)
+    report = verify(project, status=0)
+    assert (report["checked"], sorted(report["run"].paths)) == (3, ["/", "/a", "/b"])
+    assert site.url + "/a" in project.command("explain", "shop", site.url + "/a").stdout
+
+    project.command("add", "shop", site.url + "/a")
+    project.command("dump", "shop", "-o", "shop.dump")
+    project.settings["FEDFRESH_STATE"] = "copy"
+    project.command("load", "shop", "shop.dump")
+    assert project.crawl(UNSTORED).items == []
+    assert verify(project, "--offline", status=0)["checked"] == 3
+    site.product("/b", 2)
+    named = verify(project, status=3, settings={"OWN": 2})["named"]
+    assert named == {"out_of_date": ["Spider.start", "/b"]}
 
 
 def test_added_pages_and_seeds_are_checked_and_waiting_seeds_are_left(site, project, redis_server):

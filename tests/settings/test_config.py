@@ -19,7 +19,7 @@ def config(**values):
 def test_the_defaults_are_those_of_the_policy():
     default = config()
 
-    assert default.policy == Policy()
+    assert default.policy == Policy(retire=True, whole=True)
     assert default.detection == Detection("auto", (), (), ())
     assert (default.state, default.emit_all, default.output_chosen) == (None, False, False)
 
@@ -50,6 +50,8 @@ def test_python_values_and_command_line_text_mean_the_same(as_text):
     assert parsed.state == "prices"
     assert parsed.detection == Detection("text", ("main", "//h1"), (".ad",), ("views",))
     assert parsed.policy == Policy(
+        retire=True,
+        whole=True,
         continuous=True,
         budget=Budget(5_000, 86_400),
         target=0.9,

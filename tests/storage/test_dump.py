@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from scrapy_fedfresh.errors import FedfreshError, StateError
 from scrapy_fedfresh.frontier.outcomes import OBSERVATION
-from scrapy_fedfresh.frontier.pages import PAGE, Flag
+from scrapy_fedfresh.graph.pages import PAGE, Flag
 from scrapy_fedfresh.storage.base import Batch, Change, Detail
 from scrapy_fedfresh.storage.dump import Archive, Contents, dump, require_whole
 from scrapy_fedfresh.storage.sqlite import SqliteStore
@@ -177,11 +177,11 @@ def test_a_dump_during_a_crawl_loses_no_link(tmp_path_factory, moments, order):
     dump(Crawled(moments, order), folder / "dump")
     with closing(SqliteStore(folder / "state", write=True)) as store:
         Archive(folder / "dump").load(store)
-        flags = {int(row["key"]): row["flags"] for rows in store.pages() for row in rows}
-        assert flags.keys() == dict(store.details()).keys() >= {1, 2, 3, 4, 5}
-    settled = {key for key in flags if flags[key] == Flag.FETCHED}
+        found = {int(row["key"]): row for rows in store.pages() for row in rows}
+        assert found.keys() == dict(store.details()).keys() >= {1, 2, 3, 4, 5}
+    settled = {key for key, x in found.items() if x["flags"] == Flag.FETCHED and not x["reasons"]}
     assert settled >= {1, 2, 3, 4}
-    assert {key + 1 for key in settled} <= flags.keys()
+    assert {key + 1 for key in settled} <= found.keys()
 
 
 def test_every_cut_and_every_flipped_bit_that_matters_is_refused(local, path):

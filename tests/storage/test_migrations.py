@@ -15,11 +15,15 @@ import numpy as np
 import pytest
 import redis
 from msgspec.structs import replace
+from scrapy.settings import Settings
 from xxhash import xxh32_hexdigest
 
+from scrapy_fedfresh.coordinator.stores import open_store
 from scrapy_fedfresh.errors import FedfreshError, StateError, StateInUseError
 from scrapy_fedfresh.frontier.outcomes import OBSERVATION
-from scrapy_fedfresh.frontier.pages import PAGE, Flag
+from scrapy_fedfresh.graph.pages import PAGE, Flag
+from scrapy_fedfresh.graph.reasons import Reason
+from scrapy_fedfresh.settings import Config
 from scrapy_fedfresh.storage import migrations, schema
 from scrapy_fedfresh.storage.base import Batch
 from scrapy_fedfresh.storage.dump import Archive, dump
@@ -28,6 +32,7 @@ from scrapy_fedfresh.storage.redis import store as redis_store
 from scrapy_fedfresh.storage.redis.migration import ROWS_PER_COPY, Migration
 from scrapy_fedfresh.storage.schema import dtype_of
 from scrapy_fedfresh.storage.sqlite import SqliteStore
+from tests.harness.workers import shared as on_redis
 from tests.releases.frozen import Frozen, redis_contents
 from tests.storage.test_dump import everything
 
@@ -177,7 +182,7 @@ def read(place, *, write=False):
 
 def test_a_change_of_layout_comes_with_a_step():
     """If this fails, add a step to migrations.STEPS, and then put the new digest here."""
-    assert (LAYOUT.version, xxh32_hexdigest(LAYOUT.pack())) == (4, "44a771e9")
+    assert (LAYOUT.version, xxh32_hexdigest(LAYOUT.pack())) == (5, "8994f0d9")
 
 
 def test_every_document_of_the_release_is_declared_and_reads(place):
@@ -301,7 +306,11 @@ def test_a_further_step_follows_the_first(place, monkeypatch):
         pages["flags"][stored["depth"] > 0] |= Flag.MIRROR
 
     pages, *_, documents = write_release(place)
-    step = Step(["extra (key)"], mark_deep_pages, {"model": lambda x: x | {"more": x["widths"]}})
+    step = Step(
+        ["extra (key)"],
+        pages=mark_deep_pages,
+        documents={"model": lambda x: x | {"more": x["widths"]}},
+    )
     monkeypatch.setattr(migrations, "STEPS", [*migrations.STEPS, step])
     for module in "migrations", "sqlite", "redis.store", "redis.migration":
         layout = replace(LAYOUT, version=LAYOUT.version + 1)
@@ -314,6 +323,39 @@ def test_a_further_step_follows_the_first(place, monkeypatch):
         assert b"".join(pages.values()) == expected.tobytes()
         assert converted["model"] == documents["model"] | {"more": [21, 24, 12, 2]}
     assert place.raw()[0] == LAYOUT.version + 1
+
+
+def test_format_5_turns_the_two_flags_of_a_due_page_into_reasons():
+    columns = [x for x in LAYOUT.page if x.partition(":")[0] not in ("reasons", "passed_at")]
+    stored = np.zeros(4, dtype_of(columns))
+    stored["flags"] = Flag.FETCHED | np.array([0, 4, 64, 4 | 64])
+    pages = migrations.Conversion(replace(LAYOUT, version=4, page=columns)).pages(stored.tobytes())
+    owed, hinted = Reason.UNDELIVERED, Reason.HINT
+    assert pages["reasons"].tolist() == [0, owed, hinted, owed | hinted]
+    assert pages[["flags", "passed_at"]].tolist() == [(Flag.FETCHED, 0)] * 4
+
+
+def test_format_5_drops_the_snapshots_of_a_file(tmp_path):
+    frozen, local = Frozen("v4/snapshot-sqlite"), Local(tmp_path)
+    local.path = frozen.restore_files(tmp_path) / f"{frozen.state}.sqlite3"
+    assert 'INSERT INTO "snapshots"' in str(local.raw())
+    read(local, write=True)
+    assert "snapshots" not in str(local.raw())
+
+
+@pytest.mark.parametrize("name", ["snapshot-redis", "market-shards"])
+def test_format_5_drops_the_snapshots_of_every_shard(redis_server, name):
+    frozen, client = Frozen(f"v4/{name}"), redis_server.client
+    frozen.restore_redis(client)
+    shards = [key.removesuffix(b"meta") for key in client.keys("fedfresh:*:meta")]
+    assert (len(shards) > 1) == (name == "market-shards")
+    for prefix in shards:
+        client.hset(prefix + b"snapshots", "page", "items")
+    settings = Settings(on_redis(redis_server, len(shards)))
+    config = Config.from_settings(settings)
+    with closing(open_store(config, settings, frozen.state, write=True, create=False)) as store:
+        assert sum(map(len, store.pages()))
+    assert client.keys("*snapshots") == []
 
 
 def write_dump(path, layout, *records):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from scrapy_fedfresh.frontier.outcomes import OBSERVATION
-from scrapy_fedfresh.frontier.pages import PAGE, Flag
+from scrapy_fedfresh.graph.pages import PAGE, Flag
 from scrapy_fedfresh.storage import base
 from scrapy_fedfresh.storage.base import Batch, Change, Detail
 

@@ -11,9 +11,9 @@ from scrapy_fedfresh.commands.report.dataset import item_changes
 from scrapy_fedfresh.commands.report.places import Survey, survey
 from scrapy_fedfresh.commands.state import State
 from scrapy_fedfresh.commands.status.hints import hints_status
-from scrapy_fedfresh.frontier.pages import PageTable
 from scrapy_fedfresh.frontier.price import Market, reachable
 from scrapy_fedfresh.frontier.scoring import Scorer
+from scrapy_fedfresh.graph.pages import PageTable
 from scrapy_fedfresh.model.change_model import HAZARD_BANDS, Calibration, ChangeModel
 from scrapy_fedfresh.model.columns import Floats
 from scrapy_fedfresh.model.estimator.rhythm import DAY_S

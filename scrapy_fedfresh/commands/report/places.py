@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from scrapy_fedfresh.frontier.pages import PAGE, host_name
-from scrapy_fedfresh.frontier.scoring import is_stored
+from scrapy_fedfresh.graph.pages import PAGE, host_name, is_stored
 from scrapy_fedfresh.model.columns import Floats, Records
 from scrapy_fedfresh.model.estimator.activity import Activity
 from scrapy_fedfresh.model.estimator.evidence import Evidence

@@ -15,10 +15,10 @@ from scrapy_fedfresh.commands.status.dataset import dataset_status
 from scrapy_fedfresh.commands.status.hints import hints_status
 from scrapy_fedfresh.commands.status.metrics import print_metrics
 from scrapy_fedfresh.commands.status.table import print_status
-from scrapy_fedfresh.coordinator.losses import BELIEVED_AFTER_S
+from scrapy_fedfresh.coordinator.review.losses import BELIEVED_AFTER_S
 from scrapy_fedfresh.dates import DAY_S
-from scrapy_fedfresh.frontier.pages import host_id
 from scrapy_fedfresh.frontier.price import Bucket, Market, reachable
+from scrapy_fedfresh.graph.pages import host_id
 from scrapy_fedfresh.monitoring.hint_use import MOST_HOSTS
 from scrapy_fedfresh.monitoring.left_out import LeftOutLog
 from scrapy_fedfresh.monitoring.shortfalls import CAUSES, read_shortfalls

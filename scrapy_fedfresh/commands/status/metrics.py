@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from scrapy_fedfresh.commands.status.dataset import TARGETS
 from scrapy_fedfresh.dates import parse_time
 from scrapy_fedfresh.errors import FedfreshError
-from scrapy_fedfresh.frontier.pages import Outcome
+from scrapy_fedfresh.graph.pages import Outcome
 
 if TYPE_CHECKING:
     from prometheus_client import CollectorRegistry, Metric

@@ -13,7 +13,7 @@ from scrapy_fedfresh.commands.experiments import progress_bar
 from scrapy_fedfresh.commands.printing import counted, plain, print_json, print_table
 from scrapy_fedfresh.commands.state import State, add_json_option, add_spider_options, opened
 from scrapy_fedfresh.commands.verify.findings import findings
-from scrapy_fedfresh.commands.verify.recorder import Recorder
+from scrapy_fedfresh.commands.verify.recorder import NOT_STORED, Recorder
 from scrapy_fedfresh.commands.verify.stock import crawl
 from scrapy_fedfresh.errors import FedfreshError
 from scrapy_fedfresh.settings.values import parse_count
@@ -32,6 +32,11 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add_spider_options(parser)
     parser.add_argument(
         "--limit", type=parse_count, metavar="N", help="fetch at most N pages, with their steps"
+    )
+    parser.add_argument(
+        "--offline",
+        action="store_true",
+        help="send no request: show what the present code makes of the stored responses",
     )
     add_json_option(parser)
 
@@ -59,13 +64,19 @@ def _record(state: State, opts: argparse.Namespace, settings: Settings) -> Recor
             state,
             opts.limit,
             lambda done, total: progress.update(task, completed=done, total=total),
+            offline=opts.offline,
         )
         crawl(state.spider_class, dict(opts.spider_arguments), settings, recorder)
     if recorder.finish_reason == "shutdown":
         raise KeyboardInterrupt
     if recorder.finish_reason is None:
         raise FedfreshError("The spider could not be started. Correct the error that is logged.")
-    if all(page.failure for page in recorder.pages):
+    if all(page.failure for page in recorder.pages) and not recorder.run.items:
+        if any(page.failure == NOT_STORED for page in (*recorder.pages, recorder.run)):
+            raise FedfreshError(
+                "No page could be checked: the start requests have no stored responses. A crawl "
+                "with FEDFRESH_WHOLE_RUN stores them, but for a login's. Verify without --offline."
+            )
         why = next((f"{x.url} failed ({x.failure})" for x in recorder.pages), "none was requested")
         raise FedfreshError(
             f"No page could be checked: {why}. See whether the spider runs, with `-L INFO`."

@@ -7,7 +7,7 @@ import numpy as np
 from scrapy.http import Response
 
 from scrapy_fedfresh.commands.state import State
-from scrapy_fedfresh.crawl.responses import body_of
+from scrapy_fedfresh.crawl.responses.classifier import body_of
 from scrapy_fedfresh.hints.cards import find_cards
 from scrapy_fedfresh.hints.stored_cards import channel_id, cue_id, digests, unpack
 from scrapy_fedfresh.model.change_model import ChangeModel

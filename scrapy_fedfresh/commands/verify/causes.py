@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from scrapy_fedfresh.commands.state import State
-from scrapy_fedfresh.commands.verify.recorder import Page, Recorder
-from scrapy_fedfresh.frontier.pages import Flag
+from scrapy_fedfresh.commands.verify.recorder import NOT_STORED, Page, Recorder
+from scrapy_fedfresh.graph.pages import Flag
 from scrapy_fedfresh.model.columns import Hint, Records
 
 
@@ -28,6 +28,8 @@ def diagnose(
     state: State, page: Page, recorder: Recorder, fields: tuple[str, ...], *, rebased: bool
 ) -> Advice:
     refresh = f"Run `scrapy fedfresh refresh {state.spider} URL`, and crawl."
+    if page is recorder.run:
+        return Advice("The start yields other items than in the last crawl.", "Crawl again.")
     if page.is_repeat:
         return Advice(
             "The spider requests this URL in several ways, which the crawl takes for one page.",
@@ -42,14 +44,15 @@ def diagnose(
     if not page.was_reached:
         return Advice(
             "Nothing that the spider requests leads to it any more.",
-            "FEDFRESH_UNLINKED=retire removes such pages. To have them in an archive, set "
-            "FEDFRESH_UNLINKED=keep, and they pass once a crawl has found them unlinked.",
+            "Crawl again. That removes it, or with FEDFRESH_UNLINKED=keep lets it pass.",
         )
 
     row, number = page.row, state.policy.rule_number(page.url)
     rule = state.policy.rules[number - 1] if number else None
     change = f"the change in {', '.join(fields)}" if fields else "this change"
     card_shows = recorder.cards.shows_change(row)
+    is_as_fetched = recorder.offline is not None or (page.has_same_body and not page.has_steps)
+    is_reused = state.policy.whole and page.record.responses > 0
     candidates = (
         (
             rebased,
@@ -57,9 +60,14 @@ def diagnose(
             f"Give the same -s options as the crawl had. Or else: {refresh}",
         ),
         (
-            page.record.code != recorder.code_digest,
+            page.record.code != recorder.code_digest and (is_as_fetched or not is_reused),
             "The spider's code or its scope has changed since it was parsed.",
-            "Crawl once with FEDFRESH_FULL=True.",
+            "Crawl again." if is_reused else "Crawl once with FEDFRESH_FULL=True.",
+        ),
+        (
+            is_as_fetched and is_reused,
+            "The page is as it was, so its items depend on something else.",
+            "Crawl again. If a field is noise, name it in FEDFRESH_IGNORE_FIELDS.",
         ),
         (
             rule and (rule.block or not rule.revisit),
@@ -72,7 +80,7 @@ def diagnose(
             f"See the crawl's log and `scrapy fedfresh status`. {refresh}",
         ),
         (
-            page.has_same_body and not page.has_steps,
+            is_as_fetched,
             "The page is as it was, so its items depend on something else.",
             _NOT_THE_PAGE,
         ),
@@ -122,6 +130,11 @@ def diagnose(
 
 
 def of_failure(page: Page) -> Advice:
+    if page.failure == NOT_STORED:
+        return Advice(
+            "It or one of its steps has no stored response for the request that is now made.",
+            "Verify without --offline. Pages that only it leads to were not checked either.",
+        )
     return Advice(
         f"It or one of its steps failed in this run ({page.failure}).",
         "Verify again later. Pages that only it leads to were not checked either.",
@@ -140,7 +153,8 @@ def _of_unknown(state: State, page: Page, refresh: str) -> Advice:
         return Advice("It, or the start request that leads to it, is new.", "Crawl again.")
     return Advice(
         f"The crawl has not seen the link to it, by way of {page.parent.url}.",
-        refresh.replace(" URL`", f" '{page.parent.url}'`"),
+        "Crawl again, which reads every list. If that page is none: "
+        + refresh.replace(" URL`", f" '{page.parent.url}'`"),
     )
 
 

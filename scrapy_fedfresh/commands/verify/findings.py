@@ -13,8 +13,8 @@ from scrapy_fedfresh.commands.state import State
 from scrapy_fedfresh.commands.verify import causes
 from scrapy_fedfresh.commands.verify.recorder import Page, Recorder
 from scrapy_fedfresh.frontier.importance import product, weight_factors
-from scrapy_fedfresh.frontier.pages import PAGE, Flag, PageTable
 from scrapy_fedfresh.frontier.policy import Limits
+from scrapy_fedfresh.graph.pages import PAGE, Flag, PageTable
 
 _KINDS = {(True, False): "missing", (False, True): "extra", (True, True): "out_of_date"}
 
@@ -38,23 +38,26 @@ def findings(state: State, recorder: Recorder, now: float) -> dict[str, Any]:
     failed = [page for page in recorder.pages if page.failure]
     reached = [_compare(page) for page in recorder.pages if page.was_reached and not page.failure]
     absent, unknown, kept = _sort_unreached(state, recorder)
+    own = _compare_run(recorder)
+    failed += [recorder.run] if recorder.run.failure else []
     # An item may have come from any page, even one that could not be checked.
     unseen = [_all_extra(page) for page in failed if page.was_reached] + unknown + kept
-    moved = _cancel_moves(reached + absent + unseen)
+    moved = _cancel_moves(reached + absent + own + unseen)
 
     named: dict[str, list[dict[str, Any]]] = {kind: [] for kind in _KINDS.values()}
-    for each in reached + absent:
+    for each in reached + absent + own:
         if kind := _KINDS.get((each.missing > 0, each.extra > 0)):
             advice = causes.diagnose(state, each.page, recorder, each.fields, rebased=each.rebased)
             named[kind].append(_entry(each, advice))
     agrees = not any(named.values())
     named["unchecked"] = [_entry(_Difference(page), causes.of_failure(page)) for page in failed]
+    freshness = _freshness(state, reached + [x for x in absent if x.went])
     return {
         "state": state.name,
         "agrees": agrees,
         "complete": recorder.is_complete,
-        "checked": len(recorder.pages) - len(failed),
-        "true_freshness": _freshness(state, reached + [x for x in absent if x.went]),
+        "checked": sum(not page.failure for page in recorder.pages),
+        "true_freshness": None if recorder.offline else freshness,
         "estimated_freshness": state.summary and state.summary.outlook.freshness(now),
         **{kind: sorted(pages, key=lambda page: page["url"]) for kind, pages in named.items()},
         "items_moved": moved,
@@ -68,7 +71,8 @@ def _compare(page: Page) -> _Difference:
     assert verdict is not None
     found = _digests(verdict.version)
     difference = _Difference(page, verdict.items_added, verdict.items_removed, notes=verdict.notes)
-    difference.fields, difference.rebased = verdict.fields, verdict.rebased
+    difference.fields = tuple(name for name in verdict.fields if name not in page.drifting)
+    difference.rebased = verdict.rebased
     changed = page.verdict is not None and verdict.changed
     if page.record.version and (incomparable := page.items - found.total()):
         # As in a crawl, the page's text speaks for the items that cannot be compared.
@@ -80,6 +84,16 @@ def _compare(page: Page) -> _Difference:
     else:
         difference.has_other_content = changed
     return difference
+
+
+def _compare_run(recorder: Recorder) -> list[_Difference]:
+    """Compare the items that no page yields. Only a whole start shows that one is extra."""
+    run = recorder.run
+    if run.failure or not (run.items or run.record.version):
+        return []
+    difference = _compare(run)
+    difference.extra *= recorder.has_started and recorder.is_complete
+    return [difference]
 
 
 def _all_extra(page: Page) -> _Difference:
@@ -102,18 +116,21 @@ def _sort_unreached(state: State, recorder: Recorder) -> tuple[list[_Difference]
     """Return the pages that stock would not have, those that it may have, and those kept."""
     absences = {page.key: page.absence for page in recorder.pages if page.absence}
     failed = [page for page in recorder.pages if page.failure]
-    failed_keys = {page.key for page in failed}
+    failed_keys = {page.key for page in failed} | recorder.unmade
     failed_keys.update(int(page.row["key"]) for page in failed if page.row is not None)
-    keeps = state.settings.get("FEDFRESH_UNLINKED") == "keep"  # said, and not just the default
+    # A start request that is a step may have led to any page.
+    is_complete = recorder.is_complete and not recorder.run.failure
     absent, unknown, kept = [], [], []
     for page in recorder.unreached():
         assert page.row is not None
         page.absence = absences.get(page.key)
         if page.absence:
             absent.append(_all_extra(page))
-        elif not recorder.is_complete or _descends(recorder.table, page.key, failed_keys):
+        elif not is_complete or _descends(recorder.table, page.key, failed_keys):
             unknown.append(_all_extra(page))
-        elif keeps and page.row["flags"] & Flag.UNLINKED:
+        elif (flags := page.row["flags"]) & Flag.UNLINKED and not state.config.policy.retires(
+            flags
+        ):
             kept.append(_all_extra(page))
         else:
             absent.append(_all_extra(page))

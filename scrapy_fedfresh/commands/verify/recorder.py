@@ -15,28 +15,41 @@ from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.exceptions import CloseSpider, DontCloseSpider
 from scrapy.http import Response
+from scrapy.settings import BaseSettings
 from twisted.python.failure import Failure
 from xxhash import xxh32_intdigest
 
 from scrapy_fedfresh.change import Comparison, Verdict, argument_digest
+from scrapy_fedfresh.change.comparison import Reparse
 from scrapy_fedfresh.commands.selection import page_keys, session_ids
 from scrapy_fedfresh.commands.state import State
 from scrapy_fedfresh.commands.verify.cards import CardWatch
+from scrapy_fedfresh.commands.verify.offline import Offline
 from scrapy_fedfresh.coordinator.messages import ADDED
 from scrapy_fedfresh.crawl.code import code_digest
 from scrapy_fedfresh.crawl.hosts import is_trouble
-from scrapy_fedfresh.crawl.page_keys import PageKeys
-from scrapy_fedfresh.crawl.requests import LINKED, is_step, variant_key
-from scrapy_fedfresh.crawl.responses import body_of
+from scrapy_fedfresh.crawl.output.run_items import ORIGIN
+from scrapy_fedfresh.crawl.requests.classifier import (
+    LINKED,
+    can_wait_in_memory,
+    is_step,
+    name_of,
+    variant_key,
+)
+from scrapy_fedfresh.crawl.requests.live import has_own_dupefilter
+from scrapy_fedfresh.crawl.requests.page_keys import PageKeys
+from scrapy_fedfresh.crawl.responses.classifier import body_of
+from scrapy_fedfresh.crawl.responses.validators import validator
 from scrapy_fedfresh.crawl.serialisation.requests import RequestCodec, Unreadable, Unserialisable
-from scrapy_fedfresh.crawl.validators import validator
-from scrapy_fedfresh.frontier.pages import START, Flag, PageTable
+from scrapy_fedfresh.graph.pages import RUN, START, Flag, PageTable, is_users_page
 from scrapy_fedfresh.model.columns import Records
-from scrapy_fedfresh.storage.schema import PageRecord
+from scrapy_fedfresh.storage.schema import RUN_RECORD, PageRecord, RunRecord
 
 # Retries and redirects copy a request's meta, so this key follows a request through them.
 _NUMBER = "_fedfresh_request"
 _GONE = (404, 410)
+#: The failure of a page that cannot be checked without a request.
+NOT_STORED = "no stored response"
 # One URL may be requested for several: a callback, and the number of a start request's variant.
 _Purpose = tuple[str, int]
 
@@ -54,6 +67,7 @@ class Page:
     # What is found.
     comparison: Comparison | None = None
     verdict: Verdict | None = None  # in its place, of a page that was compared by its body too
+    drifting: frozenset[str] = frozenset()  # fields that a stored response gives wrong dates for
     items: int = 0
     has_requests: bool = False
     has_steps: bool = False
@@ -70,7 +84,7 @@ class Page:
 
 @dataclass(slots=True)
 class _Sent:
-    """A request of a page. With no page, its items are not stored or are another request's."""
+    """A request of a page. With no page, its items are another request's."""
 
     page: Page | None
     is_step: bool
@@ -81,7 +95,12 @@ class _Sent:
 
 class Recorder:
     def __init__(
-        self, state: State, limit: int | None, on_progress: Callable[[int, int], object]
+        self,
+        state: State,
+        limit: int | None,
+        on_progress: Callable[[int, int], object],
+        *,
+        offline: bool,
     ) -> None:
         self._state, self._limit, self._on_progress = state, limit, on_progress
         self._ignored_params, self._session_ids = page_keys(state).ignored, session_ids(state)
@@ -89,7 +108,14 @@ class Recorder:
         for rows in state.store.pages():
             self.table.append(rows)
         self.pages: list[Page] = []
+        record = PageRecord.unpack((RUN_RECORD.read(state.store) or RunRecord()).page)
+        comparison = Comparison(state.config.detection, record.version)
+        #: Stands for a page, and has the items that no page yields.
+        self.run = Page(RUN, ORIGIN, record=record, comparison=comparison)
+        self.unmade: set[int] = set()  # seeds whose requests are not stored
+        self.offline = Offline(state) if offline else None
         self.cards = CardWatch(state)
+        self.has_started = False
         self.code_digest = 0
         self.is_cut_short = False
         self.finish_reason: str | None = None
@@ -108,8 +134,10 @@ class Recorder:
         self._requested: set[tuple[int, _Purpose]] = set()
         self._reached: set[tuple[int, _Purpose]] = set()
         self._compared: set[int] = set()
+        self._linked: set[int] = set()  # requested, and not at the start
         self._queued = 0
-        self._has_seeded = False
+        self._has_seeded = self._has_own_filter = False
+        self._start = _Sent(self.run, True, responded_at=time())
 
     @property
     def is_complete(self) -> bool:
@@ -119,10 +147,15 @@ class Recorder:
         """Yield the pages with a stored version that no response was compared with."""
         for key, detail in self._state.store.details():
             row = self.table.find(key)
-            if row is None or key in self._compared or self.table["flags"][row] & Flag.OWN:
+            if row is None or key in self._compared or not is_users_page(self.table["flags"][row]):
                 continue
             if (record := PageRecord.unpack(detail.record)).version:
                 yield Page(key, detail.url, row=self.table.take(np.array([row]))[0], record=record)
+
+    def choose_dupefilter(self, settings: BaseSettings) -> bool:
+        """Say whether the project's own filter is used, as it is in a whole run."""
+        self._has_own_filter = self._state.config.policy.whole and has_own_dupefilter(settings)
+        return self._has_own_filter
 
     def open(self, crawler: Crawler) -> None:
         spider: Any = crawler.spider
@@ -144,6 +177,9 @@ class Recorder:
     def start(self, request: Request) -> None:
         self._starts.add(request)
 
+    def start_item(self, item: object) -> None:
+        self._add_item(self._start, item)
+
     def schedule(self, request: Request, enqueue: Callable[[Request], bool]) -> bool:
         parent = self._parents.pop(request, None)
         earlier = self._open.get(request.meta.get(_NUMBER, -1))
@@ -160,18 +196,40 @@ class Recorder:
         if sent.page and not sent.is_step:
             self._requested.add((sent.page.key, sent.purpose))
             self._queued += 1
+            if self._has_own_filter and request not in self._starts:
+                self._linked.add(sent.page.key)
         return True
 
     def may_send(self, request: Request) -> bool:
-        """Hold the limit on pages. A page that has begun may end."""
+        """Hold the limit on pages, though one that has begun may end. Offline, find an answer."""
         sent = self._open.get(request.meta.get(_NUMBER, -1))
-        if sent is None or sent.page is None or sent.is_step or sent.is_under_way:
+        if sent is None or sent.page is None:
             return True
+        if not (sent.is_step or sent.is_under_way or self._begin(sent, sent.page)):
+            return False
+        return self.offline is None or self._is_stored(self.offline, sent, sent.page, request)
+
+    def _is_stored(self, offline: Offline, sent: _Sent, page: Page, request: Request) -> bool:
+        key = self._keys.of(request) if sent.is_step or request.url != page.url else page.key
+        if sent.is_step:
+            is_stored = offline.prepare_step(page, request, key)
+        else:
+            is_stored = offline.prepare_page(page, request, [key, self._owners.get(key, key)])
+        if not is_stored:
+            del self._open[request.meta[_NUMBER]]
+            row = None if sent.is_step else self.table.peek(key)
+            if row is not None and not row["flags"] & Flag.FETCHED and row["misses"]:
+                page.absence = "The crawl found it missing"
+            else:
+                page.failure = NOT_STORED
+        return is_stored
+
+    def _begin(self, sent: _Sent, page: Page) -> bool:
         if len(self.pages) == self._limit:
             self.is_cut_short = True
             return False
         sent.is_under_way = True
-        self.pages.append(sent.page)
+        self.pages.append(page)
         expected = max(self._queued, self._stored_count)
         self._on_progress(len(self.pages) - 1, min(expected, self._limit or expected))
         return True
@@ -200,7 +258,8 @@ class Recorder:
         assert response.request is not None
         sent = self._answered.get(response.request)
         self.cards.read(response, sent.page.row if sent and sent.page else None)
-        if sent and (page := sent.page) and page.comparison and not page.has_requests:
+        page = sent.page if sent else None
+        if page and page is not self.run and page.comparison and not page.has_requests:
             page.comparison.add_body(body_of(response))
             page.verdict, page.comparison = page.comparison.finish(), None
 
@@ -214,27 +273,39 @@ class Recorder:
         key, is_start = self._keys.of(request), request in self._starts
         if self.table.find(key) is None:
             key = self._session_ids.key_of(request.url) or key
-        owner = parent.page if parent else None
-        if not is_step(request, is_start=is_start, has_parent=parent is not None):
+        owner = parent.page if parent else self.run
+        # A project's own filter may let a link through again, which is then a step.
+        is_repeat = self._has_own_filter and parent is not None and key in self._linked
+        if not (is_repeat or is_step(request, is_start=is_start, has_parent=parent is not None)):
             with suppress(Unserialisable):
-                if self.table.find(key) is None and request.method == "GET":
+                is_new = self.table.find(key) is None and request.method == "GET"
+                if is_new and not self._may_stay_live(request):
                     self._codec.encode(request)
                 variant = self._variant(request, key, is_start=is_start)
                 key = variant_key(key, variant) if variant else key
                 purpose = getattr(request.callback, "__name__", "parse"), variant
                 if (key, purpose) not in self._requested:
-                    return _Sent(Page(key, request.url, owner), False, purpose)
+                    above = None if owner is self.run else owner
+                    return _Sent(Page(key, request.url, above), False, purpose)
                 if not request.dont_filter:
                     return None
         if owner:
             owner.has_steps = True
         return _Sent(owner, True)
 
+    def _may_stay_live(self, request: Request) -> bool:
+        return self._state.config.keeps_requests_live and can_wait_in_memory(request)
+
     def _variant(self, request: Request, key: int, *, is_start: bool) -> int:
         """Number a request among the ways in which the spider asks for one start URL."""
         if not (request.dont_filter if is_start else key in self._unfiltered):
             return 0
-        callback, data = self._codec.arguments(request)
+        try:
+            callback, data = self._codec.arguments(request)
+        except Unserialisable:
+            if not self._may_stay_live(request):
+                raise
+            callback, data = name_of(request.callback), {}
         arguments = callback, argument_digest(self._state.config.detection, data, time())
         if not is_start:
             return LINKED * (arguments != self._unfiltered[key])
@@ -272,7 +343,15 @@ class Recorder:
         detection = self._state.config.detection
         if names := self._session_ids.names(page.url):
             detection = replace(detection, ignore_params=(*detection.ignore_params, *names))
-        page.comparison = Comparison(detection, page.record.version)
+        page.comparison = Comparison(detection, page.record.version, self._reparse(page))
+
+    def _reparse(self, page: Page) -> Reparse | None:
+        if self.offline is None or page.row is None:
+            return None
+        has_new_code = page.record.code != self.code_digest
+        reparse = self.offline.reparse(int(page.row["callback"]), has_new_code=has_new_code)
+        page.drifting = reparse.drifting
+        return reparse
 
     def _receive(self, response: Response, request: Request) -> None:
         if (sent := self._answer(request)) is None or (page := sent.page) is None:
@@ -315,15 +394,17 @@ class Recorder:
         requested = {key for key, _ in self._requested}
         flags = self.table["flags"]
         roots = (self.table["parent"] == START) | (flags & Flag.SEEDED > 0)
-        roots &= flags & (Flag.OWN | Flag.IN_MEMORY) == 0
+        roots &= is_users_page(flags) & (flags & Flag.IN_MEMORY == 0)
         unrequested = set(self.table["key"][roots].tolist()) - requested
-        for rows, detail in self._state.store.find(list(unrequested)).values():
-            with suppress(Unreadable):
+        for key, (rows, detail) in self._state.store.find(list(unrequested)).items():
+            try:
                 if detail.request.startswith(ADDED):
                     callback = detail.request.removeprefix(ADDED).decode(errors="replace")
                     self._crawler.engine.crawl(self._codec.for_url(detail.url, callback))
                 elif self._reads_seeds or rows["flags"][0] & Flag.SEEDED:
                     self._crawler.engine.crawl(self._codec.decode(detail.request))
+            except Unreadable:
+                self.unmade.add(key)
         if self._queued > len(self.pages):
             raise DontCloseSpider
 

@@ -6,6 +6,7 @@ from typing import Any, Self
 from scrapy import Request, Spider
 from scrapy.core.scheduler import Scheduler
 from scrapy.crawler import AsyncCrawlerProcess, Crawler, CrawlerProcess
+from scrapy.downloadermiddlewares.offsite import OffsiteMiddleware
 from scrapy.downloadermiddlewares.robotstxt import RobotsTxtMiddleware
 from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Response
@@ -15,6 +16,7 @@ from scrapy.utils.misc import load_object
 from scrapy.utils.python import global_object_name
 
 from scrapy_fedfresh.commands.verify.recorder import Recorder
+from scrapy_fedfresh.crawl.code import downloading_digest
 from scrapy_fedfresh.errors import PageGone
 
 _BELOW_COMMAND_LINE = SETTINGS_PRIORITIES["cmdline"] - 1
@@ -26,7 +28,6 @@ _PACKAGE = "scrapy_fedfresh."
 _LOGGING = {"LOG_LEVEL": "ERROR", "LOG_FILE": None}
 # Whatever delivers items, or outlives a run.
 _DEFAULTS = (
-    "DUPEFILTER_CLASS",
     "FEEDS",
     "HTTPCACHE_ENABLED",
     "ITEM_PIPELINES",
@@ -65,17 +66,21 @@ class RecordedCrawler(Crawler):
 
 class _Component:
     def __init__(self, crawler: RecordedCrawler) -> None:
-        self._recorder = crawler.recorder
+        self._crawler, self._recorder = crawler, crawler.recorder
 
     @classmethod
     def from_crawler(cls, crawler: RecordedCrawler) -> Self:
         return cls(crawler)
 
 
-class StockAddon:
+class StockAddon(_Component):
     """The last add-on, so that it overrules the project, the spider and other add-ons."""
 
     def update_settings(self, settings: BaseSettings) -> None:
+        if offline := self._recorder.offline:
+            offline.downloading = downloading_digest(self._crawler)
+        if not self._recorder.choose_dupefilter(settings):
+            settings.set("DUPEFILTER_CLASS", default_settings.DUPEFILTER_CLASS, _ABOVE_ALL)
         settings.setdict({name: getattr(default_settings, name) for name in _DEFAULTS}, _ABOVE_ALL)
         settings.setdict({"FEED_URI": None, "SCHEDULER": RecordingScheduler}, _ABOVE_ALL)
         ours: dict[str, dict[Any, int]] = {
@@ -91,6 +96,10 @@ class StockAddon:
                 elif not _is_ours(component):
                     components[component] = position
             settings.setdict({name: components | added, f"{name}_BASE": {}}, _ABOVE_ALL)
+        if offline:  # as in a reuse, they are left out. One of them also judges scheduled requests
+            others = settings.getdict("DOWNLOADER_MIDDLEWARES").items()
+            offsite = {x: n for x, n in others if n is not None and OffsiteMiddleware in _bases(x)}
+            settings.set("DOWNLOADER_MIDDLEWARES", offsite | {StoredAnswers: -_LAST}, _ABOVE_ALL)
 
 
 class RecordingScheduler(Scheduler):
@@ -112,9 +121,12 @@ class OutputRecorder(_Component):
         async for output in start:
             if isinstance(output, Request):
                 self._recorder.start(output)
+            elif output is not None:
+                self._recorder.start_item(output)
             yield output
             if self._recorder.is_cut_short:  # there may be no end to them
                 return
+        self._recorder.has_started = True
 
     async def process_spider_output(
         self, response: Response, result: AsyncIterator[Any]
@@ -134,6 +146,16 @@ class OutputRecorder(_Component):
 class ErrorRecorder(_Component):
     def process_exception(self, request: Request, exception: Exception) -> None:
         self._recorder.download_failed(request, exception, ignored=type(exception) is IgnoreRequest)
+
+
+class StoredAnswers(_Component):
+    """Comes first, and lets no request go on to be downloaded."""
+
+    def process_request(self, request: Request) -> Request | Response:
+        assert self._recorder.offline is not None
+        if (answer := self._recorder.offline.answer(request)) is None:
+            raise IgnoreRequest("`verify --offline` sends no request")
+        return answer
 
 
 class PatientRobotsMiddleware(RobotsTxtMiddleware):
@@ -157,6 +179,5 @@ def _is_ours(component: Any) -> bool:
     return _path(component).startswith(_PACKAGE)
 
 
-def _bases(addon: Any) -> tuple[type, ...]:
-    bases: tuple[type, ...] = load_object(addon).__mro__
-    return bases
+def _bases(component: Any) -> tuple[type, ...]:
+    return getattr(load_object(component), "__mro__", ())

@@ -197,10 +197,10 @@ class Rules:
         return self._keys
 
 
-def source_digest(spider: Spider) -> int:
-    """Return 32 bits that change with the modules of the spider's own classes."""
-    not_own = _FRAMEWORKS | sys.stdlib_module_names
-    modules = [cls.__module__ for cls in type(spider).__mro__ if _package(cls) not in not_own]
+def source_digest(*classes: type) -> int:
+    """Return 32 bits that change with the modules of these classes and their own bases."""
+    bases = (base for cls in classes for base in cls.__mro__)
+    modules = [cls.__module__ for cls in bases if _is_own(cls)]
     digest = 0
     for name in dict.fromkeys(modules):
         module = sys.modules.get(name)
@@ -208,6 +208,19 @@ def source_digest(spider: Spider) -> int:
             # The loader also reads from the eggs that Scrapyd deploys.
             digest = zlib.crc32(module.__loader__.get_data(module.__file__), digest)  # type: ignore[union-attr]
     return digest
+
+
+def class_source(cls: type) -> str:
+    """Return the source of a class and its own bases, as far as it can be had."""
+    sources = []
+    for base in filter(_is_own, cls.__mro__):
+        with suppress(OSError, TypeError):
+            sources.append(inspect.getsource(base))
+    return "".join(sources)
+
+
+def _is_own(cls: type) -> bool:
+    return _package(cls) not in {*_FRAMEWORKS, *sys.stdlib_module_names, _package(Methods)}
 
 
 def _package(code: type | Callback) -> str:

@@ -8,7 +8,8 @@ from cachetools import FIFOCache
 
 from scrapy_fedfresh.frontier.frontier import Frontier
 from scrapy_fedfresh.frontier.importance import barren_after
-from scrapy_fedfresh.frontier.pages import Flag
+from scrapy_fedfresh.graph.pages import Flag
+from scrapy_fedfresh.graph.reasons import Reason
 from scrapy_fedfresh.model.columns import Hint
 
 MOST_HELD = 20_000
@@ -78,7 +79,7 @@ class Branches(Generic[L]):
     def _fetch_again(self, page: Any) -> None:
         if self._frontier.limits.revisit[page["rule"]]:
             rows = np.array([page.row])
-            self._frontier.force(rows, self._frontier.rested_at(rows))
+            self._frontier.ask(rows, Reason.LINKED, self._frontier.rested_at(rows))
 
 
 def _distance(page: Any) -> int:

@@ -17,7 +17,7 @@ from scrapy_fedfresh.discovery.topic.page_text import MAX_ANCHOR_CHARS, Reading,
 from scrapy_fedfresh.discovery.topic.words import Ids, Keywords, ids_of, words_of
 from scrapy_fedfresh.errors import reading, require_format
 from scrapy_fedfresh.frontier.importance import ON_TOPIC
-from scrapy_fedfresh.frontier.pages import host_id, host_name
+from scrapy_fedfresh.graph.pages import host_id, host_name
 
 __all__ = ["ON_TOPIC", "Reading", "Relevance", "neutral_link"]
 

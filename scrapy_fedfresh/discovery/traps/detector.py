@@ -16,7 +16,7 @@ from msgspec import Struct
 from scrapy_fedfresh.dates import DAY_S
 from scrapy_fedfresh.discovery.recent import Pairs, Recent, digest, merge_pairs
 from scrapy_fedfresh.discovery.traps.shapes import DATE_WORDS, shape_of, year_of
-from scrapy_fedfresh.frontier.pages import host_name
+from scrapy_fedfresh.graph.pages import host_name
 
 # Empty pages of one shape in a row. Higher numbers cost fetches, and lower ones delay real pages.
 SUSPECT_AFTER = 25

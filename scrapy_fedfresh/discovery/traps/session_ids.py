@@ -16,7 +16,7 @@ from msgspec import Struct
 from scrapy_fedfresh.change.url_params import without_params
 from scrapy_fedfresh.discovery.recent import Recent, digest, merge_pairs
 from scrapy_fedfresh.discovery.traps.shapes import parameters, without_values, year_of
-from scrapy_fedfresh.frontier.pages import host_name, page_key, place
+from scrapy_fedfresh.graph.pages import host_name, page_key, place
 
 COPIES_TO_TRUST = 10
 # How many more copies it takes after a rival has proved to be a page of its own.

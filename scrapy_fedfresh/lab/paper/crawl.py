@@ -7,9 +7,9 @@ import numpy as np
 
 from scrapy_fedfresh.dates import DAY_S
 from scrapy_fedfresh.frontier.outcomes import OBSERVATION
-from scrapy_fedfresh.frontier.pages import PAGE, Flag, Outcome, place
 from scrapy_fedfresh.frontier.policy import Budget, Policy
 from scrapy_fedfresh.frontier.price import Bucket
+from scrapy_fedfresh.graph.pages import PAGE, Flag, Outcome, place
 from scrapy_fedfresh.lab.node import Node
 from scrapy_fedfresh.lab.paper.web import HOME, STEP_S, Site
 from scrapy_fedfresh.lab.world import World

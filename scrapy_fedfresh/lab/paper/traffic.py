@@ -17,7 +17,7 @@ from scrapy_fedfresh.federation.crypto import KEY_BYTES
 from scrapy_fedfresh.federation.identity import Identity
 from scrapy_fedfresh.federation.member import PACED_LOOK_S, Member
 from scrapy_fedfresh.federation.pacing import Revisits
-from scrapy_fedfresh.frontier.pages import PageTable
+from scrapy_fedfresh.graph.pages import PageTable
 from scrapy_fedfresh.lab.paper.web import ROUND_S, START
 from scrapy_fedfresh.model.columns import Floats, Records
 

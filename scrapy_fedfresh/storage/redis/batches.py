@@ -4,7 +4,7 @@ from typing import Any
 
 import msgpack
 
-from scrapy_fedfresh.frontier.pages import Flag
+from scrapy_fedfresh.graph.pages import Flag
 from scrapy_fedfresh.storage import base
 from scrapy_fedfresh.storage.base import Batch
 from scrapy_fedfresh.storage.redis import records

@@ -7,7 +7,7 @@ from itertools import chain
 
 import numpy as np
 
-from scrapy_fedfresh.frontier.pages import PageTable
+from scrapy_fedfresh.graph.pages import PageTable
 from scrapy_fedfresh.model.columns import Records, Rows
 from scrapy_fedfresh.storage.base import Batch, Detail, Table
 from scrapy_fedfresh.storage.placement import Placement

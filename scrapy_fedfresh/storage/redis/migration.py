@@ -10,7 +10,7 @@ import msgpack
 import numpy as np
 
 from scrapy_fedfresh.errors import StateError, StateInUseError
-from scrapy_fedfresh.storage.migrations import LAYOUT, Conversion
+from scrapy_fedfresh.storage.migrations import DROPPED_TABLES, LAYOUT, Conversion
 from scrapy_fedfresh.storage.redis import records
 from scrapy_fedfresh.storage.redis.keyspace import Keyspace, parts_of
 from scrapy_fedfresh.storage.redis.reader import number_of, read_document, read_rows
@@ -56,7 +56,7 @@ class Migration:
         return meta
 
     def _copy_and_switch(self) -> None:
-        keys, conversion, obsolete = self._keys, self._keys.conversion, []
+        keys, conversion, obsolete = self._keys, self._keys.conversion, sorted(DROPPED_TABLES)
         if conversion.changes_pages or keys.parts != parts_of(Conversion(LAYOUT)):
             obsolete += keys.row_names()
             self._copy_rows()

@@ -9,7 +9,7 @@ import msgpack
 import numpy as np
 
 from scrapy_fedfresh.errors import StateError
-from scrapy_fedfresh.frontier.pages import Flag
+from scrapy_fedfresh.graph.pages import Flag
 from scrapy_fedfresh.model.columns import Records
 from scrapy_fedfresh.storage import base
 from scrapy_fedfresh.storage.base import Change, Detail, Table

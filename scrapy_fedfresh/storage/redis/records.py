@@ -7,7 +7,7 @@ from typing import Any
 import msgpack
 import numpy as np
 
-from scrapy_fedfresh.frontier.pages import PAGE
+from scrapy_fedfresh.graph.pages import PAGE
 from scrapy_fedfresh.model.columns import Records
 from scrapy_fedfresh.storage.base import Detail
 

@@ -1,6 +1,6 @@
 """A state in several shards, which reads and writes as one store.
 
-A page, with its cards and its snapshot, is in the shard that ``Placement`` names, and a host's
+A page, with its cards and its responses, is in the shard that ``Placement`` names, and a host's
 record and turn are in its home shard. All else is in the first shard. A commit is atomic within
 each shard, and so whatever must follow from it in another is sent as mail.
 """
@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from scrapy_fedfresh.frontier.outcomes import OBSERVATION
-from scrapy_fedfresh.frontier.pages import PAGE, Flag, PageTable, host_id
+from scrapy_fedfresh.graph.pages import PAGE, Flag, PageTable, host_id
 from scrapy_fedfresh.model.columns import Records
 from scrapy_fedfresh.storage.base import Batch, Change, Detail, News, Outdated, Presence, Table
 from scrapy_fedfresh.storage.placement import Placement
@@ -27,7 +27,7 @@ from scrapy_fedfresh.storage.schema import Document
 
 T = TypeVar("T")
 
-_BY_PAGE = (Table.SNAPSHOTS, Table.CARDS)
+_BY_PAGE = (Table.RESPONSES, Table.CARDS)
 _OWN_DOCUMENTS = "shard:"
 # How long a request waits before it asks again for a turn that is kept in an absent shard.
 _TURN_PAUSE_S = 1.0
@@ -43,6 +43,8 @@ class Letter(NamedTuple):
 class ShardedStore:
     """See ``base.Store``. Opening it reads no shard but the first."""
 
+    is_shared = True
+
     def __init__(self, link: RedisLink, state: str, first: RedisStore, *, write: bool) -> None:
         self.shards, self.numbers = first.shards, range(first.shards)
         self.set = ShardSet(link, state, first, write=write)
@@ -50,8 +52,7 @@ class ShardedStore:
         self.locator = Locator(self.set, self.placement)
         #: Each shard's latest news, without its rows.
         self.latest: dict[int, News] = {}
-        #: What goes into each shard's next commit.
-        self.notes: Callable[[int], bytes] = lambda shard: b""
+        self._notes: Callable[[int], bytes] | None = None
         self._first = first
         self._leased = self.locator.leased
         self._refused: defaultdict[int, set[int]] = defaultdict(set)  # by an absent shard
@@ -61,8 +62,12 @@ class ShardedStore:
         self._unpaid = 0
         self._has_budget = False
 
-    def follow(self, table: PageTable) -> None:
-        """Serve a crawl, which has rows of the pages that it names and outlasts absent shards."""
+    def follow(self, table: PageTable, notes: Callable[[int], bytes] | None) -> None:
+        """Serve a crawl, which has rows of the pages that it names and outlasts absent shards.
+
+        Its ``notes`` for the other workers go into each shard's commits.
+        """
+        self._notes = notes
         self.locator.table = table
         self.set.goes_on_without()
         self.locator.require_splits()
@@ -299,7 +304,8 @@ class ShardedStore:
 
     def _presence(self, shard: int, presence: Presence) -> Presence:
         """The first shard keeps the budget, and is told later of what was spent without it."""
-        note, self._has_budget = self.notes(shard), presence.budget is not None
+        note = self._notes(shard) if self._notes else b""
+        self._has_budget = presence.budget is not None
         if shard or not self._has_budget:
             return Presence(0, 0, presence.busy, None, note)
         self._unpaid += presence.spent

@@ -15,7 +15,7 @@ import numpy as np
 from redis import Redis
 
 from scrapy_fedfresh.errors import SettingError, StateError
-from scrapy_fedfresh.frontier.pages import PAGE
+from scrapy_fedfresh.graph.pages import PAGE
 from scrapy_fedfresh.model.columns import Records
 from scrapy_fedfresh.storage.base import Batch, Detail, News, Outdated
 from scrapy_fedfresh.storage.migrations import LAYOUT
@@ -41,6 +41,8 @@ _NO_PAGES = np.empty(0, PAGE)
 
 class RedisStore(RedisReader):
     """See ``base.Store``. Opening it to write joins the workers, and makes the state if need be."""
+
+    is_shared = True
 
     def __init__(
         self,

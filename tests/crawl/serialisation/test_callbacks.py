@@ -163,7 +163,7 @@ def test_the_code_digest_follows_the_modules_of_base_classes(tmp_path, monkeypat
             (path / "digested.py").write_text(source)
         monkeypatch.syspath_prepend(path)
         try:
-            return source_digest(type("Child", (importlib.import_module("digested").Base,), {})())
+            return source_digest(type("Child", (importlib.import_module("digested").Base,), {}))
         finally:
             del sys.modules["digested"]
 
@@ -171,4 +171,4 @@ def test_the_code_digest_follows_the_modules_of_base_classes(tmp_path, monkeypat
 
 
 def test_a_spider_without_source_has_a_code_digest():
-    assert source_digest(type("Typed", (Spider,), {"__module__": "nowhere"})("typed")) == 0
+    assert source_digest(type("Typed", (Spider,), {"__module__": "nowhere"})) == 0

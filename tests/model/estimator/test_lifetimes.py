@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from scrapy_fedfresh.frontier.pages import PAGE
+from scrapy_fedfresh.graph.pages import PAGE
 from scrapy_fedfresh.model.estimator.lifetimes import MOST_HOSTS, Lifetimes
 
 DAY_S = 86_400.0

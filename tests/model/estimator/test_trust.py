@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from scrapy_fedfresh.frontier.pages import PAGE
+from scrapy_fedfresh.graph.pages import PAGE
 from scrapy_fedfresh.model.columns import Hint
 from scrapy_fedfresh.model.estimator.activity import Activity
 from scrapy_fedfresh.model.estimator.trust import Trust

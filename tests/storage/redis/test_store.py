@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from scrapy_fedfresh.errors import StateError
-from scrapy_fedfresh.frontier.pages import PAGE, Flag
+from scrapy_fedfresh.graph.pages import PAGE, Flag
 from scrapy_fedfresh.storage.base import Allowance, Batch, Change, Presence
 from scrapy_fedfresh.storage.migrations import LAYOUT
 from scrapy_fedfresh.storage.redis import records

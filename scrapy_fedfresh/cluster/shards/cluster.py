@@ -1,0 +1,123 @@
+"""The cluster of a worker that holds some of a frontier's shards."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from scrapy_fedfresh.cluster.shards.activity import Activity
+from scrapy_fedfresh.cluster.shards.guests import Guests
+from scrapy_fedfresh.cluster.shards.handover import Handover
+from scrapy_fedfresh.cluster.shards.holdings import Holdings
+from scrapy_fedfresh.cluster.shards.mail import Mail
+from scrapy_fedfresh.cluster.shards.new_pages import NewPages
+from scrapy_fedfresh.cluster.shards.news import NewsReader
+from scrapy_fedfresh.cluster.shards.receiver import Receiver
+from scrapy_fedfresh.cluster.shards.relay import Relay
+from scrapy_fedfresh.cluster.shards.remote import Remote
+from scrapy_fedfresh.cluster.shards.roster import Roster
+from scrapy_fedfresh.cluster.shards.rounds import Rounds
+from scrapy_fedfresh.cluster.shards.routing import Router
+from scrapy_fedfresh.cluster.shards.summaries import Summaries
+from scrapy_fedfresh.cluster.shards.totals import Totals
+from scrapy_fedfresh.cluster.workers import Workers
+from scrapy_fedfresh.coordinator.cluster import Peers
+from scrapy_fedfresh.coordinator.messages import Code, Demand, Reply, Report
+from scrapy_fedfresh.coordinator.parts import Parts
+from scrapy_fedfresh.storage.redis import connection
+from scrapy_fedfresh.storage.redis.sharded import ShardedStore
+
+
+class Shards:
+    def __init__(self, store: ShardedStore, parts: Parts, router: Router) -> None:
+        self._store, self._transaction = store, parts.transaction
+        self._frontier = frontier = parts.frontier
+        self._workers = workers = Workers(parts)
+        self._mail = mail = Mail(store)
+        self._roster = roster = Roster(store, mail.read)
+        store.follow(frontier.pages, roster.note if parts.is_crawling else None)
+        guests = Guests(store, frontier, workers, parts.linker)
+        self._holdings = holdings = Holdings(store, frontier, roster, mail, guests, router.held)
+        self._activity = activity = Activity(frontier.policy, roster)
+        self._news = news = NewsReader(store, parts, workers, guests, router.held, activity)
+        relay, new_pages = Relay(store, parts.items), NewPages(store, frontier, roster)
+        summaries = Summaries(store, frontier, parts.items)
+        self.remote = Remote(store, holdings, guests, new_pages, summaries)
+        self.totals = Totals(store, parts, holdings, guests, summaries)
+        self._handover = handover = Handover(
+            store, parts, workers, roster, holdings, guests, news, router, relay, self.totals
+        )
+        receiver = Receiver(store, parts.transaction, parts.linker, guests)
+        self._rounds = Rounds(
+            parts.transaction, mail, receiver, relay, new_pages, news, activity, handover.listen
+        )
+        self._may_lose_links = False  # as the present exchange began
+
+    @property
+    def peers(self) -> Peers:
+        peers = self._workers.peers
+        are_busy = peers.are_busy or self._activity.expects_work
+        return peers._replace(are_busy=are_busy, are_searching=are_busy)
+
+    def join(self, now: float) -> None:
+        self._workers.enter(self._news.read(), now)
+
+    def begin(self, code: Code, now: float) -> None:
+        self._handover.begin(code, now)
+
+    def open_exchange(self, demand: Demand) -> Demand:
+        self._may_lose_links = bool(self.peers.took_over) or self._holdings.has_absent
+        # Revisits wait for the first shards, or those that came first would get all the budget.
+        return replace(demand, starting=demand.starting or not self._handover.has_loaded)
+
+    def listen(self, now: float) -> None:
+        self._handover.listen(now)
+
+    def commit(self, report: Report, demand: Demand, now: float, *, last: bool) -> None:
+        activity = self._activity
+        if any(result.announcement or result.cards for result in report.results):
+            activity.note_hints()
+        if not last:
+            self._rounds.trim(now)
+        busy = demand.busy or activity.is_working
+        presence = self._workers.presence(report.spent, demand.reserved, now, busy=busy)
+        self._transaction.commit_report(report, presence)
+        self.listen(now)
+        if last:
+            self._rounds.relay_all(now)
+            return
+        self._roster.review()
+        if self._handover.rebalance(now):
+            activity.note_work()
+        self._rounds.make(now, is_idle=not demand.busy)
+        activity.review()
+        self._frontier.spares_budget = activity.spares_budget
+
+    def has_more(self, demand: Demand) -> bool:
+        store, has_absent = self._store, self._holdings.has_absent
+        is_stuck = len(store.set.away) == store.shards
+        if has_absent and (is_stuck or not (self._frontier.policy.continuous or demand.busy)):
+            store.set.require_all(connection.PATIENCE_S)
+        return has_absent or self._handover.is_loading or self._rounds.has_more
+
+    def close_exchange(self, reply: Reply, demand: Demand, now: float) -> Reply:
+        self._activity.note_reply(reply, demand)
+        reply = self._workers.close_exchange(reply, demand, now)
+        return replace(reply, resend_links=self._may_lose_links or self._holdings.has_absent)
+
+    @contextmanager
+    def leaving(self, report: Report, now: float) -> Iterator[None]:
+        is_done = self._activity.is_done and not (report.results or report.links)
+        if is_done and not self._frontier.policy.continuous:
+            self._mail.mark_done(self._workers.peers.run)
+        yield
+        self.totals.store_model()
+        self.totals.store_summary(now)
+        self._store.set.require_all()
+
+    @contextmanager
+    def holding_all(self, now: float) -> Iterator[None]:
+        self._handover.gain_all(now)
+        self._store.set.require_all()
+        yield
+        self._rounds.relay_all(now)
+        self._store.set.require_all()

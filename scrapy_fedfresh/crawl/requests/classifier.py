@@ -1,0 +1,537 @@
+"""Sorts the spider's requests into pages, which are stored, and steps, which are not."""
+
+from dataclasses import dataclass
+from time import time
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from scrapy import Request
+from scrapy.crawler import Crawler
+from xxhash import xxh32_intdigest
+
+from scrapy_fedfresh.change import Detection, argument_digest
+from scrapy_fedfresh.change.values import version_digest
+from scrapy_fedfresh.coordinator.coordinator import Coordinator
+from scrapy_fedfresh.coordinator.messages import ADDED, Link, Promotion, Reply
+from scrapy_fedfresh.crawl.batcher import Batcher
+from scrapy_fedfresh.crawl.credentials import names_a_credential
+from scrapy_fedfresh.crawl.log import Notices
+from scrapy_fedfresh.crawl.rendering import has_open_page
+from scrapy_fedfresh.crawl.requests.live import Live, LiveRequests
+from scrapy_fedfresh.crawl.requests.page_keys import PageKeys
+from scrapy_fedfresh.crawl.requests.sent_links import SentLinks
+from scrapy_fedfresh.crawl.requests.topic_focus import TopicFocus
+from scrapy_fedfresh.crawl.requests.url_filter import UrlFilter
+from scrapy_fedfresh.crawl.responses.stored import PLAIN_HEADERS
+from scrapy_fedfresh.crawl.scrapy_internals import unfilter_retry
+from scrapy_fedfresh.crawl.serialisation.requests import RequestCodec, Unserialisable
+from scrapy_fedfresh.crawl.tracker import TrackedRequest
+from scrapy_fedfresh.crawl.visit import Visit
+from scrapy_fedfresh.graph.pages import START, STATED, Flag, Page, page_key
+from scrapy_fedfresh.settings.values import parse_positive
+
+MOST_UNFILTERED = 100_000
+#: The variant of a start URL that a link asks for, with another callback or other data.
+LINKED = -1
+_NOT_AS_STORED = Flag.UNSTORED | Flag.DETACHED
+
+
+@dataclass(slots=True)
+class Yielded:
+    """A request, with where it came from and what it is."""
+
+    key: int
+    parent: TrackedRequest | None
+    inherited: list[str | bytes]
+    is_start: bool = False
+    is_page: bool = False
+    is_duplicate: bool = False
+    has_passed_filter: bool = False
+    arguments: int = 0
+    callback: str = ""
+    headers: int = 0  # a digest of its own headers and cookies, or 0 if it has none
+    flags: int = 0
+    carries_data: bool = False
+    version: int = 0
+    worth: float = 0.0
+    is_unseen: bool = False  # it is in another worker's shard, and has not been sent there lately
+
+
+@dataclass(eq=False)
+class RequestClassifier:
+    _crawler: Crawler
+    keys: PageKeys
+    _codec: RequestCodec
+    _detection: Detection
+    _coordinator: Coordinator
+    _batcher: Batcher
+    _url_filter: UrlFilter
+    _topic: TopicFocus | None
+    _notices: Notices
+    _live: LiveRequests
+    _keeps_live: bool  # requests need not be stored, as every run comes through the spider
+
+    def __post_init__(self) -> None:
+        self._pages = self._coordinator.pages
+        self._yielded: WeakKeyDictionary[Request, Yielded] = WeakKeyDictionary()
+        self._starts: dict[int, list[object]] = {}  # the variants of each start request
+        self._unfiltered: dict[int, int] = {}  # the arguments of those with ``dont_filter``
+        self._in_memory: dict[int, Request] = {}
+        self._step_owners: dict[int, int] = {}
+        self._steps_taken: dict[int, set[int]] = {}  # by the page that took them
+        # New pages on their way to the table: in the report, and in the exchange under way.
+        self._unsent: set[int] = set()
+        self._sent: set[int] = set()
+        self._sent_away = SentLinks()
+        self.starting = True
+        #: ``Spider.start`` has yielded all that the spider starts from.
+        self.knows_start = False
+
+    def key(self, request: Request) -> int:
+        return self.keys.of(request)
+
+    def is_known(self, key: int) -> bool:
+        return self._is_on_its_way(key) or self._pages.find(key) is not None
+
+    def yielded(self, request: Request, parent: TrackedRequest | None) -> Yielded:
+        """Examine a request that a callback yields, or ``Spider.start`` if it has no parent."""
+        unfilter_retry(request)
+        yielded = self._yielded[request] = self.examine(request, parent, is_start=parent is None)
+        if parent is None or parent.visit.is_alias:
+            return yielded
+        if not yielded.is_page:
+            parent.visit.links.has_steps = True
+        elif comparison := parent.visit.comparison:
+            comparison.add_request(yielded.key, yielded.arguments ^ yielded.version)
+        return yielded
+
+    def recall(self, request: Request) -> Yielded | None:
+        """Return what ``yielded`` found, now that the request has reached the scheduler."""
+        return self._yielded.pop(request, None)
+
+    def end_visit(self, visit: Visit) -> dict[str, int]:
+        """Free the steps that a page has stopped taking. Return what its links add to its row."""
+        if visit.key in self._steps_taken and not visit.has_failed:
+            for key in self._steps_taken[visit.key] - visit.links.steps:
+                del self._step_owners[key]
+            self._steps_taken[visit.key] &= visit.links.steps
+        return self._topic.columns(visit) if self._topic else {}
+
+    def in_memory(self, key: int) -> Request | None:
+        """Return a start request that is not stored, if the spider has yielded it."""
+        request = self._in_memory.get(key)
+        return request and request.copy()
+
+    def has_started(self) -> None:
+        """Note that ``Spider.start`` has run to its end, so that any other start page is off it."""
+        # A RedisSpider starts from the seeds of the moment.
+        self.knows_start = not hasattr(self._crawler.spider, "count_size")
+        self._batcher.report.has_started = self.knows_start
+
+    def end_start(self) -> None:
+        self.starting = False
+        self._starts.clear()
+        self._batcher.hurry()
+
+    def report_sent(self) -> None:
+        self._sent, self._unsent = self._unsent, set()
+        self._live.add_to(self._batcher.report)
+
+    def hear(self, reply: Reply) -> None:
+        self._sent_away.expire(wholly=reply.resend_links)
+
+    def add_page(self, request: Request, yielded: Yielded) -> bool:
+        """Report a link, and say whether it will be fetched because of that.
+
+        If it proves impossible to store, ``yielded`` becomes a step.
+        """
+        key, report = yielded.key, self._batcher.report
+        visit = yielded.parent.visit if yielded.parent else None
+        page = self._pages.peek(key)
+        if not self._is_followed(request, yielded, page):
+            return False
+        differs = visit is not None and _differs(yielded, visit)
+        new = page is None and not self._is_on_its_way(key)
+        if page is None and self._coordinator.is_elsewhere(request.url, key):
+            digest = yielded.arguments << 32 | _tokens(request, yielded)
+            yielded.is_unseen = differs or not self._sent_away.repeats(key, digest)
+            new = yielded.is_unseen and (visit is None or _may_find(visit, differs=differs))
+        relevance, strays = 0, False
+        suspect = new and visit is not None and self._url_filter.suspects(request.url, visit)
+        if self._topic and (page is None or not page["fetched_at"]):
+            relevance, strays = self._topic.grade_link(request, visit, new=new)
+            if relevance and visit and not new:
+                report.promotions.append(Promotion(key, relevance))
+        seed = request.dont_filter and not visit and not yielded.is_start
+        is_first = self._live.is_on and not self._live.has_reached(key)
+        is_spare = is_first and self._live.is_full and _is_as_stored(yielded, page)
+        if new or seed or is_spare or yielded.is_unseen or _is_news(request, yielded, page):
+            if (data := self._encode(request, yielded)) is None:
+                return False
+            link = _link(request, yielded, data, visit)
+            link.differs, link.seed = differs, seed
+            link.barren = self._topic.barren(visit) if self._topic and visit else 0
+            link.relevance, link.flags = relevance, yielded.flags | Flag.SUSPECT * suspect
+            if strays:
+                self._url_filter.count(key, request.url, "irrelevant")
+                report.strayed.append(link)
+                return False
+            self.add_link(link)
+        self._note_link(request, yielded, page, differs=differs, new=new)
+        if is_first:
+            self._live.reach(key)
+        if self._live.is_on and not (is_spare and not yielded.flags & Flag.UNSTORED):
+            self._keep(request, yielded, page, is_first=is_first or seed, differs=differs)
+        renewed = differs and page is not None and page["arguments"] != yielded.arguments
+        return new or seed or renewed or is_first or yielded.is_start
+
+    def lead_on(self, tracked: TrackedRequest) -> None:
+        """Count a redirect to a known page as a link, which may be the only one that it has."""
+        key = self.key(tracked.request)
+        if key != tracked.visit.key and self._pages.find(key) is not None:
+            tracked.visit.links.pages.add(key)
+
+    def add_link(self, link: Link) -> None:
+        self._batcher.report.links.append(link)
+        self._unsent.add(link.key)
+
+    def blocks(self, request: Request, key: int, visit: Visit | None) -> bool:
+        """Say whether a rule blocks a request, which then counts against the page that made it."""
+        rule = self._url_filter.blocking(request.url)
+        if rule:
+            self._url_filter.count(key, request.url, "blocked")
+            if visit:
+                visit.links.demotion = min(visit.links.demotion, rule.linker_importance)
+        return rule is not None
+
+    def admits_step(self, request: Request, yielded: Yielded, visit: Visit) -> bool:
+        """Filter duplicate steps as the stock scheduler does, but let a revisit repeat its own."""
+        key, links = yielded.key, visit.links
+        if visit.is_alias:
+            return False
+        links.has_steps = True
+        if self.blocks(request, key, visit):
+            return False
+        if request.dont_filter:
+            return True
+        if self._live.has_filter:
+            return yielded.has_passed_filter or not self._live.is_duplicate(request)
+        if key in links.steps or self._step_owners.setdefault(key, visit.key) != visit.key:
+            return False
+        taken = self._steps_taken.setdefault(visit.key, set())
+        if yielded.parent is None and key in taken:
+            return False
+        links.steps.add(key)
+        taken.add(key)
+        return True
+
+    def examine(
+        self, request: Request, parent: TrackedRequest | None, *, is_start: bool = False
+    ) -> Yielded:
+        inherited = parent.inherited_by(request) if parent else []
+        yielded = Yielded(self.key(request), parent, inherited, is_start)
+        if is_step(request, is_start=is_start, has_parent=parent is not None):
+            return yielded
+        try:
+            callback, data = self._codec.arguments(request, inherited)
+        except Unserialisable as error:
+            if not self._may_stay_live(request):
+                self._make_step(request, yielded, error)
+                return yielded
+            callback, data, yielded.flags = name_of(request.callback), {}, Flag.UNSTORED
+        yielded.is_page, yielded.carries_data = True, bool(data)
+        if parent:
+            yielded.key = self._url_filter.identify(request, yielded.key, parent.visit)
+        seed = argument_digest(self._detection, data, time()) if data else 0
+        yielded.arguments = xxh32_intdigest(callback.encode(), seed)
+        if "fedfresh_version" in request.meta or "fedfresh_importance" in request.meta:
+            self._read_meta(request, yielded)
+        yielded.callback, yielded.headers = callback, _header_digest(request, inherited)
+        yielded.flags |= Flag.ALWAYS * bool(request.meta.get("fedfresh_always"))
+        if self._keeps_live and (yielded.headers or data or request.body):
+            is_needed = not self._coordinator.policy.retire  # an archive outlives its links
+            is_safe = is_needed and not _may_hold_credentials(request, data)
+            yielded.flags |= Flag.UNSTORED * (not is_safe and self._may_stay_live(request))
+        if yielded.headers and parent and _hands_down_token(request, parent):
+            yielded.flags |= Flag.EXPIRES
+        if is_start:
+            in_memory = request.method != "GET" and not request.meta.get("fedfresh")
+            yielded.flags |= Flag.STARTED | Flag.IN_MEMORY * in_memory
+            self._tell_apart(request, yielded)
+        elif parent and self._unfiltered.get(yielded.key, yielded.arguments) != yielded.arguments:
+            # Stock's filter has not seen that start request, so the link's callback runs too.
+            yielded.key = variant_key(yielded.key, LINKED)
+        return yielded
+
+    def _tell_apart(self, request: Request, yielded: Yielded) -> None:
+        """Make separate pages of the start requests that ask for one URL in different ways."""
+        variants = self._starts.setdefault(yielded.key, [])
+        variant = (yielded.arguments, yielded.headers, request.headers.get(b"User-Agent"))
+        if request.dont_filter and len(self._unfiltered) < MOST_UNFILTERED:
+            self._unfiltered.setdefault(yielded.key, yielded.arguments)
+        if variants and not request.dont_filter:  # a stock run would drop it
+            yielded.is_duplicate = True
+        elif variant not in variants:
+            variants.append(variant)
+        # They are told by their order, since a header may hold a token.
+        if not yielded.is_duplicate and (number := variants.index(variant)):
+            yielded.key = variant_key(yielded.key, number)
+
+    def _is_followed(self, request: Request, yielded: Yielded, page: Page | None) -> bool:
+        key, visit = yielded.key, yielded.parent.visit if yielded.parent else None
+        if visit and _is_outdated(key, page, visit):
+            self._keep(request, yielded, page)  # in case it proves to stand
+            _note_in_record(visit, yielded)
+            return False
+        if self._live.has_filter and not self._passes_filter(request, yielded, page):
+            return False
+        if yielded.is_duplicate or (visit and key in visit.links.pages):
+            return False
+        if (is_blocked := self.blocks(request, key, visit)) and yielded.is_start:
+            self._batcher.report.starts.append(key)  # it rests, and the pages under it stay linked
+        elif is_blocked and visit and page is not None and page["flags"] & Flag.FETCHED:
+            _note_in_record(visit, yielded)  # likewise
+        return not is_blocked
+
+    def _passes_filter(self, request: Request, yielded: Yielded, page: Page | None) -> bool:
+        """Obey the project's own filter. A repeat that it lets through is a step."""
+        if self._live.is_duplicate(request):
+            return self._live.has_reached(yielded.key)  # then it is one more link to that page
+        is_start_page = page is not None and page["flags"] & Flag.STARTED
+        if yielded.parent and self._live.has_reached(yielded.key) and not is_start_page:
+            yielded.is_page, yielded.has_passed_filter = False, True
+        return yielded.is_page
+
+    def _keep(
+        self,
+        request: Request,
+        yielded: Yielded,
+        page: Page | None,
+        *,
+        is_first: bool = False,
+        differs: bool = False,
+    ) -> None:
+        """Keep the first request for a page. Of two in a race, that of its parent stands."""
+        key, live = yielded.key, self._live
+        parent = yielded.parent.visit.key if yielded.parent else START
+        is_parent = page is None or page["parent"] == parent
+        if not is_first:
+            kept = live.get(key)
+            is_lacking = kept is None and page is not None and page["flags"] & _NOT_AS_STORED
+            is_due = is_lacking or (kept is not None and kept.is_stand_in and is_parent)
+            if not is_due or live.has_passed(key):
+                return
+        if not yielded.is_unseen:
+            live.keep(key, Live(request, yielded.inherited, not (is_parent or differs)))
+
+    def _may_stay_live(self, request: Request) -> bool:
+        return self._keeps_live and can_wait_in_memory(request)
+
+    def _encode(self, request: Request, yielded: Yielded) -> bytes | None:
+        """Return None if the request cannot be stored, and has become a step for that."""
+        if yielded.flags & Flag.IN_MEMORY:
+            return ADDED
+        try:
+            if not yielded.flags & Flag.UNSTORED:
+                return self._codec.encode(request, yielded.inherited)
+        except Unserialisable as error:
+            if not self._may_stay_live(request):
+                self._make_step(request, yielded, error)
+                return None
+            yielded.flags |= Flag.UNSTORED
+        return b""
+
+    def _is_on_its_way(self, key: int) -> bool:
+        return key in self._unsent or key in self._sent
+
+    def _read_meta(self, request: Request, yielded: Yielded) -> None:
+        if (version := request.meta.get("fedfresh_version")) is not None:
+            yielded.version = version_digest(version)
+        if (importance := request.meta.get("fedfresh_importance")) is not None:
+            try:
+                yielded.worth = min(max(parse_positive(importance), 1e-12), 1e12)
+            except ValueError as error:
+                self._notices.once(
+                    f"meta['fedfresh_importance'] = {importance!r} is ignored. {error}",
+                    request.url,
+                    topic="importance",
+                )
+
+    def _note_link(
+        self, request: Request, yielded: Yielded, page: Page | None, *, differs: bool, new: bool
+    ) -> None:
+        if yielded.is_start:
+            self._batcher.report.starts.append(yielded.key)
+        if yielded.flags & Flag.IN_MEMORY:
+            self._in_memory[yielded.key] = request
+        if yielded.parent is None:
+            return
+        visit = yielded.parent.visit
+        # Where it cannot be seen whose child a page is, a context page must stay one.
+        may_lead = yielded.is_unseen or (page is None and not new and visit.had(Flag.CONTEXT))
+        if new or may_lead or (page is not None and (page["parent"] == visit.key or differs)):
+            _note_child(visit, request, yielded, page)
+            visit.links.has_child |= not may_lead
+        _note_in_record(visit, yielded)
+        if new:
+            visit.links.found_new_page |= not self._coordinator.is_full
+        elif not visit.is_revisit:
+            self._batcher.report.cited.append(yielded.key)
+
+    def _make_step(self, request: Request, yielded: Yielded, error: Unserialisable) -> None:
+        yielded.is_page = False
+        self._crawler.stats.inc_value("fedfresh/requests/unserialisable")
+        self._notices.once(
+            f"A request cannot be stored: {error}. It runs from memory, as a step of the page "
+            "that yielded it, and is fetched again whenever that page is",
+            request.url,
+            topic="unserialisable",
+        )
+
+
+def _link(request: Request, yielded: Yielded, data: bytes, visit: Visit | None) -> Link:
+    depth = request.meta.get("depth", 0)
+    return Link(
+        yielded.key,
+        request.url,
+        data,
+        yielded.arguments,
+        visit.key if visit else START,
+        request.priority,
+        depth if isinstance(depth, int) else 0,
+        yielded.carries_data,
+        tokens=_tokens(request, yielded),
+        callback=xxh32_intdigest(yielded.callback.encode()) & 0xFFFF,
+        newcomer=visit is not None and visit.is_revisit,
+        version=yielded.version,
+        worth=yielded.worth,
+    )
+
+
+def variant_key(key: int, number: int) -> int:
+    """Return the key of a page that asks for a start URL in another way than the first."""
+    return page_key(f"{key} {number}".encode())
+
+
+def is_step(request: Request, *, is_start: bool, has_parent: bool) -> bool:
+    """Say whether a request runs whenever it is yielded, rather than being a page of its own."""
+    opted = request.meta.get("fedfresh")
+    if opted is None:
+        opted = is_start or request.method == "GET"
+    return not opted or (has_parent and request.dont_filter)
+
+
+def can_wait_in_memory(request: Request) -> bool:
+    """Say whether a request that cannot be stored may still be a page of a whole run."""
+    return request.url.startswith(("http://", "https://")) and not has_open_page(request)
+
+
+def name_of(callback: object) -> str:
+    function = getattr(callback, "func", callback)  # of a partial
+    return str(getattr(function, "__qualname__", type(function).__qualname__))
+
+
+def _may_hold_credentials(request: Request, data: dict[str, Any]) -> bool:
+    names = [*request.headers, *data.get("meta", ()), *data.get("cb_kwargs", ())]
+    return bool(request.cookies or request.body) or any(map(names_a_credential, names))
+
+
+def _is_outdated(key: int, page: Page | None, visit: Visit) -> bool:
+    """Say whether a stored response shows a link that fetched pages have dropped."""
+    if page is None or not (visit.is_reuse and page["flags"] & Flag.DETACHED):
+        return False
+    return key in (visit.links.earlier_pages or ())
+
+
+def _is_as_stored(yielded: Yielded, page: Page | None) -> bool:
+    """Say whether the stored form of a request would be as good as the request."""
+    if yielded.carries_data or yielded.headers or yielded.flags & (Flag.UNSTORED | Flag.IN_MEMORY):
+        return False
+    is_alike = page is not None and page["arguments"] == yielded.arguments
+    return page is None or (is_alike and not page["flags"] & Flag.UNSTORED)
+
+
+def _note_in_record(visit: Visit, yielded: Yielded) -> None:
+    visit.links.pages.add(yielded.key)
+    if yielded.carries_data or yielded.version:
+        visit.links.arguments[yielded.key] = yielded.arguments
+
+
+def _header_digest(request: Request, inherited: list[str | bytes]) -> int:
+    if PLAIN_HEADERS.issuperset(request.headers) and not request.cookies:
+        return 0
+    own = [
+        pair
+        for pair in dict.items(request.headers)  # Scrapy's own view is slow
+        if pair[0] not in PLAIN_HEADERS and pair[0] not in inherited
+    ]
+    if not (own or request.cookies):
+        return 0
+    return xxh32_intdigest(ascii((sorted(own), request.cookies)).encode()) % 0xFFFF + 1
+
+
+def _tokens(request: Request, yielded: Yielded) -> int:
+    """Digest the parts of a request that may change while its page stays the same."""
+    return yielded.headers << 16 | xxh32_intdigest(request.url.encode()) & 0xFFFF | 1
+
+
+def _hands_down_token(request: Request, parent: TrackedRequest) -> bool:
+    """Say whether a request has credentials that its parent was not given, or that expire."""
+    if parent.visit.had(Flag.EXPIRES) or (
+        request.cookies and request.cookies != parent.request.cookies
+    ):
+        return True
+    given = parent.request.headers
+    return any(
+        names_a_credential(name) and given.getlist(name) != values
+        for name, values in request.headers.items()
+    )
+
+
+def _differs(yielded: Yielded, visit: Visit) -> bool:
+    """Say whether a page's last visit gave no such link, or gave it other data."""
+    links = visit.links
+    if yielded.key in links.earlier_arguments:
+        return links.earlier_arguments[yielded.key] != yielded.arguments
+    known = visit.is_revisit and links.earlier_pages is not None
+    return known and (yielded.carries_data or yielded.key not in (links.earlier_pages or ()))
+
+
+def _may_find(visit: Visit, *, differs: bool) -> bool:
+    """Guess whether a link is to a new page. The changing links of a product page seldom are."""
+    is_list = visit.had(Flag.MANY_ITEMS) or not visit.had(Flag.HAS_ITEMS)
+    return not visit.is_revisit or (differs and is_list)
+
+
+def _note_child(visit: Visit, request: Request, yielded: Yielded, page: Page | None) -> None:
+    visit.links.led_to.append(request.url)
+    expires = yielded.flags & Flag.EXPIRES
+    if page is not None:
+        expires |= page["flags"] & Flag.EXPIRES
+        expires |= page["tokens"] not in (0, _tokens(request, yielded))
+    if expires:
+        visit.trace.effects.add("token")
+
+
+def _is_news(request: Request, yielded: Yielded, page: Any) -> bool:
+    """Say whether a link tells something of a known page, or of one that is on its way."""
+    if page is None:
+        return bool(yielded.version or yielded.worth)
+    flags = int(page["flags"])
+    if page["arguments"] != yielded.arguments or flags & (
+        Flag.DETACHED | Flag.UNLINKED | Flag.GONE
+    ):
+        return True
+    is_parent = page["parent"] == (yielded.parent.visit.key if yielded.parent else START)
+    if (is_parent or flags & Flag.EXPIRES) and page["tokens"] != _tokens(request, yielded):
+        return True
+    if is_parent:
+        stated = (flags ^ yielded.flags) & STATED
+        if stated or page["depth"] != request.meta.get("depth", 0):
+            return True
+    return bool(
+        (yielded.is_start and not is_parent)
+        or (yielded.version and page["version"] != yielded.version)
+        or (yielded.worth and page["worth"] != np.float32(yielded.worth))
+    )

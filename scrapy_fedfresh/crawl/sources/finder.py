@@ -1,0 +1,130 @@
+"""Notes the sitemaps and feeds that sites name, and makes the requests for those that are tried."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlsplit
+
+from scrapy import Request
+from scrapy.crawler import Crawler
+from scrapy.http import HtmlResponse
+from scrapy.settings import BaseSettings
+from scrapy.utils.url import url_is_from_any_domain
+
+from scrapy_fedfresh.coordinator.messages import Candidate, Lease
+from scrapy_fedfresh.crawl.batcher import Batcher
+from scrapy_fedfresh.crawl.requests.classifier import RequestClassifier
+from scrapy_fedfresh.crawl.scrapy_internals import exempt_from_page_count
+from scrapy_fedfresh.crawl.tracker import TrackedRequest
+from scrapy_fedfresh.graph.pages import ORPHAN, host_name
+from scrapy_fedfresh.graph.sources import FOUND_SALT, twins
+from scrapy_fedfresh.hints.adverts import advertised_feeds, named_sitemaps
+
+MOST_BYTES = 64 * 2**20  # a little over what is read, so that its first part can be
+# A run's revisits wait for its sources.
+LONGEST_WAIT_S = 30.0
+# A site's own feeds are on its first pages. After these come those of single posts and tags.
+MOST_FEEDS = 24
+MOST_PAGES = 200
+_FOUND = "_fedfresh_found_source"
+
+
+@dataclass(slots=True)
+class _Seen:
+    pages: int = 0
+    feeds: int = 0
+
+
+@dataclass(eq=False)
+class SourceFinder:
+    _crawler: Crawler
+    _enabled: bool
+    _requests: RequestClassifier
+    _batcher: Batcher
+
+    def __post_init__(self) -> None:
+        self._seen: defaultdict[str, _Seen] = defaultdict(_Seen)  # by host
+        self._named: dict[str, Candidate | None] = {}  # by URL
+
+    def open(self) -> None:
+        if self._enabled:
+            exempt_from_page_count(self._crawler, is_found)
+
+    def read_robots_txt(self, body: bytes, url: str) -> None:
+        if self._enabled:
+            self._offer(named_sitemaps(body, url), url, are_feeds=False)
+
+    def look_at(self, tracked: TrackedRequest) -> None:
+        """Note the feeds that a response advertises, or that it is itself a source."""
+        if not self._enabled or (response := tracked.response) is None:
+            return
+        if not tracked.is_page and (candidate := self._named.get(response.url)):
+            self._batcher.report.taken.append(candidate)
+        if not isinstance(response, HtmlResponse) or response.status != 200:
+            return
+        seen = self._seen[host_name(response.url)]
+        seen.pages += 1
+        if seen.feeds < MOST_FEEDS and (seen.pages <= MOST_PAGES or seen.pages % 16 == 0):
+            header = b",".join(response.headers.getlist(b"Link"))
+            feeds = advertised_feeds(response.body, header, response.url)
+            seen.feeds += self._offer(feeds, response.url, are_feeds=True)
+
+    def may_follow(self, lease: Lease, redirect: Request) -> bool:
+        """A found source may not leave its site, or lead to what is fetched anyway."""
+        others = set(twins(self._requests.key(redirect))) - {lease.key}
+        return self._scope(lease.url)(redirect.url) and not any(
+            map(self._requests.is_known, others)
+        )
+
+    def _offer(self, urls: list[str], named_by: str, *, are_feeds: bool) -> int:
+        """Report those that are new, and return their number."""
+        urls = [url for url in urls if url not in self._named]
+        for url in urls:
+            self._named[url] = None
+            if self._scope(named_by)(url):
+                with suppress(ValueError):
+                    key = self._requests.keys.of_url(url) ^ FOUND_SALT
+                    candidate = self._named[url] = Candidate(key, url, ORPHAN, 0, are_feeds)
+                    self._batcher.report.candidates.append(candidate)
+        return len(urls)
+
+    def _scope(self, url: str) -> Callable[[str], bool]:
+        return scope(texts(self._crawler.spider, "allowed_domains"), url)
+
+
+def found_request(url: str, settings: BaseSettings) -> Request:
+    """Return a request that leaves the spider's cookies alone, and fails quickly and quietly."""
+    meta = size_limit(settings) | {
+        _FOUND: True,
+        "dont_merge_cookies": True,
+        "dont_retry": True,
+        "download_timeout": min(settings.getfloat("DOWNLOAD_TIMEOUT") or math.inf, LONGEST_WAIT_S),
+        "download_warnsize": 0,
+        "download_fail_on_dataloss": False,
+    }
+    return Request(url, meta=meta)
+
+
+def is_found(request: Request) -> bool:
+    return _FOUND in request.meta
+
+
+def size_limit(settings: BaseSettings) -> dict[str, Any]:
+    """Return the ``meta`` that bounds the download of a source."""
+    return {"download_maxsize": min(settings.getint("DOWNLOAD_MAXSIZE") or MOST_BYTES, MOST_BYTES)}
+
+
+def scope(allowed_domains: list[str], named_by: str) -> Callable[[str], bool]:
+    """Without allowed domains, a source may only be on the site that names it."""
+    domains = allowed_domains or [(urlsplit(named_by).hostname or "").removeprefix("www.")]
+    return lambda url: url_is_from_any_domain(f"//{urlsplit(url).hostname}", domains)
+
+
+def texts(spider: object, attribute: str) -> list[str]:
+    values: Iterable[object] = getattr(spider, attribute, None) or ()
+    # A generator is the spider's to consume.
+    is_stored = isinstance(values, list | tuple | set | frozenset)
+    return [x for x in values if isinstance(x, str)] if is_stored else []

@@ -1,0 +1,69 @@
+"""Which pages are lists: start pages, categories, pagination, API pages and sitemaps.
+
+A list leads to other pages, and is not just one item's page with a few links. New pages and items
+show there first, so every single run reads them all.
+"""
+
+import numpy as np
+
+from scrapy_fedfresh.graph.pages import START, Flag, PageTable, have_one_item, is_stored, parts
+from scrapy_fedfresh.model.columns import Bools, Hint, Rows
+
+# An item's page may have this many of its own, for variants or reviews.
+MOST_SUBPAGES = 7
+
+
+def are_lists(pages: PageTable) -> Bools:
+    """Say of every row whether its page is a list."""
+    flags = pages["flags"]
+    fetched = is_stored(flags)
+    above = _parent_rows(pages)
+    leads = fetched & _lead_to_others(pages, np.bincount(above + 1, minlength=len(flags) + 1)[1:])
+    if not leads.any():
+        return np.asarray(leads)
+    ends = _continue_their_parents(pages, leads, above) | _are_among(pages, leads)
+    return np.asarray(leads | (fetched & ends))
+
+
+def _parent_rows(pages: PageTable) -> Rows:
+    above = np.empty(len(pages), np.int32)
+    for part in parts(len(pages)):
+        keys, places = np.unique(pages["parent"][part], return_inverse=True)
+        above[part] = pages.find_all(keys)[places]
+    return above
+
+
+def _lead_to_others(pages: PageTable, children: Rows) -> Bools:
+    flags, has_links = pages["flags"], pages["outlinks"] > 0
+    has_items, has_many = flags & Flag.HAS_ITEMS > 0, flags & Flag.MANY_ITEMS > 0
+    # Children in other workers' shards cannot be counted.
+    has_children = has_links if pages.elsewhere else children > 0
+    # For a spider without items, each page's text stands in for its one item.
+    only_links = ~has_items & (has_links if has_items.any() else has_children)
+    goes_on = has_children | (flags & Flag.STEPS > 0)
+    is_start = (pages["parent"] == START) & (has_links | has_many)
+    is_hub = (children > MOST_SUBPAGES) | (pages["hint"] & Hint.LIST > 0) * bool(pages.elsewhere)
+    return np.asarray(only_links | (goes_on & (has_many | ~has_items)) | is_start | is_hub)
+
+
+def _continue_their_parents(pages: PageTable, leads: Bools, above: Rows) -> Bools:
+    """The last page of a list has no link to a next, and perhaps one entry or none."""
+    flags, callbacks = pages["flags"], pages["callback"]
+    follows = (above >= 0) & leads[above] & (callbacks == callbacks[above])
+    is_empty = (flags & Flag.HAS_ITEMS == 0) & (flags & Flag.HAS_ITEMS).any()
+    is_only = np.bincount(above[follows], minlength=len(above))[above] == 1
+    is_alike = (flags[above] & Flag.MANY_ITEMS > 0) & (is_only | (flags & Flag.MANY_ITEMS > 0))
+    return np.asarray(follows & (is_empty | is_alike))
+
+
+def _are_among(pages: PageTable, leads: Bools) -> Bools:
+    """A category that fits on one page has the callback of those that do not."""
+    flags = pages["flags"]
+    # Lists of links and lists of items are kinds of their own, even if they share a callback.
+    kinds = pages["callback"].astype(np.int32) << 1 | (flags & Flag.HAS_ITEMS > 0)
+    singles = ~leads & have_one_item(flags)
+    lists, others = (np.bincount(kinds[x], minlength=2**17) for x in (leads, singles))
+    lists[kinds[leads & (flags & Flag.MANY_ITEMS > 0)]] += 1  # a list of items wins a tie
+    is_list_kind = (lists > others) & (flags & Flag.HAS_ITEMS).any()
+    is_list_kind[:2] = False  # the callback is not known
+    return np.asarray(is_list_kind[kinds])

@@ -1,0 +1,69 @@
+"""What the add-on can know of the products' pages: the state of each when it last fetched it."""
+
+import re
+from collections import defaultdict
+
+from tests.differential.site import page_of, product_page_of
+
+_YIELDS_FOR_ERRORS = {"errback", "handled_by_meta", "handled_by_spider"}
+
+
+class LastFetched:
+    def __init__(self, scenario):
+        self._scenario = scenario
+        self._products = {}  # by page
+        self._unread = set()  # pages whose news a stopped crawl may have dropped
+        self._failed = (
+            set()
+        )  # pages whose last answer was an error that the spider makes an item of
+        self._addresses = defaultdict(set)  # by page, the paths that last answered with no redirect
+
+    def note(self, day, hits):
+        for hit in hits:
+            if not (product_page := product_page_of(hit.path)):
+                continue
+            page = page_of(hit.path)
+            if hit.kind == "moved":
+                self._addresses[page].discard(hit.path)
+            elif hit.kind in ("fault", "refused"):
+                if self._scenario.patterns & _YIELDS_FOR_ERRORS and hit.status != 200:
+                    self._failed.add(page)
+            else:
+                product = day.shop.products[_sku(product_page)]
+                if day.fault != "stopped":
+                    self._unread.discard(page)
+                    self._failed.discard(page)
+                elif self._products.get(page) != product:
+                    self._unread.add(page)
+                self._products[page] = product
+                self._addresses[page].add(hit.path)
+
+    def forget(self, pages):
+        """An unlinked page that has gone is new when it returns."""
+        for page in pages:
+            self._products.pop(page, None)
+
+    def outdated(self, day, *, all_due):
+        """Return by page the products that have changed since, less those that were due."""
+        options = self._scenario.options
+        if all_due or "all_due" in options:
+            return {}
+        return {
+            page: product
+            for page, product in self._products.items()
+            if product != day.shop.products[product.sku]
+            and not ("few_due" in options and re.search(self._scenario.always_due, page))
+        }
+
+    def unsure(self, stock_hits):
+        """Return the products' pages of which the add-on may hold either of two states."""
+        unsure = (self._unread | self._failed) & {page_of(hit.path) for hit in stock_hits}
+        if "all_due" not in self._scenario.options:
+            # A link leads to an old URL, and only a fetch of that can tell that it has moved.
+            old = {page_of(hit.path) for hit in stock_hits if hit.kind == "moved"}
+            unsure |= {page for page in old if len(self._addresses[page]) > 1}
+        return frozenset(map(product_page_of, unsure))
+
+
+def _sku(page):
+    return int(page.rpartition("/")[2])
