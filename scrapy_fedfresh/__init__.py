@@ -2,5 +2,8 @@
 
 from scrapy_fedfresh.addon import Addon
 from scrapy_fedfresh.errors import PageGone
+from scrapy_fedfresh.masking import mask_logs
 
 __all__ = ["Addon", "PageGone"]
+
+mask_logs(__name__)

@@ -13,7 +13,8 @@ from scrapy.settings import BaseSettings
 from scrapy.utils.misc import load_object
 from scrapy.utils.python import global_object_name
 
-from scrapy_fedfresh.errors import SettingError
+from scrapy_fedfresh.errors import FedfreshError, SettingError
+from scrapy_fedfresh.versions import require_known_scrapy
 
 _HERE = "scrapy_fedfresh.components"
 _SCHEDULER = f"{_HERE}.scheduler.Scheduler"
@@ -59,15 +60,31 @@ class Addon:
     def from_crawler(cls, crawler: Crawler) -> Self:
         return cls(crawler)
 
+    @classmethod
+    def update_pre_crawler_settings(cls, settings: BaseSettings) -> None:
+        """Stop under a Scrapy so foreign that a crawl could not even report it in one message."""
+        try:
+            require_known_scrapy()
+        except FedfreshError as error:
+            try:
+                import_module("scrapy_fedfresh.crawl.scrapy_internals")
+            except (ImportError, AttributeError):
+                raise SystemExit(str(error)) from None
+
     def update_settings(self, settings: BaseSettings) -> None:
         # Every scrapy command imports this module, and these imports are slow.
-        from scrapy_fedfresh.crawl.scrapy_internals import Invocation
-        from scrapy_fedfresh.settings import Config
+        try:
+            from scrapy_fedfresh.crawl.scrapy_internals import Invocation
+            from scrapy_fedfresh.settings import Config
+        except (ImportError, AttributeError):
+            require_known_scrapy()
+            raise
 
         invocation = Invocation.of(self._crawler)
         if not invocation.crawls:
             raise NotConfigured
         with invocation.stopping_on_errors():
+            require_known_scrapy()
             _install_scheduler(settings)
             config = Config.from_settings(settings)
         for name, components in _COMPONENTS.items():

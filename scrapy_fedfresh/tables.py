@@ -12,6 +12,8 @@ from scrapy_fedfresh.errors import FedfreshError
 from scrapy_fedfresh.text import decode, detect_encoding
 
 SEPARATORS = "\t;,| "
+# A few million lines. It bounds the memory that a small file can ask for.
+MOST_UNPACKED_MB = 256
 
 
 class InputError(FedfreshError):
@@ -24,10 +26,7 @@ class InputError(FedfreshError):
 def read_lines(data: bytes, path: Path | str) -> list[str]:
     """Return the lines of a plain or gzipped file. ``path`` only names it in errors."""
     if data.startswith(b"\x1f\x8b"):
-        try:
-            data = gzip.decompress(data)
-        except (OSError, EOFError, zlib.error) as error:
-            raise InputError(path, None, f"the gzip data is damaged ({error}).") from None
+        data = _unpacked(data, path)
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise InputError(path, None, "this is a zip file or a workbook. Save it as CSV.")
     # DOS ends a file with Ctrl-Z.
@@ -43,6 +42,19 @@ def read_lines(data: bytes, path: Path | str) -> list[str]:
             cause = "this is not UTF-8, as other lines are. Save the whole file as UTF-8."
             raise InputError(path, broken[0], cause)
     return lines
+
+
+def _unpacked(data: bytes, path: Path | str) -> bytes:
+    try:
+        with gzip.GzipFile(fileobj=io.BytesIO(data)) as file:
+            file.seek(MOST_UNPACKED_MB * 10**6)  # which keeps nothing that it passes
+            if not file.read(1):
+                file.rewind()
+                return file.read()
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(path, None, f"the gzip data is damaged ({error}).") from None
+    cause = f"it unpacks to more than the limit of {MOST_UNPACKED_MB} MB."
+    raise InputError(path, None, f"{cause} If that is meant, unpack it first or split it.")
 
 
 def split_line(text: str, separator: str) -> list[str]:

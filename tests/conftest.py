@@ -82,12 +82,20 @@ def postgres_server():
         yield server
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
+@pytest.fixture(scope="session")
+def mariadb_server():
+    from tests.harness.mariadb_server import MariadbServer
+
+    with MariadbServer() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgres", "mariadb"])
 def database(request, tmp_path):
     """The URL of an empty database, of each kind in turn."""
     if request.param == "sqlite":
         return f"sqlite:///{tmp_path / 'mirror.db'}"
-    return request.getfixturevalue("postgres_server").new_database()
+    return request.getfixturevalue(f"{request.param}_server").new_database()
 
 
 @pytest.fixture(params=["sqlite", "redis"])

@@ -18,7 +18,8 @@ scrapy.crawler.CrawlerRunnerBase._create_crawler = lambda self, _: OwnCrawler(Sh
 STARTS_ITSELF = """
         self.crawling, self.spider = True, self._create_spider(*a, **kw)
         self._apply_settings()
-        self.engine = self._create_engine()
+        on_close = [lambda _: self.stop_async()] if scrapy.version_info < (2, 20) else []
+        self.engine = scrapy.core.engine.ExecutionEngine(self, *on_close)
         await self.engine.open_spider_async()
         await self.engine.start_async()
 """

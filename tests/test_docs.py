@@ -34,7 +34,12 @@ SOURCE = "\n".join(map(Path.read_text, Path(scrapy_fedfresh.__file__).parent.rgl
 FENCE = re.compile(r"^( *)```(.*)\n((?s:.*?))^\1```$", re.MULTILINE)
 
 # Every block is run, unless one of these rules covers it.
-SHOWN_ONLY = {"text": "output", "csv": "an input file", "json": "output, which is only parsed"}
+SHOWN_ONLY = {
+    "text": "output",
+    "csv": "an input file",
+    "sql": "a query of the user's",
+    "json": "output, which is only parsed",
+}
 PARSED_ONLY = {
     r"scrapy fedfresh (replay|simulate) ": "takes minutes",
     r"scrapy fedfresh sync ": "needs other members",

@@ -7,13 +7,15 @@ from tempfile import TemporaryDirectory
 
 sys.path[0] = str(Path(__file__).resolve().parent.parent)
 
-from speed import commands, dataset, idle, peers, safety, scale, shards, shared  # noqa: E402
+from speed import commands, dataset, idle, mirror, peers, safety, scale, shards, shared, whole  # noqa: E402
 
 MEASURES = {
     measure.__name__.replace("_", "-"): measure
     for measure in (
         peers.crawl,
         peers.revisit,
+        whole.reuse,
+        whole.whole_memory,
         peers.queue,
         safety.safety,
         shared.redis_crawl,
@@ -29,6 +31,7 @@ MEASURES = {
         scale.sizing,
         commands.commands,
         dataset.dataset,
+        mirror.mirror,
     )
 }
 
@@ -45,7 +48,10 @@ def main() -> int:
     add("--site", type=int, default=2000, help="pages in a first crawl (2,000)")
     add("--requests", type=int, default=10_000, help="requests to queue (10,000)")
     add("--pages", type=int, default=1_000_000, help="pages in a large state (1,000,000)")
+    add("--reached", type=int, default=100_000, help="pages in a large whole run (100,000)")
     add("--items", type=int, default=1_000_000, help="items in a large dataset (1,000,000)")
+    add("--rows", type=int, default=200_000, help="rows in a mirror (200,000)")
+    add("--postgresql", help="the URL of a database that the mirror may write to")
     # Enough to get past a single run's opening, so that scoring every page is measured too.
     add("--fetches", type=int, default=2200, help="fetches from a large state (2,200)")
     add("--minutes", type=float, default=16, help="minutes to watch an idle crawl for (16)")

@@ -61,7 +61,8 @@ def _crawl(directory, pages, fetches):
     """Have a real crawl write the summary and the model, as any state in use has them."""
     with serving(pages, hosts=states.HOSTS, size_bytes=0) as proxy:
         start_urls = [url_of(0, states.HOSTS)]
-        run("shop", fedfresh(directory), proxy=proxy, start_urls=start_urls, fetches=fetches)
+        settings = fedfresh(directory, WHOLE_RUN=False)
+        run("shop", settings, proxy=proxy, start_urls=start_urls, fetches=fetches)
 
 
 def _verb(verb, arguments, directory):

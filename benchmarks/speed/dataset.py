@@ -143,7 +143,8 @@ def _memory(options):
             if settings:
                 _index(path, known)
             arguments = {"start_urls": [url_of(0, states.HOSTS)], "fetches": options.fetches}
-            found = run("shop", fedfresh(directory, **settings), proxy=proxy, **arguments)
+            settings = fedfresh(directory, WHOLE_RUN=False, **settings)
+            found = run("shop", settings, proxy=proxy, **arguments)
         return np.array([found["resident_bytes"], found["peak_bytes"]])
 
     results = {}

@@ -12,10 +12,10 @@ def first_crawl(settings, address, pages):
     figures = run("shop", settings, start_urls=start_urls, fetches=0)
     if figures["fetches"] != pages:
         raise SystemExit(f"{figures['fetches']} of {pages} pages were fetched with {settings}.")
-    return _cpu(figures, pages)
+    return cpu_of(figures, pages)
 
 
-def _cpu(figures, pages):
+def cpu_of(figures, pages):
     return {
         "ms a page": 1e3 * (figures["cpu_s"] - figures["opened_cpu_s"]) / pages,
         "start-up s": figures["opened_cpu_s"],
@@ -37,7 +37,7 @@ def crawl(options):
             options.repeats,
         )
     show(f"CPU for a first crawl of {options.site:,} pages", results)
-    return judge(1.0, _against_stock(results))
+    return judge(1.0, against_stock(results))
 
 
 def revisit(options):
@@ -48,7 +48,7 @@ def revisit(options):
         figures = run("shop", settings, days_ahead=2, start_urls=[address + path_of(0)], fetches=0)
         if figures["not_modified"] != options.site:
             raise SystemExit(f"{figures['not_modified']} of {options.site} pages gave a 304.")
-        return _cpu(figures, options.site)
+        return cpu_of(figures, options.site)
 
     with serving(options.site, etags=True) as address:
         contenders = {
@@ -57,7 +57,7 @@ def revisit(options):
         }
         results = medians(contenders, options.repeats)
     show(f"CPU for a later run on {options.site:,} unchanged pages", results)
-    return judge(0.5, _against_stock(results))
+    return judge(0.5, against_stock(results))
 
 
 def queue(options):
@@ -78,7 +78,7 @@ def queue(options):
     return all(verdicts)
 
 
-def _against_stock(results):
+def against_stock(results):
     return {"against stock": results["fedfresh"]["whole s"] / results["stock"]["whole s"]}
 
 

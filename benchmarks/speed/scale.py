@@ -52,7 +52,7 @@ def resume(options, pages, case, *, size_bytes=PAGE_BYTES, rate=300, **arguments
                     states.note_code(store)
             os.sync()  # or writing the copy would compete with the crawl
         budget = {"BUDGET": f"{rate}/second"} if mode == "continuous" else {}
-        settings = fedfresh(directory, MODE=mode, **budget)
+        settings = fedfresh(directory, MODE=mode, WHOLE_RUN=False, **budget)
         start_urls = [url_of(0, states.HOSTS)]
         return run("shop", settings, proxy=proxy, start_urls=start_urls, **arguments)
 

@@ -177,6 +177,22 @@ class Counting(Spider):
         yield from response.follow_all(css="a")
 
 
+class Lists(Spider):
+    """Yields an item for each row of a list."""
+
+    name = "lists"
+
+    @property
+    def figures(self):
+        return {"changed": self.crawler.stats.get_value("item_scraped_count", 0)}
+
+    def parse(self, response):
+        for row in response.css("tr"):
+            name, price, stock = row.css("td::text").getall()
+            yield {"name": name, "price": float(price), "in_stock": stock == "yes"}
+        yield from response.follow_all(css="a")
+
+
 def shift_clock(days):
     """Call this before the add-on is imported, as it keeps the function."""
     true_time = time.time
@@ -189,12 +205,13 @@ def main():
         shift_clock(job["days_ahead"])
     quiet = {"LOG_LEVEL": "WARNING", "TELNETCONSOLE_ENABLED": False}
     process = AsyncCrawlerProcess(quiet | job["settings"])
-    spiders = {spider.name: spider for spider in (Shop, Idle, Queue, Counting)}
+    spiders = {spider.name: spider for spider in (Shop, Idle, Queue, Counting, Lists)}
     crawler = process.create_crawler(spiders[job["spider"]])
     process.crawl(crawler, **job["arguments"])
     process.start()
-    not_modified = crawler.stats.get_value("fedfresh/not_modified", 0)
-    totals = {"cpu_s": time.process_time(), "not_modified": not_modified}
+    totals = {"cpu_s": time.process_time(), "final_peak_bytes": memory_bytes()[1]}
+    for name in ("not_modified", "reused"):
+        totals[name] = crawler.stats.get_value(f"fedfresh/{name}", 0)
     print(json.dumps(crawler.spider.figures | totals))
 
 

@@ -106,7 +106,9 @@ def _record(now):
 
 def _give_history(pages, rng, now):
     count = len(pages)
-    pages["flags"], pages["kind"], pages["revisits"] = Flag.FETCHED, Kind.HTML, HISTORY_LENGTH
+    # Without its item, each page that has children would be a list, which every run reads.
+    pages["flags"] = Flag.FETCHED | Flag.HAS_ITEMS
+    pages["kind"], pages["revisits"] = Kind.HTML, HISTORY_LENGTH
     pages["size_bytes"] = PAGE_BYTES
     pages["fetched_at"] = now - DAY_S * rng.uniform(0.1, 3, count)
     pages["changed_at"] = pages["fetched_at"] - DAY_S * rng.uniform(0, 20, count)

@@ -20,11 +20,11 @@ def url_of(number, hosts):
     return f"http://www.shop{number % hosts:05d}.test{path_of(number)}"
 
 
-def page(number, pages, hosts, size_bytes, price):
+def page(number, pages, hosts, size_bytes, price, back_links=True):
     """Pages form a tree with five branches, and their other links go back to lower numbers."""
     children = range(5 * number + 1, min(5 * number + 6, pages))
     others = ((number * 7919 + step * 104_729) % (number + 1) for step in range(LINKS))
-    targets = [*children, *others][:LINKS] if size_bytes else []
+    targets = [*children, *(others if back_links else ())][:LINKS] if size_bytes else []
     addresses = (url_of(target, hosts) if hosts else path_of(target) for target in targets)
     links = "".join(f'<li><a href="{address}">Oak table</a></li>\n' for address in addresses)
     head = f'<html><body><h1>Table {number}</h1><p class="price">{price}</p><ul>{links}</ul>'
@@ -32,7 +32,7 @@ def page(number, pages, hosts, size_bytes, price):
 
 
 @contextmanager
-def serving(pages, *, hosts=0, size_bytes=PAGE_BYTES, etags=False):
+def serving(pages, *, hosts=0, size_bytes=PAGE_BYTES, etags=False, back_links=True):
     """Give the server's address. A page has no links if ``size_bytes`` is 0."""
 
     def answer(request):
@@ -41,9 +41,17 @@ def serving(pages, *, hosts=0, size_bytes=PAGE_BYTES, etags=False):
         if b'If-None-Match: "%d"' % number in request:
             return b"HTTP/1.1 304 Not Modified\r\n%b\r\n" % etag
         # One page in five has a price other than the one in a built state.
-        body = page(number, pages, hosts, size_bytes, 10 + (number // 7 % 5 == 0))
+        body = page(number, pages, hosts, size_bytes, 10 + (number // 7 % 5 == 0), back_links)
         head = b"HTTP/1.1 200 OK\r\n%bContent-Type: text/html\r\nContent-Length: %d\r\n\r\n"
         return head % (etag, len(body)) + body
+
+    with answering(answer) as address:
+        yield address
+
+
+@contextmanager
+def answering(answer):
+    """Give the address of a server that turns each request's bytes into a response's."""
 
     class Connection(asyncio.Protocol):
         def connection_made(self, transport):

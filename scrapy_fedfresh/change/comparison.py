@@ -4,23 +4,31 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any, NamedTuple
 
-import msgspec
-from xxhash import xxh3_64_intdigest, xxh32_digest
+from xxhash import xxh3_64_intdigest
 
 from scrapy_fedfresh.change.content import Body, content_digest
 from scrapy_fedfresh.change.detection import Detection
+from scrapy_fedfresh.change.faults import Fault, FieldWatch, gains, losses, shows
 from scrapy_fedfresh.change.pdf import is_pdf
+from scrapy_fedfresh.change.rows import (
+    CELL_BYTES,
+    COLUMN_BYTES,
+    Row,
+    Version,
+    cell_of,
+    column_of,
+    split,
+)
 from scrapy_fedfresh.change.values import (
-    CLASS,
     Fields,
     IncomparableError,
     Path,
     Position,
-    encode,
     flatten,
     is_date,
     matches_clock,
@@ -29,80 +37,11 @@ from scrapy_fedfresh.change.values import (
     without_noise,
 )
 
-FORMAT = 1
-COLUMN_BYTES = 3
-CELL_BYTES = 4
-# A version's fields, with the rows' cells grouped by their columns.
-_STORED = msgspec.msgpack.Decoder(
-    tuple[int, int | None, int, bool, bool, frozenset[bytes], list[bytes], dict[bytes, list[bytes]]]
-)
-
 _MAX_WAITING_BYTES = 16 * 2**20  # A page with many steps must not keep them all in memory.
 
 _MAX_RETIRED = 64  # Items keyed by ever new ids must not grow the version without end.
 _NOTHING_IGNORED = Detection()
 _ANY_TIME = bytes(CELL_BYTES)
-
-
-class Row(NamedTuple):
-    """An item: digests of its fields' paths, sorted and joined, and of their values.
-
-    A digest per field lets a later fetch leave out a field that this one compared.
-    """
-
-    columns: bytes
-    cells: bytes
-
-    def pairs(self) -> Iterable[tuple[bytes, bytes]]:
-        return zip(split(self.columns, COLUMN_BYTES), split(self.cells, CELL_BYTES), strict=True)
-
-
-class Version(NamedTuple):
-    """What is remembered of a page between fetches."""
-
-    settings: int
-    #: Digest of the requests, text or bytes, where the items do not decide alone.
-    content: int | None
-    filled_values: int
-    had_items: bool
-    had_requests: bool
-    #: Columns that have matched the clock on every fetch.
-    clocks: frozenset[bytes]
-    #: Columns that once failed to match the clock and that no row has now, latest first.
-    retired: Sequence[bytes]
-    rows: Sequence[Row]
-
-    def pack(self) -> bytes:
-        tables: dict[bytes, list[bytes]] = {}
-        for row in sorted(self.rows):
-            tables.setdefault(row.columns, []).append(row.cells)
-        head = self.settings, self.content, self.filled_values, self.had_items, self.had_requests
-        stored = (*head, sorted(self.clocks), self.retired, tables)
-        return bytes([FORMAT]) + msgspec.msgpack.encode(stored)
-
-    @classmethod
-    def unpack(cls, data: bytes) -> Version:
-        """Raise ValueError unless ``data`` is a whole version in this format."""
-        if data[:1] != bytes([FORMAT]):
-            raise ValueError("unknown format")
-        try:
-            settings, content, filled, items, requests, clocks, retired, tables = _STORED.decode(
-                data[1:]
-            )
-        except msgspec.DecodeError as error:
-            raise ValueError("wrong layout") from error
-        rows = [Row(columns, cells) for columns, table in tables.items() for cells in table]
-        if any(
-            len(row.columns) / COLUMN_BYTES != len(row.cells) / CELL_BYTES
-            or len(row.cells) % CELL_BYTES
-            for row in rows
-        ):
-            raise ValueError("wrong row length")
-        return cls(settings, content, filled, items, requests, clocks, retired, rows)
-
-
-def split(data: bytes, size: int) -> list[bytes]:
-    return [data[start : start + size] for start in range(0, len(data), size)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -187,7 +126,7 @@ class Comparison:
 
     def item_digests(self, url: str = "") -> list[int]:
         """A digest of each item, less its scrape times and any field that is just ``url``."""
-        return self._items.digests(_cell([((), self._detection.cut(url))]) if url else _ANY_TIME)
+        return self._items.digests(cell_of([((), self._detection.cut(url))]) if url else _ANY_TIME)
 
     def latest_digests(self) -> list[list[int]]:
         """For each item last added, a digest that is the same on any page, less scrape times.
@@ -228,15 +167,31 @@ class Comparison:
             _set_digest(self._verbatim_digests) != self._previous.content
         )
 
-    def is_hollow(self) -> bool:
-        """Whether there are items, but each has at most half as many filled values as before."""
-        previous, items = self._previous, self._items
-        # Ignored fields and incomparable items are not counted, so they would look like a loss.
-        if previous is None or self._rebased or not (previous.filled_values and items.rows):
-            return False
-        return items.filled_values / len(items.rows) <= (
-            previous.filled_values / max(len(previous.rows), 1) / 2
-        )
+    def field_faults(self, limit: float) -> dict[Fault, int]:
+        """What has befallen more than a share of the items so far, and how many."""
+        watch = self._items.watch
+        return watch.faults(limit) if watch and not self._items.incomparable else {}
+
+    def field_name(self, fault: Fault) -> str:
+        return self._items.watch.names.get(fault.column, "") if self._items.watch else ""
+
+    def shows(self, fault: Fault) -> bool:
+        """Whether all the items last added look like those with a fault."""
+        is_concerned = fault.item_class in self._items.classes
+        return is_concerned and all(rows and shows(rows[0], fault) for rows in self._items.latest)
+
+    def losses(self, limit: float) -> dict[Fault, int]:
+        return losses(self._previous.classes, self._items.classes, limit) if self._previous else {}
+
+    def gains(self) -> dict[str, int]:
+        return gains(self._previous.classes if self._previous else {}, self._items.classes)
+
+    @contextmanager
+    def keeping_latest(self) -> Iterator[None]:
+        """Have the same items count as the last added, whatever other steps add meanwhile."""
+        latest = self._items.latest, self._items.latest_moved
+        yield
+        self._items.latest, self._items.latest_moved = latest
 
     def finish(self) -> Verdict:
         items = self._items
@@ -244,12 +199,12 @@ class Comparison:
         version = Version(
             settings=self._detection.digest,
             content=self._content(),
-            filled_values=items.filled_values,
             had_items=self.has_items,
             had_requests=self.has_requests,
             clocks=frozenset(items.clocks),
             retired=items.retired(),
             rows=items.rows,
+            classes=dict(sorted(items.classes.items())),
         )
         for name in items.scrape_times():
             self._notes.add(
@@ -316,7 +271,8 @@ class ItemTable:
         self.rows: list[Row] = []
         self.latest: list[list[Row]] = []  # the forms of each item last added
         self.incomparable = 0
-        self.filled_values = 0
+        self.classes: Counter[str] = Counter()
+        self.watch: FieldWatch | None = None  # once a stored item has changed
         self.latest_moved: list[dict[str, bytes]] = []
         self.clocks: set[bytes] = set()
         self._shown: set[bytes] = set()  # those of them that the page shows, as the site's own
@@ -334,6 +290,7 @@ class ItemTable:
         self._ignored: set[bytes] = set()
         # The rows again, each in the form in which the previous version holds it, if it does.
         self._as_stored: list[Row] = []
+        self._row_classes: list[str] = []
         self._first_unmatched: Fields = {}
         self._unmatched: Counter[Row] = Counter()
         self._old_by_masked: dict[Row, Row] = {}
@@ -355,7 +312,8 @@ class ItemTable:
         if self._old_rows:
             self._refresh_unmatched()
         flags = []
-        for (rows, fields), moved in zip(forms, self.latest_moved, strict=True):
+        for item, (rows, fields), moved in zip(items, forms, self.latest_moved, strict=True):
+            self.classes[item_class := type(item).__name__] += 1
             match = next(filter(self._take_match, rows), None) if self._old_rows else None
             if match is None and rows and self._reparse:
                 match = self._match_but_for_dates(rows, fields, moved, self._reparse)
@@ -363,6 +321,9 @@ class ItemTable:
             if match is None and not self._first_unmatched:
                 self._first_unmatched = fields
             if rows:
+                if self._old_rows and (match is None or self.watch):
+                    self._watch().add(match or rows[0], item_class, None if match else fields)
+                self._row_classes.append(item_class)
                 self.rows.append(rows[0])
                 self._as_stored.append(match or rows[0])
             if match and self.clocks:  # the page may have shown its date when it was stored
@@ -408,6 +369,13 @@ class ItemTable:
     def retired(self) -> list[bytes]:
         return [column for column in self._old_compared if column not in self._paths][:_MAX_RETIRED]
 
+    def _watch(self) -> FieldWatch:
+        if self.watch is None:
+            self.watch = FieldWatch(_masked(row, set(), self._ignored) for row in self._old_rows)
+            for row, item_class in zip(self._as_stored, self._row_classes, strict=True):
+                self.watch.add(row, item_class, None)
+        return self.watch
+
     def _forms(self, item: object, started: float, now: float) -> tuple[list[Row], Fields]:
         """The item's row, then any that a stored version may hold instead, and its fields."""
         try:
@@ -425,7 +393,7 @@ class ItemTable:
         for path, values in fields.items():
             self._observe(path, values, started, now)
         if self._rebased:
-            self._ignored.update(map(_column, flatten(item, _NOTHING_IGNORED).keys() - fields))
+            self._ignored.update(map(column_of, flatten(item, _NOTHING_IGNORED).keys() - fields))
         return rows, fields
 
     def _with_ever_more_noise(self, fields: Fields) -> Iterator[Fields]:
@@ -447,13 +415,9 @@ class ItemTable:
     def _observe(
         self, path: Path, values: list[tuple[Position, Any]], started: float, now: float
     ) -> None:
-        column = _column(path)
+        column = column_of(path)
         self._paths[column] = path
-        is_clock = column not in self._compared
-        for _, value in values:
-            self.filled_values += _is_filled(value) and CLASS not in path
-            is_clock = is_clock and matches_clock(value, started, now)
-        if is_clock:
+        if column not in self._compared and all(matches_clock(x, started, now) for _, x in values):
             self.clocks.add(column)
         else:
             self.clocks.discard(column)
@@ -462,7 +426,7 @@ class ItemTable:
     def _find_shown(self, fields: Fields, now: float, bodies: Sequence[Body]) -> None:
         """A date that stands in the page is the site's own, even while it is today's."""
         for path, values in fields.items():
-            if (column := _column(path)) in self.clocks and column not in self._shown:
+            if (column := column_of(path)) in self.clocks and column not in self._shown:
                 spellings = spellings_of_today(values[0][1], now)
                 if any(spelling in body.data for body in bodies for spelling in spellings):
                     self._shown.add(column)
@@ -474,7 +438,7 @@ class ItemTable:
         dates = {
             column: ".".join(path)
             for path, values in fields.items()
-            if (column := _column(path)) not in self.clocks and any(is_date(x) for _, x in values)
+            if (column := column_of(path)) not in self.clocks and any(is_date(x) for _, x in values)
         }
         if not dates:
             return None
@@ -541,7 +505,7 @@ def _set_digest(digests: set[int] | set[tuple[int, int]]) -> int:
 
 
 def _row(fields: Fields) -> Row:
-    cells = sorted([(_column(path), _cell(values)) for path, values in fields.items()])
+    cells = sorted([(column_of(path), cell_of(values)) for path, values in fields.items()])
     return Row(b"".join([pair[0] for pair in cells]), b"".join([pair[1] for pair in cells]))
 
 
@@ -550,19 +514,3 @@ def _compared_columns(version: Version) -> list[bytes]:
     shapes = {row.columns for row in version.rows}
     present = {column for shape in shapes for column in split(shape, COLUMN_BYTES)}
     return [*sorted(present - version.clocks), *version.retired]
-
-
-@lru_cache(maxsize=4096)
-def _column(path: Path) -> bytes:
-    return xxh32_digest(encode(path))[:COLUMN_BYTES]
-
-
-def _cell(values: list[tuple[Position, Any]]) -> bytes:
-    position, value = values[0]
-    return xxh32_digest(b"@" + encode(values) if position or len(values) > 1 else encode(value))
-
-
-def _is_filled(value: object) -> bool:
-    if isinstance(value, str):
-        return bool(value.strip())
-    return bool(value) if isinstance(value, (list, tuple, dict, set)) else value is not None

@@ -16,10 +16,11 @@ import msgspec
 from lxml import etree
 from xxhash import xxh32_digest
 
-from scrapy_fedfresh.change.comparison import Verdict, Version, split
+from scrapy_fedfresh.change.comparison import Verdict
 from scrapy_fedfresh.change.content import MAX_PARSED_MB, Body, content_digest
 from scrapy_fedfresh.change.detection import Detection, compile_selector
 from scrapy_fedfresh.change.patterns import patterns_for
+from scrapy_fedfresh.change.rows import Version, split
 from scrapy_fedfresh.change.values import flatten
 
 FORMAT = 1

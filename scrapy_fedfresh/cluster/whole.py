@@ -40,6 +40,9 @@ class Router:
     def share_of(self, host: int) -> float:
         return 1.0
 
+    def are_together(self, url: str, other: str) -> bool:
+        return True
+
     def is_elsewhere(self, url: str, key: int) -> bool:
         return False
 

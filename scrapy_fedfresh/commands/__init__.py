@@ -4,6 +4,7 @@ Every ``scrapy`` command imports this module, so it imports a verb only to run i
 """
 
 import argparse
+import io
 import os
 import sys
 from importlib import import_module
@@ -13,9 +14,10 @@ from scrapy.exceptions import UsageError
 
 from scrapy_fedfresh.commands.printing import plain
 from scrapy_fedfresh.errors import FedfreshError
+from scrapy_fedfresh.versions import require_known_scrapy
 
 VERBS = {
-    "status": "Show how fresh a spider's pages are",
+    "status": "Show how fresh a spider's pages are, or list the project's states",
     "explain": "Show a page's history and estimates, and when and why it is fetched next",
     "verify": "Run a spider as stock Scrapy would, and compare its items with the stored ones",
     "changes": "Print the log of new, changed and deleted pages or items, as JSON Lines",
@@ -24,6 +26,7 @@ VERBS = {
     "add": "Seed pages from URLs or from files of them",
     "refresh": "Make pages due now",
     "forget": "Drop pages and their history",
+    "approve": "Show what is held back as a likely fault, and let it through",
     "report": "Write one HTML page of plots: freshness, savings, budget and rhythms",
     "export-model": "Write the model in use, with its weights, as ONNX",
     "dump": "Write a spider's whole state to a file",
@@ -67,6 +70,8 @@ class Command(ScrapyCommand):
     def run(self, args: list[str], opts: argparse.Namespace) -> None:
         if opts.module is None:
             raise UsageError  # which prints the help, with the verbs
+        if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack a site's characters
+            sys.stdout.reconfigure(errors="backslashreplace")
         try:
             self.exitcode = opts.module.run(opts, self.settings) or 0
         except FedfreshError as error:
@@ -82,6 +87,10 @@ class _VerbParser(argparse.ArgumentParser):
     """Learns its options from the verb's module when that verb is chosen."""
 
     def parse_known_args(self, args=None, namespace=None):  # type: ignore[no-untyped-def]
+        try:
+            require_known_scrapy()
+        except FedfreshError as error:
+            self.exit(1, f"{error}\n")
         module = import_module(f"{__name__}.{self.get_default('verb').replace('-', '_')}")
         self.set_defaults(module=module)
         module.add_options(self)

@@ -15,6 +15,7 @@ from scrapy_fedfresh.commands.printing import iso
 from scrapy_fedfresh.commands.state import State, add_spider_options, opened
 from scrapy_fedfresh.dataset.events import as_json
 from scrapy_fedfresh.errors import FedfreshError
+from scrapy_fedfresh.masking import masked
 from scrapy_fedfresh.settings.values import parse_count
 from scrapy_fedfresh.storage.base import MOST_CHANGES, Change
 from scrapy_fedfresh.storage.items import Event, ItemReader
@@ -103,7 +104,7 @@ class PageLog:
         return {
             "cursor": cursor,
             "time": iso(entry.at),
-            "url": entry.url,
+            "url": masked(entry.url),
             "event": entry.event,
             "items_added": entry.items_added,
             "items_removed": entry.items_removed,

@@ -18,6 +18,7 @@ from scrapy_fedfresh.graph.lists import are_lists
 from scrapy_fedfresh.graph.pages import Flag, PageTable, have_one_item, host_name
 from scrapy_fedfresh.model.columns import Hint, Records
 from scrapy_fedfresh.monitoring.hint_use import verdicts
+from scrapy_fedfresh.monitoring.holds import describe, hold_on
 from scrapy_fedfresh.monitoring.next_visit import next_visit
 from scrapy_fedfresh.monitoring.page_hints import PageHints
 from scrapy_fedfresh.storage.schema import PageRecord, host_records
@@ -50,9 +51,11 @@ def _account(state: State, key: int, now: float) -> dict[str, Any]:
     relatives = state.store.find([int(page["parent"]), int(page["twin"])])
     urls = {key: detail.url for key, (_, detail) in relatives.items()}
     hints = PageHints(state.store, scorer, page, now)
+    hold = hold_on(page, state.holds)
     return {
         "url": detail.url,
         "state": _page_state(page),
+        "held": hold and describe(hold),
         "found": iso(page["born_at"]),
         "found_on": urls.get(int(page["parent"])),
         "redirects_to": record.final_url,
@@ -158,6 +161,7 @@ def _print(account: dict[str, Any], now: float) -> None:
     rows = {
         "Page": account["url"],
         "State": account["state"],
+        "Held": account["held"],
         "Found": when("found"),
         "Found on": account["found_on"],
         "Redirects to": account["redirects_to"],

@@ -8,7 +8,7 @@ from typing import Any
 
 from scrapy.settings import Settings
 
-from scrapy_fedfresh.commands.printing import PAST_TENSE, iso, print_json, print_table
+from scrapy_fedfresh.commands.printing import PAST_TENSE, iso, print_items_json, print_table
 from scrapy_fedfresh.commands.state import State, add_spider_options, opened
 from scrapy_fedfresh.dataset import keys
 from scrapy_fedfresh.dataset.events import as_json
@@ -35,7 +35,7 @@ def run(opts: argparse.Namespace, settings: Settings) -> None:
     is_complete = bool(events) and not events[0].previous
     if opts.json:
         account = {"key": entry.key, "url": entry.url, "item": item, "complete": is_complete}
-        print_json(account | {"events": list(map(as_json, events))})
+        print_items_json(account | {"events": list(map(as_json, events))})
         return
     print_table([("Key", entry.key), ("Page", entry.url)])
     print("\n" if is_complete else "\nEarlier changes are older than FEDFRESH_HISTORY.\n", end="")

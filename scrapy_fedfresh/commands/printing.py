@@ -1,4 +1,7 @@
-"""Output for terminals and for programs. Text from a site can never act on either."""
+"""Output for terminals and for programs. Text from a site can never act on either.
+
+The credentials in URLs are masked.
+"""
 
 import json
 import re
@@ -9,6 +12,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from scrapy_fedfresh.errors import FedfreshError
+from scrapy_fedfresh.masking import masked, masked_within
 
 # Control characters, and those that break lines or turn the direction of the text around.
 _ACTIVE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -18,7 +22,7 @@ PAST_TENSE = {"add": "added", "change": "changed", "remove": "removed"}
 
 
 def plain(text: object) -> str:
-    return _ACTIVE.sub(lambda found: ascii(found[0])[1:-1], str(text))
+    return _ACTIVE.sub(lambda found: ascii(found[0])[1:-1], masked(str(text)))
 
 
 def warn(message: str) -> None:
@@ -26,6 +30,11 @@ def warn(message: str) -> None:
 
 
 def print_json(value: object) -> None:
+    print_items_json(masked_within(value))
+
+
+def print_items_json(value: object) -> None:
+    """Mask nothing, since a program may take items' keys and values from it."""
     print(json.dumps(value, indent=2, allow_nan=False))
 
 
@@ -34,7 +43,7 @@ def print_result(opts: Namespace, fields: object, *lines: str) -> None:
     if opts.json:
         print_json(fields)
     else:
-        print(*filter(None, lines), sep="\n")
+        print(*map(masked, filter(None, lines)), sep="\n")
 
 
 def print_table(rows: Iterable[Sequence[object]], indent: str = "") -> None:

@@ -125,7 +125,8 @@ def _setup(opts: argparse.Namespace, settings: Settings) -> Setup:
         raise FedfreshError(f"--with and --without both name {min(both)}. Keep one.")
     switches = dict.fromkeys(opts.parts_on, True) | dict.fromkeys(opts.parts_off, False)
     hinting = _hinting(opts)
-    if opts.policy not in OURS and (switches or hinting or policy != Policy(target=None)):
+    default = replace(Config.from_settings(Settings()).policy, target=None)
+    if opts.policy not in OURS and (switches or hinting or policy != default):
         raise FedfreshError(
             f"--policy {opts.policy} takes no --target, --with, --without, --hints or "
             f"scheduling settings. They are for {', '.join(OURS)}."

@@ -20,11 +20,13 @@ from scrapy_fedfresh.coordinator.stores import open_store
 from scrapy_fedfresh.errors import FedfreshError, NoStateError, StateInUseError
 from scrapy_fedfresh.frontier.policy import Policy
 from scrapy_fedfresh.model.change_model import ChangeModel, Parts
+from scrapy_fedfresh.monitoring.holds import Cure, largest_first
 from scrapy_fedfresh.monitoring.left_out import REASONS, LeftOutLog
 from scrapy_fedfresh.monitoring.summary import Summary
 from scrapy_fedfresh.settings import Config
 from scrapy_fedfresh.storage.base import Store
 from scrapy_fedfresh.storage.dump import require_whole
+from scrapy_fedfresh.storage.holds import Hold, HoldBook
 from scrapy_fedfresh.storage.items import HEAD, Head
 from scrapy_fedfresh.storage.schema import FRONTIER, LEFT_OUT, MODEL, POLICY
 
@@ -65,6 +67,15 @@ class State:
             return head or Head(options.key, stale=True)
         return None if head is None or head.stale else head
 
+    @cached_property
+    def holds(self) -> list[Hold]:
+        """Those in force."""
+        return largest_first(HoldBook(self.store).in_force)
+
+    @property
+    def cure(self) -> Cure:
+        return Cure(self.spider, self.name, self.policy.hold_for_s)
+
     def require_dataset(self) -> Head:
         if head := HEAD.read(self.store):
             return head
@@ -95,8 +106,10 @@ class State:
         return REASONS.get(LeftOutLog(LEFT_OUT.read(self.store)).reason(url) or "")
 
 
-def add_spider_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("spider", metavar="SPIDER", help="the spider's name")
+def add_spider_options(parser: argparse.ArgumentParser, *, optional: bool = False) -> None:
+    parser.add_argument(
+        "spider", nargs="?" if optional else None, metavar="SPIDER", help="the spider's name"
+    )
     parser.add_argument(
         "-a",
         dest="spider_arguments",

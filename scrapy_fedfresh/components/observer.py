@@ -12,6 +12,7 @@ from scrapy.crawler import Crawler
 from scrapy_fedfresh.cluster.assembly import coordinate
 from scrapy_fedfresh.coordinator.coordinator import Coordinator
 from scrapy_fedfresh.coordinator.stores import open_store
+from scrapy_fedfresh.crawl.alarms import Alarms, HoldWatch, SilenceWatch
 from scrapy_fedfresh.crawl.batcher import Batcher
 from scrapy_fedfresh.crawl.code import code_digest, code_of, downloading_digest, pipelines_digest
 from scrapy_fedfresh.crawl.effects import EffectWatcher
@@ -22,6 +23,7 @@ from scrapy_fedfresh.crawl.log import Notices, Progress
 from scrapy_fedfresh.crawl.output.date_fields import DateWatch
 from scrapy_fedfresh.crawl.output.feeds import Feeds, guard_earlier_output
 from scrapy_fedfresh.crawl.output.filter import OutputFilter
+from scrapy_fedfresh.crawl.output.guard import Guard
 from scrapy_fedfresh.crawl.output.items import ItemTracker
 from scrapy_fedfresh.crawl.output.lists import ListReader
 from scrapy_fedfresh.crawl.output.media import Media
@@ -54,6 +56,7 @@ from scrapy_fedfresh.crawl.spider_calls import SpiderCalls
 from scrapy_fedfresh.crawl.tracker import Tracker
 from scrapy_fedfresh.crawl.visits import Visits
 from scrapy_fedfresh.errors import SettingError
+from scrapy_fedfresh.monitoring.holds import Cure
 from scrapy_fedfresh.settings import Config
 from scrapy_fedfresh.storage.dump import require_whole
 
@@ -170,7 +173,11 @@ def _build(
         items = ItemTracker(crawler, config.dataset.key, coordinator, batcher, notices)
     keepers = [keeper for keeper in (items, pipelines) if keeper]
     lists = ListReader(pages, coordinator.is_elsewhere) if policy.auto_hints else None
-    feeds = Feeds(crawler, tracker, batcher, lifecycle.fail, snapshot=policy.snapshot)
+    cure = Cure(crawler.spider.name, state, policy.hold_for_s)
+    holds = HoldWatch(crawler, cure, reuse, continuous=policy.continuous)
+    feeds = Feeds(
+        crawler, tracker, batcher, lifecycle.fail, holds.spoils_snapshot, snapshot=policy.snapshot
+    )
     run = RunItems(
         crawler,
         detection,
@@ -184,13 +191,14 @@ def _build(
         [keeper.add_to for keeper in keepers],
         lambda key: feeds.awaits(key) or key in pipelines.buffered,
     )
+    guard = Guard(policy.max_removed, batcher, reuse)
     output = OutputFilter(
         crawler,
         config,
         requests,
         sources,
         topic,
-        coordinator.losses,
+        guard,
         batcher,
         media,
         items,
@@ -200,10 +208,12 @@ def _build(
         run,
     )
     source_visits = SourceVisits(
-        crawler, code, sources, tracker, batcher, validators, effects, notices
+        crawler, code, sources, tracker, batcher, hosts, validators, effects, notices
     )
     calls = SpiderCalls(tracker, responses, effects, output, source_visits)
     progress = Progress(crawler, coordinator, hosts)
+    silence = SilenceWatch(crawler, coordinator, tracker, hosts)
+    alarms = Alarms(coordinator, lifecycle, config.dataset, holds, silence)
 
     batcher.reporters += [hosts.report, url_filter.report, dates.report, pipelines.report]
     batcher.listeners += [
@@ -213,6 +223,8 @@ def _build(
         redirects.hear,
         media.hear,
         live.hear,
+        guard.hear,
+        holds.hear,
     ]
     if topic:
         batcher.reporters.append(topic.report)
@@ -240,7 +252,7 @@ def _build(
     lifecycle.before_closing.append(feeds.closed)
     lifecycle.before_closing += [partial(pipelines.closed, batcher, feeds.awaits), reuse.finish]
     lifecycle.on_closing += [run.close, batcher.finish]
-    lifecycle.on_closed += [batcher.close, progress.finish]
+    lifecycle.on_closed += [alarms.finish, batcher.close, progress.finish]
 
     return Crawl(
         config,
@@ -274,7 +286,7 @@ def _build(
             sources,
             source_visits,
             effects,
-            LossClassifier(coordinator.losses, redirects),
+            LossClassifier(policy.max_removed, redirects),
             Results(
                 detection,
                 code,

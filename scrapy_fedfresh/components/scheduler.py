@@ -112,6 +112,7 @@ class Scheduler(BaseScheduler):
             self._settled = False
             self._batcher.leave_within(BUSY_INTERVAL_S)
         unfilter_retry(request)
+        self._hosts.note_route(request)
         yielded = self._requests.recall(request)
         if yielded is None:
             tracked = self._tracker.of_request(request)
@@ -169,9 +170,21 @@ class Scheduler(BaseScheduler):
         logging_in = any(self._hosts.of(x.request).id not in free.closed for x in logins)
         busy = self._requests.starting or bool(self._tracker) or self._run.is_busy
         self._settled = self._settled and not self._batcher.report
-        fetching = bool(self._dispatcher) or any(not x.visit.is_reuse for x in self._tracker)
-        reserved = self._dispatcher.leases
-        return Demand(free, reserved, starting or logging_in, busy, fetching, self._reuse.room)
+        waiting = set(self._redirected)  # perhaps for a visit that awaits its verdict
+        working = [x.visit for x in self._tracker if not (x.awaits_verdict or x in waiting)]
+        running = len(self._engine.downloading) + len(self._engine.scraping)
+        only_waiting = running <= sum(x.awaits_verdict for x in self._tracker)
+        engine = self._crawler.engine  # it cannot be asked until it runs
+        return Demand(
+            free,
+            reserved=self._dispatcher.leases,
+            starting=starting or logging_in,
+            busy=busy,
+            fetching=bool(self._dispatcher) or not all(visit.is_reuse for visit in working),
+            reuses=self._reuse.room,
+            working=bool(working),
+            halted=only_waiting and (not engine.running or engine.needs_backout()),
+        )
 
     def receive(self, reply: Reply) -> bool:
         self._overdraft.update(self._batcher.report.spent)

@@ -17,29 +17,34 @@ from scrapy_fedfresh.dataset import follower
 from scrapy_fedfresh.dataset.follower import Follower, Target
 from scrapy_fedfresh.dataset.webhook import Webhook
 from scrapy_fedfresh.errors import SettingError
-from scrapy_fedfresh.settings.config import Config, project_root
+from scrapy_fedfresh.settings.config import Config
+from scrapy_fedfresh.storage.items import MIRROR
 
 _WATCH_S = 0.1
+#: The mirror has work that no event tells of, such as the times at which pages were confirmed.
+RECHECK_S = 10.0
 
 
 class Targets:
     def __init__(self, crawler: Crawler) -> None:
-        options = Config.from_settings(crawler.settings).dataset
+        config = Config.from_settings(crawler.settings)
+        options = config.dataset
         if options is None:
             raise SettingError(
                 "FEDFRESH_MIRROR and FEDFRESH_WEBHOOK need to know items by their keys. "
                 'Set FEDFRESH_ITEM_KEY to the fields that tell them apart, such as ["sku"].'
             )
-        assert crawler.spider is not None
         self._crawler = crawler
         self._targets: list[Target] = []
         if options.mirror:
-            table = options.mirror_table or crawler.spider.name
-            self._targets.append(_mirror(options.mirror, table))
+            self._targets.append(_mirror(options.mirror, crawler, config))
         if options.webhook:
-            self._targets.append(Webhook(options.webhook, options.webhook_secret))
+            self._targets.append(
+                Webhook(options.webhook, options.webhook_secret, options.webhook_proxy)
+            )
         self._followers: list[Follower] = []
         self._timer = create_looping_call(self._report_refusals)
+        self._rechecks = create_looping_call(self._recheck_mirror)
         crawler.signals.connect(self._spider_opened, signals.spider_opened)
 
     @classmethod
@@ -59,10 +64,12 @@ class Targets:
             self._followers[-1].thread.start()
         crawl.lifecycle.on_closing.append(self._drain)
         self._timer.start(_WATCH_S, now=False)
+        self._rechecks.start(RECHECK_S, now=False)
 
     async def _drain(self) -> None:
         """Wait for as long as the targets take events, but only briefly after a Ctrl-C."""
         self._timer.stop()
+        self._rechecks.stop()
         for each in self._followers:
             each.drain()
         deadline = math.inf
@@ -74,18 +81,24 @@ class Targets:
             await run_in_thread(each.leave)
         self._report_refusals()
 
+    def _recheck_mirror(self) -> None:
+        for each in self._followers:
+            if each.name == MIRROR.name:
+                each.recheck()
+
     def _report_refusals(self) -> None:
         for each in self._followers:
             if each.refusal:
                 crawl_of(self._crawler).lifecycle.fail(each.refusal)
 
 
-def _mirror(url: str, table: str) -> Target:
+def _mirror(url: str, crawler: Crawler, config: Config) -> Target:
     if not find_spec("sqlalchemy"):
-        extra = "postgresql" if url.startswith("postgres") else "mirror"
+        extras = {"postgres": "postgresql", "mysql": "mysql", "mariadb": "mysql"}
+        extra = next((x for start, x in extras.items() if url.startswith(start)), "mirror")
         raise SettingError(
             f"FEDFRESH_MIRROR needs SQLAlchemy. Run: pip install 'scrapy-fedfresh[{extra}]'"
         )
-    from scrapy_fedfresh.dataset.mirror import Mirror
+    from scrapy_fedfresh.components.mirroring import build_mirror
 
-    return Mirror(url, project_root(), table)
+    return build_mirror(crawler, config)

@@ -25,7 +25,8 @@ from scrapy_fedfresh.graph.pages import PAGE, Flag, parts
 from scrapy_fedfresh.graph.reasons import Reason
 from scrapy_fedfresh.model.columns import Records, Rows
 from scrapy_fedfresh.monitoring.history import History
-from scrapy_fedfresh.storage.schema import FRONTIER, HISTORY, MODEL, OUTAGES, SUMMARY, host_records
+from scrapy_fedfresh.storage.holds import HOLDS, Holds
+from scrapy_fedfresh.storage.schema import FRONTIER, HISTORY, MODEL, SUMMARY, host_records
 
 logger = logging.getLogger(__name__)
 
@@ -117,9 +118,12 @@ class StateClock:
         frontier.scorer.rescale(now)
         FRONTIER.put(documents, frontier.dump())
         MODEL.put(documents, model.dump())
-        if outages := OUTAGES.read(transaction.store):
-            rewind.apply(*outages.hosts)
-            OUTAGES.put(documents, outages)
+        if stored := HOLDS.read(transaction.store):
+            holds = [
+                replace(x, since=float(rewind(x.since)), counts_from=float(rewind(x.counts_from)))
+                for x in stored.holds
+            ]
+            HOLDS.put(documents, Holds(holds))
         with suppress(CorruptError):  # a checkpoint replaces both
             if summary := SUMMARY.read(transaction.store):
                 SUMMARY.put(documents, replace(summary, at=min(summary.at, now)))

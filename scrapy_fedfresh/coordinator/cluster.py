@@ -44,6 +44,9 @@ class Router(Protocol):
     def share_of(self, host: int) -> float:
         """Return the share of a host's pages that the table has."""
 
+    def are_together(self, url: str, other: str) -> bool:
+        """Say whether one shard has all the pages of two URLs' hosts. Any thread may ask."""
+
     def is_elsewhere(self, url: str, key: int) -> bool:
         """Say whether only another worker can tell if a page is known. Any thread may ask."""
 

@@ -21,11 +21,7 @@ from scrapy_fedfresh.coordinator.messages import (
 )
 from scrapy_fedfresh.coordinator.orders import Inbox
 from scrapy_fedfresh.coordinator.parts import Parts
-from scrapy_fedfresh.coordinator.review.engine import Lull, Review
-from scrapy_fedfresh.coordinator.review.engine import Policy as ReviewPolicy
-from scrapy_fedfresh.coordinator.review.links import UnlinkedPages
-from scrapy_fedfresh.coordinator.review.moves import Moves
-from scrapy_fedfresh.coordinator.review.witnesses import Witnesses
+from scrapy_fedfresh.coordinator.review.engine import Lull, review_of
 from scrapy_fedfresh.errors import StateError
 from scrapy_fedfresh.frontier.queues import FreeSlots
 from scrapy_fedfresh.graph.pages import Flag
@@ -53,14 +49,14 @@ class Coordinator:
         self._transaction = transaction = parts.transaction
         self._linker, self._trials = parts.linker, parts.trials
         self.items, self.shortfalls = parts.items, parts.shortfalls
-        self.context, self.losses = transaction.context, parts.losses
-        self._inbox = Inbox(transaction, self._linker, remote)
-        witnesses = Witnesses(frontier)
-        policies: list[ReviewPolicy] = [UnlinkedPages(transaction, self._linker, witnesses, remote)]
-        if self.items:
-            policies.append(Moves(transaction, self.items, witnesses, remote))
-        self._review = Review(frontier, self.losses, policies)
-        self._leases = Leases(transaction, self.losses)
+        self.context, self._inquiries, self._holds = (
+            transaction.context,
+            parts.inquiries,
+            parts.holds,
+        )
+        self._inbox = Inbox(transaction, self._linker, remote, parts.holds.book)
+        self._review = review_of(parts, remote)
+        self._leases = Leases(transaction)
         self._history = HistoryWriter(store, now)
         self._status = StatusWriter(store, frontier)
         self._clock = StateClock(self, transaction)
@@ -93,6 +89,10 @@ class Coordinator:
     def begin(self, code: Code, now: float) -> None:
         self.context.begin(code)
         self._cluster.begin(code, now)
+
+    def are_together(self, url: str, other: str) -> bool:
+        """Say whether one shard has all the pages of two URLs' hosts. Any thread may ask."""
+        return self._transaction.router.are_together(url, other)
 
     def is_elsewhere(self, url: str, key: int) -> bool:
         """Say whether only another worker can tell if a page is known. Any thread may ask."""
@@ -131,7 +131,9 @@ class Coordinator:
                 if self.items
                 else ItemNews()
             )
-            return Reply([], False, False, 0, left_out=self._linker.drain_left_out(), items=news)
+            self._holds.book.read()
+            left_out, holds = self._linker.drain_left_out(), self._holds.book.in_force
+            return Reply([], False, False, 0, left_out=left_out, holds=holds, items=news)
 
     def obey_orders(self, now: float) -> None:
         """Carry out the orders in the store, in place of a crawl, unless one begins meanwhile."""
@@ -164,18 +166,18 @@ class Coordinator:
         lull = self._lull(demand, now, fetching=bool(leases) or demand.fetching)
         reviewed = self._review.step(now, lull)
         reviewed = reviewed or self._trials.review(now, idle=lull.quiet and not demand.busy)
-        if lull.quiet and self.frontier.reach.is_on and not (reviewed or self.losses.has_open):
+        if lull.quiet and self.frontier.reach.is_on and not (reviewed or self._inquiries.has_open):
             leases, reviewed = self._go_on_whole(demand, now, settled=lull.settled)
         if reviewed or self._leases.need_commit(leases):
             self._commit_more(now)
-        more = reviewed or self.losses.has_open or self._has_more(demand, now)
+        more = reviewed or self._inquiries.has_open or self._has_more(demand, now)
         more = more or self.frontier.reach.has_waiting
         news = ItemNews()
         if self.items and self._cluster.remote.has_dataset:
             self.items.writer.look_up(report.lookups)
             news = self.items.drain_news(with_events=demand.events)
             more = self.items.trim(now) or self.items.writer.has_unsignalled or more
-        left_out, verdicts = self._linker.drain_left_out(), self.losses.drain_verdicts()
+        left_out, verdicts = self._linker.drain_left_out(), self._inquiries.drain_verdicts()
         reach, peers = self.frontier.reach, self._cluster.peers
         is_up_to_us = lull.quiet and not (demand.busy or self.frontier.states.is_source_away)
         return Reply(
@@ -188,6 +190,8 @@ class Coordinator:
             whole=reach.is_on,
             left_out=left_out,
             verdicts=verdicts,
+            faults=self._inquiries.faults(),
+            holds=self._holds.book.in_force,
             items=news,
             goes_on=reach.is_on and (reviewed or (is_up_to_us and reach.has_waiting)),
             has_loose_roots=reach.is_on and lull.settled and len(reach.loose_roots()) > 0,
@@ -204,7 +208,8 @@ class Coordinator:
             frontier.arrive(reach.by_recorded_links(all_roots=not is_alone))
             # They may be due, which the next exchange shows.
             quiet = idle = not reach.has_waiting
-        return Lull(fetching, quiet, idle and not self._cluster.peers.are_searching)
+        settled = idle and not self._cluster.peers.are_searching
+        return Lull(quiet, settled, not (fetching or demand.working), demand.halted)
 
     def _go_on_whole(
         self, demand: Demand, now: float, *, settled: bool
@@ -221,7 +226,12 @@ class Coordinator:
         if not settled or self._cluster.peers.are_busy:
             return [], False
         rows = reach.without_links()
-        frontier.arrive(rows := rows[~self.policy.retires(self.pages["flags"][rows])])
+        flags = self.pages["flags"][rows]
+        # Held pages lack the lists that lead to them, which the spider's state may depend on.
+        is_left_out = self.policy.retires(flags) | (flags & Flag.KEPT > 0) & (
+            not self.policy.snapshot
+        )
+        frontier.arrive(rows := rows[~is_left_out])
         return [], len(rows) > 0
 
     def _take(self, demand: Demand, now: float) -> list[Lease]:
@@ -260,7 +270,7 @@ class Coordinator:
             )
         if report.results:
             self._record(report.results)
-        self.losses.hear(report.doubts, pages.rows(x.key for x in report.results), now)
+        self._inquiries.hear(report.doubts, pages.rows(x.key for x in report.results), now)
         self._status.note(report.spent, {x.key: x.record for x in report.results}, now)
         self.shortfalls.note(report.results, now)
         if report.delivered:
@@ -283,6 +293,7 @@ class Coordinator:
 
     def _record(self, results: list[Result]) -> None:
         self._transaction.record(results)
+        self._holds.hear(results)
         if fetches := sum(not result.reused for result in results):
             self._history.fetches += fetches
             self._review.hear_of_fetches()

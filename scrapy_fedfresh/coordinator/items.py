@@ -96,25 +96,6 @@ class PageItems:
             claims.more_keyless = -entries.count(KEYLESS) * is_indexed
             self.claim(claims)
 
-    def have_turned_up(self, rows: Rows) -> Bools:
-        """Say of each page whether all its items are also on other pages, which still answer."""
-        keys = self._pages["key"][rows].tolist()
-        claims = {
-            key: _keyed(entry for _, entry in unpack_claims(PageRecord.unpack(x.record).items))
-            for key, (_, x) in self._store.find(keys).items()
-        }
-        entries = self.writer.reader.entries(set().union(*claims.values()))
-        lost = set(keys)
-        elsewhere = {
-            number
-            for number, entry in entries.items()
-            if any(
-                holder.page not in lost and self._is_later(holder.page, entry.holders[0].page)
-                for holder in entry.holders
-            )
-        }
-        return np.array([bool(claims.get(key)) and claims[key] <= elsewhere for key in keys], bool)
-
     def write(self, batch: Batch, now: float) -> None:
         update = self._update = self.writer.write(batch, now)
         if update is None:
@@ -156,13 +137,6 @@ class PageItems:
         """Name the hosts and callbacks of pages."""
         pairs = zip(self._pages["host"][rows].tolist(), self._pages["callback"][rows].tolist())  # noqa: B905
         return {f"{host} {callback}" for host, callback in set(pairs)}
-
-    def _is_later(self, key: int, first: int) -> bool:
-        """A list that had the items all along is no sign that their pages have moved."""
-        page, earlier = self._pages.peek(key), self._pages.peek(first)
-        if page is None or page["misses"]:
-            return False
-        return earlier is None or bool(page["changed_at"] > earlier["fetched_at"])
 
 
 def _keyed(entries: Iterable[int]) -> set[int]:

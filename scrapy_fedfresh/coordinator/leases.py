@@ -5,7 +5,6 @@ from itertools import chain
 import numpy as np
 
 from scrapy_fedfresh.coordinator.messages import Lease, Report
-from scrapy_fedfresh.coordinator.review.losses import Losses
 from scrapy_fedfresh.coordinator.transaction import Transaction
 from scrapy_fedfresh.frontier.ancestors import Mark
 from scrapy_fedfresh.graph.pages import Flag, Outcome, is_shelved
@@ -18,11 +17,10 @@ REUSED_BYTES = 2 * 2**20  # at a time
 
 
 class Leases:
-    def __init__(self, transaction: Transaction, losses: Losses) -> None:
+    def __init__(self, transaction: Transaction) -> None:
         self._transaction = transaction
         self._frontier = transaction.frontier
         self._pages = transaction.frontier.pages
-        self._losses = losses
         self._first: set[int] = set()  # keys that this process has flagged as sent
 
     def grant(self, rows: Rows, now: float) -> list[Lease]:
@@ -36,8 +34,6 @@ class Leases:
             may_renew = not (lease.whole and lease.yielded)
             lease.renewable = may_renew and ancestors.can_renew(row, now)
             lease.has_context = ancestors.has_context(int(lease.page["host"]))
-            lease.believed = lease.key in self._losses.believed
-            self._losses.believed.discard(lease.key)
             if not lease.flags & (Flag.FETCHED | Flag.GONE | Flag.SENT):
                 self._first.add(lease.key)
                 self._pages.peek(lease.key)["flags"] = lease.flags | Flag.SENT

@@ -301,7 +301,8 @@ class Linker:
         owner = self._pages.find(int(page["parent"]))
         comes_first = page["flags"] & Flag.STARTED or owner in above
         takes = unknown or link.seed or link.flags & Flag.STARTED
-        takes = takes or not self._ancestors.is_linked(page.row)
+        # A mended site links the old parent again, but that may no longer lead here.
+        takes = takes or page["flags"] & Flag.KEPT or not self._ancestors.is_linked(page.row)
         takes = takes or (link.differs and page["arguments"] != link.arguments and not comes_first)
         if takes:
             self._hang(page, link.parent, link.depth)

@@ -20,6 +20,7 @@ from scrapy_fedfresh.federation.member import Member
 from scrapy_fedfresh.federation.pacing import Revisits
 from scrapy_fedfresh.model.columns import Floats
 from scrapy_fedfresh.settings.config import Config
+from scrapy_fedfresh.storage.files import PRIVATE_FILE
 from scrapy_fedfresh.storage.schema import FEDERATION, Agreement, Round
 from scrapy_fedfresh.text import decode
 
@@ -87,7 +88,9 @@ class Membership:
             _read_roster(federation.name, federation.roster) if federation.roster else None
         )
         self._identity = Identity.load_or_create(key_path(config))
-        self._key_lock = filelock.FileLock(f"{key_path(config)}.lock", thread_local=False)
+        self._key_lock = filelock.FileLock(
+            f"{key_path(config)}.lock", mode=PRIVATE_FILE, thread_local=False
+        )
         self._client = connect(settings)
         if federation.secret and len(federation.secret) < SHORT_SECRET:
             logger.warning(

@@ -9,13 +9,16 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
+from scrapy_fedfresh.change.faults import Fault
 from scrapy_fedfresh.coordinator.merges import Merge
 from scrapy_fedfresh.dataset.claims import Lookup, PageClaims
+from scrapy_fedfresh.discovery.traps.detector import Sighting
 from scrapy_fedfresh.frontier.queues import FreeSlots
 from scrapy_fedfresh.graph.pages import Outcome
 from scrapy_fedfresh.hints.announcements import Announcement
 from scrapy_fedfresh.hints.cards import Card
 from scrapy_fedfresh.storage.base import Change
+from scrapy_fedfresh.storage.holds import Hold
 from scrapy_fedfresh.storage.items import Event
 from scrapy_fedfresh.storage.schema import PageRecord
 
@@ -99,7 +102,6 @@ class Lease:
     renewable: bool = False  # if it is refused, its ancestors may give a request that is not
     has_context: bool = False  # a context page of its host has run
     repeated: bool = False  # this run has passed on its items already
-    believed: bool = False  # items that have lost most of their values are no sign of an outage
     whole: bool = False  # it is part of a whole run
     reuse: bool = False  # it is not to be fetched
     last_chance: bool = False  # if its stored responses will not do, it is carried over
@@ -122,21 +124,28 @@ class Effects(NamedTuple):
 
 
 class Loss(Enum):
-    CERTAIN = auto()  # the spider or the user says that the page is gone
+    CERTAIN = auto()  # no item is lost by it, or a review has dealt with that
+    DECLARED = auto()  # the spider, robots.txt or the settings say that the page is gone
     MISSING = auto()  # by its status
     FAILING = auto()  # it has given nothing but errors for a long time
     EMPTY = auto()  # it has no items any more
-    BLANK = auto()  # its items have lost most of their values
+    PARTIAL = auto()  # it has lost most of them, or one of their fields has come to harm
     LINKS = auto()  # it had links alone, and has none of them any more
     NEVER_HAD = auto()  # its first fetch gave no output at all
 
 
-class Doubt(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Doubt:
     """A visit that stays open until the coordinator has judged its loss."""
 
     key: int
     loss: Loss
-    notice: int
+    notice: int = 0
+    faults: dict[Fault, int] = field(default_factory=dict)  # each with its number of items
+    fields: dict[Fault, str] = field(default_factory=dict)  # their names, where known
+    at: float = 0.0
+    is_first_sign: bool = False  # it is believed only if the next visit finds the same
+    reused: bool = False
 
 
 class Verdict(Enum):
@@ -173,9 +182,11 @@ class Result:
     cards: dict[int, list[Card]] | None = None  # by linked page, unless they are as before
     steps: tuple[int, int] | None = None  # a change, digested by version and by bytes
     items: PageClaims | None = None
+    gains: dict[str, int] | None = None  # in the number of its items, by class
     responses: bytes | None = None  # to be stored. Empty if the stored ones are out of date
     reused: bool = False  # it says nothing of the site, but only of what the spider makes of it
     falls_back: bool = False  # the fetch has failed, and the stored responses are to stand in
+    sighting: Sighting | None = None  # if it bears on a trap
 
 
 @dataclass(slots=True)
@@ -241,6 +252,8 @@ class Demand:
     busy: bool = False  # visits are open, or the spider has yet to finish starting
     fetching: bool = False  # some of those visits are no reuses
     reuses: int = 0
+    working: bool = False  # some of them wait for no verdict
+    halted: bool = False  # Scrapy sends no more: it is closing, or too many responses wait
     events: bool = False  # something listens to the signals of items
 
 
@@ -263,7 +276,11 @@ class Reply:
     hosts: dict[str, Any] = field(default_factory=dict)  # as other workers have left them
     targets: dict[int, int] = field(default_factory=dict)  # by the page that redirects to each
     left_out: list[LeftOut] = field(default_factory=list)
+    sightings: list[Sighting] = field(default_factory=list)  # of traps, from the shards' mail
     verdicts: dict[int, Verdict] = field(default_factory=dict)
+    #: By host, the faults that are held or that several pages have shown.
+    faults: dict[int, set[Fault]] = field(default_factory=dict)
+    holds: list[Hold] = field(default_factory=list)  # those in force
     items: ItemNews = field(default_factory=ItemNews)
     lost: frozenset[int] = frozenset()  # leases that have passed to another worker
     heard_at: float = math.inf  # when that was last known, on the monotonic clock

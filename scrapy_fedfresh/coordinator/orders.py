@@ -14,12 +14,14 @@ from scrapy_fedfresh.coordinator.transaction import Transaction
 from scrapy_fedfresh.graph.pages import START
 from scrapy_fedfresh.graph.reasons import Reason
 from scrapy_fedfresh.storage.base import Store
+from scrapy_fedfresh.storage.holds import HoldBook
 
 logger = logging.getLogger(__name__)
 
-Verb = Literal["add", "refresh", "forget"]
+Verb = Literal["add", "refresh", "forget", "approve"]
 #: A page's key. To add it, also its URL, the name of its callback or "", and its importance or 0.
-Subject = tuple[int] | tuple[int, str, str, float]
+#: Or the name of a hold.
+Subject = tuple[int] | tuple[str] | tuple[int, str, str, float]
 
 PAGES_PER_ORDER = 2000
 LOOK_INTERVAL_S = 0.25
@@ -30,6 +32,7 @@ _SUBJECTS: dict[Verb, Any] = {
     "add": list[tuple[_Key, str, str, float]],
     "refresh": list[tuple[_Key]],
     "forget": list[tuple[_Key]],
+    "approve": list[tuple[str]],
 }
 
 
@@ -41,7 +44,10 @@ def post(store: Store, verb: Verb, subjects: Sequence[Subject]) -> None:
 class Inbox:
     """An order is taken out only after its writes, so a crash repeats it at worst."""
 
-    def __init__(self, transaction: Transaction, linker: Linker, remote: Remote) -> None:
+    def __init__(
+        self, transaction: Transaction, linker: Linker, remote: Remote, holds: HoldBook
+    ) -> None:
+        self._holds = holds
         self._transaction = transaction
         self._pages = transaction.frontier.pages
         self._linker = linker
@@ -64,7 +70,10 @@ class Inbox:
         if self._name is None and now >= self._look_at:
             self._look_at = now + LOOK_INTERVAL_S
             self._open()
-        if self._waiting:
+        if self._waiting and self._verb == "approve":
+            self._holds.approve(name for (name,) in self._waiting)
+            self._waiting = []
+        elif self._waiting:
             self._apply(now)
 
     def _open(self) -> None:

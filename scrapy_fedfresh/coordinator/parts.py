@@ -10,7 +10,8 @@ from scrapy_fedfresh.coordinator.cluster import Router
 from scrapy_fedfresh.coordinator.found_sources import SourceTrials
 from scrapy_fedfresh.coordinator.items import PageItems
 from scrapy_fedfresh.coordinator.links import Linker
-from scrapy_fedfresh.coordinator.review.losses import Losses
+from scrapy_fedfresh.coordinator.review.holds import Holds
+from scrapy_fedfresh.coordinator.review.inquiries import Inquiries
 from scrapy_fedfresh.coordinator.transaction import Transaction
 from scrapy_fedfresh.dataset.options import Options
 from scrapy_fedfresh.dataset.writer import DatasetWriter, mark_stale
@@ -46,7 +47,8 @@ class Parts:
         if POLICY.read(store) != frontier.policy:
             POLICY.put(transaction.batch.documents, replace(frontier.policy, full=False))
         self.linker = Linker(transaction)
-        self.losses = Losses(transaction)
+        self.holds = Holds(transaction)
+        self.inquiries = Inquiries(transaction, self.holds)
         self.trials = SourceTrials(transaction, self.linker)
         self.shortfalls = ShortfallLog(store, frontier.pages)
 

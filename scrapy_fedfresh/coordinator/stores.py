@@ -1,5 +1,7 @@
 """Opens the store that the settings name."""
 
+from contextlib import closing
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from scrapy.settings import BaseSettings
@@ -40,6 +42,19 @@ def open_store(
     if create or write:
         store = RedisStore(link, state, write=write, shards=shards)
     return store if shards == 1 else ShardedStore(link, state, store, write=write)
+
+
+def state_names(config: Config, settings: BaseSettings) -> list[str]:
+    """Name every state in the folder, or in the Redis database, that the settings give."""
+    if not config.shared:
+        return [path.stem for path in config.directory.glob(state_path(Path(), "*").name)]
+
+    # These are slow to import, and often not needed.
+    from scrapy_fedfresh.storage.redis.connection import RedisLink
+    from scrapy_fedfresh.storage.redis.keyspace import stored_states
+
+    with closing(connect(settings)) as client:
+        return stored_states(RedisLink(client))
 
 
 def connect(settings: BaseSettings) -> "Client":

@@ -84,13 +84,13 @@ class Batcher:
                 self._timer.cancel()
             self._timer, self._timer_at = call_later(delay_s, self._leave), time() + delay_s
 
-    async def committed(self) -> bool:
+    async def committed(self, *, hurry: bool = True) -> bool:
         """Wait for the commit of what is in the report, and say whether it succeeded."""
         if self._client is None:
             return False
         waiter: Deferred[None] = Deferred()
         self._waiters.append(waiter)
-        self.hurry()
+        self.leave_within(SHORTEST_INTERVAL_S if hurry else BUSY_INTERVAL_S)
         await maybe_deferred_to_future(waiter)
         return not self.broken
 

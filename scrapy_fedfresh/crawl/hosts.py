@@ -13,6 +13,7 @@ from scrapy.utils.httpobj import urlparse_cached
 
 from scrapy_fedfresh.coordinator.clock import ClockWatch
 from scrapy_fedfresh.coordinator.messages import Reply, Report
+from scrapy_fedfresh.crawl.scrapy_internals import PROXY_FROM_ENVIRONMENT
 from scrapy_fedfresh.dates import http_date
 from scrapy_fedfresh.graph.pages import host_id, host_name
 from scrapy_fedfresh.storage.schema import HostRecord, host_records
@@ -24,11 +25,22 @@ PATIENCE_S = 10.0
 FAILING_PAGES = 3
 LONGEST_BACK_OFF_S = 3600.0
 LONGEST_RETRY_AFTER_S = 30 * 86_400.0
+# The meta keys that decide how a request gets to its site.
+_ROUTE = ("download_handler", "bindaddress", "proxy")
 _STORED = HostRecord.__struct_fields__
 
 
 class NotNow(IgnoreRequest):
     """The request is allowed in itself, but its host cannot be asked at present."""
+
+
+def copy_route(model: Request, request: Request) -> None:
+    """Have a request of the add-on's own go to its site the way that one of the spider's does."""
+    request.meta.update({key: model.meta[key] for key in _ROUTE if key in model.meta})
+    if model.meta.get(PROXY_FROM_ENVIRONMENT):  # which may name another for this URL
+        request.meta.pop("proxy", None)
+    if request.meta.get("proxy") and (login := model.headers.get(b"Proxy-Authorization")):
+        request.headers[b"Proxy-Authorization"] = login
 
 
 class Host(HostRecord, kw_only=True, eq=False):
@@ -39,6 +51,7 @@ class Host(HostRecord, kw_only=True, eq=False):
     crawl_delay_s: float = 0.0
     delays_s: dict[str, float] = {}  # noqa: RUF012 (by scheme, as each has its own robots.txt)
     introduced: bool = False  # a request has got past the robots.txt check
+    route: Request | None = None  # it goes by the proxy that the spider last chose
     in_flight: int = 0
     answered_at: float = 0.0
     failing: set[int] = set()  # noqa: RUF012 (each struct gets its own)
@@ -74,6 +87,18 @@ class Hosts:
         host.delays_s[scheme] = min(delay_s, 86_400.0) if delay_s > 0 else 0.0
         host.crawl_delay_s = max(host.delays_s.values())  # one server answers them all
         self.keep_delay(host, time())
+
+    def note_route(self, request: Request) -> None:
+        if request.meta.get("proxy"):
+            host = self.of(request)
+            host.route = Request(request.url)
+            copy_route(request, host.route)
+
+    def with_route(self, request: Request) -> Request:
+        """Send a request for a sitemap or a feed by the proxy of the host's pages, if any."""
+        if model := self.of(request).route:
+            copy_route(model, request)
+        return request
 
     def _follow_clock(self, now: float) -> None:
         """Call this before setting a wait, which would otherwise be taken for an earlier one."""

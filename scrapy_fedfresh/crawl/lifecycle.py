@@ -38,6 +38,10 @@ class Lifecycle:
         if self._is_open:
             deferred_from_coro(self._crawler.engine.close_spider_async(reason=FAILURE_REASON))
 
+    def alarm(self, message: str) -> None:
+        """Warn of something that the exit status must show, although the crawl has not failed."""
+        self._invocation.alarm(message)
+
     def spider_opened(self) -> None:
         try:
             for step in self.on_opening:

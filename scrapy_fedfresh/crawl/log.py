@@ -21,6 +21,13 @@ _engine_logger = logging.getLogger("scrapy.core.engine")
 MOST_NOTICES = 200
 
 
+def fetch_counts(crawler: Crawler) -> dict[str, int]:
+    """Count this crawl's fetches under each outcome that any has had."""
+    names = (outcome.name.lower() for outcome in Outcome)
+    counts = {name: crawler.stats.get_value(f"fedfresh/fetches/{name}") for name in names}
+    return {name: count for name, count in counts.items() if count}
+
+
 class Notices:
     """Warnings that would otherwise repeat for every page."""
 
@@ -73,7 +80,6 @@ class Progress:
         self._hosts = hosts
         self._timer = create_looping_call(self._log)
         self._closing_lines = ClosingLines(crawler)
-        self._has_warned_of_archive = False
 
     def start(self) -> None:
         self._closing_lines.install()
@@ -86,16 +92,15 @@ class Progress:
         failed = self._crawler.stats.get_value("finish_reason") == FAILURE_REASON
         self._closing_lines.release(failed=failed)
         if summary := self._coordinator.summary:
-            self._warn_of_archive(summary)
             sentences = [self._describe(summary)]
             shortfalls = self._shortfalls(summary, failed=failed)
             if failed:
                 sentences.append("The run ended with an error, and is not complete.")
-            elif not (self._fetches() or shortfalls):
+            elif not (fetch_counts(self._crawler) or shortfalls):
                 sentences.append(f"Nothing was due: {self._excuse(summary)}.")
             elif summary.unfetched and summary.balance is not None and summary.balance < 1:
                 sentences.append("The budget is spent, and the rest waits for a later run.")
-            elif sum(self._fetches().values()) < summary.too_soon == summary.pages:
+            elif sum(fetch_counts(self._crawler).values()) < summary.too_soon == summary.pages:
                 sentences.append("The other pages are within FEDFRESH_MIN_INTERVAL of a fetch.")
             text = " ".join(sentences + shortfalls)
             logger.info("Recrawl summary: %s", text, extra={"spider": self._crawler.spider})
@@ -116,36 +121,15 @@ class Progress:
 
     def _log(self) -> None:
         if summary := self._coordinator.summary:
-            self._warn_of_archive(summary)
             logger.info(
                 "Recrawl: %s",
                 self._describe(summary, live=True),
                 extra={"spider": self._crawler.spider},
             )
 
-    def _warn_of_archive(self, summary: Summary) -> None:
-        policy = self._coordinator.policy
-        is_undecided = policy.retire and not policy.retire_archive
-        if summary.archived and is_undecided and not self._has_warned_of_archive:
-            self._has_warned_of_archive = True
-            logger.warning(
-                "This state holds %d page%s that nothing links to, which an earlier release kept "
-                "by default. Such pages stay, with their items, until you choose: set "
-                "FEDFRESH_UNLINKED=retire to remove them, or FEDFRESH_UNLINKED=keep to keep them "
-                "and those that lose their links from now on.",
-                summary.archived,
-                "s" * (summary.archived != 1),
-                extra={"spider": self._crawler.spider},
-            )
-
-    def _fetches(self) -> dict[str, int]:
-        names = (outcome.name.lower() for outcome in Outcome)
-        counts = {name: self._crawler.stats.get_value(f"fedfresh/fetches/{name}") for name in names}
-        return {name: count for name, count in counts.items() if count}
-
     def _describe(self, summary: Summary, *, live: bool = False) -> str:
         """Update the stats that come from the summary, and put them in words."""
-        stats, fetches = self._crawler.stats, self._fetches()
+        stats, fetches = self._crawler.stats, fetch_counts(self._crawler)
         outcomes = ", ".join(f"{count} {name}" for name, count in fetches.items())
         total = sum(fetches.values())
         parts = [
@@ -156,6 +140,8 @@ class Progress:
         stats.set_value("fedfresh/pages", summary.pages)
         if reused := stats.get_value("fedfresh/reused"):
             parts.insert(1, f"{reused} reused")
+        if held := stats.get_value("fedfresh/held"):
+            parts.append(f"{held} items held")
         if summary.unfetched:
             parts.append(f"{summary.unfetched} not fetched yet")
         if left_out := sum(stats.get_value(f"fedfresh/left_out/{why}", 0) for why in REASONS):

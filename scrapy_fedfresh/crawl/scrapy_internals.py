@@ -39,6 +39,7 @@ from scrapy.utils.defer import ensure_awaitable, maybe_deferred_to_future
 from twisted.python.failure import Failure
 
 from scrapy_fedfresh.errors import FedfreshError, SettingError
+from scrapy_fedfresh.masking import masked
 
 __all__ = ["FeedSlot", "apply_uri_params"]
 
@@ -102,13 +103,24 @@ class Invocation:
     def fail(self, message: str) -> None:
         """Tell the user, and have the process exit with a non-zero status."""
         logger.error("%s", message, extra={"spider": self.crawler.spider})
-        settings = self.crawler.settings
         if self.command:
             self.command.exitcode = 1
-            if settings["LOG_FILE"] or not settings.getbool("LOG_ENABLED"):
-                sys.stderr.write(f"{message}\n")
         if self.runner:
             self.runner.bootstrap_failed = True
+        self._echo(message)
+
+    def alarm(self, message: str) -> None:
+        """Warn the user, and have the process exit with 4, unless it has failed."""
+        logger.warning("%s", message, extra={"spider": self.crawler.spider})
+        if self.command:
+            self.command.exitcode = self.command.exitcode or 4
+        self._echo(message)
+
+    def _echo(self, message: str) -> None:
+        """The cause of an exit status reaches the terminal, wherever the log goes."""
+        settings = self.crawler.settings
+        if self.command and (settings["LOG_FILE"] or not settings.getbool("LOG_ENABLED")):
+            sys.stderr.write(f"{masked(message)}\n")
 
     @contextmanager
     def stopping_on_errors(self) -> Iterator[None]:

@@ -31,6 +31,7 @@ class TrackedRequest:
     conditional: bool = False  # it was sent with our validators
     revalidated: bool = False  # the site answered 304, to us or to the HTTP cache
     ignored: str = ""  # why, by robots.txt or the like. That is no failure in a step
+    awaits_verdict: bool = False  # its items do, on their way to the pipelines
     hidden: bool = False  # neither callback nor errback is to be called
     failed: bool = True  # until it is answered, or the spider makes something of its failure
 

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from scrapy.http import Response
 
     from scrapy_fedfresh.change import Comparison
+    from scrapy_fedfresh.change.faults import Fault
     from scrapy_fedfresh.coordinator.messages import Lease
     from scrapy_fedfresh.crawl.responses.stored import Recording, StoredResponses
 
@@ -33,7 +34,7 @@ class State(Enum):
     MISSING = auto()  # a 404 or a 410, likewise
     REFUSED = auto()  # its session may have ended, or its stored response will not do
     EMPTY = auto()  # it has lost its items
-    BLANK = auto()  # its items have lost most of their values, and are held back
+    HELD = auto()  # its items may have come to harm, and are held back
     LEAVING = auto()  # the spider or the user says that it is gone
     GONE = auto()
     FAILED = auto()
@@ -52,7 +53,7 @@ class Event(Enum):
     OUTPUT = auto()  # the spider has yielded something
     REFUSAL = auto()
     NO_ITEMS = auto()
-    BLANK_ITEMS = auto()
+    HOLD = auto()
     PAGE_GONE = auto()
     ERROR = auto()  # the page or one of its steps could not be fetched
     OUTPUT_LOST = auto()  # a callback, a pipeline, a feed or the store failed
@@ -66,7 +67,7 @@ S, E = State, Event
 
 def _moves(state: State, moves: dict[Event, State]) -> dict[Event, State]:
     """Whatever a state does not list, the events that steps can cause leave it as it is."""
-    return dict.fromkeys((E.OUTPUT, E.PAGE_GONE, E.ERROR, E.OUTPUT_LOST), state) | moves
+    return dict.fromkeys((E.OUTPUT, E.HOLD, E.PAGE_GONE, E.ERROR, E.OUTPUT_LOST), state) | moves
 
 
 _TROUBLE = {E.ERROR: S.FAILED, E.OUTPUT_LOST: S.UNDELIVERED, E.PAGE_GONE: S.LEAVING}
@@ -83,14 +84,14 @@ TRANSITIONS: dict[State, dict[Event, State]] = {
             E.BAD_STATUS: S.UNAVAILABLE,
             E.REFUSAL: S.REFUSED,
         },
-        S.PARSING: {**_TROUBLE, E.REFUSAL: S.REFUSED, E.NO_ITEMS: S.EMPTY, E.BLANK_ITEMS: S.BLANK},
+        S.PARSING: {**_TROUBLE, E.REFUSAL: S.REFUSED, E.NO_ITEMS: S.EMPTY, E.HOLD: S.HELD},
         S.CACHED: _TROUBLE,
         S.NOT_MODIFIED: _TROUBLE,
         S.UNAVAILABLE: {**_TROUBLE, E.OUTPUT: S.PARSING},
         S.MISSING: {E.OUTPUT: S.PARSING, E.PAGE_GONE: S.LEAVING, E.IS_GONE: S.GONE},
         S.REFUSED: {E.REFUSAL: S.REFUSED},
         S.EMPTY: {E.REFUSAL: S.REFUSED, E.IS_GONE: S.GONE, E.HAS_CHANGED: S.PARSING},
-        S.BLANK: {E.REFUSAL: S.REFUSED, E.PAGE_GONE: S.LEAVING},
+        S.HELD: {E.REFUSAL: S.REFUSED, E.PAGE_GONE: S.LEAVING},
         S.LEAVING: {E.IS_GONE: S.GONE},
         S.GONE: {},
         S.FAILED: {
@@ -144,6 +145,7 @@ class Trace:
     sent_cookies: bool = False
     beyond_body: bool = False  # its items do not follow from its body alone
     conditional_failed: bool = False
+    harmless: set[Fault] = field(default_factory=set)  # as the coordinator has found
     has_output: bool = False  # the spider has yielded something
     was_cut_short: bool = False  # by ``CloseSpider``, so it says nothing of what it lacks
     was_left_alone: bool = False  # robots.txt forbids it, or it is out of today's scope
@@ -220,7 +222,7 @@ class Visit:
 
     @property
     def passes_items(self) -> bool:
-        return self._state not in (S.NOT_MODIFIED, S.REFUSED, S.BLANK, S.LEAVING)
+        return self._state not in (S.NOT_MODIFIED, S.REFUSED, S.HELD, S.LEAVING)
 
     @property
     def is_refreshed(self) -> bool:
@@ -234,6 +236,12 @@ class Visit:
         if page is None or self.had(Flag.HAS_ITEMS | Flag.GONE):
             return False
         return bool(page["outlinks"] and not page["notice"])
+
+    @property
+    def is_first_sign(self) -> bool:
+        """Whether the page's last visit found it in order."""
+        page = self.lease.page if self.lease else None
+        return page is not None and self.is_revisit and not (page["misses"] or page["notice"])
 
     @property
     def may_lack_context(self) -> bool:

@@ -121,7 +121,7 @@ class Visits:
         assert lease is not None
         if tracked.visit.is_source:
             return self._source_visits.route(tracked, lease)
-        route = self._redirects.route(lease, tracked.request)
+        route = self._redirects.route(lease, tracked)
         if route is Route.FETCH and self._live.is_duplicate(tracked.request):
             route = Route.ALIAS if tracked.request.url != lease.url else route
         if route is Route.ALIAS:
@@ -161,8 +161,11 @@ class Visits:
             return
         self._redirects.visited(visit)
         ended = _Ended(visit, lease, request, self._losses.notice(visit, request))
-        is_first_sign = visit.is_revisit and not (lease.page["misses"] or lease.page["notice"])
-        if visit.state in (State.EMPTY, State.BLANK) and visit.may_lack_context and is_first_sign:
+        if (
+            visit.state in (State.EMPTY, State.HELD)
+            and visit.may_lack_context
+            and visit.is_first_sign
+        ):
             visit.handle(Event.REFUSAL)
         if visit.state is State.REFUSED:
             self._redirects.settle(visit, int(lease.page["target"]))
@@ -172,14 +175,14 @@ class Visits:
 
     def hear_verdicts(self, verdicts: dict[int, Verdict]) -> None:
         for key, verdict in verdicts.items():
-            ended = self._in_doubt.pop(key)
-            visit = ended.visit
-            if verdict is Verdict.CHANGE and visit.state is State.BLANK:
-                self._batcher.report.returned.append(key)  # its items need another fetch
-                continue
             if verdict is Verdict.WAIT:
                 self._crawler.stats.inc_value("fedfresh/walled")
-            else:
+            if (ended := self._in_doubt.pop(key, None)) is None:
+                continue  # its items have been waiting for this
+            visit = ended.visit
+            if verdict is Verdict.WAIT:
+                visit.handle(Event.HOLD)
+            elif visit.state is not State.PARSING:
                 visit.handle(Event.IS_GONE if verdict is Verdict.GONE else Event.HAS_CHANGED)
             if verdict is Verdict.CHANGE and (visit.had_only_links or not visit.is_revisit):
                 ended.notice = 0
@@ -189,7 +192,9 @@ class Visits:
         """End the visits that have had no verdict as failures."""
         self._batcher.report.doubts.clear()
         while self._in_doubt:
-            self._finish(self._in_doubt.popitem()[1])
+            ended = self._in_doubt.popitem()[1]
+            ended.visit.handle(Event.HOLD)
+            self._finish(ended)
 
     def _request(self, visit: Visit, lease: Lease) -> Live | None:
         """Return the spider's request, or else the stored one. Without either, end the lease."""
@@ -261,7 +266,8 @@ class Visits:
         visit, lease, fetch = ended.visit, ended.lease, ended.visit.fetch
         columns = self._requests.end_visit(visit)
         announcement = self._sources.announcement(visit)
-        lost = visit.state in (State.EMPTY, State.BLANK, State.GONE)
+        self._reuse.note_end(visit)
+        lost = visit.state in (State.EMPTY, State.HELD, State.GONE)
         awaits_feed = self._feeds.awaits(visit.key) or visit.key in self._pipelines.buffered
         if not lease.reuse:
             self._dates.learn(visit)
@@ -281,7 +287,7 @@ class Visits:
         if ended.request or result.change:
             self._announce(visit, lease, result)
         if result.outcome <= Outcome.CHANGED and not (announcement or lease.reuse):
-            self._url_filter.learn(visit)
+            result.sighting = self._url_filter.learn(visit)
 
     def _announce(self, visit: Visit, lease: Lease, result: Result) -> None:
         never_there = result.outcome == Outcome.GONE and not lease.page["fetched_at"]

@@ -93,14 +93,15 @@ class Update:
         self._set_conflict(entry, self._disagree(entry, sound))
         self._store(number, entry, holders)
 
-    def detach(self, number: int, *, remove: bool) -> None:
+    def detach(self, number: int, *, rekeying: bool) -> None:
         """Forget which pages yield an entry. The cells of its reserve are the caller's to clear."""
         if (entry := self._entries.get(number)) is None:
             return
         entry.reserve = (0, 0)
         self._set_conflict(entry, conflict=False)
-        if remove:
-            self._set_value(entry, None)
+        if rekeying:  # its item must pass the pipelines again, to get its new key
+            self._set_emitted(number, entry, 0)
+            entry.digest = 0
         self._set_doubt(number, entry, None if entry.value is None else Doubt(0, self._now))
         self._store(number, entry, [])
 
@@ -210,6 +211,7 @@ class Update:
             head.last, self._now, op, entry.key, entry.url, entry.value, after, fields, entry.cursor
         )
         self.cells[Table.EVENTS][head.last] = encode(event)
+        entry.added_at = self._now if op == "add" else entry.added_at
         entry.value, entry.at, entry.cursor = after, self._now, head.last
 
     def _set_doubt(self, number: int, entry: Entry, doubt: Doubt | None) -> None:

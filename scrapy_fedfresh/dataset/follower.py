@@ -30,10 +30,14 @@ TURN_S = 4.0
 
 
 class TargetError(FedfreshError):
-    """Trouble that may pass. The message holds no secret."""
+    """Trouble after which the target is tried again. The message holds no secret.
 
-    def __init__(self, message: str, retry_after_s: float = 0.0) -> None:
+    A target that is there and turns its events down has ``refused``, and needs the user's help.
+    """
+
+    def __init__(self, message: str, retry_after_s: float = 0.0, *, refused: bool = False) -> None:
         super().__init__(message)
+        self.refused = refused
         self.retry_after_s = min(retry_after_s, LONGEST_RETRY_AFTER_S)
 
 
@@ -77,6 +81,7 @@ class Follower:
         self._problem: str | None = None
         self._pause_s = FIRST_PAUSE_S
         self._has_caught_up = self._is_draining = self._is_drained = self._has_left = False
+        self._has_set_aside = self._has_delivered = False  # in this run
         # A fill moves without advancing the cursor, and may do so anew after each failure.
         self._moved_at = self._advanced_at = self._turn_until = -math.inf
         self._wake = threading.Event()
@@ -88,6 +93,10 @@ class Follower:
         self._pause_s, self._is_draining = FIRST_PAUSE_S, True
         self._wake.set()
 
+    def recheck(self) -> None:
+        """Have the target asked at the next step, even if there is no new event."""
+        self._has_caught_up = False
+
     @property
     def is_worth_waiting_for(self) -> bool:
         return self.thread.is_alive() and monotonic() < self._moved_at + SILENCE_S
@@ -95,9 +104,10 @@ class Follower:
     def leave(self) -> None:
         """Write no more to the state, whatever the thread is stuck in. This blocks."""
         with self._saving:
-            if not (self._is_drained or self.refusal):
+            if not (self._is_drained or self.refusal or self._delivery.gone):
                 problem = self._problem or "It had not caught up when the crawl ended."
-                logger.warning("The %s is behind. %s The next run catches up.", self.name, problem)
+                outlook = "tries again" if self._delivery.refused else "catches up"
+                logger.warning("The %s is behind. %s The next run %s.", self.name, problem, outlook)
                 with suppress(_InterruptedError, StateError):
                     self._save(replace(self._delivery, problem=problem))
             self._has_left = True
@@ -131,6 +141,8 @@ class Follower:
             return None
         except Exception as error:  # whatever happens here, the crawl goes on
             wait_s = self._note_failure(error)
+            if self._delivery.gone:
+                return None
         patience_s = SILENCE_S if self._asked_wait_s() else PATIENCE_S
         return None if is_last and monotonic() + wait_s > self._advanced_at + patience_s else wait_s
 
@@ -157,21 +169,28 @@ class Follower:
         try:
             with closing(self._target.deliver(reader, self._delivery)) as steps:
                 for step in steps:
-                    has_advanced = step.cursor > self._delivery.cursor
-                    self._save(replace(step, problem=self._delivery.problem))
-                    self._moved_at = monotonic()
-                    if has_advanced:
-                        self._note_success()
+                    self._note_step(step)
             self._note_success()
+            if self._is_draining and self._has_set_aside and not self._has_delivered:
+                problem = "It has refused every event of this run, and they were set aside."
+                self._save(replace(self._delivery, problem=problem, refused=True))
         except Exception as error:
             if not isinstance(error, _InterruptedError | StateError):
-                wait_s = error.retry_after_s if isinstance(error, TargetError) else 0.0
-                retry_at = wait_s and time() + wait_s
-                self._save(replace(self._delivery, problem=_describe(error), retry_at=retry_at))
+                self._save(_failed(self._delivery, error))
             raise
 
+    def _note_step(self, step: Delivery) -> None:
+        before = self._delivery
+        self._save(replace(step, problem=before.problem, refused=before.refused))
+        self._moved_at = monotonic()
+        if step.cursor > before.cursor:
+            is_set_aside = step.set_aside > before.set_aside
+            self._has_set_aside |= is_set_aside
+            self._has_delivered |= bool(before.sending) and not is_set_aside
+            self._note_success()
+
     def _note_success(self) -> None:
-        self._save(replace(self._delivery, problem=None, retry_at=0.0))
+        self._save(replace(self._delivery, problem=None, refused=False, retry_at=0.0))
         if self._problem:
             logger.info("The %s is back.", self.name)
         self._problem, self._pause_s, self._advanced_at = None, FIRST_PAUSE_S, monotonic()
@@ -196,8 +215,10 @@ class Follower:
 
     def _read(self, store: Store) -> None:
         stored = self._target.document.read(store)
-        if stored is None or stored.target != self._target.address:
+        if stored is None:
             stored = Delivery(self._target.address)
+        elif stored.target != self._target.address:  # it may be the same receiver
+            stored = Delivery(self._target.address, removals_after=stored.knows_removals_to)
         if stored != self._delivery:  # by another worker
             self._moved_at = monotonic()
         self._delivery = stored
@@ -233,6 +254,13 @@ class Follower:
             until, self._turn_until = self._turn_until, -math.inf
             if monotonic() < until:
                 store.take_turn(self.thread.name, 0.0, holding=True)
+
+
+def _failed(delivery: Delivery, error: Exception) -> Delivery:
+    if not isinstance(error, TargetError):  # waiting will not mend it
+        return replace(delivery, problem=_describe(error), refused=True, retry_at=0.0)
+    retry_at = error.retry_after_s and time() + error.retry_after_s
+    return replace(delivery, problem=str(error), refused=error.refused, retry_at=retry_at)
 
 
 def _describe(error: Exception) -> str:

@@ -11,12 +11,12 @@ _ESCAPES = str.maketrans({"\\": "\\\\", "|": "\\|"})
 
 
 def key_of(setting: KeySetting, fields: Fields, *classes: type) -> str | None:
-    """Return None if the item lacks any part of its key. The first class that is named decides."""
+    """Return None if every part of the key is empty. The first class that is named decides."""
     name = "" if "" in setting else _class_name(setting, classes)
     if name is None:
         return None
     parts = [_text(_value_at(fields, path)) for path in setting[name]]
-    return join(name, parts) if all(parts) else None
+    return join(name, parts) if any(parts) else None
 
 
 def join(class_name: str, parts: Sequence[str]) -> str:

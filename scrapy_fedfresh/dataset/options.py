@@ -17,3 +17,4 @@ class Options:
     mirror_table: str | None = None
     webhook: str | None = field(default=None, repr=False)
     webhook_secret: bytes | None = field(default=None, repr=False)
+    webhook_proxy: str | None = field(default=None, repr=False)

@@ -51,7 +51,7 @@ class DatasetWriter:
         if self.head.key != key:
             logger.warning(
                 "FEDFRESH_ITEM_KEY has changed from %s to %s, so the dataset is rebuilt: its %d "
-                "items are removed, and added again under their new keys as pages are fetched.",
+                "items are added again under their new keys, and then removed under the old.",
                 keys.describe(self.head.key),
                 keys.describe(key),
                 self.head.items,
@@ -60,7 +60,7 @@ class DatasetWriter:
         def begin(update: Update) -> None:
             head = update.head
             if head.key != key:
-                head.key, head.stale, head.rekeying, head.fields = key, True, True, []
+                head.key, head.stale, head.rekeying = key, True, True
             if not self.head.revision and head.revision == 1:
                 head.stale = True  # the pages may have been part of another dataset
 
@@ -174,7 +174,7 @@ class DatasetWriter:
 def _detaching(entries: list[int]) -> Edit:
     def detach(update: Update) -> None:
         for number in entries if update.head.stale else ():  # another worker may have finished
-            update.detach(number, remove=update.head.rekeying)
+            update.detach(number, rekeying=update.head.rekeying)
 
     return detach
 

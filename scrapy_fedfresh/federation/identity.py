@@ -12,6 +12,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 
 from scrapy_fedfresh.errors import StateError
 from scrapy_fedfresh.federation.crypto import KEY_BYTES, KeyPair, derive_key, digest_of, new_key
+from scrapy_fedfresh.storage.files import keep_private, make_folder
 
 NAME_BYTES = 8
 SIGNATURE_BYTES = 64
@@ -42,6 +43,7 @@ class Identity:
         try:
             if not path.exists():
                 _create(path)
+            keep_private(path.parent)
             return cls(_read_seed(path))
         except OSError as error:
             raise StateError(f"Cannot use the key file {path}: {error}") from error
@@ -87,7 +89,7 @@ def _checked(key: bytes) -> bytes:
 
 
 def _create(path: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
+    make_folder(path.parent)
     # The file is born with mode 0600. A link, unlike a rename, never replaces a rival's key.
     with tempfile.NamedTemporaryFile("w", dir=path.parent, prefix=f".{path.name}.") as temporary:
         temporary.write(f"fedfresh-identity {_FILE_VERSION}\n{_checked(new_key()).hex()}\n")

@@ -226,7 +226,7 @@ class Ancestors:
 
     def _must_run(self, row: int) -> bool:
         flags, marks, state = self._pages["flags"][row], self._marks[row], self._states[row]
-        if flags & Flag.GONE or self._limits.blocked[self._pages["rule"][row]]:
+        if flags & (Flag.GONE | Flag.SHELVED) or self._limits.blocked[self._pages["rule"][row]]:
             return False
         may_renew = marks & Mark.STALE and (not marks & Mark.FAILED or self.is_context(row))
         if may_renew or (is_new(flags) and not marks & Mark.SEEN):
@@ -239,7 +239,8 @@ class Ancestors:
         return in_order and not marks & Mark.SEEN and state in (QUEUED, LEASED, AWAY)
 
     def _may_give_data(self, parent: int, row: int) -> bool:
-        if self._marks[parent] & Mark.FAILED or self._pages["flags"][parent] & Flag.GONE:
+        flags = self._pages["flags"][parent]
+        if self._marks[parent] & Mark.FAILED or flags & (Flag.GONE | Flag.SHELVED):
             return False
         if self._states[parent] not in (QUEUED, LEASED, AWAY):
             return self._is_unchecked(parent) and not self._policy.continuous

@@ -176,21 +176,22 @@ class Frontier:
                 self.ask(rows[flags & (Flag.GONE | Flag.DROPPED) == 0], Reason.FULL)
             self.ask(rows[self.policy.retires(flags) & (flags & Flag.GONE == 0)], Reason.UNLINKED)
             self._cap_retries(rows[self.pages["failures"][rows] > 0], now)
-            linked = rows[flags & (Flag.FETCHED | Flag.UNLINKED) == Flag.FETCHED]
+            self.retry(rows[flags & Flag.HELD > 0])
+            # What a hold keeps is linked again as soon as the site is mended.
+            is_unlinked = flags & (Flag.UNLINKED | Flag.KEPT) == Flag.UNLINKED
+            linked = rows[~is_unlinked & (flags & Flag.FETCHED > 0)]
+            self.pages.set_bits("flags", rows[flags & Flag.KEPT > 0], off=Flag.SHELVED)
             if self.reach.is_on or not self.policy.continuous:
                 is_list = are_lists(self.pages)
-                self.shelve(rows[flags & Flag.UNLINKED > 0], is_list)
+                self.shelve(rows[is_unlinked], is_list)
                 lists = linked[is_list[linked]]
                 self.pages.set("retry_at", lists, 0)
                 self.ask(lists, Reason.LIST)
             if self.reach.is_on:
                 # The spider may need these pages, and has no good copy of them.
                 is_lacking = is_new(flags) | (self.pages["misses"][rows] > 0)
-                lacking = rows[
-                    is_lacking & (flags & Flag.GONE == 0) & (self.pages["failures"][rows] > 0)
-                ]
-                self.pages.set("retry_at", lacking, 0)
-                self.reconsider(lacking)
+                is_lacking &= (flags & Flag.GONE == 0) & (self.pages["failures"][rows] > 0)
+                self.retry(rows[is_lacking])
                 self.ask(linked[self.pages["flags"][linked] & Flag.CONTEXT > 0], Reason.SESSION)
         always = (flags & Flag.ALWAYS > 0) | self.limits.always[self.pages["rule"][rows]]
         live = flags & (Flag.FETCHED | Flag.UNLINKED) == Flag.FETCHED
@@ -254,6 +255,11 @@ class Frontier:
         moves_up &= ~self.reach.stamped(rows, Stamp.HELD)
         self.states.rest(rows[(state == IDLE) | moves_up | (again & (state == VISITED))])
 
+    def retry(self, rows: Rows) -> None:
+        """End the back-off of pages that have failed."""
+        self.pages.set("retry_at", rows, 0)
+        self.reconsider(rows)
+
     def call_off(self, rows: Rows) -> None:
         """Let pages go back to rest, since the hints that called them have proved false."""
         rows = rows[self.pages["reasons"][rows] & Reason.HINT > 0]
@@ -315,9 +321,9 @@ class Frontier:
         self.reach.stamp(rows[is_blank], Stamp.PASSED)
         rows = rows[~is_blank]
         for row in rows[~self.ancestors.marked(rows, Mark.YIELDED)].tolist():
-            if (upper := self.ancestors.lacking_context(row)) is not None:
+            upper = self.ancestors.lacking_context(row)
+            if upper is not None and self._await_context(row, upper, now):
                 rows = rows[rows != row]
-                self._await_context(row, upper, now)
         self.states.set(rows, LEASED)
         return np.asarray(rows)
 
@@ -457,15 +463,19 @@ class Frontier:
         self.pacer.restore(state.pacer)
         self.planner.run_times, self._new_goes_first = state.run_times, state.new_goes_first
 
-    def _await_context(self, row: int, upper: int, now: float) -> None:
-        """Put a reuse off until a context page has run here, or else carry its page over."""
+    def _await_context(self, row: int, upper: int, now: float) -> bool:
+        """Put a reuse off until a context page has run here, and say whether it is off.
+
+        If that is futile, its page is carried over, unless a snapshot needs its items.
+        """
         is_futile = self.ancestors.has(upper, Mark.SEEN) or self.bucket.balance(now) < 1
         is_futile = is_futile or self._summoned_at.setdefault(upper, now) < now - CONTEXT_PATIENCE_S
         if not is_futile:
             self.ancestors.summon(upper)
             self.reach.wait(np.array([row]))
-        else:
+        elif not self.policy.snapshot:
             self.reach.stamp(row, Stamp.PASSED)
+        return not (is_futile and self.policy.snapshot)
 
     def _grow(self) -> None:
         self.ancestors.grow(len(self.pages))

@@ -58,7 +58,8 @@ class Policy:
     topical: bool = False
     patience: int = 3
     max_pages: int | None = None
-    max_removed: float = 0.5  # the share of a host's pages that may lose their items at once
+    max_removed: float = 0.5  # the share of a host's items that may come to harm at once
+    hold_for_s: float | None = None
     retire: bool = False  # unlinked pages count as gone
     retire_archive: bool = False  # and so do those that an earlier default has kept
     whole: bool = False  # pages that are not fetched are reused, rather than carried over
@@ -67,7 +68,7 @@ class Policy:
 
     def retires(self, flags: Any) -> Any:
         """Say which pages, by their flags, count as gone for want of a link."""
-        spared = 0 if self.retire_archive else Flag.ARCHIVED
+        spared = Flag.KEPT if self.retire_archive else Flag.KEPT | Flag.ARCHIVED
         return self.retire & (flags & (Flag.UNLINKED | spared) == Flag.UNLINKED)
 
     def blocking(self, url: str) -> Rule | None:

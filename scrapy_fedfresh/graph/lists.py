@@ -18,7 +18,7 @@ def are_lists(pages: PageTable) -> Bools:
     flags = pages["flags"]
     fetched = is_stored(flags)
     above = _parent_rows(pages)
-    leads = fetched & _lead_to_others(pages, np.bincount(above + 1, minlength=len(flags) + 1)[1:])
+    leads = fetched & _lead_to_others(pages, _counts(above, len(flags)))
     if not leads.any():
         return np.asarray(leads)
     ends = _continue_their_parents(pages, leads, above) | _are_among(pages, leads)
@@ -31,6 +31,14 @@ def _parent_rows(pages: PageTable) -> Rows:
         keys, places = np.unique(pages["parent"][part], return_inverse=True)
         above[part] = pages.find_all(keys)[places]
     return above
+
+
+def _counts(numbers: Rows, length: int) -> Rows:
+    """Count each number but -1. ``np.bincount`` would take four times the memory."""
+    counts = np.zeros(length + 1, np.int32)
+    for part in parts(len(numbers)):
+        np.add.at(counts, numbers[part], np.int32(1))
+    return counts[:-1]
 
 
 def _lead_to_others(pages: PageTable, children: Rows) -> Bools:
@@ -51,7 +59,7 @@ def _continue_their_parents(pages: PageTable, leads: Bools, above: Rows) -> Bool
     flags, callbacks = pages["flags"], pages["callback"]
     follows = (above >= 0) & leads[above] & (callbacks == callbacks[above])
     is_empty = (flags & Flag.HAS_ITEMS == 0) & (flags & Flag.HAS_ITEMS).any()
-    is_only = np.bincount(above[follows], minlength=len(above))[above] == 1
+    is_only = (_counts(above[follows], len(above)) == 1)[above]
     is_alike = (flags[above] & Flag.MANY_ITEMS > 0) & (is_only | (flags & Flag.MANY_ITEMS > 0))
     return np.asarray(follows & (is_empty | is_alike))
 
@@ -62,7 +70,7 @@ def _are_among(pages: PageTable, leads: Bools) -> Bools:
     # Lists of links and lists of items are kinds of their own, even if they share a callback.
     kinds = pages["callback"].astype(np.int32) << 1 | (flags & Flag.HAS_ITEMS > 0)
     singles = ~leads & have_one_item(flags)
-    lists, others = (np.bincount(kinds[x], minlength=2**17) for x in (leads, singles))
+    lists, others = (_counts(kinds[x], 2**17) for x in (leads, singles))
     lists[kinds[leads & (flags & Flag.MANY_ITEMS > 0)]] += 1  # a list of items wins a tie
     is_list_kind = (lists > others) & (flags & Flag.HAS_ITEMS).any()
     is_list_kind[:2] = False  # the callback is not known

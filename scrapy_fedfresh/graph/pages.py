@@ -67,9 +67,11 @@ class Flag:
 
     FETCHED = 1  # a version is stored
     GONE = 2
+    HELD = 4  # a hold has stopped what its last visit found
     UNDELIVERED = 8  # users may hold items that the stored version does not describe
     STEPS = 16
     CARRIES_DATA = 32  # the request has cb_kwargs or meta from its parent
+    KEPT = 64  # it is unlinked, and a hold may yet stop its removal
     OWN = 128  # a source that is read for its hints alone, and that the spider never sees
     DROPPED = 256  # the row of a page that is no longer known
     MIRROR = 512
@@ -98,7 +100,7 @@ class Flag:
 #: The flags that a page takes from the request that its parent gives.
 STATED = Flag.ALWAYS | Flag.UNSTORED
 #: Those that it loses when a link to it is found.
-WITHOUT_LINK = Flag.DETACHED | Flag.UNLINKED | Flag.SHELVED | Flag.ARCHIVED
+WITHOUT_LINK = Flag.DETACHED | Flag.UNLINKED | Flag.SHELVED | Flag.ARCHIVED | Flag.KEPT
 
 
 class Outcome(IntEnum):

@@ -25,6 +25,7 @@ class Reason(IntFlag):
     LIST = 1 << 11
     SESSION = 1 << 12
     SHIFTED = 1 << 13
+    APPROVED = 1 << 14
 
 
 class Terms(NamedTuple):
@@ -34,7 +35,7 @@ class Terms(NamedTuple):
     validators: bool = False  # a 304 will do
     reuse: bool = False  # the stored response will do
     ahead: bool = False  # of the pages that are merely old
-    overrules: bool = False  # every guess, such as that of an outage or a trap
+    overrules: bool = False  # every guess, such as that of a trap
 
 
 #: By rank. ``explain`` gives the first that holds.
@@ -45,6 +46,7 @@ TERMS = {
     Reason.LINKED: Terms("a new link or a seed has named it"),
     Reason.UNLINKED: Terms("nothing links to it any more, so it is checked"),
     Reason.NO_RESPONSE: Terms("it has no stored response that would do"),
+    Reason.APPROVED: Terms("a hold that concerns it is over"),
     Reason.UNDATED: Terms("the age of its stored version is not known"),
     Reason.FULL: Terms("FEDFRESH_FULL asked for every page"),
     Reason.RESEND: Terms("its items are to pass through the pipelines once more", reuse=True),

@@ -24,6 +24,8 @@ from scrapy_fedfresh.tables import (
 )
 
 EVENTS = ("create", "change", "delete")
+# A replay takes time in step with its window, so one mistyped year would keep it going for days.
+MOST_YEARS = 30
 _COLUMNS = ("url", "time", "event")
 _MOST_TITLE_LINES = 100
 # Spreadsheets count days from 1900. These are 1970 and 2100.
@@ -131,6 +133,11 @@ def load_traces(
     window = f"from {format_time(start)} to {format_time(end)}"
     if start >= end:
         raise FedfreshError(f"There is no time {window}. Give a --start that is before --end.")
+    if end - start > MOST_YEARS * 365.25 * DAY_S:
+        raise FedfreshError(
+            f"The time {window} is longer than the limit of {MOST_YEARS} years. "
+            "Correct the row that has a wrong time, or choose a part with --start and --end."
+        )
     traces = {name: cut(lives, start, end) for name, lives in sites.items()}
     for name, trace in traces.items():
         if not trace.urls:

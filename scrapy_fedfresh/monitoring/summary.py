@@ -213,7 +213,7 @@ class Summary(StoredSummary, frozen=True):
     def recounted(self, later: "Summary") -> Self:
         names = ("pages", "unfetched", "gone", "failing", "undelivered")
         backlog = ("due", "resting", "deadlines")
-        links = ("unlinked", "unlinked_starts", "context_pages", "archived")
+        links = ("unlinked", "unlinked_starts", "context_pages")
         return replace(self, **{name: getattr(later, name) for name in names + backlog + links})
 
 
@@ -239,7 +239,6 @@ def _counts(pages: Records, limits: Limits, now: float) -> Counter[str]:
         "unlinked": unlinked,
         "unlinked_starts": unlinked & (pages["parent"] == START),
         "context_pages": context & ~gone,
-        "archived": unlinked & (flags & Flag.ARCHIVED > 0),
     }
     counts = Counter({name: int(np.count_nonzero(x & counted)) for name, x in conditions.items()})
     counts["changes"] = int(_BITS_SET[pages["outcomes"]].sum())

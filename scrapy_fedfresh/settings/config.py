@@ -147,6 +147,7 @@ def _policy(values: Mapping[str, Any], focus: Focus, given: Mapping[str, Any]) -
         patience=values["FEDFRESH_TOPIC_PATIENCE"],
         max_pages=values["FEDFRESH_MAX_PAGES"],
         max_removed=values["FEDFRESH_MAX_REMOVED"],
+        hold_for_s=values["FEDFRESH_HOLD_FOR"],
         retire=values["FEDFRESH_UNLINKED"] == "retire",
         retire_archive=given.get("FEDFRESH_UNLINKED") == "retire",
         whole=snapshot or given.get("FEDFRESH_WHOLE_RUN", values["FEDFRESH_STORE"] == "sqlite"),
@@ -158,7 +159,7 @@ def _policy(values: Mapping[str, Any], focus: Focus, given: Mapping[str, Any]) -
 def _dataset(values: Mapping[str, Any], detection: Detection) -> Options | None:
     if not (key := values["FEDFRESH_ITEM_KEY"]):
         return None
-    targets = ("MIRROR", "MIRROR_TABLE", "WEBHOOK", "WEBHOOK_SECRET")
+    targets = ("MIRROR", "MIRROR_TABLE", "WEBHOOK", "WEBHOOK_SECRET", "WEBHOOK_PROXY")
     return Options(
         key, values["FEDFRESH_HISTORY"], detection, *(values[f"FEDFRESH_{x}"] for x in targets)
     )

@@ -27,7 +27,7 @@ from scrapy_fedfresh.graph.pages import PAGE, Flag, PageTable
 from scrapy_fedfresh.graph.reasons import OWED, Reason
 from scrapy_fedfresh.model.columns import Records
 from scrapy_fedfresh.storage.base import MOST_OBSERVATIONS, Batch, Change, Store, Table
-from scrapy_fedfresh.storage.files import replacing, writing
+from scrapy_fedfresh.storage.files import PRIVATE_FILE, replacing, writing
 from scrapy_fedfresh.storage.items import HEAD, Head, ItemReader, encode
 from scrapy_fedfresh.storage.migrations import DROPPED_TABLES, LAYOUT, conversion_from
 from scrapy_fedfresh.storage.schema import LOADING
@@ -36,7 +36,6 @@ BATCH_LENGTH = 1000
 BATCH_BYTES = 4_000_000
 
 _Number = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
-_MODE = 0o600  # it may hold the spider's credentials, and pages from behind a login
 _FIRST_LINE = re.compile(rb"scrapy-fedfresh dump (\d+)\n")
 
 
@@ -75,7 +74,8 @@ def dump(store: Store, path: Path) -> Contents:
     with writing(path):
         if path.exists() and not _is_replaceable(path):
             raise FedfreshError(f"{path} exists and is not a dump. Choose another file.")
-    with replacing(path, _MODE) as file:
+    # It may hold the spider's credentials, and pages from behind a login.
+    with replacing(path, PRIVATE_FILE) as file:
         file.write(b"scrapy-fedfresh dump %d\n" % LAYOUT.version)
         with gzip.GzipFile("", "wb", compresslevel=3, fileobj=file, mtime=0) as stream:
             stream.write(packer.pack(["layout", LAYOUT.pack()]))

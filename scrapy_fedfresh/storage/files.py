@@ -1,6 +1,8 @@
-"""Files that appear only once they are whole."""
+"""Files that appear only once they are whole, and files that only their owner may read."""
 
 import os
+import re
+import stat
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -9,7 +11,37 @@ from typing import IO
 
 from scrapy_fedfresh.errors import FedfreshError
 
+PRIVATE_FILE, PRIVATE_FOLDER = 0o600, 0o700
+
 _DESCRIPTORS = Path("/proc/self/fd")
+_STATE_FILE = re.compile(r"(.+\.sqlite3)(-wal|-shm|-journal|\.lock)?")
+_KEY_FILE = re.compile(r"\.?node\.key(\..+)?")
+
+
+def make_folder(folder: Path) -> None:
+    """Make a folder for states and keys, unless there is one."""
+    folder.mkdir(PRIVATE_FOLDER, parents=True, exist_ok=True)
+
+
+def keep_private(folder: Path) -> None:
+    """Close the states in a folder to other users, and the folder if it holds only ours.
+
+    A state is told from a user's own database by its lock file.
+    """
+    with suppress(OSError):  # it may be writable, yet not readable
+        names = {path.name for path in folder.iterdir()}
+        states = {x for x in names if (m := _STATE_FILE.fullmatch(x)) and f"{m[1]}.lock" in names}
+        for name in states:
+            _close_to_others(folder / name)
+        is_for_all = folder.stat().st_mode & stat.S_ISVTX  # as /tmp is
+        if not is_for_all and all(map(_KEY_FILE.fullmatch, names - states)):
+            _close_to_others(folder)
+
+
+def _close_to_others(path: Path) -> None:
+    with suppress(OSError):  # it is another user's, or its file system has no modes
+        if (mode := stat.S_IMODE(path.stat().st_mode)) & ~PRIVATE_FOLDER:
+            path.chmod(mode & PRIVATE_FOLDER)
 
 
 @contextmanager

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
 from scrapy_fedfresh.errors import reading
+from scrapy_fedfresh.masking import masked
 from scrapy_fedfresh.storage.base import Store, Table
 from scrapy_fedfresh.storage.schema import Document
 
@@ -59,6 +60,9 @@ class Holder(Struct, array_like=True):
     value: bytes | None = b""
     url: str = ""  # empty if it is the entry's
 
+    def __post_init__(self) -> None:
+        self.url = self.url and masked(self.url)
+
 
 class Place(Struct, array_like=True):
     """Where a page is in an entry's reserve."""
@@ -84,6 +88,10 @@ class Entry(Struct, array_like=True):
     in_doubt: bool = False
     conflict: bool = False
     reserve: tuple[int, int] = (0, 0)  # how many other pages yield it, by ``Place.dropped``
+    added_at: float = 0.0  # or 0 if that was before format 5
+
+    def __post_init__(self) -> None:
+        self.url = masked(self.url)
 
 
 class Event(Struct, array_like=True):
@@ -98,6 +106,9 @@ class Event(Struct, array_like=True):
     after: bytes | None
     fields: list[str]  # the top-level ones that a change has altered
     previous: int  # the cursor of this key's event before, or 0
+
+    def __post_init__(self) -> None:
+        self.url = masked(self.url)
 
 
 class Doubt(Struct, array_like=True):
@@ -125,6 +136,19 @@ class Delivery(Struct):
     fill_to: int = 0
     sending: int = 0  # the last cursor of a batch that a webhook may have got
     salt: bytes = b""  # keeps the ids of one state's batches apart from another's
+    #: The problem will not pass by itself: the target is there, and turns its events down.
+    refused: bool = False
+    gone: bool = False  # a webhook has answered 410, and is asked no more
+    set_aside: int = 0  # the events that a webhook has refused for good
+    set_aside_examples: list[str] = []  # the keys of the latest
+    #: A webhook's fill includes the removals after this cursor, which it has missed.
+    removals_after: int | None = None
+
+    @property
+    def knows_removals_to(self) -> int:
+        """Up to this cursor, a webhook has heard of each removal of an item that it had."""
+        owed_after = self.fill_to if self.removals_after is None else self.removals_after
+        return max(self.cursor, owed_after)
 
 
 MIRROR = Document("mirror", Delivery, "record of the mirror")

@@ -103,6 +103,7 @@ STEPS = [
         tables=_cell_tables("item_holders responses dictionaries"),
         dropped_tables=["snapshots"],
         pages=_give_reasons,
+        documents={"outages": lambda _: None},  # the next run judges such a host anew
     ),
 ]
 DROPPED_TABLES = {name for step in STEPS for name in step.dropped_tables}

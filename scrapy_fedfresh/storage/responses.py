@@ -30,6 +30,8 @@ PAGES_BEFORE_DICTIONARY = 8
 DICTIONARY_BYTES = 128 * 2**10
 MOST_DICTIONARIES = 2000
 DICTIONARIES_IN_MEMORY = 32
+# It is zstd's default. Unless it is named, backports.zstd 1.3 may make no use of a dictionary.
+LEVEL = 3
 _SMALLEST_DICTIONARY = 8  # zstd takes none of fewer bytes
 _NUMBER = struct.Struct("<q")
 
@@ -56,7 +58,7 @@ class ResponseStore:
         if (compressor := self._compressors.get(number)) is None:
             dictionary = self._dictionary(number, batch)
             compressor = self._compressors[number] = zstd.ZstdCompressor(
-                zstd_dict=dictionary.as_digested_dict if dictionary else None
+                LEVEL, zstd_dict=dictionary.as_digested_dict if dictionary else None
             )
         frame = compressor.compress(data, compressor.FLUSH_FRAME)
         batch.cells[Table.RESPONSES][key] = _NUMBER.pack(number) + frame

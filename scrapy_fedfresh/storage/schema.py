@@ -206,6 +206,17 @@ def host_records(stored: dict[str, Any]) -> dict[str, HostRecord]:
         return msgspec.convert(stored, dict[str, HostRecord])
 
 
+class RobotsRecord(Struct):
+    """What outlives a run of a site's robots.txt. Each has a document of its own."""
+
+    text: str | None = None  # its bytes as Latin-1, if it has ever been read
+    failing_since: float = 0.0  # if it never has
+
+    @classmethod
+    def document(cls, origin: str) -> "Document[RobotsRecord]":
+        return Document(f"robots:{origin}", cls, "record of a robots.txt")
+
+
 class Round(NamedTuple):
     at: float
     number: int
@@ -255,7 +266,6 @@ class StoredSummary(Struct, frozen=True):
     unlinked: int = 0  # and not gone
     unlinked_starts: int = 0  # those of them that ``Spider.start`` once yielded
     context_pages: int = 0
-    archived: int = 0  # unlinked pages that an earlier default has kept
 
     def __post_init__(self) -> None:
         if len(self.sample) % 12 or len(self.deadlines) % 8:
@@ -382,19 +392,6 @@ class RunRecord(Struct):
     undelivered: dict[str, str] = {}
 
 
-class Outage(Struct):
-    """Pages of a host that have lost their items or vanished, of all that had items."""
-
-    host: str
-    since: float
-    lost: int
-    pages: int
-
-
-class Outages(Struct):
-    hosts: list[Outage] = []
-
-
 class FoundSource(Struct, frozen=True, array_like=True):
     """A sitemap or feed that a site named, and that has been tried. Add new fields at the end."""
 
@@ -462,7 +459,6 @@ CONTEXT = Document("context", ContextEvidence, "record of context pages")
 DATE_FIELDS = Document("date_fields", DateFields, "record of date fields")
 RUN_RECORD = Document("run", RunRecord, "record of the start's items")
 DICTIONARIES = Document("dictionaries", dict[str, int], "record of dictionaries")
-OUTAGES = Document("outages", Outages, "record of outages")
 REPLACED = Document("replaced", ReplacedPages, "record of replaced pages")
 FOUND_SOURCES = Document("found_sources", FoundSources, "record of found sources")
 # Each shard has its own, and dumps leave them out.

@@ -18,6 +18,7 @@ from scrapy_fedfresh.graph.pages import PAGE, Flag, parts
 from scrapy_fedfresh.model.columns import Records
 from scrapy_fedfresh.storage import base
 from scrapy_fedfresh.storage.base import Batch, Change, Detail, Table
+from scrapy_fedfresh.storage.files import PRIVATE_FILE, keep_private, make_folder
 from scrapy_fedfresh.storage.migrations import (
     DROPPED_TABLES,
     FIRST_LAYOUT,
@@ -26,6 +27,7 @@ from scrapy_fedfresh.storage.migrations import (
     conversion_from,
 )
 from scrapy_fedfresh.storage.schema import to_plain
+from scrapy_fedfresh.storage.uris import sqlite_uri
 
 logger = logging.getLogger(__name__)
 
@@ -66,17 +68,21 @@ class SqliteStore:
 
     def __init__(self, path: Path, *, write: bool) -> None:
         self._path = path
-        self._lock = filelock.FileLock(f"{path}.lock", thread_local=False)
+        self._lock = filelock.FileLock(f"{path}.lock", mode=PRIVATE_FILE, thread_local=False)
         self._writes = write
         self._stand_ins: list[str] = []
         with self._explained(), ExitStack() as undo:
             if write:
                 self._claim()
                 undo.callback(self._lock.release)
-            uri = f"{path.absolute().as_uri()}?mode={'rwc' if write else 'rw'}"
+                with suppress(FileExistsError):  # SQLite gives its other files the same mode
+                    path.touch(PRIVATE_FILE, exist_ok=False)
+            uri = f"{sqlite_uri(path.absolute())}?mode={'rwc' if write else 'rw'}"
             self._db = sqlite3.connect(uri, uri=True, timeout=30, check_same_thread=False)
             undo.callback(self._db.close)
             self._prepare()
+            if write:
+                keep_private(path.parent)
             self._file = path.stat()
             undo.pop_all()
 
@@ -319,7 +325,7 @@ class SqliteStore:
         )
 
     def _claim(self) -> None:
-        self._path.parent.mkdir(parents=True, exist_ok=True)
+        make_folder(self._path.parent)
         try:
             self._lock.acquire(timeout=LOCK_PATIENCE_S)
         except filelock.Timeout:

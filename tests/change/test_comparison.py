@@ -32,7 +32,7 @@ class Page:
         for request in requests:
             comparison.add_request(*request)
         comparison.add_body(Body(f"<p>{text}</p>".encode(), "text/html"))
-        self.hollow = comparison.is_hollow()
+        self.faults = comparison.field_faults(0.5) | comparison.losses(0.5)
         verdict = comparison.finish()
         self.version = verdict.version
         self.now += 3600
@@ -218,19 +218,23 @@ def test_a_new_pattern_repeats_only_the_items_that_may_have_changed(page):
 
 
 @pytest.mark.parametrize(
-    ("items", "hollow"),
+    ("count", "changes", "faults"),
     [
-        ([{"url": "u", "name": "a", "price": 1, "size": 2}], False),
-        ([{"url": "u", "name": "a", "price": 0, "size": None}] * 3, False),
-        ([{"url": "u", "name": " ", "price": 1, "size": []}] * 9, True),
-        ([], False),
+        (8, {"price": 0, "new": "yes"}, {}),
+        (8, {"price": "9.99 USD"}, {}),
+        (8, {"price": {"amount": 1}}, {}),
+        (4, {}, {}),
+        (3, {}, {"gone": 5}),
+        (8, {"price": None}, {"empty": 8}),
+        (20, {"name": ""}, {"empty": 8}),
+        (8, {"name": "Log in"}, {"same": 8}),
     ],
 )
-def test_items_are_hollow_with_half_their_values_whatever_their_number(page, items, hollow):
-    page.fetch([{"url": "u", "name": "a", "price": 1, "size": 2}] * 3)
-    assert not page.hollow
-    page.fetch(items)
-    assert page.hollow == hollow
+def test_faults_are_counted_in_items(page, count, changes, faults):
+    items = [{"name": f"Item {number}", "price": number} for number in range(20)]
+    page.fetch(items[:8])
+    page.fetch([item | changes for item in items[:count]])
+    assert {fault.kind: number for fault, number in page.faults.items()} == faults
 
 
 def test_digests_of_items_leave_out_scrape_times_and_the_url():
@@ -297,7 +301,7 @@ def test_new_settings_rebase_and_flag_only_items_that_may_have_changed(page):
 
 
 def test_a_version_of_one_small_item_is_compact(page):
-    assert len(page.fetch([dict.fromkeys("abcde", "x" * 1000)]).version) <= 56
+    assert len(page.fetch([dict.fromkeys("abcde", "x" * 1000)]).version) <= 64
 
 
 def test_a_cut_version_is_a_rebase_with_a_note(page):

@@ -8,7 +8,7 @@ from pypdf import PdfReader, PdfWriter
 from pypdf.annotations import Link
 
 from scrapy_fedfresh.change import Body, Comparison, Detection, content_digest
-from scrapy_fedfresh.change.comparison import Version
+from scrapy_fedfresh.change.rows import Version
 from tests.change.pdfs import pdf, showing
 
 

@@ -67,6 +67,7 @@ def test_status_says_what_the_dataset_and_its_targets_lack(store, capsys):
     counts = ("items", "unfilled_pages", "removals_waiting", "without_key", "conflicts", "webhook")
     assert [status["dataset"][name] for name in counts] == [9, 2, 3, 4, 5, None]
     mirror = {"cursor": 116, "events_behind": 4, "behind_s": DAY_S, "problem": MARKUP}
+    mirror |= {"refused": False, "set_aside": 0, "set_aside_examples": []}
     assert status["dataset"]["mirror"] == mirror
     causes = ["items of 2 pages", "missing from 4 items", "in 5 cases", "mirror is failing"]
     assert all(x in text for x, text in zip(causes, status["advice"], strict=True))

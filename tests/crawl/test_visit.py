@@ -52,7 +52,7 @@ def visit_after(*events, flags=Flag.FETCHED, price=1):
         ([], {}, Outcome.FAILED),
         ([Event.ERROR], {}, Outcome.FAILED),
         ([Event.BODY, Event.ERROR], {"price": 2}, Outcome.FAILED),
-        ([Event.BODY, Event.BLANK_ITEMS], {"price": 2}, Outcome.FAILED),
+        ([Event.BODY, Event.HOLD], {"price": 2}, Outcome.FAILED),
         ([Event.BODY, Event.OUTPUT_LOST], {"price": 2}, Outcome.FAILED),
     ],
 )

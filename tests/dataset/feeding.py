@@ -20,16 +20,18 @@ class Dataset:
     def commit(self, documents):
         self.store.commit(Batch(documents=documents))
 
-    def write(self, items):
-        """Add or change items by their keys. None removes one."""
+    def write(self, items, page=1):
+        """Add or change items by their keys. None removes one, and ... lets one go."""
         update = self._update(items)
         for key, item in items.items():
             number, digest = entry_id(key), update.head.last + 1
             if item is None:
-                update.detach(number, remove=True)
+                update.detach(number, rekeying=False)
+                update.settle(number, lambda _: 0.0)
             else:
-                claims = {number: [Claim(digest, number, key=key, value=pack(item))]}
-                update.claim(PageClaims(1, "http://shop.example/", 0, claims), lambda: Doubt(1, 0))
+                claims = [] if item is ... else [Claim(digest, number, key=key, value=pack(item))]
+                url = f"http://shop.example/{page if page > 1 else ''}"
+                update.claim(PageClaims(page, url, 0, {number: claims}), lambda: Doubt(page, 0))
         self._commit(update)
 
     def trim(self):

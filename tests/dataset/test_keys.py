@@ -31,8 +31,9 @@ def test_a_key_is_the_text_of_its_value_even_in_a_list_of_one(value):
 
 
 @pytest.mark.parametrize("value", [None, "", " \n", [], [None], [""], {}, float("nan")])
-def test_an_empty_part_gives_no_key(value):
-    assert key({"a": 1, "b": value}, "a", "b") is None
+def test_an_empty_part_is_a_value_unless_all_are_empty(value):
+    assert key({"a": 1, "b": value}, "a", "b") == "1|"
+    assert key({"b": value}, "a", "b") is key({"b": value}, "b") is None
 
 
 def test_zero_and_false_are_keys():

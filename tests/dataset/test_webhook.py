@@ -1,4 +1,6 @@
 import json
+import socketserver
+import threading
 import time
 from base64 import b64encode
 from contextlib import closing
@@ -9,11 +11,12 @@ import pytest
 import standardwebhooks
 from scrapy.settings import Settings
 
-from scrapy_fedfresh.dataset import webhook
-from scrapy_fedfresh.dataset.follower import TargetError
+from scrapy_fedfresh.dataset import follower, webhook
+from scrapy_fedfresh.dataset.follower import Follower, TargetError
 from scrapy_fedfresh.dataset.webhook import Webhook
 from scrapy_fedfresh.errors import SettingError
 from scrapy_fedfresh.settings import Config
+from scrapy_fedfresh.storage.items import WEBHOOK
 from scrapy_fedfresh.storage.sqlite import SqliteStore
 from tests.dataset.feeding import Dataset
 from tests.harness.dataset import KEY, replayed
@@ -116,6 +119,134 @@ def test_a_failure_is_described_and_no_redirect_is_followed(dataset, site, recei
     site.hang_up("/hook")
     assert "did not answer" in str(failure())
     assert {hit.path for hit in site.hits} == {"/hook"}
+
+
+@pytest.fixture
+def run(dataset, tmp_path, monkeypatch):
+    """Follow the dataset as the end of a crawl does, and return what is then stored."""
+    monkeypatch.setattr(follower, "PATIENCE_S", 0)
+
+    def run(url, proxy=None):
+        target = Webhook(url, None, proxy)
+        target.begin("shop", dataset.reader.head().last)
+        state = tmp_path / "state.sqlite3"
+        each = Follower(target, lambda: SqliteStore(state, write=False), dataset.commit)
+        each.drain()
+        each.thread.start()
+        each.thread.join(30)
+        each.leave()
+        return WEBHOOK.read(dataset.store)
+
+    return run
+
+
+def refuse(site, receiver, status, is_bad):
+    def answer(hit):
+        return Reply(status=status) if is_bad(hit.body) else receiver._answer(hit)
+
+    site.route("/hook", answer)
+
+
+def test_a_batch_that_is_too_large_is_split(dataset, site, receiver, run):
+    refuse(site, receiver, 413, lambda body: len(body) > 64_000)
+    run(receiver.url)
+    dataset.write({f"k{number}": {"text": "x" * 1000} for number in range(150)})
+    delivery = run(receiver.url)
+    assert receiver.events == dataset.events()
+    assert (delivery.set_aside, delivery.problem, delivery.refused) == (0, None, False)
+
+
+@pytest.mark.parametrize("status", [400, 413, 422])
+def test_an_event_that_is_refused_blocks_no_other(dataset, site, receiver, run, status):
+    refuse(site, receiver, status, lambda body: len(body) > 64_000)
+    big, small = {"text": "x" * 120_000}, {"text": "x"}
+    dataset.write({"a": small, "b": big, "c": small, "d": small})
+    delivery = run(receiver.url)
+    assert list(replayed(receiver.events)) == ["a", "c", "d"]
+    assert (delivery.set_aside, delivery.set_aside_examples) == (1, ["b"])
+    assert (delivery.cursor, delivery.problem, delivery.refused) == (4, None, False)
+
+    dataset.write({"a": big, "c": big})
+    delivery = run(receiver.url)
+    assert (delivery.set_aside, delivery.refused) == (3, True)  # none of this run got through
+
+    dataset.write({"a": None, "c": {"text": "mended"}})
+    delivery = run(receiver.url)
+    last = [(x["op"], x["key"], x["before"], x["after"]) for x in receiver.events[-2:]]
+    assert last == [("remove", "a", None, None), ("change", "c", None, {"text": "mended"})]
+    assert (delivery.set_aside, delivery.refused) == (3, False)
+
+
+def test_a_413_is_heard_from_a_server_that_hangs_up_on_the_body(dataset, run):
+    class Handler(socketserver.StreamRequestHandler):
+        def handle(self):
+            head = b"".join(iter(self.rfile.readline, b"\r\n"))
+            size = int(head.partition(b"Content-Length: ")[2].split()[0])
+            status = 413 if size > 1000 else self.rfile.read(size) and 204
+            self.wfile.write(b"HTTP/1.0 %d X\r\n\r\n" % status)
+
+    dataset.write({"big": {"text": "x" * 10_000_000}, "small": {}})
+    with socketserver.TCPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        delivery = run(f"http://127.0.0.1:{server.server_address[1]}/")
+        server.shutdown()
+    assert (delivery.cursor, delivery.set_aside_examples) == (2, ["big"])
+
+
+@pytest.mark.parametrize(
+    ("status", "refused"), [(400, True), (401, True), (404, True), (429, False), (503, False)]
+)
+def test_a_webhook_that_takes_nothing_loses_nothing(dataset, receiver, run, status, refused):
+    dataset.write({f"k{number}": {"n": number} for number in range(5)})
+    receiver.reply = Reply(status=status)
+    delivery = run(receiver.url)
+    assert (delivery.refused, delivery.set_aside) == (refused, 0)
+    assert str(status) in delivery.problem
+    receiver.reply = Reply()
+    delivery = run(receiver.url)
+    assert (delivery.refused, delivery.problem) == (False, None)
+    assert receiver.events == dataset.events()
+
+
+def test_410_stops_delivery_until_the_url_changes(dataset, receiver, run, caplog):
+    dataset.write({"a": {"n": 1}})
+    receiver.replies = [Reply(status=410)]
+    for _ in range(2):
+        caplog.clear()
+        assert run(receiver.url).refused
+        [message] = caplog.messages
+        assert "410 (Gone), so delivery has stopped" in message
+    assert len(receiver.posts) == 1
+    assert not run(receiver.url + "?again").refused
+    assert receiver.events == dataset.events()
+
+
+def test_a_corrected_url_hears_of_the_removals_that_it_missed(dataset, site, receiver, run):
+    dataset.write({name: {"n": 1} for name in "abcde"})
+    run(receiver.url)
+    dataset.write({"e": None})
+    run(receiver.url)
+    moved = Receiver(site, "/moved")
+    site.redirect("/hook", "/moved", 308)
+    dataset.write({"a": None, "b": None, "c": {"n": 2}})
+    assert run(receiver.url).refused
+    assert run(site.url + "/misspelt").refused
+    assert not run(moved.url).refused
+    heard = [(event["op"], event["key"]) for event in moved.events]
+    assert heard == [("add", "d"), ("remove", "a"), ("remove", "b"), ("add", "c")]
+
+
+def test_a_proxy_is_used_only_when_asked_for(dataset, other_site, receiver, run, monkeypatch):
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("http_proxy", other_site.url)
+    proxy = Receiver(other_site, receiver.url)
+    dataset.write({"a": {}})
+    run(receiver.url)
+    assert (len(receiver.posts), len(proxy.posts)) == (1, 0)
+    dataset.write({"b": {}})
+    run(receiver.url, other_site.url)
+    assert (len(receiver.posts), len(proxy.posts)) == (1, 1)
 
 
 @pytest.mark.parametrize(

@@ -10,11 +10,17 @@ from tempfile import TemporaryDirectory
 
 from tests import differential
 from tests.differential.runner import prepare_process
-from tests.differential.scenario import FAULTS, NAMES, OPTIONS, SPANNING, Scenario
+from tests.differential.scenario import BROKEN, FAULTS, NAMES, OPTIONS, SPANNING, Scenario
 from tests.differential.worker import work
 from tests.harness.redis_server import RedisServer
 
-GROUPS = {"faults": set(FAULTS), "spanning": set(SPANNING), "all": NAMES - {"etag"}}
+GROUPS = {
+    "faults": {*FAULTS, *BROKEN},
+    "broken": set(BROKEN),
+    "spanning": set(SPANNING),
+    "all": NAMES - {"etag"},
+}
+ADDABLE = (*OPTIONS, "broken")
 
 
 def main():
@@ -46,8 +52,8 @@ def _parser():
     add("--jobs", type=int, default=1, help="processes")
     add("--at-once", type=int, default=6, help="scenarios that a process runs at a time")
     add("--explain", action="store_true", help="print all that happens in each scenario")
-    add("--drop", type=_names, default=frozenset(), help="names, 'faults', 'spanning' or 'all'")
-    add("--add", type=_options, default=frozenset(), help=f"any of {','.join(OPTIONS)}")
+    add("--drop", type=_names, default=frozenset(), help=f"names, or {','.join(GROUPS)}")
+    add("--add", type=_options, default=frozenset(), help=f"any of {','.join(ADDABLE)}")
     add("--stock", action="store_true", help="check the harness: compare stock with stock")
     add("-s", "--set", type=_setting, action="append", default=[], metavar="NAME=VALUE")
     return parser
@@ -69,8 +75,8 @@ def _names(text):
 
 
 def _options(text):
-    if unknown := set(text.split(",")) - OPTIONS.keys():
-        raise ArgumentTypeError(f"{sorted(unknown)} are not among {sorted(OPTIONS)}")
+    if unknown := set(text.split(",")) - set(ADDABLE):
+        raise ArgumentTypeError(f"{sorted(unknown)} are not among {sorted(ADDABLE)}")
     return frozenset(text.split(","))
 
 

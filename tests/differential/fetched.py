@@ -13,9 +13,7 @@ class LastFetched:
         self._scenario = scenario
         self._products = {}  # by page
         self._unread = set()  # pages whose news a stopped crawl may have dropped
-        self._failed = (
-            set()
-        )  # pages whose last answer was an error that the spider makes an item of
+        self._failed = set()  # pages whose last answer was faulty, and may have given an item
         self._addresses = defaultdict(set)  # by page, the paths that last answered with no redirect
 
     def note(self, day, hits):
@@ -37,6 +35,12 @@ class LastFetched:
                     self._unread.add(page)
                 self._products[page] = product
                 self._addresses[page].add(hit.path)
+
+    def note_damage(self, hits):
+        """Damage that is too small for a hold may stand until the page is next fetched."""
+        self._failed |= {
+            page_of(x.path) for x in hits if x.kind == "fault" and product_page_of(x.path)
+        }
 
     def forget(self, pages):
         """An unlinked page that has gone is new when it returns."""

@@ -20,19 +20,31 @@ dataset   An item that the dataset lacks, has in another form, or should have lo
 copy      The events, signals or mirror disagree with the export
 snapshot  An item that a snapshot gives more or less often than it should
 ========  ====================================================================================
+
+Holds are judged by :mod:`tests.differential.rule`. The runner approves those of a sound site.
+
+==========  ==================================================================================
+false hold  A hold on a day on which the rule calls for none
+still held  A hold that approvals have not ended
+leak        An item of a broken site that is emitted, though the rule requires a hold
+table       On such a day, a row that has neither its last value nor the sound site's
+==========  ==================================================================================
 """
 
 import json
 import logging
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, replace
 
-from tests.differential.runner import WHOLE_RUN, Emitted, Gone, page_of_key
-from tests.differential.scenario import OUTAGES, SITE_FAULTS
+from tests.differential import rule
+from tests.differential.runner import WHOLE_RUN, Emitted, FailingPipeline, Gone, page_of_key
+from tests.differential.scenario import DAMAGE, HELD, OUTAGES, SITE_FAULTS
 from tests.differential.site import page_of
+from tests.differential.spider import SPANNING_TYPES
 
 #: Answers that the add-on need not believe until its next visit.
 DOUBTFUL = ("404", "notice", "home", "empty")
+_DISTURBED = (*SITE_FAULTS, HELD)
 _FORMATTER = logging.Formatter()
 _STOPPED = ("stopped", "closespider_pagecount")
 
@@ -46,16 +58,84 @@ class Difference:
 
 def judge(scenario, rounds, *, incremental=True):
     """Return the differences. A crawl that is not *incremental* may repeat, and has no signals."""
-    oracle = _Oracle(scenario, incremental)
-    return [
-        Difference(number, kind, detail)
-        for number, each in enumerate(rounds)
-        for kind, detail in oracle.judge(each)
-    ]
+    found, holds = [], _HoldOracle()
+    for number, each in enumerate(rounds):
+        if number == 0 or each.day.loses_state:
+            oracle = _Oracle(scenario, incremental)
+        differences = [*(holds.judge(each) if incremental else ()), *oracle.judge(each)]
+        found += [Difference(number, kind, detail) for kind, detail in differences]
+    return found
+
+
+def describe_hold(hold):
+    estimate = "about " * hold.is_estimate
+    return f"{hold.gate} {hold.kind} {hold.field}: {estimate}{hold.count} of {hold.total}"
 
 
 def _describe(emitted):
     return f"{emitted.path} {' '.join(f'{name}={x}' for name, x in emitted.item.items())}"
+
+
+class _HoldOracle:
+    """What it remembers is the site's and the user's, so it outlives a lost state."""
+
+    def __init__(self):
+        self._good = deque(maxlen=2)  # stock's items; a removal may be believed a day late
+        self._since = []  # and those of the faulty days since, had the site been sound
+        self._table = {}
+
+    def judge(self, round_):
+        copies = round_.tested.copies
+        table = {} if not copies else copies.export if copies.mirror is None else copies.mirror
+        yield from self._false_holds(round_)
+        if round_.requires_hold and self._good:
+            yield from self._leaks(round_)
+            yield from self._spoiled_rows(round_, table)
+        self._table = table
+        if not round_.day.fault:
+            self._good.append(round_.stock.items)
+            self._since.clear()
+        elif round_.day.fault != HELD:
+            self._since.append(round_.healthy.items)
+
+    def _false_holds(self, round_):
+        fault, items = round_.day.fault, round_.stock.items
+        if fault == "pipeline":
+            items = {key: x for key, x in items.items() if not FailingPipeline.fails_on(x)}
+        is_right = any(rule.allows_hold(x, items) for x in (*self._good, *self._since))
+        for hold in round_.tested.holds:
+            if not is_right:
+                yield "false hold", describe_hold(hold)
+            elif not fault:
+                yield "still held", describe_hold(hold)
+
+    def _leaks(self, round_):
+        for emitted in round_.tested.emitted:
+            if not self._is_sound(round_, emitted.key, emitted.item):
+                yield "leak", _describe(emitted)
+
+    def _spoiled_rows(self, round_, table):
+        # A row that the sound site lacks may be on its way out.
+        for key in sorted(table.keys() | (self._table.keys() & round_.healthy.items.keys())):
+            row, last = table.get(key), self._table.get(key)
+            if row != last and not self._is_sound(round_, key, row):
+                yield "table", f"{key} is {row} (before: {last})"
+
+    def _is_sound(self, round_, key, item):
+        """What a spider works out from several pages is not held for the harm to one of them."""
+        if key.partition("|")[0] in SPANNING_TYPES or page_of_key(key) in round_.unsure:
+            return True
+        forms = [x.get(key) for x in (round_.healthy.items, *self._good, self._table)]
+        return bool(item) and _own_fields(item) in map(_own_fields, filter(None, forms))
+
+
+def _own_fields(item):
+    return _filled(item | {"rank": None})
+
+
+def _filled(item):
+    """A table cannot tell a missing field from one that is None."""
+    return item and {name: x for name, x in item.items() if x is not None}
 
 
 class _Oracle:
@@ -74,6 +154,7 @@ class _Oracle:
         self._in_doubt = set()  # those, the unsure pages, and all that depends on either
         self._as_fetched = {}  # by key, stock's item on the day that its page was last fetched
         self._previous = None
+        self._has_seen_all = False  # until then, the mirror may keep the rows of a lost state
 
     def judge(self, round_):
         day, found = round_.day, []
@@ -81,16 +162,21 @@ class _Oracle:
         events = round_.tested.copies.events[self._events_seen :] if self._keyed else []
         self._events_seen += len(events)
 
+        self._has_seen_all |= not day.fault
+        may_lose_items = day.fault in DAMAGE and not round_.requires_hold
+
         found += self._errors(round_)
         found += self._extra(round_)
         if self._must_not_repeat(round_):
             found += self._repeats(round_)
-        if day.fault in (None, *OUTAGES):
+        if day.fault in (None, *OUTAGES, *DAMAGE) and not may_lose_items:
             found += self._wrongly_gone(round_)
         if self._keyed:
-            found += self._wrongly_removed(round_, events)
+            found += () if may_lose_items else self._wrongly_removed(round_, events)
             found += self._copies(round_)
-        if self._snapshot and day.fault not in ("pipeline", "stopped"):
+        if may_lose_items:
+            self._last_snapshot = set()
+        elif self._snapshot and day.fault not in ("pipeline", "stopped"):
             found += self._lost_from_snapshot(round_)
         self._consume(round_, events)
         if not day.fault:
@@ -149,7 +235,7 @@ class _Oracle:
     def _extra(self, round_):
         reached = {page_of(hit.path) for hit in round_.stock.hits}
         reachable = {page_of(hit.path) for hit in round_.healthy.hits} | {WHOLE_RUN}
-        site_fails = round_.day.fault in SITE_FAULTS
+        site_fails = round_.day.fault in _DISTURBED
         one_by_one = self._continuous and round_.kind == "daily"
         allowed = _counts(round_.stock) | _counts(round_.healthy)
         served = {(page_of(hit.path), hit.status) for hit in round_.tested.hits}
@@ -211,7 +297,7 @@ class _Oracle:
 
     def _sure_keys(self, round_):
         """Return the keys of stock's items that no fault or doubt can take away."""
-        is_disturbed = round_.day.fault in SITE_FAULTS or self._in_doubt
+        is_disturbed = round_.day.fault in _DISTURBED or self._in_doubt
         return {
             x.key
             for x in round_.healthy.emitted
@@ -226,14 +312,20 @@ class _Oracle:
         if round_.tested.goes_on:  # its deliveries may lag
             return
         if self._signals != copies.events:
-            yield "copy", "the signals are not the events"
+            yield (
+                "copy",
+                f"the {len(self._signals)} signals are not the {len(copies.events)} events",
+            )
         for key, before, after in copies.events:
             if items.pop(key, None) != before or before == after:
                 yield "copy", f"the event of {key} from {before} to {after} does not fit"
             items |= {key: after} if after else {}
-        for name, copy in (("events", items), ("mirror", copies.mirror)):
+        mirror = copies.mirror
+        if mirror and not self._has_seen_all:
+            mirror = {key: row for key, row in mirror.items() if key in copies.export}
+        for name, copy in (("events", items), ("mirror", mirror)):
             for key in sorted(copy.keys() | copies.export.keys()) if copy is not None else ():
-                if copy.get(key) != copies.export.get(key):
+                if _filled(copy.get(key)) != _filled(copies.export.get(key)):
                     yield "copy", f"{key} is {copy.get(key)} by the {name}"
 
     def _dataset(self, round_):
@@ -275,7 +367,10 @@ class _Oracle:
     def _lost_from_snapshot(self, round_):
         """Whatever is due or fails, an item that the site keeps stays in the snapshot."""
         keys, kept = {x.key for x in round_.tested.emitted}, self._sure_keys(round_)
-        for key in sorted(self._last_snapshot & kept - keys):
+        # A page that hands out a token is never stored, so nothing stands in for it in a fault.
+        has_token = self._scenario.patterns & {"token_attribute", "token_handed_down"}
+        is_excused = round_.day.fault and has_token and round_.tested.pages_missing
+        for key in () if is_excused else sorted(self._last_snapshot & kept - keys):
             yield "snapshot", f"{key} has dropped out"
         self._last_snapshot = keys & kept
 

@@ -4,6 +4,7 @@ from collections import Counter
 from textwrap import fill
 from traceback import format_exception
 
+from tests.differential.oracle import describe_hold
 from tests.differential.runner import Gone
 
 
@@ -35,6 +36,7 @@ def explanation(scenario, rounds, differences):
         lines.append(_row("output", map(_event, each.tested.events)))
         if each.unsure:
             lines.append(_row("unsure", map(_short, sorted(each.unsure))))
+        lines += [f"  hold     {describe_hold(hold)}" for hold in each.tested.holds]
         if each.tested.signals:
             lines.append(_row("dataset", map(_signal, each.tested.signals)))
         lines += [f"  log      {line}" for line in dict.fromkeys(map(_logged, each.tested.log))]
@@ -45,7 +47,7 @@ def explanation(scenario, rounds, differences):
 def _title(round_):
     if round_.kind != "daily":
         return f"{round_.kind} run"
-    return f"day {round_.day.number}" + (f" ({round_.day.fault})" if round_.day.fault else "")
+    return f"day {round_.day.number}" + "".join(f" ({name})" for name in round_.day.troubles)
 
 
 def _row(label, words):

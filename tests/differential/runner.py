@@ -4,7 +4,8 @@ import asyncio
 import logging
 from contextvars import ContextVar
 from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from importlib import import_module
 from tempfile import TemporaryDirectory
 from zlib import crc32
@@ -14,10 +15,10 @@ from scrapy.crawler import Crawler
 from scrapy.settings import SettingsAttribute, default_settings
 from twisted.python.failure import Failure
 
-from tests.differential import clock
+from tests.differential import clock, rule, state
 from tests.differential.copies import Copies, read_copies
 from tests.differential.fetched import LastFetched
-from tests.differential.scenario import SITE_FAULTS, Day
+from tests.differential.scenario import DAMAGE, HELD, SITE_FAULTS, Day
 from tests.differential.site import Hit, Site, page_of
 from tests.differential.spider import SPANNING_TYPES, make_spider
 
@@ -47,6 +48,8 @@ PRODUCTS = "/(product|reviews)/"
 #: The page of an item that may rest on any page of the run.
 WHOLE_RUN = "*"
 NEVER_CLOSED = "never closed"
+#: An approval may bring to light a second harm, which the first had hidden.
+MOST_APPROVALS = 2
 
 
 @dataclass(frozen=True)
@@ -89,11 +92,17 @@ class Run:
     ending: str = NEVER_CLOSED
     signals: list[tuple] = field(default_factory=list)  # the key, before and after of item signals
     copies: Copies | None = None  # of the dataset, after the run
+    pages_missing: int = 0  # from a snapshot, by its own account
+    holds: list = field(default_factory=list)  # those in force after the run
     goes_on: bool = False  # it is one day of a continuous crawl, which was left running
 
     @property
     def emitted(self):
         return [event for event in self.events if isinstance(event, Emitted)]
+
+    @property
+    def items(self):
+        return {emitted.key: emitted.item for emitted in self.emitted}
 
 
 @dataclass(frozen=True)
@@ -111,10 +120,21 @@ class Round:
     healthy: Run  # stock, had the site no fault
     unsure: frozenset[str] = frozenset()  # pages of which the add-on may hold either of two states
 
+    @property
+    def requires_hold(self):
+        """Whether the site is so broken that none of the harm may reach the user."""
+        return self.day.fault != "some_500" and rule.requires_hold(
+            self.healthy.items, self.stock.items
+        )
+
 
 class FailingPipeline:
+    @staticmethod
+    def fails_on(item):
+        return crc32(repr(item).encode()) % 3 > 0
+
     def process_item(self, item):
-        if crc32(repr(item).encode()) % 3:
+        if self.fails_on(item):
             raise OSError("The database is away")
         return item
 
@@ -151,6 +171,7 @@ async def play(scenario, settings, *, addon=True):
         own = {name: x for name, x in own.items() if addon and x is not None}
         async with Site(scenario).serving() as site:
             tested = [each async for each in _test(scenario, site, own)]
+            tested += [each async for each in _test_last_runs(scenario, site, own)]
             return [each async for each in _compare(scenario, site, tested)]
 
 
@@ -174,7 +195,7 @@ def _settings(scenario, directory):
     }
     settings = {
         "ADDONS": {"scrapy_fedfresh.Addon": 300},
-        "FEDFRESH_DIR": directory,
+        "FEDFRESH_DIR": f"{directory}/state",
         "FEDFRESH_STATE": f"seed-{scenario.seed}",
     }
     for option in scenario.options:
@@ -199,8 +220,9 @@ async def _test(scenario, site, own):
         "stopped": {"CLOSESPIDER_PAGECOUNT": scenario.stop_after},
     }
     daily = own | _continuous(scenario) if is_continuous else own
-    for day, following in zip(scenario.days, [*scenario.days[1:], None], strict=True):
-        today.ahead_s = day.number * clock.DAY_S
+
+    async def crawl_day(day, following):
+        nonlocal crawl
         run = Run(site.show(day, day.fault))
         if crawl:
             crawl.run = run
@@ -212,24 +234,51 @@ async def _test(scenario, site, own):
                 await crawl.until_quiet()
             # Faults that come from settings need a process of their own.
             run.goes_on = bool(following) and not {day.fault, following.fault} & faults.keys()
+            run.goes_on = run.goes_on and not following.loses_state
             run.goes_on &= crawl.is_running and day.number != 2
         if not run.goes_on:
             await (crawl.stop() if is_continuous else crawl.until_over())
             crawl = None
-        yield day, "daily", _with_copies(run, own)
+        return run
 
+    for day, following in zip(scenario.days, [*scenario.days[1:], None], strict=True):
+        today.ahead_s = day.number * clock.DAY_S
+        if day.loses_state and own:
+            state.lose(own)
+        async for shown, run in _approving(day, own, partial(crawl_day, following=following)):
+            yield shown, "daily", run
+
+
+async def _test_last_runs(scenario, site, own):
+    """Yield likewise the crawls that follow on the last day."""
+
+    async def crawl_once_more(day, extra):
+        clock.current.get().ahead_s += 3600
+        run, settings = Run(site.show(day, None)), own and own | extra | {"FEDFRESH_RULES": []}
+        await _Crawl(scenario, site, settings, run, scenario.workers if own else 1).until_over()
+        return run
+
+    day = scenario.days[-1]
     for kind, extra in (("catch_up", ALL_DUE), ("full", {"FEDFRESH_FULL": True})):
         if kind in scenario.options:
-            today.ahead_s += 3600
-            run, settings = Run(site.show(day, None)), own and own | extra | {"FEDFRESH_RULES": []}
-            await _Crawl(scenario, site, settings, run, workers).until_over()
-            yield day, kind, _with_copies(run, own)
+            async for shown, run in _approving(day, own, partial(crawl_once_more, extra=extra)):
+                yield shown, kind, run
 
 
-def _with_copies(run, settings):
-    if "FEDFRESH_ITEM_KEY" in settings:
-        run.copies = read_copies(settings)
-    return run
+async def _approving(day, settings, crawl):
+    """Yield the day and its run. If a sound site is held, approve that and crawl it again."""
+    for approvals in range(MOST_APPROVALS + 1):
+        run = await crawl(day)
+        if "FEDFRESH_ITEM_KEY" in settings:
+            run.copies = read_copies(settings)
+        run.holds = state.holds_in_force(settings) if settings else []
+        if day.fault or not run.holds or approvals == MOST_APPROVALS:
+            yield day, run
+            return
+        yield replace(day, fault=HELD), run
+        day = replace(day, loses_state=False)
+        # A crawl that goes on takes the order in on this event loop.
+        await asyncio.to_thread(state.approve, settings, run.holds)
 
 
 async def _compare(scenario, site, tested):
@@ -244,12 +293,17 @@ async def _compare(scenario, site, tested):
         return runs[shown]
 
     for day, kind, run in tested:
+        if day.loses_state:
+            last_fetched = LastFetched(scenario)
         last_fetched.note(day, run.hits)
         earlier = last_fetched.outdated(day, all_due=kind != "daily")
         faulty = healthy = await stock(day, None, earlier)
         if day.fault in SITE_FAULTS:
             faulty = await stock(day, day.fault, earlier)
-        yield Round(day, kind, run, faulty, healthy, last_fetched.unsure(healthy.hits))
+        round_ = Round(day, kind, run, faulty, healthy)
+        if day.fault in DAMAGE and not round_.requires_hold:
+            last_fetched.note_damage(run.hits)
+        yield replace(round_, unsure=last_fetched.unsure(healthy.hits))
         gone = {page_of(event.path) for event in run.events if isinstance(event, Gone)}
         last_fetched.forget(gone - {page_of(hit.path) for hit in healthy.hits})
 
@@ -313,6 +367,7 @@ class _Crawl:
         crawler.signals.connect(closed, signals.spider_closed)
         try:
             await crawler.crawl_async()
+            self.run.pages_missing += crawler.stats.get_value("fedfresh/snapshot/pages_missing", 0)
         except Exception as error:
             logging.getLogger(__name__).exception("The crawl raised")
             self.run.ending = repr(error)

@@ -1,7 +1,7 @@
 """All that a seed decides: the patterns of the site and the spider, the edits and the faults."""
 
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from random import Random
 
 from tests.differential.shop import EDITS, SIMPLE_EDITS, Shop, edit
@@ -42,9 +42,21 @@ EXCLUDES = {
 }
 LOGINS = {"token_attribute", "token_handed_down", "session_cookie"}
 
-OUTAGES = ("all_404", "denied")
-SITE_FAULTS = ("some_500", *OUTAGES)
-FAULTS = (*SITE_FAULTS, "pipeline", "stopped")
+#: What may befall any one day.
+FAULTS = ("some_500", "all_404", "captcha", "pipeline", "stopped")
+OUTAGES = ("all_404", "captcha", "all_403")
+#: The site answers, but with less than it has.
+DAMAGE = ("login_wall", "blanked", "cut_lists")
+SITE_FAULTS = ("some_500", *OUTAGES, *DAMAGE)
+#: What may begin a spell of broken days.
+BROKEN = (*OUTAGES, *DAMAGE, "lost_state")
+SPELL_CHANCE, SPELL_DAYS = 0.3, (1, 1, 2, 4)
+#: What a crawl may meet that has lost its state.
+AFTER_LOSS = (None, "all_403", "cut_lists")
+#: So many products are enough for most damage to call for a hold.
+LEAST_TO_BREAK = 16
+#: The fault of a day whose edits were held, until that is approved and the day is crawled again.
+HELD = "held"
 #: The chance of each way in which a spider's state spans pages. Only a whole run serves these.
 SPANNING = {
     "seen_set": 0.4,  # each price is yielded once, by whichever product has it first
@@ -83,7 +95,7 @@ YIELDS_TO = {
     "catch_up": {"all_due"},
 }
 FEW_DUE = [r"/product/\d*[147]\b", r"/product/\d*[258]\b", r"/product/1\b"]
-NAMES = {name for _, group in PATTERNS for name in group} | {*SPANNING, *FAULTS, *OPTIONS}
+NAMES = {name for _, group in PATTERNS for name in group} | {*SPANNING, *FAULTS, *BROKEN, *OPTIONS}
 
 
 @dataclass(frozen=True)
@@ -92,6 +104,11 @@ class Day:
     shop: Shop
     edits: list[str]
     fault: str | None
+    loses_state: bool = False  # before its crawl
+
+    @property
+    def troubles(self):
+        return ["lost_state"] * self.loses_state + [self.fault] * bool(self.fault)
 
 
 @dataclass(frozen=True)
@@ -105,13 +122,20 @@ class Scenario:
 
     @classmethod
     def draw(cls, seed, drop=frozenset(), add=frozenset()):
-        """Leave out the patterns, faults and options in *drop*, and take the options in *add*."""
+        """Leave out the patterns, faults and options in *drop*, and take the options in *add*.
+
+        With "broken" in *add*, there is sure to be a spell of broken days.
+        """
         rng = Random(seed)
         patterns = _draw_patterns(rng) - drop
         page_size, stop_after = rng.randint(2, 6), rng.randint(1, 10)
-        days = _draw_days(rng, drop)
+        spell = _draw_spell(Random(f"spell {seed}"), drop, is_sure="broken" in add)
+        days = _draw_days(rng, drop, LEAST_TO_BREAK if spell else 0)
+        if spell:
+            days = _with_spell(days, spell, rng)
+            add |= {"key", "mirror"} if any(x.loses_state for x in days) else {"mirror"} - drop
         rng = Random(f"options {seed}")
-        options = _compatible(_draw(OPTIONS, rng) - drop | add)
+        options = _compatible(_draw(OPTIONS, rng) - drop | add - {"broken"})
         if "workers" in options:  # each of them would send the POST, and emit its items
             patterns -= {"post_start"}
         if "continuous" in options:
@@ -135,7 +159,7 @@ class Scenario:
         return FEW_DUE[self.seed % len(FEW_DUE)]
 
     def __str__(self):
-        faults = [f"{day.fault}@{day.number}" for day in self.days if day.fault]
+        faults = [f"{name}@{day.number}" for day in self.days for name in day.troubles]
         return " ".join([*sorted(self.options), "/", *sorted(self.patterns), *faults])
 
 
@@ -169,8 +193,30 @@ def _compatible(options):
     return frozenset(options)
 
 
-def _draw_days(rng, drop):
-    shop, days, fault = Shop.draw(rng), [], None
+def _draw_spell(rng, drop, *, is_sure):
+    """Return for each of some broken days its fault, and whether the state is lost."""
+    is_drawn, names = rng.random() < SPELL_CHANCE, [x for x in BROKEN if x not in drop]
+    if not (names and (is_drawn or is_sure)):
+        return []
+    name, length = rng.choice(names), rng.choice(SPELL_DAYS)
+    if name != "lost_state":
+        return [(name, False)] * length
+    fault = rng.choice([x for x in AFTER_LOSS if x not in drop])
+    return [(fault, number == 0) for number in range(length if fault else 1)]
+
+
+def _with_spell(days, spell, rng):
+    """Put broken days between two good ones."""
+    last = rng.choice([day for day in days[:-1] if not day.fault])
+    first, *rest = days[last.number + 1 :]
+    broken = [Day(0, last.shop, [], *troubles) for troubles in spell]
+    days = [*days[: last.number + 1], *broken, replace(first, fault=None), *rest[:1]]
+    days[-1] = replace(days[-1], fault=None)
+    return [replace(day, number=number) for number, day in enumerate(days)]
+
+
+def _draw_days(rng, drop, least_products):
+    shop, days, fault = Shop.draw(rng, least_products), [], None
     count = rng.randint(4, 5)
     for number in range(count):
         # A clean day follows each fault.

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 REMOVALS = ("404", "410", "notice", "301 home", "302 home")
-# With ten or more pages lost, the add-on may take removals for an outage.
+# More would often make a hold, which an ordinary day should seldom do.
 MOST_REMOVED = 9
 
 
@@ -31,9 +31,9 @@ class Shop:
     news: int = 0
 
     @classmethod
-    def draw(cls, rng):
+    def draw(cls, rng, least):
         shop = cls({category: category.upper() for category in "abcd"[: rng.randint(1, 4)]})
-        for _ in range(round(rng.triangular(4, 30, 4))):
+        for _ in range(max(round(rng.triangular(4, 30, 4)), least)):
             add(shop, None, rng)
         for product in shop.products.values():
             relate(shop, product, rng)

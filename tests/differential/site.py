@@ -3,7 +3,7 @@
 import json
 import re
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from email.utils import formatdate
 from itertools import count
 from time import time
@@ -84,15 +84,16 @@ class Site:
 
     async def _handle(self, request):
         form = await request.post()
-        answer = self._failure(request) or self._answer(request, form)
-        is_json = "json" in self._patterns and answer.kind != "fault"
+        failure = self._failure(request)
+        answer = failure or self._damaged(request, self._answer(request, form))
+        is_json = "json" in self._patterns and not failure
         response = web.Response(
             text=_as_json(answer) if is_json else _as_html(answer),
             content_type="application/json" if is_json else "text/html",
             status=answer.status,
             headers=answer.headers,
         )
-        if request.method == "GET" and answer.status == 200 and answer.kind != "fault":
+        if request.method == "GET" and answer.status == 200 and not failure:
             response = self._validated(request, response)
         for name, value in answer.cookies.items() if response.status != 304 else ():
             response.set_cookie(name, value)
@@ -122,12 +123,25 @@ class Site:
     def _failure(self, request):
         if self._fault == "all_404":
             return Answer({"message": "Not found"}, status=404, kind="fault")
-        if self._fault == "denied":
+        if self._fault == "all_403":
+            return Answer({"message": "Forbidden"}, status=403, kind="fault")
+        if self._fault == "captcha":
             return Answer({"message": f"Access denied ({next(self._serial)})"}, kind="fault")
         unlucky = crc32(f"{self._scenario.seed} {request.path_qs}".encode()) % 5 == 0
         if self._fault == "some_500" and unlucky:
             return Answer({"message": "Server error"}, status=500, kind="fault")
         return None
+
+    def _damaged(self, request, answer):
+        fields, links = answer.fields, answer.links
+        if self._fault == "login_wall" and "name" in fields:
+            fields = fields | {"name": "Log in to see this product"}
+        elif self._fault == "blanked":
+            fields, *links = (x | {"price": ""} if "price" in x else x for x in (fields, *links))
+        elif self._fault == "cut_lists" and request.path.startswith(("/list", "/search")):
+            links = [] if request.query else links[:1]
+        damaged = replace(answer, fields=fields, links=links)
+        return answer if damaged == answer else replace(damaged, kind="fault")
 
     def _answer(self, request, form):
         section, *rest = request.path[1:].split("/")

@@ -10,7 +10,7 @@ import pytest
 
 from tests.differential.scenario import NAMES, Scenario
 
-QUICK = [27, 43, 89, 156, 175, 336, 340, 349, 366, 458, 523, 526]
+QUICK = [43, 156, 184, 201, 270, 336, 340, 366, 401, 426, 458, 526]
 REPRICED, RESTOCKED = 116, 248
 
 
@@ -23,7 +23,7 @@ def differential(*arguments):
 def test_the_quick_set_has_every_pattern_fault_and_option_and_each_way_to_run_twice():
     scenarios = [Scenario.draw(seed) for seed in QUICK]
     patterns = {pattern for scenario in scenarios for pattern in scenario.patterns}
-    faults = {day.fault for scenario in scenarios for day in scenario.days if day.fault}
+    faults = {name for scenario in scenarios for day in scenario.days for name in day.troubles}
     options = Counter(option for scenario in scenarios for option in scenario.options)
     assert patterns | faults | options.keys() == NAMES
     for option in ("continuous", "workers", "shards", "whole_run", "carry_over"):

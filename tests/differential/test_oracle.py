@@ -4,6 +4,9 @@ from dataclasses import replace
 
 import pytest
 
+from scrapy_fedfresh.storage.holds import Hold
+from tests.differential import rule
+from tests.differential.copies import Copies
 from tests.differential.fetched import LastFetched
 from tests.differential.oracle import judge
 from tests.differential.runner import Emitted, Gone, Round, Run
@@ -96,3 +99,55 @@ def test_stock_is_shown_a_page_as_it_was_last_fetched_unless_it_was_due():
     assert last_fetched.outdated(days[1], all_due=True) == {}
     last_fetched.note(days[1], fetch)
     assert last_fetched.outdated(days[1], all_due=False) == {}
+
+
+def products(count, **fields):
+    return {
+        f"product|{n}": {"type": "product", "id": str(n), "name": f"P{n}"} | fields
+        for n in range(count)
+    }
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "is_held"),
+    [
+        (products(19), products(9), True),
+        (products(20), products(10), False),
+        (products(12), products(3), False),
+        (products(4), {}, True),
+        (products(3), {}, False),
+        (products(10), {f"new {key}": x for key, x in products(10).items()}, False),
+        (products(10), products(10, name=""), True),
+        (products(10), products(10, name="Log in"), True),
+        (products(10, price="2"), products(10, price="1"), False),
+    ],
+)
+def test_the_rule_for_holds(before, after, is_held):
+    assert rule.allows_hold(before, after) == rule.requires_hold(before, after) == is_held
+
+
+def hold_differences(stock, table, *, fault, emits=()):
+    """Judge a day with a hold, which follows one with ten sound products."""
+
+    def run(items, **more):
+        return Run(
+            [], [Emitted(x, f"/product/{x['id']}") for x in items], ending="finished", **more
+        )
+
+    good, hold = products(10), Hold("pages", "empty", "host")
+    sound = run(good.values(), copies=Copies(good, [], good))
+    tested = run(emits, copies=Copies(table, [], table), holds=[hold])
+    rounds = [
+        Round(Day(0, None, [], None), "daily", sound, sound, sound),
+        Round(Day(1, None, [], fault), "daily", tested, run(stock.values()), sound),
+    ]
+    return {x.kind for x in judge(replace(Scenario.draw(0), options=frozenset()), rounds)}
+
+
+def test_a_hold_is_right_only_if_it_is_called_for_and_keeps_the_table():
+    good, blank = products(10), products(10, name="")
+    assert hold_differences(blank, good, fault="blanked") == set()
+    assert hold_differences(good, good, fault="held") == {"false hold"}
+    assert hold_differences(blank, blank, fault="blanked") == {"table"}
+    assert hold_differences(blank, products(9), fault="blanked") == {"table"}
+    assert hold_differences(blank, good, fault="blanked", emits=blank.values()) == {"leak"}

@@ -8,6 +8,7 @@ import socket
 import subprocess
 import tempfile
 import time
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
@@ -53,6 +54,31 @@ class PostgresServer:
             connection.execute(f"CREATE SCHEMA {name}")
         return f"{self.url}?options=-csearch_path%3D{name}"
 
+    @contextmanager
+    def pooled(self):
+        """Give the URL of a new schema behind PgBouncer, whose clients all share one session."""
+        program = shutil.which("pgbouncer")
+        assert program, "There is no pgbouncer on PATH. Install it, or run scripts/test."
+        schema = self.new_database().rpartition("%3D")[2]
+        with socket.create_server((HOST, 0)) as listener:
+            port = listener.getsockname()[1]
+        (self._path / "pgbouncer.ini").write_text(
+            f"[databases]\npostgres = host={HOST} port={self.port} user=shop password={PASSWORD}"
+            f" connect_query='SET search_path = {schema}'\n"
+            f"[pgbouncer]\nlisten_addr = {HOST}\nlisten_port = {port}\nunix_socket_dir =\n"
+            "auth_type = any\npool_mode = transaction\ndefault_pool_size = 1\n"
+        )
+        url, deadline_s = f"postgresql://shop@{HOST}:{port}/postgres", time.monotonic() + TIMEOUT_S
+        with self._launch(program, "pgbouncer.ini") as process:
+            try:
+                while not self._answers(url):
+                    assert process.poll() is None, self._log()
+                    assert time.monotonic() < deadline_s, self._log()
+                    time.sleep(0.02)
+                yield url
+            finally:
+                process.kill()
+
     def start(self):
         """Start on the same port as before, and wait until the server answers."""
         options = ["-D", "data", "-h", HOST, "-p", str(self.port), "-k", "", "-F"]
@@ -80,9 +106,9 @@ class PostgresServer:
     def _log(self):
         return (self._path / "log").read_text()
 
-    def _answers(self):
+    def _answers(self, url=None):
         try:
-            psycopg.connect(self.url).close()
+            psycopg.connect(url or self.url).close()
         except psycopg.OperationalError:
             return False
         return True

@@ -51,7 +51,7 @@ class Run:
         timed_out = self.status is None
         self.kill()
         self._require(not timed_out, f"did not end in {TIMEOUT_S} s")
-        self._require(fails in {None, bool(self.status)}, f"ended with status {self.status}")
+        self._require(fails in {None, not self.has_finished}, f"ended with status {self.status}")
         self._require(fails or errors or not self.lines("ERROR|CRITICAL"), "logged an error")
         return self
 
@@ -93,6 +93,11 @@ class Run:
     @property
     def status(self):
         return self._process.exitcode
+
+    @property
+    def has_finished(self):
+        """A crawl that exits with 4 has run to its end, and asks for attention."""
+        return self.status in (0, 4)
 
     @property
     def stdout(self):

@@ -8,11 +8,12 @@ import sqlalchemy as sa
 from tests.harness.site import Reply
 
 SECRET = "whsec_c2lnbmVkIGJ5IHRoZSBzaG9wJ3MgY3Jhd2wh"
+OWN = {"_key", "_state", "_url", "_page", "_added_at", "_changed_at", "_checked_at", "_op", "_at"}
 
 
 @contextmanager
 def connected(url):
-    url = url.replace("postgresql:", "postgresql+psycopg:")
+    url = url.replace("postgresql:", "postgresql+psycopg:").replace("mysql:", "mysql+pymysql:")
     with sa.create_engine(url, poolclass=sa.NullPool).begin() as connection:
         yield connection
 
@@ -26,13 +27,13 @@ def execute(url, *statements):
 
 
 def mirrored(url, table="shop"):
-    """Return the rows by key, without their NULLs, or None if there is no such table."""
+    """Return the rows by key, without NULLs and the mirror's own columns, or None for no table."""
     with connected(url) as connection:
         if not sa.inspect(connection).has_table(table):
             return None
         query = sa.Table(table, sa.MetaData(), autoload_with=connection).select()
         return {
-            row["_key"]: {name: x for name, x in row.items() if x is not None and name != "_key"}
+            row["_key"]: {name: x for name, x in row.items() if x is not None and name not in OWN}
             for row in connection.execute(query).mappings()
         }
 

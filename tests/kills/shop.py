@@ -28,6 +28,19 @@ class Shop:
             edit(kind, prices, self._rng.choice(list(prices)))
         self._serve()
 
+    def blank_prices(self):
+        for prices in (self._entries, self._products):
+            prices.update(dict.fromkeys(prices, " "))
+        self._serve()
+
+    def cut_lists(self):
+        for prices in (self._entries, self._products):
+            for name in list(prices)[2:]:
+                del prices[name]
+                self._paths.pop(name, None)
+                self.ever_removed.add(name)
+        self._serve()
+
     def _reprice(self, kind, prices, name):
         # Prices are few, so that earlier ones come back.
         prices[name] = prices[name] % 3 + 1

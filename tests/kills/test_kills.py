@@ -6,5 +6,8 @@ pytestmark = pytest.mark.crawl
 
 
 @pytest.mark.parametrize("seed", [2, 1], ids=["sqlite", "redis"])
-def test_every_copy_equals_the_site_after_a_few_kills(tmp_path, seed):
-    assert "3 kills" in run_trial(tmp_path / "trial", seed, kills=3)
+def test_every_copy_equals_the_site_after_kills_in_runs_in_a_hold_and_in_its_approval(
+    tmp_path, seed
+):
+    outcome = run_trial(tmp_path / "trial", seed, kills=3)
+    assert "3 kills, 1 more in a hold and 1 in its approval" in outcome

@@ -1,5 +1,7 @@
 """One state that is crawled and killed several times, then crawled to the end and checked.
 
+The shop then breaks. No kill may publish what is held, nor lose it once it has been approved.
+
 A seed decides the edits, the outages and after how many requests each kill comes. Where in its
 work a process is by then depends on the machine.
 """
@@ -7,14 +9,17 @@ work a process is by then depends on the machine.
 import json
 import time
 from contextlib import ExitStack
+from functools import partial
 from random import Random
 
+from scrapy_fedfresh.coordinator import orders
+from scrapy_fedfresh.storage.holds import HoldBook
 from tests.harness.dataset import KEY, LISTS, replayed
 from tests.harness.project import Project
 from tests.harness.redis_server import RedisServer
 from tests.harness.site import Reply, Site
 from tests.harness.targets import SECRET, mirrored
-from tests.harness.workers import constants, shared
+from tests.harness.workers import constants, redis_state, shared, sqlite_state
 from tests.kills.shop import Shop
 
 # Silence for half of a lease is taken for an outage of Redis, so polls are shortened with it.
@@ -25,6 +30,7 @@ SPIDER = (
     + "    start_urls = [SITE + '/', SITE + '/products']\n"
 )
 REQUESTS = 18  # about those of a whole run
+FINISHED, NEEDS_ATTENTION, KILLED = 0, 4, -9
 
 
 def run_trial(folder, seed, kills):
@@ -33,18 +39,26 @@ def run_trial(folder, seed, kills):
     with ExitStack() as stack:
         site, hook = (stack.enter_context(Site("127.0.0.1", [])) for _ in range(2))
         project = stack.enter_context(Project(folder / "project", site))
+        state = partial(sqlite_state, project)
         if seed % 2:
-            project.settings |= shared(stack.enter_context(RedisServer(folder / "redis")))
-        trial = _Trial(project, hook, Random(seed), changes_meanwhile=seed % 4 > 1)
-        while trial.kills < kills:
-            trial.crawl_and_kill()
-        return f"{'Redis' if seed % 2 else 'SQLite'}, {trial.check()}"
+            server = stack.enter_context(RedisServer(folder / "redis"))
+            project.settings |= shared(server)
+            state = partial(redis_state, server)
+        trial = _Trial(project, state, hook, Random(seed), changes_meanwhile=seed % 4 > 1)
+        trial.kill(kills, edits=True)
+        trial.check()
+        more = max(kills // 3, 1)
+        trial.hold(Shop.cut_lists if seed % 3 == 1 else Shop.blank_prices, more)
+        trial.approve(more)
+        return (
+            f"{'Redis' if seed % 2 else 'SQLite'}, {kills} kills, "
+            f"{more} more in a hold and {more} in its approval, {trial.check()}"
+        )
 
 
 class _Trial:
-    def __init__(self, project, hook, rng, *, changes_meanwhile):
-        self.kills = 0
-        self._project, self._rng = project, rng
+    def __init__(self, project, state, hook, rng, *, changes_meanwhile):
+        self._project, self._state, self._rng = project, state, rng
         self._changes_meanwhile = changes_meanwhile
         self._shop = Shop(project.site, rng)
         self._runs, self._received = [], []
@@ -59,9 +73,38 @@ class _Trial:
             "FEDFRESH_WEBHOOK_SECRET": SECRET,
         }
 
-    def crawl_and_kill(self):
+    def kill(self, crawls, *, edits=False):
+        while crawls:
+            crawls -= self._crawl_and_kill(edits)
+
+    def hold(self, damage, kills):
+        """Break the shop. Every copy must keep its items, and the hold must outlive each kill."""
+        good, first_run, was_held = self._shop.items, len(self._runs), False
+        damage(self._shop)
+        # The first kills may come before the hold has begun, and the last ones come after.
+        for crawls in (kills // 2, None, kills - kills // 2):
+            if crawls is None:
+                self._crawl(FINISHED, NEEDS_ATTENTION)
+                was_held = True
+            else:
+                self.kill(crawls)
+            assert self._holds() or not was_held, "Nothing is held"
+            self._require_copies(good)
+        for run in self._runs[first_run:]:
+            assert all(item == good[item["name"]] for item in run.items), run.items
+            assert not run.events("item_signal") + run.events("page_gone"), run.log
+
+    def approve(self, kills):
+        """Leave the order, as the command does first, to crawls that are killed as they obey."""
+        with self._state() as store:
+            orders.post(store, "approve", [(hold.name,) for hold in HoldBook(store).in_force])
+        self.kill(kills)
+
+    def _crawl_and_kill(self, edits):
+        """Say whether the kill came before the crawl's end."""
         rng = self._rng
-        self._shop.change()
+        if edits:
+            self._shop.change()
         self._hook_fault = rng.choice([None, None, None, "refuses", "hangs up"])
         database_is_away = rng.random() < 0.3
         change_after, kill_after = sorted(rng.randint(0, REQUESTS + 4) for _ in range(2))
@@ -71,31 +114,26 @@ class _Trial:
             self._database.rename(hidden)
         self._runs.append(run := self._project.start(SPIDER))
         self._wait_for(run, change_after)
-        if self._changes_meanwhile:
+        if edits and self._changes_meanwhile:
             self._shop.change()
         self._wait_for(run, kill_after)
         time.sleep(delay_s)
-        assert run.kill().status in (0, -9), run.log
+        assert run.kill().status in (FINISHED, NEEDS_ATTENTION, KILLED), run.log
         assert not run.lines("ERROR|CRITICAL"), run.log
-        self.kills += run.status != 0
         if database_is_away:
             hidden.rename(self._database)
+        return run.status == KILLED
 
     def check(self):
-        project, expected = self._project, self._shop.items
-        self._hook_fault = None
+        expected = self._shop.items
         # Pages that failed are backing off, and a 404 may need a second visit.
-        for project.days_ahead in (1, 2):
-            self._runs.append(project.crawl(SPIDER))
-        project.command("export", "shop", "-o", "export.jl")
-        lines = project.command("changes", "shop", "--items").stdout.splitlines()
-        events = list(map(json.loads, lines))
+        for _ in range(2):
+            self._crawl(FINISHED)
+        assert not self._holds(), self._holds()
+        events = self._require_copies(expected)
         signals = [signal for run in self._runs for signal in run.events("item_signal")]
         emitted = {item["name"]: item for run in self._runs for item in run.events("item")}
 
-        _require_equal("export", {x["name"]: x for x in project.feed("export.jl")}, expected)
-        _require_equal("events", replayed(events), expected)
-        _require_equal("mirror", mirrored(project.settings["FEDFRESH_MIRROR"]), expected)
         _require_equal("pipeline", {name: emitted.get(name) for name in expected}, expected)
         assert [event["cursor"] for event in events] == list(range(1, len(events) + 1))
         told = [[x["op"], x["key"], x["before"], x["after"]] for x in events]
@@ -106,9 +144,31 @@ class _Trial:
             assert removed <= self._shop.ever_removed, removed - self._shop.ever_removed
         repeats = len(signals) - len(events), len(self._received) - len(events)
         return (
-            f"{self.kills} kills in {len(self._runs)} runs, {len(events)} events, "
+            f"{len(self._runs)} runs, {len(events)} events, "
             f"of which {repeats[0]} signalled and {repeats[1]} posted again"
         )
+
+    def _crawl(self, *statuses):
+        """Crawl to the end, a day later."""
+        self._hook_fault = None
+        self._project.days_ahead += 1
+        self._runs.append(run := self._project.crawl(SPIDER, fails=None))
+        assert run.status in statuses, run.log
+
+    def _holds(self):
+        with self._state() as store:
+            return HoldBook(store).in_force
+
+    def _require_copies(self, expected):
+        """Check the export, the events and the mirror, and return the events."""
+        project = self._project
+        project.command("export", "shop", "-o", "export.jl")
+        lines = project.command("changes", "shop", "--items").stdout.splitlines()
+        events = list(map(json.loads, lines))
+        _require_equal("export", {x["name"]: x for x in project.feed("export.jl")}, expected)
+        _require_equal("events", replayed(events), expected)
+        _require_equal("mirror", mirrored(project.settings["FEDFRESH_MIRROR"]), expected)
+        return events
 
     def _wait_for(self, run, requests):
         run.wait_until(

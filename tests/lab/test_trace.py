@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from scrapy_fedfresh.commands.url_list import read_url_list
 from scrapy_fedfresh.dates import parse_time
 from scrapy_fedfresh.errors import FedfreshError
 from scrapy_fedfresh.lab.trace import Life, cut, find_traces, load_traces, read_lives, span
@@ -174,3 +175,18 @@ def test_a_directory_stands_for_its_tables_whose_names_must_differ(tmp_path):
     assert list(find_traces([tmp_path, tmp_path / "a.CSV"])) == ["a", "b.org"]
     with pytest.raises(FedfreshError, match="both be the site 'a'"):
         find_traces([tmp_path, tmp_path / "a.tsv"])
+
+
+def test_a_gzip_bomb_is_refused_as_a_trace_and_as_a_list_of_urls(path):
+    bomb = gzip.compress(b"\n" * 10**7) * 330
+    path.write_bytes(bomb)
+    for read in (lambda: read_lives(path), lambda: read_url_list(bomb, "urls.gz")):
+        with pytest.raises(InputError, match="limit of 256 MB"):
+            read()
+
+
+def test_a_mistyped_year_is_refused_unless_the_window_leaves_it_out(path):
+    path.write_text("url,time,event\n/a,2025-01-01,create\n/a,2925-01-02,change\n")
+    with pytest.raises(FedfreshError, match=r"2925-01-02.* limit of 30 years"):
+        load_traces({"site": path})
+    assert load_traces({"site": path}, end=parse_time("2025-02-01"))["site"].urls == ["/a"]

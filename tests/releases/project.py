@@ -17,6 +17,7 @@ import os
 from shop_settings import *
 
 os.environ.update(http_proxy={proxy!r}, no_proxy="")
+FEDFRESH_WEBHOOK_PROXY = {proxy!r}
 """
 
 

@@ -59,7 +59,8 @@ def without(prices, paths):
 
 def assert_warns_of_archive(run):
     (line,) = run.lines("WARNING", "FEDFRESH_UNLINKED")
-    assert f"{len(UNLINKED)} pages" in line
+    assert line.startswith(f"Held: {len(UNLINKED)} of ")
+    assert run.status == 4
     assert "FEDFRESH_UNLINKED=retire" in line
     assert "FEDFRESH_UNLINKED=keep" in line
 

@@ -1,6 +1,5 @@
 """Telling an outage from a removal, and keeping stored pages to the spider's scope."""
 
-import re
 from uuid import uuid4
 
 import pytest
@@ -16,7 +15,7 @@ PRICES = catalogue(12)
 PATHS = list(PRICES)
 RETIRE = {"FEDFRESH_UNLINKED": "retire"}
 KEEP = {"FEDFRESH_UNLINKED": "keep"}
-OUTAGE = "outage|block|redesign"
+HELD = 4  # the exit status
 
 
 def notice(text):
@@ -128,22 +127,12 @@ def test_when_every_product_loses_its_item_the_versions_are_kept(site, project, 
     for _ in range(2):
         run = project.crawl(SHOP)
         assert reported(run) == {}
-        assert run.lines("WARNING", OUTAGE)
-    assert re.search(OUTAGE, str(project.status()["advice"]))
-
+        assert run.status == HELD
     site.shop(PRICES | {"/p000": 2}, etag=True)
     assert reported(project.crawl(SHOP)) == {
         "items": [offer("/p000", 2)],
         "page_changed": ["/p000"],
     }
-
-
-def test_a_mass_removal_is_believed_after_three_days(site, project):
-    site.shop(PRICES, etag=True)
-    project.crawl(SHOP)
-    answer(site, PATHS, status=410)
-    for project.days_ahead, gone in [(1, []), (3.9, []), (4.1, PATHS)]:
-        assert project.crawl(SHOP).signals("page_gone") == gone
 
 
 @pytest.mark.parametrize(
@@ -160,14 +149,6 @@ def test_a_removal_within_the_limits_is_believed_at_once(
     assert reported(project.crawl(SHOP)) == {"page_gone": PATHS[:removed]}
 
 
-def test_a_mass_removal_is_believed_at_once_when_the_links_have_gone_too(site, project):
-    site.shop(PRICES, etag=True)
-    project.crawl(SHOP)
-    site.links("/", PATHS[11:])
-    answer(site, PATHS[:11], status=404)
-    assert project.crawl(SHOP).signals("page_gone") == PATHS[:11]
-
-
 def test_when_few_pages_are_due_their_siblings_tell_an_outage_from_a_removal(site, project):
     project.settings = only_due("/p00[01]")
     site.shop(PRICES, etag=True)
@@ -175,8 +156,7 @@ def test_when_few_pages_are_due_their_siblings_tell_an_outage_from_a_removal(sit
     answer(site, PATHS, status=410)
     run = project.crawl(SHOP)
     assert reported(run) == {}
-    assert run.lines("WARNING", OUTAGE)
-
+    assert run.status == HELD
     project.days_ahead = 1
     site.shop(PRICES, etag=True)
     site.page("/p000", status=410)

@@ -11,7 +11,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from tests.harness.shop import SHOP, offer
+from tests.harness.shop import SHOP, offer, product_html
 from tests.harness.site import Reply, Site
 
 pytestmark = pytest.mark.crawl
@@ -83,3 +83,57 @@ def test_a_robots_txt_that_redirects_in_a_loop_forbids_nothing(project, site):
     site.shop({"/a": 1})
     site.redirect("/robots.txt", "/robots.txt")
     assert project.crawl(SHOP, OBEY).items == [offer("/a", 1)]
+
+
+@pytest.mark.parametrize(
+    "route",
+    [
+        "meta={'proxy': PROXY.replace('//', '//user:secret@')}",
+        "meta={'proxy': PROXY}, headers={'Proxy-Authorization': 'Basic dXNlcjpzZWNyZXQ='}",
+    ],
+    ids=["url", "header"],
+)
+def test_robots_txt_and_its_sitemap_go_through_the_proxy(project, site, other_site, route):
+    site.page("/robots.txt", status=503)
+    rules = f"User-agent: *\nDisallow: /private\nSitemap: {site.url}/sitemap.xml\n"
+    other_site.page(site.url + "/robots.txt", rules)
+    other_site.page(site.url + "/a", product_html("/a", 1))
+    other_site.page(site.url + "/sitemap.xml", "<urlset/>", content_type="text/xml")
+    spider = f"""
+    PROXY = {other_site.url!r}
+
+    class Shop(Base):
+        async def start(self):
+            for path in ("/a", "/private"):
+                yield Request(SITE + path, {route})
+
+        def parse(self, response):
+            yield product(response)
+    """
+    run = project.crawl(spider, OBEY)
+    assert run.items == [offer("/a", 1)]
+    assert run.paths[:2] == [site.url + "/robots.txt", site.url + "/a"]
+    assert {hit.site for hit in run.hits} == {other_site}
+    assert {hit.headers["Proxy-Authorization"] for hit in run.hits} == {"Basic dXNlcjpzZWNyZXQ="}
+
+
+def test_the_rules_of_an_earlier_run_hold_while_robots_txt_fails(project, site, state):
+    project.settings |= OBEY | {"RETRY_ENABLED": False}
+    site.shop({"/a": 1, "/private": 1})
+    site.page("/robots.txt", "# caf\u00e9\nUser-agent: *\nDisallow: /private\nCrawl-delay: 0.2\n")
+    project.crawl(SHOP)
+    site.shop({"/a": 2, "/private": 2})
+    site.page("/robots.txt", status=503)
+    run = project.crawl(SHOP)
+    assert (run.items, run.visits("/private")) == ([offer("/a", 2)], [])
+    assert run.visit("/a").time_s - run.visit("/").time_s >= 0.19
+
+
+def test_a_robots_txt_that_has_failed_for_thirty_days_forbids_nothing(project, site):
+    project.settings |= OBEY | {"RETRY_ENABLED": False}
+    site.shop({"/a": 1})
+    site.page("/robots.txt", status=500)
+    for project.days_ahead in (0, 29):
+        assert set(project.crawl(SHOP, fails=None, errors=True).paths) == {"/robots.txt"}
+    project.days_ahead = 31
+    assert project.crawl(SHOP).items == [offer("/a", 1)]

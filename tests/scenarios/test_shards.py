@@ -20,6 +20,7 @@ from tests.harness.shop import SHOP, catalogue, links_html, offers, product_html
 from tests.harness.site import Reply, Site
 from tests.harness.sitemaps import BY_SITEMAP, DatedShop
 from tests.harness.workers import (
+    constants,
     crawl_together,
     items_of,
     redis_state,
@@ -30,6 +31,7 @@ from tests.harness.workers import (
 )
 from tests.scenarios.test_cards import SPIDER, Shop
 from tests.scenarios.test_logins import MEMBER
+from tests.scenarios.test_traps import calendar
 
 pytestmark = pytest.mark.crawl
 
@@ -271,3 +273,38 @@ def test_a_shard_that_has_vanished_is_not_made_anew(site, project, redis_server)
     tag = redis_server.client.keys("*#*:meta")[0].removesuffix(b"meta")
     redis_server.client.delete(*redis_server.client.keys(tag + b"*"))
     assert "of the frontier 'shop' has vanished" in project.crawl(SHOP, fails=True).log
+
+
+def test_the_target_of_redirects_from_other_shards_is_emitted_once(site, project, hits):
+    prices = catalogue(30)
+    paths = list(prices)
+    # Ten targets are linked as well, and ten are reached only by two redirects each.
+    moves = {f"/old{x}": x for x in paths[:20]} | {f"/older{x}": x for x in paths[10:20]}
+    for old, path in moves.items():
+        site.redirect(old, path, 301)
+    for price, expected in ((1, prices), (2, catalogue(30, 2)), (2, {})):
+        site.shop(catalogue(30, price))
+        site.links("/", [*moves, *paths[:10], *paths[20:]])
+        assert items_of(in_two(project)) == offers(expected)
+    assert len(hits) < 1.15 * (len(moves) + len(prices))  # few redirects are followed again
+
+
+def test_a_redirect_to_a_signed_url_stays_one_page(site, project):
+    site.links("/", [f"/get{path}" for path in catalogue(20)])
+    for signature, expected in (("a1", catalogue(20)), ("b2", {})):
+        for path in catalogue(20):
+            site.redirect(f"/get{path}", f"{path}?signature={signature * 8}")
+            site.product(path, 1)
+        assert items_of(in_two(project)) == offers(expected)
+
+
+def test_a_trap_costs_about_what_it_does_without_shards(site, project, hits):
+    site.shop(catalogue(20))
+    site.links("/", [*catalogue(20), "/calendar?date=2020-01-01"])
+    site.route("/calendar", calendar)
+    spider = constants("discovery.traps.detector", LONGEST_CHAIN=40) + SHOP
+    project.crawl(spider, {"FEDFRESH_STORE": "sqlite", "FEDFRESH_SHARDS": 1})
+    alone = len(hits)
+    runs = in_two(project, spider, {"CLOSESPIDER_PAGECOUNT": 2 * alone})
+    assert items_of(runs) == offers(catalogue(20))
+    assert len(hits) <= 1.3 * alone

@@ -1,14 +1,20 @@
 """What status shows and advises."""
 
+import json
+import re
 import shlex
 from itertools import count
 
 import pytest
+from scrapy.settings import Settings
 
+from scrapy_fedfresh.coordinator.stores import open_store
+from scrapy_fedfresh.settings import Config
 from tests.harness.federation import CONTINUOUS, enrol
-from tests.harness.shop import SHOP, catalogue, product_html
+from tests.harness.shop import SHOP, catalogue, offers, product_html
 from tests.harness.site import Reply
 from tests.harness.sitemaps import BY_SITEMAP, DatedShop
+from tests.harness.workers import shared
 
 pytestmark = pytest.mark.crawl
 
@@ -20,6 +26,15 @@ class Shop(Base):
         if response.url.endswith("/item"):
             views = response.css("i::text").get()
             yield product(response) | {"views": views, "seen": views}
+"""
+
+
+DROP_ALL = """
+class Drop:
+    def process_item(self, item):
+        raise scrapy.exceptions.DropItem("No", log_level="DEBUG")
+
+Shop.custom_settings = {"ITEM_PIPELINES": {Drop: 1}}
 """
 
 
@@ -158,21 +173,99 @@ def explained(project, url):
     return project.command("explain", "shop", url).stdout
 
 
-def test_a_suspected_outage_is_shown_until_the_site_is_back(project, site):
+def test_a_hold_is_shown_everywhere_and_survives_a_dump(project, site, redis_server):
     site.shop(catalogue(12))
-    project.crawl(SHOP)
+    assert project.crawl(SHOP).status == 0
     for path in catalogue(12):
         site.page(path, status=404)
-    project.crawl(SHOP)
+    run = project.crawl(SHOP)
+    assert (run.status, run.stats["fedfresh/held"]) == (4, 12)
     status = project.status()
-    [outage] = status["outages"]
-    assert (outage["host"], outage["lost"], outage["pages"]) == (site.url[7:], 12, 12)
-    assert advises(status, "FEDFRESH_MAX_REMOVED=1")
-    assert "12 of 12 pages lost since" in table(project)
+    [hold] = status["holds"]
+    assert (hold["host"], hold["count"], hold["total"]) == (site.url[7:], 12, 12)
+    assert run.lines("WARNING") == [f"Held: {hold['text']} {hold['advice']}"]
+    assert advises(status, "scrapy fedfresh approve shop")
+    assert hold["text"] in table(project)
+    assert hold["text"] in explained(project, site.url + "/p000")
+    assert "It is held" in project.command("verify", "shop", fails=True).stdout
+    project.command("report", "shop", "-o", "report.html")
+    assert hold["text"] in (project.path / "report.html").read_text()
 
+    project.command("dump", "shop", "-o", "shop.dump")
+    project.settings |= shared(redis_server, shards=4)
+    project.command("load", "shop", "shop.dump")
+    [line] = project.command("status").stdout.splitlines()
+    assert re.match(r"shop .* 13 pages .* 12 held", line)
+    approval = json.loads(project.command("approve", "shop", "--json").stdout)
+    assert approval == {"approved": 1, "holds": [hold], "applied": True}
+    assert "Nothing is held" in project.command("approve", "shop").stdout
+    run = project.crawl(SHOP)
+    assert (run.status, len(run.signals("page_gone"))) == (0, 12)
+
+
+def test_a_continuous_crawl_tells_when_a_hold_begins_and_ends(project, site):
     site.shop(catalogue(12))
-    project.crawl(SHOP, {"FEDFRESH_FULL": True})
-    assert project.status()["outages"] == []
+    run = project.start(SHOP, {"FEDFRESH_MODE": "continuous", "FEDFRESH_MAX_INTERVAL": 1})
+    run.wait_until(lambda: len(run.items) == 12)
+    for path in catalogue(12):
+        site.page(path, status=404)
+    run.wait_until(lambda: run.lines("WARNING", "^Held: "))
+    assert "Approved 1 hold" in project.command("approve", "shop").stdout
+    run.wait_until(lambda: run.lines("INFO", "^This hold has ended"))
+    assert run.stop().status == 0
+
+
+@pytest.mark.parametrize(
+    ("fault", "settings"),
+    [
+        ('product = lambda response: {"name": response.css("h1::text").get(), "price": None}', {}),
+        (DROP_ALL, {"FEDFRESH_ITEM_KEY": "name"}),
+    ],
+    ids=["field", "pipeline"],
+)
+def test_a_snapshot_that_lacks_held_items_leaves_the_file(project, site, fault, settings):
+    project.settings |= {"FEDFRESH_EMIT": "snapshot"} | settings
+    site.shop(catalogue(12))
+    project.crawl(SHOP, args=["-O", "all.jsonl"])
+    run = project.crawl(f"{SHOP}\n{fault}", args=["-O", "all.jsonl"])
+    assert run.status == 4
+    assert run.lines("WARNING", "lacks items that are held")
+    assert project.feed("all.jsonl") == offers(catalogue(12))
+
+
+def test_a_run_in_which_no_page_answers_exits_with_4(project, site):
+    site.page("/", status=403)
+    run = project.crawl(SHOP)
+    assert run.status == 4
+    assert run.lines("WARNING", "No page answered.*1 with status 403")
+
+    site.shop(catalogue(2))
+    site.page("/robots.txt", status=503)
+    settings = {"ROBOTSTXT_OBEY": True, "RETRY_ENABLED": False, "FEDFRESH_STATE": "polite"}
+    assert project.crawl(SHOP, settings).status == 4
+
+    raises = SHOP.replace("yield from", "1 / 0; yield from")
+    assert project.crawl(raises, errors=True).status == 0
+
+
+def test_without_a_spider_every_state_is_listed(project, site):
+    site.shop(catalogue(2))
+    project.crawl(SHOP, args=["-a", "region=north"])
+    (project.state_dir / "broken.sqlite3").write_text("no database" * 100)
+    broken, north = json.loads(project.command("status", "--json", fails=True).stdout)
+    assert (broken["state"], north["state"][:5], north["pages"]) == ("broken", "shop-", 3)
+    assert broken["problem"]
+
+
+def test_the_states_of_a_cluster_are_found_on_every_node(project, redis_cluster):
+    project.settings |= shared(redis_cluster[0], shards=2)
+    project.write_spider(SHOP)
+    settings = Settings(project.settings)
+    for name in "abcd":
+        open_store(Config.from_settings(settings), settings, name, write=True, create=True).close()
+    assert [line[:2] for line in project.command("status").stdout.splitlines()] == [
+        f"{name} " for name in "abcd"
+    ]
 
 
 def test_context_pages_and_start_urls_that_were_dropped_are_counted(project, site):

@@ -72,6 +72,8 @@ def test_targets_that_are_away_lose_nothing_and_show_no_secret(
     with sqlite_state(project) as store:
         assert "status 503" in WEBHOOK.read(store).problem
         assert "refused" in MIRROR.read(store).problem
+        assert not WEBHOOK.read(store).refused
+        assert not MIRROR.read(store).refused
     stored = b"".join(path.read_bytes() for path in project.state_dir.iterdir())
 
     receiver.reply = Reply()
@@ -96,6 +98,8 @@ def test_a_fill_that_keeps_failing_does_not_hold_the_exit(site, project, file):
     assert len(run.lines("WARNING", "mirror cannot take events.*full")) == 1
     assert len(run.lines("WARNING", "so it is filled again")) == 1
     assert run.lines("WARNING", "mirror is behind.*full")
+    with sqlite_state(project) as store:
+        assert MIRROR.read(store).refused
 
 
 def test_a_pause_that_a_webhook_asks_for_outlasts_the_run(site, project, receiver):

@@ -46,7 +46,7 @@ class Shards:
         self._handover = handover = Handover(
             store, parts, workers, roster, holdings, guests, news, router, relay, self.totals
         )
-        receiver = Receiver(store, parts.transaction, parts.linker, guests)
+        self._receiver = receiver = Receiver(store, parts.transaction, parts.linker, guests)
         self._rounds = Rounds(
             parts.transaction, mail, receiver, relay, new_pages, news, activity, handover.listen
         )
@@ -102,7 +102,8 @@ class Shards:
     def close_exchange(self, reply: Reply, demand: Demand, now: float) -> Reply:
         self._activity.note_reply(reply, demand)
         reply = self._workers.close_exchange(reply, demand, now)
-        return replace(reply, resend_links=self._may_lose_links or self._holdings.has_absent)
+        resend_links = self._may_lose_links or self._holdings.has_absent
+        return replace(reply, resend_links=resend_links, sightings=self._receiver.drain_sightings())
 
     @contextmanager
     def leaving(self, report: Report, now: float) -> Iterator[None]:

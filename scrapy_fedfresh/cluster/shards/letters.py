@@ -10,6 +10,7 @@ import numpy as np
 from msgspec import Struct
 
 from scrapy_fedfresh.dataset.claims import PageClaims
+from scrapy_fedfresh.discovery.traps.detector import Sighting
 from scrapy_fedfresh.hints.announcements import ENTRY, Announcement
 from scrapy_fedfresh.hints.cards import Card
 from scrapy_fedfresh.model.columns import Rows
@@ -59,6 +60,7 @@ class Reading(Struct, array_like=True):
     dropped: Sequence[int] | None
     cards: dict[int, list[Card]] | None
     listing: Listing | None
+    sighting: Sighting | None = None
 
     def subjects(self) -> Rows:
         """Return the keys of the pages that it has news of."""

@@ -8,6 +8,7 @@ from scrapy_fedfresh.cluster.shards.mail import Delivery
 from scrapy_fedfresh.coordinator.links import Linker
 from scrapy_fedfresh.coordinator.messages import Link, Report
 from scrapy_fedfresh.coordinator.transaction import Transaction
+from scrapy_fedfresh.discovery.traps.detector import Sighting
 from scrapy_fedfresh.graph.pages import STATED, Flag, Page, host_id, host_name
 from scrapy_fedfresh.storage.redis.sharded import ShardedStore
 
@@ -20,8 +21,14 @@ class Receiver:
         self._transaction, self._pages = transaction, transaction.frontier.pages
         self._linker = linker
         self._guests = guests
+        self._sightings: list[Sighting] = []
+
+    def drain_sightings(self) -> list[Sighting]:
+        sightings, self._sightings = self._sightings, []
+        return sightings
 
     def receive(self, delivery: Delivery, now: float) -> None:
+        self._sightings += [x.sighting for x in delivery.readings if x.sighting]
         if delivery.links:
             self._take_links(delivery.links, now)
         readings = [reading for reading in delivery.readings if self._concerns_us(reading)]

@@ -86,6 +86,11 @@ class Router:
     def share_of(self, host: int) -> float:
         return float(self.held.mean()) if host in self._placement.splits else 1.0
 
+    def are_together(self, url: str, other: str) -> bool:
+        placement, hosts = self._placement, [host_id(host_name(x)) for x in (url, other)]
+        is_split = any(host in placement.splits for host in hosts)
+        return not is_split and placement.home(hosts[0]) == placement.home(hosts[1])
+
     def is_elsewhere(self, url: str, key: int) -> bool:
         return not self.held[self._placement.of(host_id(host_name(url)), key)]
 
@@ -102,7 +107,9 @@ class Router:
         is_split = host in self._placement.splits
         # Its subpages may be elsewhere.
         leads = is_split and bool(result.links) and has_changed
-        if not (result.dropped or result.cards or said or leads or alters_spider):
+        if not (
+            result.dropped or result.cards or said or leads or alters_spider or result.sighting
+        ):
             return
         reading = Reading(
             result.key,
@@ -116,6 +123,7 @@ class Router:
             None if result.dropped is None else list(result.dropped),
             result.cards,
             Listing.of(said) if said else None,
+            result.sighting,
         )
         shard = self._placement.of(host, result.key)
         if is_split or alters_spider or not self._are_all_in(reading.subjects(), shard):

@@ -104,6 +104,17 @@ def _adapt(exporter: Any) -> None:
         exporter.csv_writer = _WithoutFormulas(exporter.csv_writer)  # type: ignore[assignment]
     if isinstance(encoder := getattr(exporter, "encoder", None), JSONEncoder):
         encoder.default = partial(_as_json, encoder.default)  # type: ignore[method-assign]
+        encoder.allow_nan = False
+        encoder.encode = partial(_valid_json, encoder.encode)  # type: ignore[method-assign]
+
+
+def _valid_json(encode: Callable[[Any], str], item: Any) -> str:
+    """Write NaN and huge integers as events do, and escape lone surrogates."""
+    try:
+        text = encode(item)
+    except ValueError:
+        text = encode(for_json(item))
+    return text.encode(errors="backslashreplace").decode()
 
 
 def _as_json(default: Callable[[Any], Any], value: Any) -> Any:

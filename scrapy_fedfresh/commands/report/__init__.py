@@ -16,6 +16,7 @@ from scrapy_fedfresh.commands.state import add_spider_options, opened
 from scrapy_fedfresh.commands.status.hints import describe_saving, describe_subpages, describe_trust
 from scrapy_fedfresh.errors import FedfreshError
 from scrapy_fedfresh.model.estimator.rhythm import DAY_S
+from scrapy_fedfresh.monitoring.holds import MOST_TOLD
 
 _PERIODS = (("a second", 1), ("a minute", 60), ("an hour", 3600), ("a day", DAY_S))
 _LONGEST_NAME = 120
@@ -51,12 +52,15 @@ def render(found: dict[str, Any]) -> str:
         "number": _number,
         "percent": lambda share: f"{share:.1%}",
         "period": _period,
+        "plain": plain,
         "saving": describe_saving,
         "subpages": describe_subpages,
         "trust": describe_trust,
         "utc": lambda time: f"{time[:10]} {time[11:19]} UTC",
     }
-    return environment.get_template("report.html").render(found, plots=plots, DAY_S=DAY_S)
+    return environment.get_template("report.html").render(
+        found, plots=plots, DAY_S=DAY_S, MOST_TOLD=MOST_TOLD
+    )
 
 
 def _name(text: str) -> str:

@@ -8,18 +8,22 @@ from typing import Any
 import numpy as np
 from scrapy.settings import Settings
 
-from scrapy_fedfresh.commands.printing import iso, print_json
+from scrapy_fedfresh.commands.printing import iso, print_json, warn
+from scrapy_fedfresh.commands.project import Owner, find_states
 from scrapy_fedfresh.commands.state import State, add_spider_options, opened
 from scrapy_fedfresh.commands.status.advice import advice, volatile_pages
 from scrapy_fedfresh.commands.status.dataset import dataset_status
 from scrapy_fedfresh.commands.status.hints import hints_status
+from scrapy_fedfresh.commands.status.holds import holds_status
 from scrapy_fedfresh.commands.status.metrics import print_metrics
+from scrapy_fedfresh.commands.status.overview import print_overview
 from scrapy_fedfresh.commands.status.table import print_status
-from scrapy_fedfresh.coordinator.review.losses import BELIEVED_AFTER_S
 from scrapy_fedfresh.dates import DAY_S
+from scrapy_fedfresh.errors import FedfreshError
 from scrapy_fedfresh.frontier.price import Bucket, Market, reachable
 from scrapy_fedfresh.graph.pages import host_id
 from scrapy_fedfresh.monitoring.hint_use import MOST_HOSTS
+from scrapy_fedfresh.monitoring.holds import held_items
 from scrapy_fedfresh.monitoring.left_out import LeftOutLog
 from scrapy_fedfresh.monitoring.shortfalls import CAUSES, read_shortfalls
 from scrapy_fedfresh.monitoring.summary import read_overview, requests_sent
@@ -28,7 +32,6 @@ from scrapy_fedfresh.storage.schema import (
     FEDERATION_STATUS,
     FRONTIER,
     LEFT_OUT,
-    OUTAGES,
     HostRecord,
     Overview,
     host_records,
@@ -42,7 +45,7 @@ CONVINCING_CHANGES = 5
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
-    add_spider_options(parser)
+    add_spider_options(parser, optional=True)
     forms = parser.add_mutually_exclusive_group()
     forms.add_argument("--json", action="store_true", help="print JSON")
     forms.add_argument(
@@ -50,8 +53,10 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def run(opts: argparse.Namespace, settings: Settings) -> None:
+def run(opts: argparse.Namespace, settings: Settings) -> int:
     now = time()
+    if opts.spider is None:
+        return _run_on_all(opts, settings, now)
     with opened(opts, settings) as state:
         status = read_status(state, now)
     if opts.json:
@@ -60,6 +65,30 @@ def run(opts: argparse.Namespace, settings: Settings) -> None:
         print_metrics(status)
     else:
         print_status(status, now)
+    return 0
+
+
+def _run_on_all(opts: argparse.Namespace, settings: Settings, now: float) -> int:
+    """A state that cannot be read hides no other."""
+    if opts.prometheus or opts.spider_arguments:
+        raise FedfreshError("--prometheus and -a need a spider: scrapy fedfresh status SPIDER")
+    states, problems = find_states(settings)
+    statuses = [_status_or_problem(name, owner, now) for name, owner in states]
+    if opts.json:
+        print_json(statuses)
+    elif statuses or not problems:
+        print_overview(statuses, now)
+    for problem in problems:
+        warn(problem)
+    return int(bool(problems) or any("problem" in status for status in statuses))
+
+
+def _status_or_problem(name: str, owner: Owner, now: float) -> dict[str, Any]:
+    try:
+        with owner.opened(name) as state:
+            return read_status(state, now)
+    except FedfreshError as error:
+        return {"state": name, "problem": str(error)}
 
 
 def read_status(state: State, now: float) -> dict[str, Any]:
@@ -78,7 +107,8 @@ def read_status(state: State, now: float) -> dict[str, Any]:
         "estimated_freshness": None if behind_s else summary and summary.outlook.freshness(now),
         "clock_behind_s": behind_s,
         "not_delivered": _shortfalls(state),
-        "outages": _outages(state),
+        "holds": holds_status(state),
+        "held_items": held_items(state.holds),
         "budget": spending,
         "backlog": _backlog(state, spending["balance"], now),
         "left_out": dict(LeftOutLog(LEFT_OUT.read(store)).counts.most_common()),
@@ -109,20 +139,6 @@ def _shortfalls(state: State) -> dict[str, Any]:
         urls = [detail.url for _, detail in found.values()] + [x.url for x in latest if x.url]
         causes[cause] = {"pages": len(alike), "urls": sorted(urls)}
     return causes
-
-
-def _outages(state: State) -> list[dict[str, Any]]:
-    stored = OUTAGES.read(state.store)
-    return [
-        {
-            "host": outage.host,
-            "since": iso(outage.since),
-            "lost": outage.lost,
-            "pages": outage.pages,
-            "believed": iso(outage.since + BELIEVED_AFTER_S),
-        }
-        for outage in (stored.hosts if stored else [])
-    ]
 
 
 def _federation(state: State) -> dict[str, Any] | None:

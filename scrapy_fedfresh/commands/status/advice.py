@@ -14,7 +14,8 @@ from scrapy_fedfresh.commands.selection import session_ids
 from scrapy_fedfresh.commands.state import State
 from scrapy_fedfresh.commands.status.dataset import TARGETS
 from scrapy_fedfresh.dataset.keys import describe
-from scrapy_fedfresh.dates import DAY_S, parse_time
+from scrapy_fedfresh.dates import DAY_S
+from scrapy_fedfresh.monitoring.holds import MOST_TOLD
 from scrapy_fedfresh.monitoring.shortfalls import (
     CAUSES,
     HOST_RESTING,
@@ -26,7 +27,6 @@ from scrapy_fedfresh.storage.schema import FRONTIER, PageRecord
 
 _FAILING_SHARE = 0.1
 _MANY_UNLINKED_STARTS = 3
-_MOST_OUTAGES = 3
 _LONG_BEHIND_S = 600.0
 _TARGET_SLACK = 0.01
 _MISSED_RUNS = 3
@@ -75,9 +75,9 @@ _QUESTIONS = {
 
 def advice(status: dict[str, Any], state: State, now: float) -> list[str]:
     return [
+        *_on_holds(status["holds"]),
         *_on_runs(status, state, now),
         *_on_shortfalls(status),
-        *_on_outages(status["outages"], now),
         *_on_budget(status, state),
         *_on_pages(status),
         *_on_unlinked(state),
@@ -125,19 +125,9 @@ def _on_shortfalls(status: dict[str, Any]) -> Iterator[str]:
             yield f"{counted(pages, 'page')} {CAUSES[cause]}. {cure}"
 
 
-def _on_outages(outages: list[dict[str, Any]], now: float) -> Iterator[str]:
-    for outage in sorted(outages, key=lambda outage: -outage["lost"])[:_MOST_OUTAGES]:
-        lost = (
-            f"{outage['lost']:,} of the {counted(outage['pages'], 'page')} with items on "
-            f"{outage['host']} have lost them or vanished, as in an outage, a block or a redesign."
-        )
-        if (left_s := parse_time(outage["believed"]) - now) > 0:
-            yield (
-                f"{lost} Their versions are kept for {brief(left_s)} more. Look at the site and "
-                "mend the spider, or set FEDFRESH_MAX_REMOVED=1 to believe it at once."
-            )
-        else:
-            yield f"{lost} It has lasted long enough to be believed. Check that the spider works."
+def _on_holds(holds: list[dict[str, Any]]) -> Iterator[str]:
+    for cure in dict.fromkeys(hold["advice"] for hold in holds[:MOST_TOLD]):
+        yield f"Items are held. {cure}"
 
 
 def _on_budget(status: dict[str, Any], state: State) -> Iterator[str]:
@@ -247,6 +237,11 @@ def _on_targets(status: dict[str, Any]) -> Iterator[str]:
     for name in TARGETS:
         if not (target := status["dataset"] and status["dataset"][name]):
             continue
+        if target["set_aside"]:
+            yield (
+                f"The {name} refused {counted(target['set_aside'], 'event')} for good, and went on "
+                "without. `scrapy fedfresh changes --items` has every event."
+            )
         if target["problem"]:
             yield (
                 f"The {name} is failing: {target['problem'].rstrip('.')}. Nothing is lost, and a "

@@ -39,4 +39,7 @@ def _target(state: State, head: Head, name: str, now: float) -> dict[str, Any] |
         "events_behind": behind,
         "behind_s": round(max(now - since, 0), 1) if behind else 0.0,
         "problem": delivery.problem,
+        "refused": delivery.refused,
+        "set_aside": delivery.set_aside,
+        "set_aside_examples": delivery.set_aside_examples,
     }

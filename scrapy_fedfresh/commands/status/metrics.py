@@ -4,12 +4,13 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from importlib import import_module
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, get_args
 
 from scrapy_fedfresh.commands.status.dataset import TARGETS
 from scrapy_fedfresh.dates import parse_time
 from scrapy_fedfresh.errors import FedfreshError
 from scrapy_fedfresh.graph.pages import Outcome
+from scrapy_fedfresh.storage.holds import Kind
 
 if TYPE_CHECKING:
     from prometheus_client import CollectorRegistry, Metric
@@ -67,6 +68,7 @@ def of_status(status: dict[str, Any]) -> Iterator[Family]:
     conditions = {name: status[name] for name in _CONDITIONS}
     reasons = {name: backlog[name] for name in ("unfetched", "due", "overdue")}
     causes = {cause: lost["pages"] for cause, lost in status["not_delivered"].items()}
+    holds = {kind: sum(x["kind"] == kind for x in status["holds"]) for kind in get_args(Kind)}
     yield Family("running", "Whether a crawl has the state open.", status["running"])
     yield Family("updated_timestamp_seconds", "When a crawl last wrote its figures.", updated_at)
     yield Family("advice", "Pieces of advice that status gives.", len(status["advice"]))
@@ -81,7 +83,8 @@ def of_status(status: dict[str, Any]) -> Iterator[Family]:
     yield Family("not_delivered_pages", "Pages whose items are missing.", causes, "cause")
     yield Family("left_out_pages_total", "Pages left out.", status["left_out"], "reason")
     yield Family("restless_pages", "Pages that change on every fetch.", len(status["restless"]))
-    yield Family("outage_hosts", "Hosts with a suspected outage.", len(status["outages"]))
+    yield Family("holds", "Holds in force.", holds, "kind")
+    yield Family("held_items", "Items that holds keep as they were.", status["held_items"])
     yield Family("backing_off_hosts", "Hosts left alone.", status["backing_off"]["count"])
     yield from _of_hints(status["hints"])
     if federation := status["federation"]:
@@ -117,6 +120,7 @@ def _of_dataset(dataset: dict[str, Any]) -> Iterator[Family]:
     yield Family("delivery_lag_events", "Events not sent.", by_target("events_behind"), "target")
     yield Family("delivery_lag_seconds", "Delay in sending.", by_target("behind_s"), "target")
     yield Family("delivery_failing", "Whether sending fails.", by_target("problem", bool), "target")
+    yield Family("delivery_set_aside_events", "Events refused.", by_target("set_aside"), "target")
 
 
 def of_stats(stats: Mapping[str, Any]) -> Iterator[Family]:

@@ -9,7 +9,7 @@ from scrapy_fedfresh.commands.status.dataset import TARGETS
 from scrapy_fedfresh.commands.status.hints import describe_saving, host_rows
 from scrapy_fedfresh.dataset.keys import describe
 from scrapy_fedfresh.dates import parse_time
-from scrapy_fedfresh.monitoring.hint_use import MOST_HOSTS
+from scrapy_fedfresh.monitoring.holds import MOST_TOLD
 from scrapy_fedfresh.monitoring.left_out import REASONS
 from scrapy_fedfresh.monitoring.shortfalls import CAUSES
 from scrapy_fedfresh.monitoring.summary import MOST_VOLATILE
@@ -24,8 +24,8 @@ def print_status(status: dict[str, Any], now: float) -> None:
     if dataset := status["dataset"]:
         _section(f"Dataset: {counted(dataset['items'], 'item')}", list(_dataset(dataset)))
     _section(
-        f"Suspected outages: {len(status['outages']):,}",
-        [(outage["host"], _outage(outage, now)) for outage in status["outages"][:MOST_HOSTS]],
+        f"Holds: {len(status['holds']):,}",
+        [(f"Since {_when(x['since'], now)}: {x['text']}",) for x in status["holds"][:MOST_TOLD]],
     )
     _section("Not delivered", list(_shortfalls(status["not_delivered"])))
     _section(
@@ -139,20 +139,18 @@ def _dataset(dataset: dict[str, Any]) -> Iterator[tuple[str, str]]:
     for name in TARGETS:
         if target := dataset[name]:
             yield name.title(), _progress(target)
+            if target["set_aside"]:
+                yield "  set aside", counted(target["set_aside"], "event")
+                yield from (("", example) for example in target["set_aside_examples"])
 
 
 def _progress(target: dict[str, Any]) -> str:
     text = "up to date"
     if behind := target["events_behind"]:
         text = f"{counted(behind, 'event')} behind, for {brief(target['behind_s'])}"
+    if target["refused"]:
+        return f"{text}, and refusing events"
     return f"{text}, and failing" if target["problem"] else text
-
-
-def _outage(outage: dict[str, Any], now: float) -> str:
-    return (
-        f"{outage['lost']:,} of {counted(outage['pages'], 'page')} lost since "
-        f"{_when(outage['since'], now)}, believed {relative(parse_time(outage['believed']), now)}"
-    )
 
 
 def _print_hints(hints: dict[str, Any]) -> None:

@@ -6,6 +6,7 @@ from scrapy_fedfresh.commands.state import State
 from scrapy_fedfresh.commands.verify.recorder import NOT_STORED, Page, Recorder
 from scrapy_fedfresh.graph.pages import Flag
 from scrapy_fedfresh.model.columns import Hint, Records
+from scrapy_fedfresh.monitoring.holds import describe, hold_on
 
 
 class Advice(NamedTuple):
@@ -37,6 +38,8 @@ def diagnose(
         )
     if page.row is None:
         return _of_unknown(state, page, refresh)
+    if hold := hold_on(page.row, state.holds):
+        return Advice(f"It is held. {describe(hold)}", state.cure.of(hold))
     if not page.record.version:
         return _of_unfetched(page.row, refresh)
     if page.absence and not page.items:
@@ -76,7 +79,7 @@ def diagnose(
         ),
         (
             row["failures"],
-            "Its last fetch failed or was taken for an outage, so an older version was kept.",
+            "Its last fetch failed, so an older version was kept.",
             f"See the crawl's log and `scrapy fedfresh status`. {refresh}",
         ),
         (

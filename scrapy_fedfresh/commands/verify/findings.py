@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from scrapy_fedfresh.change.comparison import Version
+from scrapy_fedfresh.change.rows import Version
 from scrapy_fedfresh.commands.printing import iso
 from scrapy_fedfresh.commands.state import State
 from scrapy_fedfresh.commands.verify import causes

@@ -6,23 +6,34 @@ from dataclasses import dataclass
 from time import monotonic
 from typing import Protocol
 
-from scrapy_fedfresh.coordinator.review.losses import Losses
+from scrapy_fedfresh.coordinator.cluster import Remote
+from scrapy_fedfresh.coordinator.parts import Parts
+from scrapy_fedfresh.coordinator.review.holds import Holds
+from scrapy_fedfresh.coordinator.review.inquiries import Inquiries
+from scrapy_fedfresh.coordinator.review.links import UnlinkedPages
+from scrapy_fedfresh.coordinator.review.moves import Moves
+from scrapy_fedfresh.coordinator.review.removals import Removals
+from scrapy_fedfresh.coordinator.review.witnesses import Witnesses
 from scrapy_fedfresh.frontier.frontier import Frontier
 
 # A continuous crawl spends at most this share of its time on reviews.
 REVIEW_SHARE = 0.05
 SHORTEST_PAUSE_S = 0.5
+# Pages that are due, and do not go out for this long, are waiting for a verdict on another.
+STALLED_S = 0.5
 
 
 @dataclass(frozen=True)
 class Lull:
     """How far a crawl has come to rest."""
 
-    fetching: bool
     #: Nothing is left to fetch, though pages may be left to reuse.
     quiet: bool
     #: Every page has passed that could show where a link or an item has gone.
     settled: bool
+    #: Every open visit waits for a verdict.
+    still: bool
+    halted: bool
 
 
 class Policy(Protocol):
@@ -33,11 +44,19 @@ class Policy(Protocol):
 class Review:
     """A whole run calls witnesses before it reuses any page, and decides when all have passed."""
 
-    def __init__(self, frontier: Frontier, losses: Losses, policies: Sequence[Policy]) -> None:
+    def __init__(
+        self,
+        frontier: Frontier,
+        inquiries: Inquiries,
+        holds: Holds,
+        removals: Removals | None,
+        policies: Sequence[Policy],
+    ) -> None:
         self._frontier = frontier
-        self._losses = losses
+        self._inquiries, self._holds, self._removals = inquiries, holds, removals
         self._policies = policies
         self._review_at = -math.inf
+        self._moved_at = math.inf
         self._has_news = True
 
     def hear_of_fetches(self) -> None:
@@ -45,18 +64,36 @@ class Review:
 
     def step(self, now: float, lull: Lull) -> bool:
         """Take the next step, and say whether there was one."""
-        # Open visits may be holding their pages' children back, so they are judged first.
-        if self._losses.review(now, idle=lull.quiet, fetching=lull.fetching):
+        # Open visits may be holding other pages back, so they are judged first.
+        self._moved_at = self._moved_at if lull.still and not lull.quiet else now
+        halted = lull.halted or now > self._moved_at + STALLED_S
+        if self._holds.follow_approvals(now) or self._inquiries.review(
+            now, idle=lull.quiet and lull.still, halted=halted
+        ):
             return True
         is_paced = self._frontier.policy.continuous and not self._frontier.reach.is_on
         if is_paced:
             is_due = now >= self._review_at
         else:
-            is_due = (lull.settled or (lull.quiet and self._has_news)) and not self._losses.has_open
+            is_due = lull.settled or (lull.quiet and self._has_news)
+            is_due = is_due and not self._inquiries.has_open
         if not is_due:
             return False
         began, may_decide = monotonic(), is_paced or lull.settled
         acted = any(policy.review(now, may_decide=may_decide) for policy in self._policies)
+        if may_decide and not acted and self._holds.book.holds:
+            self._holds.end_approved(self._removals.hosts() if self._removals else set())
         self._review_at = now + max(SHORTEST_PAUSE_S, (monotonic() - began) / REVIEW_SHARE)
         self._has_news = acted
         return acted
+
+
+def review_of(parts: Parts, remote: Remote) -> Review:
+    transaction, holds, witnesses = parts.transaction, parts.holds, Witnesses(parts.frontier)
+    unlinked = UnlinkedPages(transaction, parts.linker, witnesses, remote, holds)
+    policies: list[Policy] = [unlinked, holds]
+    removals = None
+    if parts.items:
+        removals = Removals(parts.frontier, parts.items.writer, holds, remote)
+        policies += [Moves(transaction, parts.items, witnesses, remote, removals), removals]
+    return Review(parts.frontier, parts.inquiries, holds, removals, policies)

@@ -13,6 +13,7 @@ import numpy as np
 
 from scrapy_fedfresh.coordinator.cluster import Remote
 from scrapy_fedfresh.coordinator.links import Linker
+from scrapy_fedfresh.coordinator.review.holds import Holds
 from scrapy_fedfresh.coordinator.review.witnesses import NO_ROWS, Witnesses
 from scrapy_fedfresh.coordinator.transaction import Transaction
 from scrapy_fedfresh.frontier.ancestors import Mark
@@ -39,8 +40,14 @@ class _Way(NamedTuple):
 
 class UnlinkedPages:
     def __init__(
-        self, transaction: Transaction, linker: Linker, witnesses: Witnesses, remote: Remote
+        self,
+        transaction: Transaction,
+        linker: Linker,
+        witnesses: Witnesses,
+        remote: Remote,
+        holds: Holds,
     ) -> None:
+        self._holds = holds
         self._transaction = transaction
         self._linker = linker
         self._witnesses = witnesses
@@ -86,7 +93,7 @@ class UnlinkedPages:
             # Their links stand until a later run has fetched them.
             return self._adopt(ways, np.ones(len(is_list), bool), now)[0] or adopted
         if (len(ready) or self._pages.elsewhere) and not len(copies):
-            adopted = self._confirm(ready, is_list) or adopted
+            adopted = self._confirm(ready, is_list, now) or adopted
         failing = self._frontier.ancestors.marked(lists, Mark.FAILED)
         # A list cannot be read for now. A page that is kept either way need not wait for it.
         return (
@@ -214,7 +221,7 @@ class UnlinkedPages:
             ready += [] if len(wanted[-1]) else rows
         return np.array(ready, np.int64), np.concatenate(wanted)
 
-    def _confirm(self, ready: Rows, is_list: Bools) -> bool:
+    def _confirm(self, ready: Rows, is_list: Bools, now: float) -> bool:
         pages, flags = self._pages, self._pages["flags"]
         detached = np.zeros(len(pages), bool)
         detached[ready] = True
@@ -232,7 +239,10 @@ class UnlinkedPages:
         # A start URL that was taken off the list has not thereby come under suspicion.
         is_checked = ~answered & ~is_shelved(flags[rows]) & (pages["parent"][rows] != START)
         is_checked &= self._frontier.limits.revisit[pages["rule"][rows]]
-        self._frontier.check_unlinked(rows[is_checked | self._policy.retires(flags[rows])])
+        retires = self._policy.retires(flags[rows])
+        self._frontier.check_unlinked(rows[is_checked & ~retires])
+        pages.set_bits("flags", rows[retires], Flag.KEPT)
+        self._holds.review(now, may_decide=True)
         return True
 
     def _release(self, *, for_good: bool = False) -> bool:

@@ -6,6 +6,7 @@ import numpy as np
 
 from scrapy_fedfresh.coordinator.cluster import Remote
 from scrapy_fedfresh.coordinator.items import PageItems
+from scrapy_fedfresh.coordinator.review.removals import Removals
 from scrapy_fedfresh.coordinator.review.witnesses import NO_ROWS, Witnesses
 from scrapy_fedfresh.coordinator.transaction import Transaction
 from scrapy_fedfresh.dataset.entries import Update
@@ -27,8 +28,14 @@ _Group = tuple[int, tuple[int, ...], bool, bool]
 
 class Moves:
     def __init__(
-        self, transaction: Transaction, items: PageItems, witnesses: Witnesses, remote: Remote
+        self,
+        transaction: Transaction,
+        items: PageItems,
+        witnesses: Witnesses,
+        remote: Remote,
+        removals: Removals,
     ) -> None:
+        self._removals = removals
         self._witnesses = witnesses
         self._remote = remote
         self._transaction = transaction
@@ -68,7 +75,8 @@ class Moves:
                         wanted.append(unread[group, since])
                     waits_for = waits_for if len(waits_for) else unread[group, since]
                     read.update([] if len(waits_for) else [group])
-                ready += [] if len(waits_for) else [number]
+                if not (len(waits_for) or (may_decide and self._removals.are_held(entry, now))):
+                    ready.append(number)
             if len(ready) >= MOST_SETTLED:
                 break
         if ready := remote.confirm(ready) if may_decide else []:
@@ -131,7 +139,7 @@ class Moves:
         """Return the pages whose items are not known yet."""
         flags = self._pages["flags"]
         new = is_new(flags) & is_users_page(flags) & (flags & (Flag.DROPPED | Flag.SUSPECT) == 0)
-        return np.flatnonzero(new | self._items.unfilled())
+        return np.flatnonzero(new | self._items.unfilled() | self._witnesses.are_back(slice(None)))
 
     def _awaited(self, unknown: Rows, destinations: Rows, doubt: Doubt, since: float) -> Rows:
         """Return those of the unknown pages that may have the item."""

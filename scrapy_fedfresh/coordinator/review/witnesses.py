@@ -7,7 +7,7 @@ from scrapy_fedfresh.frontier.queues import IDLE
 from scrapy_fedfresh.graph.pages import Flag, is_new, is_shelved
 from scrapy_fedfresh.graph.reach import Stamp
 from scrapy_fedfresh.graph.reasons import OWED, Reason
-from scrapy_fedfresh.model.columns import Rows
+from scrapy_fedfresh.model.columns import Bools, Rows
 
 # A witness that has failed this often in a row is given up on.
 MOST_FAILURES = 3
@@ -41,7 +41,13 @@ class Witnesses:
         unread &= ~is_resting | (is_owed & (now < since + PATIENCE_S))
         # A whole run has had its one look at these. A failing page is still waited for.
         unread &= ~self._frontier.reach.stamped(rows, Stamp.REUSED) | (failures > 0)
-        return np.asarray(rows[unread])
+        return np.asarray(rows[unread | self.are_back(rows)])
+
+    def are_back(self, rows: Rows | slice) -> Bools:
+        """Say which pages were gone, have been linked anew, and are yet to be tried."""
+        flags, reasons, retry_at = (self._pages[x][rows] for x in ("flags", "reasons", "retry_at"))
+        is_gone = flags & (Flag.GONE | Flag.UNLINKED | Flag.DROPPED) == Flag.GONE
+        return np.asarray(is_gone & (reasons & Reason.LINKED > 0) & (retry_at == 0))
 
     def call(self, rows: Rows, now: float) -> bool:
         """Have pages fetched soon, and say whether this run has more to do for it."""

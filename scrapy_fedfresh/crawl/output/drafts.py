@@ -12,7 +12,7 @@ from pathlib import Path
 
 from filelock import BaseFileLock, FileLock
 
-from scrapy_fedfresh.storage.files import replacing
+from scrapy_fedfresh.storage.files import PRIVATE_FILE, replacing
 
 logger = logging.getLogger(__name__)
 
@@ -111,7 +111,7 @@ def _overwrite(draft: Path, target: Path) -> None:
 
 
 def _lock_of(folder: Path) -> BaseFileLock:
-    return FileLock(folder / "lock", thread_local=False)
+    return FileLock(folder / "lock", mode=PRIVATE_FILE, thread_local=False)
 
 
 def _remove_if_abandoned(folder: Path) -> None:

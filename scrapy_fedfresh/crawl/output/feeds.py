@@ -60,6 +60,7 @@ class Feeds:
         tracker: Tracker,
         batcher: Batcher,
         on_error: Callable[[str], None],
+        is_held: Callable[[], bool],
         *,
         snapshot: bool,
     ) -> None:
@@ -67,6 +68,7 @@ class Feeds:
         self._tracker = tracker
         self._batcher = batcher
         self._on_error = on_error
+        self._is_held = is_held
         self._snapshot = snapshot
         self._exporter: FeedExporter | None = None
         self._whole: WholeFeeds | None = None
@@ -92,7 +94,7 @@ class Feeds:
         manager.connect(self._slot_closed, signals.feed_slot_closed)
         manager.connect(self._exporter_closed, signals.feed_exporter_closed)
         if self._snapshot and (names := _kept_whole(self._exporter, self._crawler.settings)):
-            self._whole = WholeFeeds(self._crawler, self._exporter, self._on_error)
+            self._whole = WholeFeeds(self._crawler, self._exporter, self._on_error, self._is_held)
             self._whole.hold(names)
         for slot in feed_slots(self._exporter):
             _end_last_line(slot)

@@ -9,9 +9,10 @@ from typing import Any
 from scrapy import Request
 from scrapy.crawler import Crawler
 
-from scrapy_fedfresh.coordinator.review.losses import Losses
+from scrapy_fedfresh.change.faults import Fault
 from scrapy_fedfresh.crawl.batcher import Batcher
 from scrapy_fedfresh.crawl.output.date_fields import DateWatch
+from scrapy_fedfresh.crawl.output.guard import Guard
 from scrapy_fedfresh.crawl.output.items import ItemTracker
 from scrapy_fedfresh.crawl.output.lists import ListReader
 from scrapy_fedfresh.crawl.output.media import Media
@@ -36,7 +37,7 @@ class OutputFilter:
     _requests: RequestClassifier
     _sources: Sources
     _topic: TopicFocus | None
-    _losses: Losses
+    _guard: Guard
     _batcher: Batcher
     _media: Media
     _items: ItemTracker | None
@@ -47,7 +48,10 @@ class OutputFilter:
 
     async def passes(self, item: object) -> bool:
         """Say whether an item of ``Spider.start`` is to be emitted."""
-        if kept := await self._compare(self._run.visit, [item], [], self._run.began_at):
+        visit = self._run.visit
+        assert visit.comparison is not None
+        is_new = visit.comparison.add_items([item], self._run.began_at, time())
+        if kept := await self._choose(visit, [item], is_new):
             self._run.follow(item)
         return bool(kept)
 
@@ -78,12 +82,12 @@ class OutputFilter:
                     held.append(output)
                 if not holds or len(held) >= MOST_HELD:
                     batch, held = held, []
-                    for kept in await self._sift(batch, tracked):
+                    async for kept in self._sift(batch, tracked):
                         yield kept
         except Exception as raised:
             tracked.visit.raised(raised)
             error = raised
-        for kept in await self._sift(held, tracked):
+        async for kept in self._sift(held, tracked):
             yield kept
         if links and self._lists:
             self._lists.read(tracked, links)
@@ -99,29 +103,32 @@ class OutputFilter:
             elif self._topic:
                 self._topic.read(tracked.visit)
 
-    async def _sift(self, batch: list[Any], tracked: TrackedRequest) -> list[Any]:
+    async def _sift(self, batch: list[Any], tracked: TrackedRequest) -> AsyncIterator[Any]:
         visit = tracked.visit
         if not visit.passes_items:
-            return []
+            return
         requests = [output for output in batch if isinstance(output, Request)]
         items = [] if visit.is_alias else [x for x in batch if not isinstance(x, Request)]
         owner = visit if visit.lease else self._run.visit
         if owner.comparison is None:
-            return batch
-        if not items:
-            return requests
-        return await self._compare(owner, items, requests, tracked.responded_at)
-
-    async def _compare(
-        self, visit: Visit, items: list[Any], requests: list[Request], started_at: float
-    ) -> list[Any]:
-        assert visit.comparison is not None
-        is_new = visit.comparison.add_items(items, started_at, time())
-        if self._are_suspect(visit):
-            visit.handle(Event.BLANK_ITEMS)
-            return requests
-        kept = await self._choose(visit, items, is_new)
-        return [] if kept is None else kept + requests
+            items, requests = [], batch
+        elif items:
+            is_new = owner.comparison.add_items(items, tracked.responded_at, time())
+            if any(is_new) and (faults := self._guard.faults(visit)):
+                with owner.comparison.keeping_latest():
+                    for request in requests:  # the pages that they lead to are the witnesses
+                        yield request
+                requests = []
+                if _needs_new_session(visit, faults) or not await self._guard.clears(
+                    tracked, faults
+                ):
+                    visit.handle(Event.HOLD)
+                    return
+            if (kept := await self._choose(owner, items, is_new)) is None:
+                return
+            items = kept
+        for output in items + requests:
+            yield output
 
     async def _choose(self, visit: Visit, items: list[Any], is_new: list[bool]) -> list[Any] | None:
         """Return the items to emit, or None if the page's output must not go on."""
@@ -193,19 +200,8 @@ class OutputFilter:
                 return False
         return await self._batcher.holds_lease(visit.key)
 
-    def _are_suspect(self, visit: Visit) -> bool:
-        """Say whether items have lost so many values that the whole site may be to blame."""
-        lease, fetch = visit.lease, visit.fetch
-        if not (lease and fetch and fetch.comparison and visit.state is State.PARSING):
-            return False
-        if (
-            visit.emitted
-            or fetch.is_error
-            or fetch.not_modified
-            or lease.reuse
-            or not fetch.comparison.is_hollow()
-        ):
-            return False
-        if lease.believed or visit.is_refreshed or self._config.policy.full:
-            return False
-        return self._losses.is_guarded(int(lease.page["host"])) or visit.may_lack_context
+
+def _needs_new_session(visit: Visit, faults: dict[Fault, int]) -> bool:
+    """Fields may have turned empty because a session has ended, which is tried first."""
+    is_emptied = any(fault.kind == "empty" for fault in faults)
+    return is_emptied and visit.may_lack_context and visit.is_first_sign

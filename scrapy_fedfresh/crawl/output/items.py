@@ -32,6 +32,7 @@ from scrapy_fedfresh.dataset.claims import (
 )
 from scrapy_fedfresh.dataset.options import KeySetting
 from scrapy_fedfresh.graph.pages import RUN, Flag, Outcome
+from scrapy_fedfresh.masking import masked
 from scrapy_fedfresh.storage.items import entry_id
 
 # The signal and the stat of each kind of event.
@@ -212,4 +213,5 @@ def _news(
     more_keyless = has[KEYLESS] - had[KEYLESS] * bool(known)
     if not (news or more_keyless):
         return None
-    return PageClaims(lease.key, lease.url, at, news, more_keyless, bool(has.keys() - had.keys()))
+    url = masked(lease.url)
+    return PageClaims(lease.key, url, at, news, more_keyless, bool(has.keys() - had.keys()))

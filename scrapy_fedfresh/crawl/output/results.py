@@ -86,6 +86,10 @@ class Results:
         ):
             before, now = int(lease.page["yields"]), 255 * visit.links.found_new_page
             result.columns["yields"] = int(_YIELD_MEMORY * before + (1 - _YIELD_MEMORY) * now)
+        if result.outcome <= Outcome.GONE and not (result.reused and lease.page["misses"]):
+            result.clear_flags |= Flag.HELD
+        if state is State.PARSING and visit.comparison and lease.page["fetched_at"]:
+            result.gains = visit.comparison.gains()
         for add_to in self._additions:
             add_to(result, visit, state)
         return result
@@ -97,6 +101,7 @@ class Results:
             return False
         return (
             lease.record.code == self._code_digest
+            and not (visit.had(Flag.HELD) and not lease.page["misses"])
             and not (
                 visit.is_for(MET_BY_REUSE) or visit.trace.has_left_record or lease.record.dropped
             )
@@ -221,7 +226,8 @@ def _store_responses(visit: Visit, fetch: Fetch, result: Result) -> None:
         record.responses = 0
         return
     # What a login answers, or a page that hands down a token, is a credential.
-    is_secret = visit.had(Flag.IN_MEMORY) or "token" in trace.effects
+    is_login = visit.had(Flag.IN_MEMORY) and not (fetch.comparison and fetch.comparison.has_items)
+    is_secret = is_login or "token" in trace.effects
     if not (fetch.alias or is_secret):
         data = visit.recording.pack()
     record.responses = responses.digest(data) if data else UNREPEATABLE
@@ -249,7 +255,9 @@ def _remove(visit: Visit, lease: Lease, result: Result) -> None:
 
 
 def _keep_version(visit: Visit, state: State, lease: Lease, result: Result) -> None:
-    if state in (State.MISSING, State.EMPTY, State.BLANK):
+    if lease.reuse and state is State.HELD:
+        result.reasons = lease.reasons & MET_BY_REUSE
+    elif state in (State.MISSING, State.EMPTY, State.HELD):
         result.columns["misses"] = min(int(lease.page["misses"]) + 1, MOST_MISSES)
         result.set_flags = Flag.REPARSE
     if state is State.UNDELIVERED or visit.emitted:

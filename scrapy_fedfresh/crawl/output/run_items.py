@@ -113,7 +113,7 @@ class RunItems:
         (page,) = np.zeros(1, PAGE)
         page["key"], page["flags"] = RUN, flags
         page["reasons"] = Reason.UNDELIVERED * bool(flags & Flag.UNDELIVERED)
-        self._lease = Lease(RUN, ORIGIN, b"", record, page, believed=True)
+        self._lease = Lease(RUN, ORIGIN, b"", record, page)
         self._comparison = Comparison(self._detection, record.version)
         self._visit = self._tracker.run = Visit(RUN, self._lease)
         self._visit.receive(Event.BODY, Fetch(Response("data:,"), time(), self._comparison))

@@ -1,4 +1,4 @@
-"""Keeps a snapshot from replacing its feeds' files unless the run finishes.
+"""Keeps a snapshot from replacing its feeds' files unless the run finishes with all its items.
 
 Scrapy's exporter writes each file or batch to a draft, and is not let to close its slot. When the
 run has finished, the slots are closed in order, so that Scrapy's log, stats and
@@ -88,11 +88,17 @@ class _DraftStorage:
 
 class WholeFeeds:
     def __init__(
-        self, crawler: Crawler, exporter: FeedExporter, on_error: Callable[[str], None]
+        self,
+        crawler: Crawler,
+        exporter: FeedExporter,
+        on_error: Callable[[str], None],
+        is_held: Callable[[], bool],
     ) -> None:
+        """``is_held`` says whether a hold keeps items out of the snapshot."""
         self._crawler = crawler
         self._exporter = exporter
         self._on_error = on_error
+        self._is_held = is_held
         self._feeds: dict[str, _Feed] = {}
         self._ending = Ending(crawler)
         self._lacks_items = False
@@ -139,24 +145,31 @@ class WholeFeeds:
 
     async def _conclude(self, feed: _Feed) -> None:
         try:
-            if self._ending.has_finished and feed.is_intact and not self._lacks_items:
+            if (flaw := self._flaw(feed)) is None:
                 for slot, close in feed.written:
                     draft = slot.storage
                     assert isinstance(draft, _DraftStorage)
                     store_through(slot, draft.storage, draft.publish)
                     await close()
             else:
-                self._warn(feed)
+                self._warn(feed, flaw)
         finally:
             feed.remove_drafts()
 
-    def _warn(self, feed: _Feed) -> None:
+    def _flaw(self, feed: _Feed) -> str | None:
+        if not self._ending.has_finished:
+            return str(self._ending.reason)
+        if self._lacks_items or not feed.is_intact:
+            return "a write failed"
+        return "it lacks items that are held" if self._is_held() else None
+
+    def _warn(self, feed: _Feed, flaw: str) -> None:
         self._crawler.stats.inc_value("fedfresh/snapshot/feeds_discarded")
         logger.warning(
             "The snapshot is not whole (%s), so %s is left as it was before this run, and the "
-            "%d items written so far are discarded. The next run that finishes replaces it. "
+            "%d items written so far are discarded. The next whole one replaces it. "
             "To keep the items of a stopped run, append them with -o.",
-            "a write failed" if self._ending.has_finished else self._ending.reason,
+            flaw,
             feed.name,
             sum(slot.itemcount for slot, _ in feed.written),
         )

@@ -15,7 +15,7 @@ from scrapy_fedfresh.change.values import version_digest
 from scrapy_fedfresh.coordinator.coordinator import Coordinator
 from scrapy_fedfresh.coordinator.messages import ADDED, Link, Promotion, Reply
 from scrapy_fedfresh.crawl.batcher import Batcher
-from scrapy_fedfresh.crawl.credentials import names_a_credential
+from scrapy_fedfresh.crawl.credentials import holds_a_credential, names_a_credential
 from scrapy_fedfresh.crawl.log import Notices
 from scrapy_fedfresh.crawl.rendering import has_open_page
 from scrapy_fedfresh.crawl.requests.live import Live, LiveRequests
@@ -28,6 +28,7 @@ from scrapy_fedfresh.crawl.scrapy_internals import unfilter_retry
 from scrapy_fedfresh.crawl.serialisation.requests import RequestCodec, Unserialisable
 from scrapy_fedfresh.crawl.tracker import TrackedRequest
 from scrapy_fedfresh.crawl.visit import Visit
+from scrapy_fedfresh.discovery.traps.session_ids import gains_token
 from scrapy_fedfresh.graph.pages import START, STATED, Flag, Page, page_key
 from scrapy_fedfresh.settings.values import parse_positive
 
@@ -189,8 +190,21 @@ class RequestClassifier:
     def lead_on(self, tracked: TrackedRequest) -> None:
         """Count a redirect to a known page as a link, which may be the only one that it has."""
         key = self.key(tracked.request)
-        if key != tracked.visit.key and self._pages.find(key) is not None:
+        if key != tracked.visit.key and self.is_known(key):
             tracked.visit.links.pages.add(key)
+
+    def hand_over(self, tracked: TrackedRequest) -> bool:
+        """Make a link of a redirect between shards, and say whether that could be done."""
+        request, visit, coordinator = tracked.request, tracked.visit, self._coordinator
+        assert visit.lease is not None
+        if coordinator.are_together(visit.lease.url, request.url):
+            return False
+        if coordinator.is_full or gains_token(visit.lease.url, request.url):
+            return False  # no page would be made, or a new one at every visit
+        yielded = self.examine(request, tracked)
+        if yielded.is_page and not yielded.flags & Flag.UNSTORED:
+            self.add_page(request, yielded)
+        return yielded.key in visit.links.pages
 
     def add_link(self, link: Link) -> None:
         self._batcher.report.links.append(link)
@@ -433,8 +447,7 @@ def name_of(callback: object) -> str:
 
 
 def _may_hold_credentials(request: Request, data: dict[str, Any]) -> bool:
-    names = [*request.headers, *data.get("meta", ()), *data.get("cb_kwargs", ())]
-    return bool(request.cookies or request.body) or any(map(names_a_credential, names))
+    return bool(request.cookies or request.body) or holds_a_credential([request.headers, data])
 
 
 def _is_outdated(key: int, page: Page | None, visit: Visit) -> bool:

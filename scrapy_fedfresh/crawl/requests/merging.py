@@ -15,7 +15,7 @@ import numpy as np
 from scrapy import Spider
 from xxhash import xxh32_digest
 
-from scrapy_fedfresh.change.comparison import CELL_BYTES, Version, split
+from scrapy_fedfresh.change.rows import CELL_BYTES, Version, split
 from scrapy_fedfresh.change.url_params import without_params
 from scrapy_fedfresh.change.values import encode
 from scrapy_fedfresh.coordinator.messages import ADDED

@@ -6,6 +6,7 @@ from scrapy import Request
 
 from scrapy_fedfresh.coordinator.messages import Lease, Reply
 from scrapy_fedfresh.crawl.requests.classifier import RequestClassifier
+from scrapy_fedfresh.crawl.tracker import TrackedRequest
 from scrapy_fedfresh.crawl.visit import Visit
 from scrapy_fedfresh.graph.pages import START, Flag, PageTable
 from scrapy_fedfresh.model.columns import Rows
@@ -20,7 +21,11 @@ class Route(Enum):
 
 
 class Redirects:
-    """A URL's own page emits, unless a page that redirects to it got there first."""
+    """A URL's own page emits, unless a page that redirects to it got there first.
+
+    Such a claim is seen only in the claimant's shard. So a URL that other shards may have or borrow
+    is not claimed: it is handed over as a link, and becomes a page of its own.
+    """
 
     def __init__(self, pages: PageTable, requests: RequestClassifier) -> None:
         self._pages = pages
@@ -32,15 +37,20 @@ class Redirects:
         self._heading: dict[int, int] = {}  # the URL that each redirected visit is to fetch next
         self._has_items: dict[int, bool] = {}  # of targets, by this run's visits
 
-    def route(self, lease: Lease, request: Request) -> Route:
+    def route(self, lease: Lease, tracked: TrackedRequest) -> Route:
         """Decide on a redirect before it is followed."""
-        key = self._requests.key(request)
+        key = self._requests.key(tracked.request)
         self._heading.pop(lease.key, None)
         if self._is_apart(lease, key) or lease.page["parent"] == START:
             return Route.FETCH  # a stock run follows the redirects of all its start requests
         if key in self._heading.values():
             return Route.WAIT
-        if self._emitter(key) not in (None, lease.key):
+        emitter = self._emitter(key)
+        if emitter not in (None, lease.key):
+            return Route.ALIAS
+        # A new redirect is followed to its end, since it may be a detour that sets a cookie.
+        is_as_before = key in (tracked.visit.links.earlier_pages or ())
+        if emitter is None and is_as_before and self._hand_over(lease, tracked):
             return Route.ALIAS
         self._heading[lease.key] = key
         return Route.FETCH
@@ -51,8 +61,9 @@ class Redirects:
         claimed = claimed and self._emitter(lease.key) != lease.key
         return claimed and not self._differs_from_start(lease, lease.key)
 
-    def arrive(self, lease: Lease, request: Request) -> tuple[bool, int]:
+    def arrive(self, lease: Lease, tracked: TrackedRequest) -> tuple[bool, int]:
         """Say whether another page emits for the URL reached, and which target this one claims."""
+        request = tracked.request
         key = lease.key if request.url == lease.url else self._requests.key(request)
         if key != lease.key and self._is_apart(lease, key):
             return False, 0
@@ -60,6 +71,8 @@ class Redirects:
             return False, 0
         emitter = self._emitter(key)
         if emitter is None and key != lease.key:
+            if self._hand_over(lease, tracked):
+                return True, 0
             emitter = self._owners[key] = lease.key
         is_ours = emitter in (None, lease.key)
         return not is_ours, key if is_ours and key != lease.key else 0
@@ -98,6 +111,16 @@ class Redirects:
         """Replace the keys of redirect targets with those of the pages that emit for them."""
         if self._owners:
             keys[:] = [self._owners.get(key, key) for key in keys.tolist()]
+
+    def _hand_over(self, lease: Lease, tracked: TrackedRequest) -> bool:
+        """A page with output of its own must see where it is sent, which may be a login wall."""
+        was_alias = lease.record.final_url and not (
+            lease.page["target"] or lease.flags & Flag.HAS_ITEMS
+        )
+        if lease.flags & Flag.FETCHED and not was_alias:
+            return False
+        tracked.note_additions()  # what middlewares have added is no part of the link
+        return self._requests.hand_over(tracked)
 
     def _emitter(self, key: int) -> int | None:
         """Return the page that emits the items of a URL, if any does."""

@@ -19,7 +19,7 @@ from scrapy_fedfresh.coordinator.merges import Merge
 from scrapy_fedfresh.coordinator.messages import ADDED, Lease, Reply, Report
 from scrapy_fedfresh.crawl.visit import Visit
 from scrapy_fedfresh.discovery.recent import digest
-from scrapy_fedfresh.discovery.traps.detector import SUSPECT_AFTER, Seen, Traps
+from scrapy_fedfresh.discovery.traps.detector import SUSPECT_AFTER, Seen, Sighting, Traps
 from scrapy_fedfresh.discovery.traps.session_ids import Link, SessionIds, without_tokens
 from scrapy_fedfresh.discovery.traps.shapes import may_be_endless, shape_of, without_values
 from scrapy_fedfresh.discovery.traps.stored import Guesses, merge_guesses
@@ -44,6 +44,7 @@ class _Links:
     urls: list[str] = field(default_factory=list)  # if the page's own URL has parameters
     positions: Counter[str] = field(default_factory=Counter)
     new: int = 0
+    sighting: Sighting | None = None
 
 
 class UrlFilter:
@@ -58,6 +59,7 @@ class UrlFilter:
         stored = Guesses.unpack(self._saved_guesses)
         self._traps = Traps(stored.traps)
         self._session_ids = SessionIds(stored.session_ids, lambda key: pages.find(key) is not None)
+        self._is_pooled = coordinator.store.shards > 1
         self._unsaved = False
         self._links: WeakKeyDictionary[Visit, _Links] = WeakKeyDictionary()
         self._suspects_parents: WeakValueDictionary[int, Visit] = WeakValueDictionary()
@@ -124,12 +126,12 @@ class UrlFilter:
             lease.key, lease.url, unlinked=unlinked
         )
 
-    def learn(self, visit: Visit) -> None:
-        """Learn from a page that is new or has changed."""
+    def learn(self, visit: Visit) -> Sighting | None:
+        """Learn from a page that is new or has changed. Return what other shards should hear."""
         self._suspects_parents.pop(visit.key, None)
         if self._guesses and (page := self._seen(visit)):
             self._unsaved = True
-            self._traps.see(page, gmtime().tm_year)
+            self._judge(page, visit)
             if "=" in page.url:
                 self._session_ids.see(page.key, page.url, self._content(page, visit))
         if self._traps and not self._traps.is_empty(visit.key):
@@ -137,6 +139,7 @@ class UrlFilter:
             rows = rows[self._pages["fetched_at"][rows] == 0]
             waiting = zip(self._pages["key"][rows], self._pages["parent"][rows], strict=True)
             self._traps.vouch(int(key) for key, above in waiting if self._traps.is_empty(above))
+        return links.sighting if (links := self._links.get(visit)) else None
 
     def count(self, key: int, url: str, reason: str) -> None:
         """Count a page that is left out, once in a run however many links lead to it."""
@@ -152,7 +155,8 @@ class UrlFilter:
         if save and self._unsaved:
             stored = Guesses(traps=self._traps.dump(), session_ids=self._session_ids.dump())
             before, mine = self._saved_guesses, stored.pack()
-            report.merges.append(Merge(TRAPS, before, mine, partial(merge_guesses, before, mine)))
+            onto = partial(merge_guesses, before, mine, pooled=self._is_pooled)
+            report.merges.append(Merge(TRAPS, before, mine, onto))
             self._saved_guesses, self._unsaved = mine, False
         if save and self._log.changed:
             old, log = self._saved_log, self._log.dump()
@@ -162,6 +166,13 @@ class UrlFilter:
     def hear(self, reply: Reply) -> None:
         for page in reply.left_out:
             self.count(*page)
+        for sighting in reply.sightings if self._guesses else ():
+            self._traps.note(sighting)
+            self._unsaved = True
+
+    def _judge(self, page: Seen, visit: Visit) -> None:
+        if sighting := self._traps.see(page, gmtime().tm_year):
+            self._links_of(visit).sighting = sighting
 
     def _links_of(self, visit: Visit) -> _Links:
         return self._links.get(visit) or self._links.setdefault(visit, _Links())
@@ -177,7 +188,7 @@ class UrlFilter:
     def _cuts(self, lease: Lease, parent: int) -> bool:
         # A link may be leased before its parent's visit ends, and a chain would then never be cut.
         if (visit := self._suspects_parents.pop(parent, None)) and (page := self._seen(visit)):
-            self._traps.see(page, gmtime().tm_year)
+            self._judge(page, visit)
         self._unsaved |= self._traps.is_empty(parent)
         if not self._traps.cuts(lease.key, lease.url, parent, int(lease.page["depth"]), time()):
             return False

@@ -112,7 +112,7 @@ class ResponseClassifier:
         if has_lost_body(lease, response):
             return Event.BAD_STATUS, Fetch(response, at)
 
-        alias, target = self._redirects.arrive(lease, request)
+        alias, target = self._redirects.arrive(lease, tracked)
         if not alias:
             comparison.add_body(body_of(response))
         # An item that a middleware builds for the callback may have taken downloads of its own.

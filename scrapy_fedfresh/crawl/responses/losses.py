@@ -9,8 +9,10 @@ from scrapy.http import HtmlResponse, Response, TextResponse
 from xxhash import xxh32_intdigest
 
 from scrapy_fedfresh.change import page_text
+from scrapy_fedfresh.change.faults import Fault, losses
+from scrapy_fedfresh.change.rows import Version
 from scrapy_fedfresh.coordinator.messages import REDIRECTED, Doubt, Lease, Loss
-from scrapy_fedfresh.coordinator.review.losses import Losses
+from scrapy_fedfresh.crawl.output.results import is_incomplete
 from scrapy_fedfresh.crawl.requests.redirects import Redirects
 from scrapy_fedfresh.crawl.visit import Event, Fetch, State, Visit
 from scrapy_fedfresh.graph.pages import START, Flag
@@ -23,7 +25,7 @@ FAILING_S = 7 * 86_400 - 3600
 
 @dataclass(eq=False)
 class LossClassifier:
-    _losses: Losses
+    _limit: float
     _redirects: Redirects
 
     def notice(self, visit: Visit, request: Request) -> int:
@@ -52,30 +54,32 @@ class LossClassifier:
         return notice
 
     def doubt(self, visit: Visit, notice: int) -> Doubt | None:
-        """Return what there is to judge, if this is not the first sign of a loss."""
-        lease, state = visit.lease, visit.state
+        """Return what there is to judge."""
+        lease, state, comparison = visit.lease, visit.state, visit.comparison
         assert lease is not None
+        at, is_first_sign = visit.fetch.at if visit.fetch else lease.at, False
+        if state is State.PARSING and comparison and visit.fetch:
+            is_whole = not (is_incomplete(visit.fetch) or visit.trace.was_cut_short)
+            faults = comparison.losses(self._limit) if is_whole and not visit.is_alias else {}
+            doubt = Doubt(visit.key, Loss.PARTIAL, 0, faults, at=at, reused=lease.reuse)
+            return doubt if faults else None
         if state is State.LEAVING:
-            return Doubt(visit.key, Loss.CERTAIN, 0)
-        if state is State.BLANK:
-            return Doubt(visit.key, Loss.BLANK, 0)
-        if state is State.FAILED and _has_long_failed(visit, lease):
-            return Doubt(visit.key, Loss.FAILING, 0)
-        if state not in (State.MISSING, State.EMPTY):
-            return None
-        if state is State.EMPTY and not (lease.page["fetched_at"] or visit.had(Flag.GONE)):
+            is_retired = visit.had(Flag.UNLINKED) and visit.trace.was_left_alone
+            loss = Loss.CERTAIN if is_retired or not visit.had(Flag.HAS_ITEMS) else Loss.DECLARED
+        elif state is State.FAILED and _has_long_failed(visit, lease):
+            loss = Loss.FAILING
+        elif state is State.EMPTY and not (lease.page["fetched_at"] or visit.had(Flag.GONE)):
             return Doubt(visit.key, Loss.NEVER_HAD, notice)
-        if state is State.EMPTY and visit.had_only_links:
+        elif state is State.EMPTY and visit.had_only_links:
             return Doubt(visit.key, Loss.LINKS, notice)
-        status = visit.fetch.response.status if visit.fetch else None
-        again = lease.page["misses"] or lease.page["notice"] or visit.is_refreshed
-        if state is State.MISSING and visit.had(Flag.UNLINKED | Flag.SENT):
-            return Doubt(visit.key, Loss.CERTAIN, 0)
-        if not (again or status == 410):
+        elif state in (State.MISSING, State.EMPTY):
+            loss = Loss.MISSING if state is State.MISSING else Loss.EMPTY
+            is_first_sign = not _is_borne_out(visit, lease)
+            if not visit.is_revisit:  # nothing is lost by it
+                return None if is_first_sign else Doubt(visit.key, Loss.CERTAIN)
+        else:
             return None
-        if not visit.is_revisit:  # nothing is lost by it
-            return Doubt(visit.key, Loss.CERTAIN, 0)
-        return Doubt(visit.key, Loss.MISSING if state is State.MISSING else Loss.EMPTY, notice)
+        return Doubt(visit.key, loss, notice, _all_items(lease), at=at, is_first_sign=is_first_sign)
 
     def _is_empty(self, visit: Visit, lease: Lease, fetch: Fetch, request: Request) -> bool:
         comparison, links = fetch.comparison, visit.links
@@ -92,10 +96,27 @@ class LossClassifier:
             return False
         if not lease.page["fetched_at"]:
             return not (links.pages or fetch.alias or lease.page["parent"] == START)
-        # A page that leads to most of a site, and suddenly to none of it, may be a block page.
+        # A page that suddenly leads to none of its pages may be a block page, or ask for a login.
         if not lease.page["outlinks"] or links.pages.intersection(links.earlier_pages or ()):
             return False
-        return visit.may_lack_context or self._losses.may_be_blocked(int(lease.page["host"]))
+        return visit.may_lack_context or self._limit < 1
+
+
+def _is_borne_out(visit: Visit, lease: Lease) -> bool:
+    """One bad answer may be a glitch."""
+    was_bad = (lease.page["misses"] or lease.page["notice"]) and not visit.had(Flag.HELD)
+    if was_bad or visit.is_refreshed:
+        return True
+    if visit.state is State.MISSING and visit.had(Flag.UNLINKED | Flag.SENT):
+        return True
+    return visit.fetch is not None and visit.fetch.response.status == 410
+
+
+def _all_items(lease: Lease) -> dict[Fault, int]:
+    try:
+        return losses(Version.unpack(lease.record.version or b"").classes, {}, 0)
+    except ValueError:
+        return {}
 
 
 def _has_stored_bytes(visit: Visit, lease: Lease, fetch: Fetch) -> bool:

@@ -16,7 +16,7 @@ from scrapy_fedfresh.crawl.responses.classifier import ResponseClassifier
 from scrapy_fedfresh.crawl.responses.stored import THE_PAGE
 from scrapy_fedfresh.crawl.scrapy_internals import Engine
 from scrapy_fedfresh.crawl.tracker import TrackedRequest, Tracker
-from scrapy_fedfresh.crawl.visit import Event, Visit
+from scrapy_fedfresh.crawl.visit import Event, State, Visit
 from scrapy_fedfresh.graph.pages import Flag
 from scrapy_fedfresh.graph.reasons import MET_BY_REUSE
 from scrapy_fedfresh.storage.schema import UNREPEATABLE
@@ -56,7 +56,7 @@ class Reuse:
         self._running = 0
         self._proven: set[int] = set()  # callbacks
         self._behind: dict[int, deque[TrackedRequest]] = {}  # the first of their callback
-        self._missing = 0  # pages whose items the snapshot lacks
+        self.missing = 0  # pages whose items the snapshot lacks
         self._began_at = self._spent_s = 0.0
 
     @property
@@ -73,7 +73,7 @@ class Reuse:
         else:
             self._batcher.report.carried.append(lease.key)
             self._crawler.stats.inc_value("fedfresh/carried_over")
-            self._missing += has_items and self._snapshot
+            self.missing += has_items and self._snapshot
 
     def begin(self, tracked: TrackedRequest) -> None:
         assert tracked.visit.lease is not None
@@ -97,24 +97,32 @@ class Reuse:
         """Let the next pages go. If this one must be fetched, return them to wait for that."""
         assert visit.lease is not None
         self._open.discard(visit)
-        callback = int(visit.lease.page["callback"])
-        behind = self._behind.pop(callback, ())
         if not has_done:
+            behind = self._behind.pop(int(visit.lease.page["callback"]), ())
             self._open.difference_update(tracked.visit for tracked in behind)
             return list(behind)
         self._crawler.stats.inc_value("fedfresh/reused")
-        self._proven.add(callback)
-        for tracked in behind:
-            self._answer(tracked, THE_PAGE)
+        self.let_others_go(visit)
         return []
 
+    def note_end(self, visit: Visit) -> None:
+        """Count a held page that a snapshot cannot take from its stored response."""
+        is_lacking = visit.state is State.HELD and (visit.is_reuse or visit.emitted)
+        self.missing += is_lacking and self._snapshot
+
+    def let_others_go(self, visit: Visit) -> None:
+        if visit.lease and visit.is_reuse:
+            self._proven.add(callback := int(visit.lease.page["callback"]))
+            for tracked in self._behind.pop(callback, ()):
+                self._answer(tracked, THE_PAGE)
+
     async def finish(self) -> None:
-        if self._missing:
-            self._crawler.stats.set_value("fedfresh/snapshot/pages_missing", self._missing)
+        if self.missing:
+            self._crawler.stats.set_value("fedfresh/snapshot/pages_missing", self.missing)
             logger.warning(
                 "The snapshot lacks the items of %d pages, which are not stored and could not be "
                 "fetched. They have failed, or FEDFRESH_BUDGET is spent.",
-                self._missing,
+                self.missing,
             )
         if self._spent_s > LONG_S and not self._snapshot:
             logger.info(

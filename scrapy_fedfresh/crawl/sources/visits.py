@@ -17,6 +17,7 @@ from xxhash import xxh32_intdigest
 from scrapy_fedfresh.coordinator.messages import Lease, Result
 from scrapy_fedfresh.crawl.batcher import Batcher
 from scrapy_fedfresh.crawl.effects import EffectWatcher
+from scrapy_fedfresh.crawl.hosts import Hosts
 from scrapy_fedfresh.crawl.log import Notices
 from scrapy_fedfresh.crawl.output.results import MOST_MISSES, is_incomplete
 from scrapy_fedfresh.crawl.requests.redirects import Route
@@ -38,13 +39,15 @@ class SourceVisits:
     _sources: Sources
     _tracker: Tracker
     _batcher: Batcher
+    _hosts: Hosts
     _validators: Validators
     _effects: EffectWatcher
     _notices: Notices
 
     def begin(self, visit: Visit, lease: Lease) -> TrackedRequest:
         lease.whole = False  # a 304 will do, although no response is stored
-        return self._tracker.open(visit, self._request(lease), is_page=True, inherited=[])
+        request = self._hosts.with_route(self._request(lease))
+        return self._tracker.open(visit, request, is_page=True, inherited=[])
 
     def route(self, tracked: TrackedRequest, lease: Lease) -> Route:
         if not is_found(lease.flags) or self._sources.finder.may_follow(lease, tracked.request):

@@ -11,6 +11,7 @@ from itertools import count
 from typing import Any
 
 import sqlalchemy as sa
+from sqlalchemy.dialects import mysql
 from sqlalchemy.dialects.postgresql import JSONB
 from sqlalchemy.types import TypeEngine
 
@@ -20,6 +21,9 @@ MOST_NAME_BYTES = 63  # PostgreSQL cuts longer names
 _SYSTEM_COLUMNS = ("tableoid", "xmin", "cmin", "xmax", "cmax", "ctid")  # of PostgreSQL
 # SQLAlchemy would take the last two for placeholders.
 _UNUSABLE = re.compile(r"[\x00-\x1f\ud800-\udfff]|%(?=\()|(?<=__)\[")
+_UNUSABLE_IN_MYSQL = re.compile(r"[\U00010000-\U0010ffff]| $")
+_MYSQL = ("mysql", "mariadb")
+_MOST_MYSQL_DEPTH = 30  # of JSON, as MariaDB checks it
 _MOST_DIGITS = 16_000  # PostgreSQL's numeric has a few more after the point
 
 
@@ -54,20 +58,22 @@ _TYPES: dict[Kind, TypeEngine[Any]] = {
     Kind.FLOAT: sa.Double(),
     Kind.NUMERIC: sa.Double().with_variant(sa.Numeric(asdecimal=False), "postgresql", "sqlite"),
     Kind.DATE: sa.Date(),
-    Kind.TIMESTAMP: sa.DateTime(),
-    Kind.TIMESTAMP_UTC: sa.DateTime(timezone=True),
-    Kind.BINARY: sa.LargeBinary(),
-    Kind.TEXT: sa.Text(),
+    Kind.TIMESTAMP: sa.DateTime().with_variant(mysql.DATETIME(fsp=6), *_MYSQL),
+    Kind.TIMESTAMP_UTC: sa.DateTime(timezone=True).with_variant(mysql.DATETIME(fsp=6), *_MYSQL),
+    Kind.BINARY: sa.LargeBinary().with_variant(mysql.LONGBLOB(), *_MYSQL),
+    Kind.TEXT: sa.Text().with_variant(mysql.LONGTEXT(), *_MYSQL),
     Kind.JSON: sa.JSON(none_as_null=True).with_variant(JSONB(none_as_null=True), "postgresql"),
 }
 
 
-def identifier(wanted: str, taken: Collection[str] = ()) -> str:
+def identifier(wanted: str, taken: Collection[str] = (), dialect: str = "") -> str:
     """Return the nearest name that a database takes, and that differs from others in any case."""
     others = {name.casefold() for name in (*taken, *_SYSTEM_COLUMNS)}
     stem = (_UNUSABLE.sub("_", wanted) or "_").encode()
     endings = (f"_{number}" if number > 1 else "" for number in count(1))
     names = (stem[: MOST_NAME_BYTES - len(x)].decode(errors="ignore") + x for x in endings)
+    if dialect == "mysql":
+        names = (_UNUSABLE_IN_MYSQL.sub("_", name) for name in names)
     return next(name for name in names if name.casefold() not in others)
 
 
@@ -86,6 +92,8 @@ def kinds_of(value: Any, dialect: str) -> Kind:
         return kinds
     if _is_null(value):
         return ANY
+    if dialect == "mysql" and value in (math.inf, -math.inf):
+        return _SCALAR
     if isinstance(value, int | float | Decimal):
         return _number_kinds(value, has_decimals=dialect == "postgresql") | _SCALAR
     if isinstance(value, datetime) and value.tzinfo is None:
@@ -98,12 +106,13 @@ def kinds_of(value: Any, dialect: str) -> Kind:
 def converter(kinds: int, dialect: str) -> Callable[[Any], Any]:
     """Return what turns a value that fits a column into one that its driver takes."""
     nul = "\\x00" if dialect == "postgresql" else "\0"
+    depth = _MOST_MYSQL_DEPTH if dialect == "mysql" else math.inf
     conversions: dict[Kind, Callable[[Any], Any]] = {
         Kind.FLOAT: float,
         Kind.NUMERIC: _decimal,
         Kind.TIMESTAMP_UTC: lambda value: value.astimezone(UTC),
         Kind.TEXT: lambda value: _escaped(_text(value), nul),
-        Kind.JSON: lambda value: _escaped(_json(value), nul),
+        Kind.JSON: lambda value: _escaped(_json(value), nul, depth),
     }
     convert = conversions.get(narrowest(kinds), lambda value: value)
     return lambda value: None if _is_null(value) else convert(value)
@@ -148,10 +157,12 @@ def _json(value: Any) -> Any:
     return _text(value) if isinstance(value, int) and not _is_int64(value) else for_json(value)
 
 
-def _escaped(value: Any, nul: str) -> Any:
+def _escaped(value: Any, nul: str, depth: float = math.inf) -> Any:
     """No database takes lone surrogates, and PostgreSQL takes no NUL."""
     if isinstance(value, str):
         return value.replace("\0", nul).encode(errors="backslashreplace").decode()
+    if depth <= 0 and isinstance(value, dict | list):
+        return json.dumps(value)
     if isinstance(value, dict):
-        return {_escaped(name, nul): _escaped(member, nul) for name, member in value.items()}
-    return [_escaped(member, nul) for member in value] if isinstance(value, list) else value
+        return {_escaped(name, nul): _escaped(x, nul, depth - 1) for name, x in value.items()}
+    return [_escaped(x, nul, depth - 1) for x in value] if isinstance(value, list) else value

@@ -6,16 +6,27 @@ from contextlib import contextmanager
 from hashlib import sha256
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
-from sqlalchemy import URL, Connection, Engine, create_engine, make_url
-from sqlalchemy.exc import ArgumentError, NoSuchModuleError, SQLAlchemyError
+from sqlalchemy import URL, Engine, create_engine, make_url
+from sqlalchemy.exc import (
+    ArgumentError,
+    InterfaceError,
+    NoSuchModuleError,
+    OperationalError,
+    SQLAlchemyError,
+)
 
 from scrapy_fedfresh.dataset.follower import TargetError
+from scrapy_fedfresh.dataset.mirror.dialects import DIALECTS, Dialect
 from scrapy_fedfresh.errors import SettingError
 
+_LASTING = re.compile("authentication failed|denied|does not exist|no such|readonly|is full")
 _PRIVATE_OPTION = re.compile("pass|pwd|secret|token|odbc", re.IGNORECASE)
 # Without them, a server that has vanished is waited for for hours.
 _LIBPQ_OPTIONS = {"connect_timeout": "10", "keepalives_idle": "30", "keepalives_interval": "10"}
+_EXTRAS = {"psycopg": "postgresql", "pymysql": "mysql"}  # by driver
+_LOCKED = re.compile("lock timeout|lock wait timeout|database is locked", re.IGNORECASE)
 
 
 class Database:
@@ -24,6 +35,8 @@ class Database:
     def __init__(self, url: str, root: Path) -> None:
         self._url = _completed(_parsed(url), root)
         self._engine = _engine(self._url)
+        self._kind = DIALECTS[self._url.get_backend_name()]
+        self.dialect = self._kind.name
         options = self._url.normalized_query.items()
         self._secrets = [
             x for name, given in options if _PRIVATE_OPTION.search(name) for x in given
@@ -35,22 +48,33 @@ class Database:
         return sha256(ascii(place).encode()).hexdigest()[:16]
 
     @contextmanager
-    def transaction(self) -> Iterator[Connection]:
+    def transaction(self, table: str) -> Iterator[Dialect]:
         try:
-            with self._engine.begin() as connection:
-                if connection.dialect.name == "sqlite":
-                    # Its driver would begin only at the first row, after the changes of columns.
-                    connection.exec_driver_sql("BEGIN IMMEDIATE")
-                yield connection
+            with self._engine.connect() as connection:
+                dialect = self._kind(connection)
+                try:
+                    with dialect.transaction(table):
+                        yield dialect
+                except SQLAlchemyError:
+                    connection.invalidate()  # a commit that SQLite refuses keeps its lock
+                    raise
         except SQLAlchemyError as error:
             text = str(getattr(error, "orig", None) or error)
             for secret in filter(None, self._secrets):
                 text = text.replace(secret, "***")
             first_line = " ".join(text.partition("\n")[0].split()).rstrip(".")
-            raise TargetError(f"Its database gave an error: {first_line}.") from None
+            cure = " A transaction that another client keeps open is in its way."
+            cure *= bool(_LOCKED.search(first_line))
+            problem = f"Its database gave an error: {first_line}.{cure}"
+            raise TargetError(problem, refused=_is_refusal(error, first_line)) from None
 
     def close(self) -> None:
         self._engine.dispose()
+
+
+def _is_refusal(error: SQLAlchemyError, text: str) -> bool:
+    """Drivers give one class to outages and locks, and to some faults that last."""
+    return not isinstance(error, OperationalError | InterfaceError) or bool(_LASTING.search(text))
 
 
 def _parsed(text: str) -> URL:
@@ -73,6 +97,18 @@ def _completed(url: URL, root: Path) -> URL:
         url = url.set(drivername=f"postgresql+{driver}")
     if url.drivername.startswith("postgresql+psycopg"):
         url = url.set(query=_LIBPQ_OPTIONS | dict(url.query))
+    if url.drivername in ("mysql", "mariadb"):
+        driver = "mysqldb" if find_spec("MySQLdb") and not find_spec("pymysql") else "pymysql"
+        url = url.set(drivername=f"{url.drivername}+{driver}")
+    if url.get_backend_name() not in DIALECTS:
+        raise SettingError(
+            f"FEDFRESH_MIRROR names {url.get_backend_name()}, which the mirror does not support. "
+            "Start it with sqlite://, postgresql://, mysql:// or mariadb://."
+        )
+    if url.get_backend_name() in ("mysql", "mariadb"):
+        if not url.database:
+            raise SettingError("FEDFRESH_MIRROR names no database. Write mysql://user@host/db.")
+        url = url.update_query_dict({"charset": "utf8mb4"})
     if url.get_backend_name() == "sqlite" and "uri" not in url.query:
         if not url.database or url.database == ":memory:":
             raise SettingError(
@@ -89,15 +125,20 @@ def _engine(url: URL) -> Engine:
                 f"FEDFRESH_MIRROR names {url.drivername}, a driver for asyncio. "
                 f"Start it with {url.get_backend_name()}:// instead."
             )
-        return create_engine(url, hide_parameters=True, pool_pre_ping=True)
+        options: dict[str, Any] = {"hide_parameters": True, "pool_pre_ping": True}
+        if url.get_backend_name() != "sqlite":  # what is read must be as new as the lock
+            options["isolation_level"] = "READ COMMITTED"
+        if url.get_driver_name() == "psycopg":  # a pooler may give each transaction another session
+            options["connect_args"] = {"prepare_threshold": None}
+        return create_engine(url, **options)
     except NoSuchModuleError:
         raise SettingError(
             f"FEDFRESH_MIRROR names {url.drivername}, which SQLAlchemy does not know. "
-            "Correct it, or install that dialect."
+            "Correct the driver's name."
         ) from None
     except ImportError as error:
-        is_ours = url.drivername == "postgresql+psycopg"
-        fix = "Run: pip install 'scrapy-fedfresh[postgresql]'" if is_ours else "Install it."
+        extra = _EXTRAS.get(url.get_driver_name())
+        fix = f"Run: pip install 'scrapy-fedfresh[{extra}]'" if extra else "Install it."
         raise SettingError(
             f"FEDFRESH_MIRROR needs the driver {error.name or url.drivername}. {fix}"
         ) from None

@@ -1,199 +1,210 @@
-"""The mirror's table during one transaction, and the row that marks it as ours."""
+"""One state's rows in the mirror's table and in its history, during one transaction."""
 
 import json
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from datetime import UTC, datetime
+from decimal import Decimal
+from functools import lru_cache
 from hashlib import sha256
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 import sqlalchemy as sa
 
 from scrapy_fedfresh.dataset.mirror import columns
+from scrapy_fedfresh.dataset.mirror.dialects import Dialect
+from scrapy_fedfresh.dataset.mirror.layout import Column, Layout, Owner, Shape, text
+from scrapy_fedfresh.dataset.mirror.schema import MOST_KEY_LENGTH, table_of
 from scrapy_fedfresh.dataset.values import Fields
-from scrapy_fedfresh.errors import SettingError
+from scrapy_fedfresh.storage.items import Event
 
-KEY, OTHER_FIELDS = "_key", "_other"
-MOST_KEY_LENGTH = 600  # an entry of PostgreSQL's indexes has at most 2,704 bytes
-MOST_COLUMNS = 300  # and one of its rows 8 kB, less what it can move elsewhere
+T = TypeVar("T")
+
 KEYS_PER_STATEMENT = 500
 
-MARKS = sa.Table(
-    "_fedfresh_mirrors",
-    sa.MetaData(),
-    sa.Column("name", sa.String(255), primary_key=True),
-    sa.Column("state", sa.Text, nullable=False),
-    sa.Column("cursor", sa.BigInteger),
-    sa.Column("event_at", sa.Double),
-    sa.Column("columns", sa.Text, nullable=False),
-)
+
+class Place(NamedTuple):
+    page: int  # or 0 while no page yields the item
+    url: str
 
 
-class Column(msgspec.Struct):
-    name: str
-    kinds: int  # those that all its values have fitted
+class Row(NamedTuple):
+    fields: Fields
+    place: Place
+    added_at: float
+    changed_at: float
+    is_change: bool = False  # or else the table may have these values from an earlier state
 
 
 class MirrorTable:
-    """Making one locks the table against other workers, and creates it if need be."""
-
-    def __init__(self, connection: sa.Connection, name: str, state: str) -> None:
-        self.cursor: int | None = None  # unless its rows are of no known cursor
-        self.event_at: float | None = None
-        self._connection, self._dialect = connection, connection.dialect.name
-        self._name = name = columns.identifier(name)
-        self._quote = connection.dialect.identifier_preparer.quote_identifier
-        #: By field. None stands for those that have come too late for a column of their own.
-        self._columns: dict[str | None, Column] = {}
-        self._taken = [KEY]
-        inspector, mark = sa.inspect(connection), None
-        if inspector.has_table(MARKS.name):
-            query = MARKS.select().where(MARKS.c.name == name).with_for_update()
-            mark = connection.execute(query).first()
-        if inspector.has_table(name):
-            self._taken = [column["name"] for column in inspector.get_columns(name)]
-            self._adopt(mark, state)
-        else:
-            MARKS.create(connection, checkfirst=True)
-            connection.execute(MARKS.delete().where(MARKS.c.name == name))
-            connection.execute(MARKS.insert().values(name=name, state=state, columns="[]"))
-            self._table().create(connection)
-
-    def save(self, cursor: int, event_at: float | None) -> None:
-        layout = json.dumps([(field, x.name, x.kinds) for field, x in self._columns.items()])
-        update = MARKS.update().where(MARKS.c.name == self._name)
-        self._connection.execute(update.values(cursor=cursor, event_at=event_at, columns=layout))
+    def __init__(self, dialect: Dialect, layout: Layout, owner: Owner) -> None:
+        assert layout.history
+        self.owner = owner
+        self._dialect, self._execute = dialect.name, dialect.connection.execute
+        self._shape, self._history_shape = layout.rows, layout.history
+        self._table, self._history = (_table(text(x)) for x in (layout.rows, layout.history))
+        self._c = self._table.c
+        self._is_ours = self._c["_state"] == owner.label
+        self._text = columns.converter(columns.Kind.TEXT, dialect.name)
 
     def count(self) -> int:
-        query = sa.select(sa.func.count()).select_from(self._table())
-        return self._connection.execute(query).scalar_one()
+        query = sa.select(sa.func.count()).select_from(self._table).where(self._is_ours)
+        return self._execute(query).scalar_one()
 
     def keys(self) -> Iterator[list[str]]:
-        """Yield the rows' keys in chunks. Rows may be deleted meanwhile."""
-        key = self._table().c.key
-        query = rest = sa.select(key).order_by(key).limit(KEYS_PER_STATEMENT)
-        while keys := list(self._connection.scalars(rest)):
+        key = self._c["_key"]
+        query = rest = sa.select(key).where(self._is_ours).order_by(key).limit(KEYS_PER_STATEMENT)
+        while keys := list(self._execute(rest).scalars()):
             yield keys
             rest = query.where(key > keys[-1])
 
-    def make_room(self, items: Iterable[Fields]) -> bool:
-        """Add and widen columns for some items. Return False if that has emptied a column."""
-        needs: dict[str | None, int] = {}
-        free = MOST_COLUMNS - len(self._columns)
-        for item in items:
-            for field, value in item.items():
-                if field not in needs and field not in self._columns and (free := free - 1) < 0:
-                    needs[None] = columns.Kind.JSON.value
-                else:
-                    kinds = columns.kinds_of(value, self._dialect).value
-                    needs[field] = needs.get(field, kinds) & kinds
-        return all([self._fit(field, kinds) for field, kinds in needs.items()])  # noqa: C419
+    def delete(self, keys: Iterable[str]) -> None:
+        for chosen in self._among("_key", map(row_key, keys)):
+            self._execute(self._table.delete().where(chosen))
 
-    def delete(self, keys: Collection[str]) -> None:
-        table = self._table()
-        for chunk in _chunks([_row_key(key) for key in keys]):
-            self._connection.execute(table.delete().where(table.c.key.in_(chunk)))
+    def retire(self, keys: Collection[str], now: float) -> None:
+        """Move rows to the history, for which the dataset has no event."""
+        plan = [(f"c{n}", x.field) for n, x in enumerate(self._shape.columns) if x.stored]
+        for chosen in self._among("_key", keys):
+            events, items = [], []
+            for row in self._execute(self._table.select().where(chosen)).all():
+                cells = dict(zip(self._c.keys(), row, strict=True))
+                fields = {field: cells[key] for key, field in plan if field is not None}
+                other = next((cells[key] for key, field in plan if field is None), None)
+                items.append(fields | (other or {}))
+                key, url = cells["_key"], cells["_url"]
+                events.append(Event(0, now, "remove", key, url, None, None, [], 0))
+            self.log(events, items)
+            self._execute(self._table.delete().where(chosen))
 
-    def upsert(self, items: Mapping[str, Fields]) -> None:
-        """Write items for which there is room."""
-        table, execute = self._table(), self._connection.execute
-        rows = dict(zip(map(_row_key, items), self._rows(items.values()), strict=True))
-        known: set[str] = set()
-        for chunk in _chunks(list(rows)):
-            known.update(execute(sa.select(table.c.key).where(table.c.key.in_(chunk))).scalars())
-        if changed := [row | {"known": key} for key, row in rows.items() if key in known]:
-            execute(table.update().where(table.c.key == sa.bindparam("known")), changed)
-        if added := [row | {"key": key} for key, row in rows.items() if key not in known]:
-            execute(table.insert(), added)
-
-    def _adopt(self, mark: sa.Row[Any] | None, state: str) -> None:
-        if mark is None or KEY not in self._taken:
-            raise SettingError(
-                f"The database of FEDFRESH_MIRROR has a table {self._name!r} that scrapy-fedfresh "
-                "did not make. It was left as it is. Set FEDFRESH_MIRROR_TABLE to another name."
+    def upsert(self, items: Mapping[str, Row]) -> None:
+        """Rows are updated in place, since the user's own columns and tables may rest on them."""
+        known: dict[str, dict[str, Any]] = {}
+        for chosen in self._among("_key", map(row_key, items)):
+            for found in self._execute(self._table.select().where(chosen)):
+                known[found[0]] = dict(zip(self._c.keys(), found, strict=True))
+        changed, added = [], []
+        values = self._values(self._shape, (row.fields for row in items.values()))
+        for (key, row), cells in zip(items.items(), values, strict=True):
+            old, at = known.get(row_key(key), {}), _moment(row.changed_at)
+            is_same = old and not row.is_change and all(_equal(old[x], cells[x]) for x in cells)
+            cells.update(
+                _url=self._text(row.place.url),
+                _page=row.place.page,
+                _added_at=_utc(old.get("_added_at")) or _moment(row.added_at),
+                _changed_at=(_utc(old["_changed_at"]) if is_same else None) or at,
+                _checked_at=max(_utc(old.get("_checked_at")) or at, at),
             )
-        if mark.state != state:
-            raise SettingError(
-                f"The table {self._name!r} mirrors the state {mark.state!r}, and this crawl has "
-                f"the state {state!r}. It was left as it is. Set FEDFRESH_MIRROR_TABLE to another "
-                "name, or drop the table."
+            if old:
+                changed.append(cells | {"known": row_key(key)})
+            else:
+                added.append(cells | {"_key": row_key(key), "_state": self.owner.label})
+        self._update("_key", changed)
+        if added:
+            self._execute(self._table.insert(), added)
+
+    def log(self, events: list[Event], items: Iterable[Fields]) -> None:
+        rows = list(self._values(self._history_shape, items))
+        for event, cells in zip(events, rows, strict=True):
+            cells.update(
+                _key=row_key(event.key),
+                _state=self.owner.label,
+                _url=self._text(event.url),
+                _op=event.op,
+                _at=_moment(event.at),
             )
-        layout = json.loads(mark.columns)
-        self._columns = {x: Column(name, kinds) for x, name, kinds in layout if name in self._taken}
-        if len(self._columns) == len(layout):
-            self.cursor, self.event_at = mark.cursor, mark.event_at
+        if rows:
+            self._execute(self._history.insert(), rows)
 
-    def _table(self) -> sa.Table:
-        # Parameters are named after the columns' keys, and so hold nothing of a field's name.
-        return sa.Table(
-            self._name,
-            sa.MetaData(),
-            sa.Column(KEY, sa.String(MOST_KEY_LENGTH), key="key", primary_key=True),
-            *(
-                sa.Column(x.name, columns.sql_type(x.kinds), key=f"c{number}", quote=True)
-                for number, x in enumerate(self._columns.values())
-            ),
-            quote=True,
-            implicit_returning=False,
-        )
+    def trim(self, before: float) -> None:
+        c = self._history.c
+        is_old = (c["_at"] <= _moment(max(before, 0))) & (c["_state"] == self.owner.label)
+        self._execute(self._history.delete().where(is_old))
 
-    def _rows(self, items: Iterable[Fields]) -> Iterator[dict[str, Any]]:
-        plan = [
-            (f"c{number}", field, columns.converter(column.kinds, self._dialect))
-            for number, (field, column) in enumerate(self._columns.items())
-        ]
+    def pages(self) -> dict[int, float]:
+        """Return when the rows of each page were checked, at the earliest."""
+        page, checked_at = self._c["_page"], sa.func.min(self._c["_checked_at"])
+        query = sa.select(page, checked_at).where(self._is_ours, page.is_not(None)).group_by(page)
+        return {page: x.timestamp() if (x := _utc(at)) else 0 for page, at in self._execute(query)}
+
+    def places(self, pages: Iterable[int]) -> dict[str, Place]:
+        """Return the keys of some pages' rows, and what the table says of each."""
+        query = sa.select(self._c["_key"], self._c["_page"], self._c["_url"])
+        found = (self._execute(query.where(chosen)) for chosen in self._among("_page", pages))
+        return {key: Place(page, url) for rows in found for key, page, url in rows}
+
+    def move(self, places: Mapping[str, Place]) -> None:
+        rows = [{"known": k, "_page": x.page, "_url": self._text(x.url)} for k, x in places.items()]
+        self._update("_key", rows)
+
+    def confirm(self, times: Mapping[int, float]) -> None:
+        """Note when pages were confirmed. One reading of a sitemap may confirm thousands."""
+        pages = defaultdict(list)
+        for page, at in times.items():
+            pages[_moment(at)].append(page)
+        is_older = self._c["_checked_at"] < sa.bindparam("at")
+        update = self._table.update().where(is_older).values(_checked_at=sa.bindparam("at"))
+        if lone := [{"at": at, "known": x[0]} for at, x in pages.items() if len(x) == 1]:
+            is_known = self._c["_page"] == sa.bindparam("known")
+            self._execute(update.where(self._is_ours, is_known), lone)
+        for moment, group in pages.items():
+            for chosen in self._among("_page", group if len(group) > 1 else ()):
+                self._execute(update.where(chosen), {"at": moment})
+
+    def _update(self, column: str, rows: list[dict[str, Any]]) -> None:
+        if rows:
+            is_known = self._c[column] == sa.bindparam("known")
+            self._execute(self._table.update().where(self._is_ours, is_known), rows)
+
+    def _among(self, column: str, values: Iterable[Any]) -> Iterator[sa.ColumnElement[bool]]:
+        return (self._is_ours & self._c[column].in_(chunk) for chunk in chunks(list(values)))
+
+    def _values(self, shape: Shape, items: Iterable[Fields]) -> Iterator[dict[str, Any]]:
+        plan = [(f"c{n}", x.field, self._converter(x)) for n, x in enumerate(shape.columns)]
+        fields = {column.field for column in shape.columns}
         for item in items:
-            other = {field: value for field, value in item.items() if field not in self._columns}
+            other = {x: item[x] for x in item if x not in fields} if None in fields else None
             yield {
                 key: convert((other or None) if field is None else item.get(field))
                 for key, field, convert in plan
             }
 
-    def _fit(self, field: str | None, kinds: int) -> bool:
-        if (column := self._columns.get(field)) is None:
-            name = columns.identifier(OTHER_FIELDS if field is None else field, self._taken)
-            self._columns[field] = Column(name, kinds)
-            self._taken.append(name)
-            self._alter("ADD {column} {type}", self._columns[field])
-            return True
-        before, column.kinds = column.kinds, column.kinds & kinds
-        if columns.narrowest(before) == columns.narrowest(column.kinds):
-            return True
-        # The values come anew from the dataset, since casts differ and may round.
-        if self._dialect == "postgresql":
-            self._alter("ALTER {column} TYPE {type} USING NULL", column)
-        else:
-            with self._without_dependants():
-                self._alter("DROP COLUMN {column}", column)
-                self._alter("ADD {column} {type}", column)
-        return before == columns.ANY
-
-    def _alter(self, action: str, column: Column) -> None:
-        sql_type = columns.sql_type(column.kinds).compile(self._connection.dialect)
-        action = action.format(column=self._quote(column.name), type=sql_type)
-        self._connection.exec_driver_sql(f"ALTER TABLE {self._quote(self._name)} {action}")
-
-    @contextmanager
-    def _without_dependants(self) -> Iterator[None]:
-        """SQLite drops no column that an index, a view or a trigger uses."""
-        run = self._connection.exec_driver_sql
-        query = (
-            "SELECT type, name, sql FROM sqlite_master WHERE type IN ('view', 'trigger')"
-            " OR type = 'index' AND sql NOT NULL AND tbl_name = ? ORDER BY rowid"
-        )
-        dependants = run(query, (self._name,)).all() if self._dialect == "sqlite" else []
-        for kind, name, _ in dependants:
-            run(f"DROP {kind} IF EXISTS {self._quote(name)}")
-        yield
-        for _, _, sql in dependants:
-            run(sql)
+    def _converter(self, column: Column) -> Callable[[Any], Any]:
+        convert = columns.converter(column.stored, self._dialect)
+        if not column.must_widen:
+            return convert
+        kind = columns.narrowest(column.stored)  # a view keeps it as it is
+        return lambda x: convert(x) if columns.kinds_of(x, self._dialect) & kind else None
 
 
-def _row_key(key: str) -> str:
+def row_key(key: str) -> str:
     if len(key) <= MOST_KEY_LENGTH:
         return key
     return key[: MOST_KEY_LENGTH - 32] + sha256(key.encode()).hexdigest()[:32]
 
 
-def _chunks(keys: list[str]) -> Iterator[list[str]]:
-    return (keys[n : n + KEYS_PER_STATEMENT] for n in range(0, len(keys), KEYS_PER_STATEMENT))
+def chunks(values: list[T], size: int = KEYS_PER_STATEMENT) -> Iterator[list[T]]:
+    return (values[n : n + size] for n in range(0, len(values), size))
+
+
+@lru_cache(8)
+def _table(shape: str) -> sa.Table:
+    """SQLAlchemy compiles a statement once for each ``Table``."""
+    return table_of(msgspec.convert(json.loads(shape), Shape))
+
+
+def _moment(at: float) -> datetime:
+    return datetime.fromtimestamp(at, UTC)
+
+
+def _utc(moment: datetime | None) -> datetime | None:
+    """SQLite and MySQL keep no time zone."""
+    return moment.replace(tzinfo=UTC) if moment and moment.tzinfo is None else moment
+
+
+def _equal(stored: Any, value: Any) -> bool:
+    if isinstance(stored, datetime) and isinstance(value, datetime):
+        return _utc(stored) == _utc(value)
+    is_rounded = isinstance(value, Decimal) and isinstance(stored, float)
+    return bool(stored == (float(value) if is_rounded else value))

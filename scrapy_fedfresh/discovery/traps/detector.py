@@ -4,10 +4,13 @@ A page is *empty* if neither it nor a page that it links to shows anything new. 
 were found on empty pages alone are ever left out, after hundreds of empty pages of their shape in
 a row, and even then a few are let through each day. Memory is bounded, and what is forgotten costs
 fetches rather than pages.
+
+On shards, each page of a chain may go to another worker. They tell each other their *sightings*.
 """
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import NamedTuple
 from urllib.parse import unquote_plus
 
@@ -48,6 +51,17 @@ class Seen(NamedTuple):
     new_links: int
 
 
+class Sighting(Struct, array_like=True):
+    """How a page was judged. Shards store these for each other, so add new fields at the end."""
+
+    key: int
+    parent: int
+    shape: int
+    weight: float  # how much it counts against its shape, which is 0 for a real page
+    branches: bool
+    has_items: bool
+
+
 class _Shape(Struct, array_like=True):
     empty: float = 0.0  # pages since the last real one
     had_items: bool = False
@@ -72,10 +86,10 @@ class StoredTraps(Struct):
         """Return the page on which a URL was found, if it was lately left out."""
         return dict(self.cut).get(digest(url))
 
-    def merged(self, before: "StoredTraps", mine: "StoredTraps") -> "StoredTraps":
+    def merged(self, before: "StoredTraps", mine: "StoredTraps", *, pooled: bool) -> "StoredTraps":
         """Return this with one worker's changes, within the usual bounds."""
         both = StoredTraps(
-            merge_pairs(before.shapes, mine.shapes, self.shapes, _add_shapes),
+            merge_pairs(before.shapes, mine.shapes, self.shapes, partial(_add_shapes, pooled)),
             merge_pairs(before.empty, mine.empty, self.empty),
             merge_pairs(before.contents, mine.contents, self.contents),
             merge_pairs(before.vouched, mine.vouched, self.vouched),
@@ -84,10 +98,14 @@ class StoredTraps(Struct):
         return Traps(both).dump()
 
 
-def _add_shapes(before: _Shape | None, mine: _Shape, theirs: _Shape) -> _Shape:
-    """Empty pages add up, unless this worker has met a real one since."""
+def _add_shapes(pooled: bool, before: _Shape | None, mine: _Shape, theirs: _Shape) -> _Shape:
+    """Empty pages add up, unless this worker has met a real one since.
+
+    Workers that have ``pooled`` their sightings have counted the same pages.
+    """
     added = mine.empty - (before.empty if before else 0)
-    empty = theirs.empty + added if added >= 0 and mine.empty else mine.empty
+    total = max(theirs.empty, mine.empty) if pooled else theirs.empty + added
+    empty = total if added >= 0 and mine.empty else mine.empty
     return _Shape(empty, mine.had_items or theirs.had_items, mine.probes, mine.probes_at)
 
 
@@ -98,6 +116,8 @@ class Traps:
         self._contents: Recent[int] = Recent(50_000)  # texts and items, by who had them first
         self._vouched: Recent[int] = Recent(20_000)
         self._cut: Recent[int] = Recent(1000)
+        # The latest empty pages, by parent, as news of that one may yet come from another worker.
+        self._below: Recent[list[Sighting]] = Recent(1000)
         self._cut.update(stored.cut)
         self._shapes.update(stored.shapes)
         self._empty.update(stored.empty)
@@ -143,21 +163,32 @@ class Traps:
         if shape := self._shapes.get(_name(url)):
             shape.empty = shape.probes_at = 0.0
 
-    def see(self, page: Seen, this_year: int) -> None:
+    def see(self, page: Seen, this_year: int) -> Sighting | None:
+        """Judge a page. Return the sighting, if it would be news to another worker."""
         name = _name(page.url)
-        shape = self._shapes[name] = self._shapes.get(name) or _Shape()
-        above = self._empty.get(page.parent)
+        shape = self._shapes.get(name) or _Shape()
         weight = self._emptiness(page, shape, this_year)
-        if weight:
-            shape.empty += weight * (page.key not in self._empty)
-            chain = weight + (above.chain if above else 0)
-            self._empty[page.key] = _Empty(name, chain, page.new_links > 1)
+        is_news = weight or shape.empty or page.key in self._empty or page.parent in self._empty
+        has_items = bool(page.items)
+        sighting = Sighting(page.key, page.parent, name, weight, page.new_links > 1, has_items)
+        self.note(sighting)
+        return sighting if is_news else None
+
+    def note(self, page: Sighting) -> None:
+        """Take in a sighting. It may be a repeat, or come after those of the pages below it."""
+        shape = self._shapes[page.shape] = self._shapes.get(page.shape) or _Shape()
+        if page.weight:
+            if page.key not in self._empty:
+                shape.empty += page.weight
+                self._below.setdefault(page.parent, []).append(page)
+            self._lengthen_chains(page)
             return
         # A page that leads to a real one was worth its fetch too.
+        above = self._empty.get(page.parent)
         for real in (shape, above and self._shapes.get(above.shape)):
             if real:
                 real.empty = real.probes_at = 0.0
-                real.had_items |= bool(page.items)
+                real.had_items |= page.has_items
         self._empty.pop(page.key, None)
         self._empty.pop(page.parent, None)
 
@@ -169,6 +200,18 @@ class Traps:
             self._vouched.newest(),
             self._cut.newest(),
         )
+
+    def _lengthen_chains(self, top: Sighting) -> None:
+        waiting, done = [top], set()
+        while waiting:
+            done.add((page := waiting.pop()).key)
+            above = self._empty.get(page.parent)
+            chain = page.weight + (above.chain if above else 0)
+            empty = _Empty(page.shape, chain, page.branches)
+            if empty != self._empty.get(page.key):
+                below = self._below.get(page.key) or ()
+                waiting += [x for x in below if x.key in self._empty and x.key not in done]
+            self._empty[page.key] = empty
 
     def _emptiness(self, page: Seen, shape: _Shape, this_year: int) -> float:
         """Return how much a page counts against its shape, which is 0 for a real page."""

@@ -228,6 +228,15 @@ def _on_host(url: str, name: str) -> int:
     return digest(f"{host_name(url)} {name}")
 
 
+def gains_token(url: str, target: str) -> bool:
+    """Say whether a redirect adds what could be a session id or a signature. Words are neither."""
+    return any(
+        _TOKEN_NAME.search(name) or (_is_token(name, value) and any(map(str.isdigit, value)))
+        for name, value in parameters(target).items()
+        if len(value) < _TOKEN_CHARS or value not in url
+    )
+
+
 def without_tokens(text: str, urls: list[str]) -> str:
     """Return a text less all that could be a session id in these URLs."""
     pairs = {pair for url in urls for pair in parameters(url).items() if _is_token(*pair)}

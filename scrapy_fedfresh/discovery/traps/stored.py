@@ -33,10 +33,12 @@ class Guesses(msgspec.Struct):
             return msgspec.json.decode(data, type=cls)
 
 
-def merge_guesses(before: bytes | None, mine: bytes, stored: bytes) -> bytes:
+def merge_guesses(
+    before: bytes | None, mine: bytes, stored: bytes, *, pooled: bool = False
+) -> bytes:
     """Add what one worker has learned since ``before`` to what is stored."""
     old, own, theirs = map(Guesses.unpack, (before, mine, stored))
     return Guesses(
-        traps=theirs.traps.merged(old.traps, own.traps),
+        traps=theirs.traps.merged(old.traps, own.traps, pooled=pooled),
         session_ids=theirs.session_ids.merged(old.session_ids, own.session_ids),
     ).pack()

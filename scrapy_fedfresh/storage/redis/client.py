@@ -22,6 +22,7 @@ TIMEOUTS = {"socket_timeout": TIMEOUT_S, "socket_connect_timeout": TIMEOUT_S}
 # For this long after a timeout, a node is not tried, so that callers do not each wait in turn.
 SHUNNED_S = 1.0
 MOST_REDIRECTIONS = 5
+KEYS_PER_SCAN = 5000
 # The timeout is for each piece that is sent, so a large command can cross a slow network.
 PIECE_BYTES = 2**18
 
@@ -80,6 +81,18 @@ class Client(CoreCommands):
         """Return who answered, and the answer. A cursor means nothing to any other."""
         (cursor, found), server = self._route(key, ("HSCAN", key, cursor, "COUNT", count), {})
         return server, cursor, found
+
+    def find_keys(self, pattern: str) -> set[bytes]:
+        """Return the keys that match, from every primary of a cluster."""
+        self._route(None, ("TIME",), {})  # which learns of the nodes
+        keys: set[bytes] = set()
+        for node in set(self._owners.values()) or {self._any_node()}:
+            cursor = None
+            while cursor != 0:
+                command = ("SCAN", cursor or 0, "MATCH", pattern, "COUNT", KEYS_PER_SCAN)
+                cursor, found = self._send(node, command, {})
+                keys.update(found)
+        return keys
 
     def register_script(self, script: Any) -> Any:
         digest = sha1(script.encode(), usedforsecurity=False).hexdigest().encode()

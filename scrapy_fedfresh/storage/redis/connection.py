@@ -3,7 +3,6 @@
 import logging
 import re
 from collections.abc import Callable
-from contextlib import suppress
 from time import monotonic, sleep
 from typing import Any, TypeVar
 
@@ -20,7 +19,7 @@ PATIENCE_S = 600.0
 CLOSING_PATIENCE_S = 5.0
 PAUSE_S = 0.25
 #: All that the frontier and the federation need of an ACL.
-RIGHTS = "~fedfresh:* +@read +@write +eval +evalsha +time +asking +cluster|slots"
+RIGHTS = "~fedfresh:* +@read +@write +eval +evalsha +time +select +asking +cluster|slots"
 
 _ERRORS = (exceptions.RedisError, exceptions.RedisClusterException, OSError)
 _BAD_LOGINS = (exceptions.AuthenticationError, exceptions.AuthenticationWrongNumberOfArgsError)
@@ -36,6 +35,7 @@ class RedisLink:
         self.patience_s = START_PATIENCE_S
         self._most_patience_s = float("inf")
         self._warned: set[str] = set()
+        self._is_hidden = False  # whether the server has refused to show its settings
 
     @property
     def address(self) -> str:
@@ -69,10 +69,8 @@ class RedisLink:
 
     def review(self, key: str | None = None) -> None:
         """Refuse a server that is too old, and warn of settings under which it may lose pages."""
-        info, config = {}, {}
-        with suppress(*_ERRORS):  # hosted servers often hide both
-            info = self.client.info(near=key)
-            config = self.client.config_get("save", near=key)
+        info = self._inspect("INFO", lambda: self.client.info(near=key))
+        config = self._inspect("CONFIG GET", lambda: self.client.config_get("save", near=key))
         version = str(info.get("redis_version", "7"))
         if version.partition(".")[0] in set("123456"):
             raise StateError(f"Redis at {self.address} is version {version}. Use 7 or later.")
@@ -86,6 +84,21 @@ class RedisLink:
                 "keeps nothing on disk, so a restart would lose the frontier. "
                 "Set appendonly to yes."
             )
+
+    def _inspect(self, name: str, command: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+        """Return a command's answer, or nothing. Hosted servers and ACLs often hide these."""
+        try:
+            return command()
+        except _ERRORS as error:
+            if isinstance(error, exceptions.ResponseError) and not self._is_hidden:
+                self._is_hidden = True
+                logger.info(
+                    "Redis at %s does not allow %s, so eviction and persistence could not be "
+                    "checked. It should have maxmemory-policy noeviction and appendonly yes.",
+                    self.address,
+                    name,
+                )
+            return {}
 
     def _warn_once(self, risk: str) -> None:
         """Every shard has its node reviewed."""

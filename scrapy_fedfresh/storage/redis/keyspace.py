@@ -68,6 +68,13 @@ def parts_of(conversion: Conversion) -> tuple[Part, Part]:
     )
 
 
+def stored_states(link: RedisLink) -> list[str]:
+    """A state's further shards have a ``#`` in their names, which no state has."""
+    keys = link.call(lambda: link.client.find_keys("fedfresh:{*}:meta"))
+    matches = (re.fullmatch(rb"fedfresh:\{([\w.+-]+)\}:meta", key) for key in keys)
+    return [match[1].decode() for match in matches if match]
+
+
 class Keyspace:
     def __init__(self, link: RedisLink, state: str) -> None:
         self.link = link

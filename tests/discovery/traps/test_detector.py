@@ -382,3 +382,16 @@ def test_one_parameter_that_feeds_itself_is_cut(text, items, most):
     done = Crawl(site, "/find?q=0").run()
     assert len(done.fetched) < most
     assert set(done.reasons) == {"endless_parameters"}
+
+
+def test_sightings_that_come_late_or_twice_make_the_same_chain():
+    seer, hearer = Traps(Guesses().traps), Traps(Guesses().traps)
+    pages = [Seen(n, f"{HOST}/a?page={n}", n - 1, lambda: "None", [], [], 1) for n in range(1, 9)]
+    sightings = list(filter(None, (seer.see(page, TODAY.year) for page in pages)))
+    for sighting in sightings[::-1] * 2:
+        hearer.note(sighting)
+    assert dict(hearer.dump().empty) == dict(seer.dump().empty) != {}
+    assert hearer.dump().shapes == seer.dump().shapes
+    # Both have counted the same pages.
+    merged = seer.dump().merged(Guesses().traps, hearer.dump(), pooled=True)
+    assert merged.shapes == seer.dump().shapes
