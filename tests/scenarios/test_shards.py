@@ -47,12 +47,24 @@ def in_two(project, spider=SHOP, settings=None):
     return crawl_together(project, spider, settings, workers=2)
 
 
+# Shards are handed over a moment after a worker has joined, and a small crawl may be over by then.
+ONCE_BALANCED = """
+    async def start(self):
+        from scrapy_fedfresh.components.observer import crawl_of
+
+        while crawl_of(self.crawler).coordinator._cluster._holdings.held.sum() != 2:
+            await asyncio.sleep(0.02)
+        async for request in super().start():
+            yield request
+"""
+
+
 @pytest.mark.core
 def test_a_large_host_is_split_and_every_command_sees_all_of_it(site, project, hits, state):
     project.settings |= KEY
     prices = catalogue(60)
     site.shop(prices)
-    assert items_of(in_two(project)) == offers(prices)
+    assert items_of(in_two(project, SHOP + ONCE_BALANCED)) == offers(prices)
     assert sorted(hit.path for hit in hits) == ["/", *prices]
     assert min(Counter(map(worker_of, hits)).values()) in range(15, 31)
 

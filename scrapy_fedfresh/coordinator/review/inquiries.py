@@ -77,10 +77,11 @@ class Inquiries:
         is_crowded = sum(len(x.doubts) for x in self._inquiries.values()) >= MOST_OPEN
         if not (idle or halted or is_crowded or began >= self._rested_at):
             return acted
+        awaits_budget = self._policy.continuous and self._frontier.bucket.balance(now) < 1
         for inquiry in list(self._inquiries.values()):
             is_overdue = halted or now > inquiry.since + PATIENCE_S
             is_probing = self._is_probing(inquiry)
-            awaits_probes = is_probing and (self._policy.continuous or not idle)
+            awaits_probes = is_probing and (awaits_budget or not idle)
             is_last = is_overdue or ((idle or is_crowded) and not awaits_probes)
             acted |= self._judge(
                 inquiry, now, is_last=is_last, may_probe=not (halted or is_probing)
