@@ -286,6 +286,8 @@ class Transaction:
     def _note_fetch(self, row: int, result: Result) -> None:
         """Take in what a fetch has shown of the site."""
         page = self._pages.peek(result.key)
+        if page["misses"] and self.store.is_shared and not self.frontier.reach.is_on:
+            page["passed_at"] = result.at  # so that no other worker counts a second miss
         if result.reasons:
             page["reasons"] = page["reasons"] | int(result.reasons)
         if result.effects:

@@ -45,7 +45,7 @@ PAGE = np.dtype(
         ("demotion", "i1"),
         ("relevance", "u1"),
         ("barren", "u1"),  # irrelevant pages in a row on the way here
-        ("passed_at", "<f8"),  # through a whole run, if workers share the state
+        ("passed_at", "<f8"),  # through a whole run or by a miss, if workers share the state
     ]
 )
 # From the model's last column on, all are 0 in a crawl that has no use for them. A row is

@@ -268,11 +268,11 @@ class Holds:
         census = Census(self._transaction, host_id(hold.host), hold.counts_from)
         is_concerned = (census.items(hold.item_class) > 0) & (census["fetched_at"] < hold.since)
         is_concerned &= hold.is_estimate
-        is_concerned |= census.is_kept & (hold.kind == "gone") & (not hold.is_lifted)
         rows = np.union1d(rows[pages["flags"][rows] & Flag.HELD > 0], census.rows[is_concerned])
         rows = rows[~self._policy.retires(pages["flags"][rows])]
         pages.set_bits("flags", rows, Flag.HELD)
         pages.set("failures", rows, 0)
+        rows = rows[~self._frontier.is_busy(rows)]
         self._frontier.ask(rows, Reason.APPROVED, again=again and self._policy.continuous)
 
     def _retire(self, rows: Rows) -> None:
