@@ -119,6 +119,8 @@ class Redirects:
         )
         if lease.flags & Flag.FETCHED and not was_alias:
             return False
+        if tracked.visit.trace.effects or tracked.visit.trace.sent_cookies:
+            return False  # another worker would lack its session
         tracked.note_additions()  # what middlewares have added is no part of the link
         return self._requests.hand_over(tracked)
 
