@@ -174,7 +174,7 @@ def _build(
     keepers = [keeper for keeper in (items, pipelines) if keeper]
     lists = ListReader(pages, coordinator.is_elsewhere) if policy.auto_hints else None
     cure = Cure(crawler.spider.name, state, policy.hold_for_s)
-    holds = HoldWatch(crawler, cure, reuse, continuous=policy.continuous)
+    holds = HoldWatch(crawler, cure, reuse, pages, continuous=policy.continuous)
     feeds = Feeds(
         crawler, tracker, batcher, lifecycle.fail, holds.spoils_snapshot, snapshot=policy.snapshot
     )

@@ -23,7 +23,7 @@ from scrapy_fedfresh.crawl.responses.reuse import Reuse
 from scrapy_fedfresh.crawl.tracker import Tracker
 from scrapy_fedfresh.dataset.options import Options
 from scrapy_fedfresh.errors import StateError
-from scrapy_fedfresh.graph.pages import is_stored
+from scrapy_fedfresh.graph.pages import Flag, PageTable, is_stored
 from scrapy_fedfresh.monitoring.holds import MOST_TOLD, Cure, describe, held_items, largest_first
 from scrapy_fedfresh.storage.holds import Hold, HoldBook
 from scrapy_fedfresh.storage.items import MIRROR, WEBHOOK
@@ -36,7 +36,10 @@ _STATUS_STAT = "downloader/response_status_count/"
 class HoldWatch:
     """A ``once`` run may lift a hold before it ends, so only a continuous crawl tells at once."""
 
-    def __init__(self, crawler: Crawler, cure: Cure, reuse: Reuse, *, continuous: bool) -> None:
+    def __init__(
+        self, crawler: Crawler, cure: Cure, reuse: Reuse, pages: PageTable, *, continuous: bool
+    ) -> None:
+        self._pages = pages
         self._crawler = crawler
         self._cure = cure
         self._reuse = reuse
@@ -61,7 +64,9 @@ class HoldWatch:
     def spoils_snapshot(self) -> bool:
         """Say whether a snapshot lacks items that a hold protects."""
         gates = {hold.gate for hold in self._holds.values() if hold.kind != "archived"}
-        return "dataset" in gates or ("pages" in gates and self._reuse.missing > 0)
+        if "pages" in gates and (self._reuse.missing or (self._pages["flags"] & Flag.KEPT).any()):
+            return True
+        return "dataset" in gates
 
     def last_words(self) -> Iterator[str]:
         if not self._continuous:

@@ -243,3 +243,18 @@ def test_a_continuous_crawl_holds_and_goes_on(project, site, local):
     site.page("/p001", product_html("/p001", 2, "<div>All about b</div>"))
     run.wait_until(lambda: not held(local) and len(run.items) > len(PATHS))
     assert sorted(x["price"] for x in run.stop(fails=None).items) == ["1"] * len(PATHS) + ["2"]
+
+
+def test_pages_that_never_had_a_field_are_no_witnesses_for_it(project, site, local):
+    project.settings["FEDFRESH_RULES"] = [
+        {"match": "/p000|/about", "min_interval": 0, "max_interval": 0},
+        {"match": "/p", "min_interval": "30d"},
+    ]
+    abouts = [f"/about{number}" for number in range(3)]
+    for path in abouts:
+        site.page(path, f"<h1>{path}</h1>")
+    for price_class in ("price", "cost"):
+        serve_details(site, price_class=price_class)
+        site.links("/", PATHS + abouts)
+        run = crawl(project, DETAILS)
+    assert (told(run), held(local)) == ([], ["empty"])

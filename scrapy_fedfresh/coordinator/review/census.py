@@ -1,7 +1,7 @@
 """Counts a host's items by class, and how many of them a fault concerns."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
@@ -63,6 +63,7 @@ class Census:
             self.is_kept |= cut_off(pages, is_under)[self.rows]
         self.is_newcomer: Bools = (self["born_at"] >= since) & ~self.is_kept
         self._items: dict[str, Floats] = {}
+        self._filled: dict[bytes, Bools] = {}
 
     def __getitem__(self, column: str) -> Floats:
         return np.asarray(self._pages[column][self.rows])
@@ -75,18 +76,23 @@ class Census:
     def items(self, item_class: str) -> Floats:
         """Return each page's number of items. A class that is not known counts as any."""
         if item_class not in self._items:
-            counts = self._items[item_class] = np.full(len(self.rows), np.nan)
-            for place, version in self._versions.items():
-                classes = version.classes.items()
-                counts[place] = sum(
-                    n for x, n in classes if x == item_class or "" in (x, item_class)
+            self._items[item_class] = self._estimate(
+                lambda version: sum(
+                    n
+                    for x, n in version.classes.items()
+                    if x == item_class or "" in (x, item_class)
                 )
-            for places in self._kinds:
-                known = counts[places][~np.isnan(counts[places])]
-                counts[places] = np.nan_to_num(
-                    counts[places], nan=known.mean() if len(known) else 1
-                )
+            )
         return self._items[item_class]
+
+    def concerned(self, fault: Fault) -> Bools:
+        """Say which pages could show a fault. One whose items lack its field cannot."""
+        are: Bools = self.items(fault.item_class) > 0
+        if fault.kind == "gone":
+            return are
+        if (column := fault.column) not in self._filled:
+            self._filled[column] = self._estimate(lambda x: _has_value(x, column)) >= 0.5
+        return are & self._filled[column]
 
     def tells_apart(self, column: bytes) -> bool:
         rows = (row for version in self._versions.values() for row in version.rows[:SAMPLE])
@@ -107,10 +113,10 @@ class Census:
         """The pages that are yet to answer are taken to be like those of the sample."""
         items, is_gone = self.items(fault.item_class), fault.kind == "gone"
         is_old = ~self.is_newcomer | (hurt > 0)
-        seen = float(items[sample & is_old].sum())
+        seen = float(items[sample & is_old & (self.concerned(fault) | (hurt > 0))].sum())
         rate = min(float(hurt[sample].sum()) / seen, 1) if seen else 0
         is_unknown, total = is_old & ~answered & (hurt == 0), float(items[is_old].sum())
-        certain = float(hurt.sum())
+        certain, is_unknown = float(hurt.sum()), is_unknown & self.concerned(fault)
         if is_gone:
             certain = float(np.where(self.is_kept, items, hurt).sum())
             certain -= items[~is_old].sum() + gained + self._awaited(self.is_kept | (hurt > 0))
@@ -129,6 +135,15 @@ class Census:
 
     def has_answers(self) -> bool:
         return bool((self._pages["fetched_at"][self._on_host] >= self.since).any())
+
+    def _estimate(self, measure: Callable[[Version], float]) -> Floats:
+        values = np.full(len(self.rows), np.nan)
+        for place, version in self._versions.items():
+            values[place] = measure(version)
+        for places in self._kinds:
+            known = values[places][~np.isnan(values[places])]
+            values[places] = np.nan_to_num(values[places], nan=known.mean() if len(known) else 1)
+        return values
 
     def _awaited(self, going: Bools) -> int:
         """Count the newcomers, like the pages that would go, that are yet to be fetched."""
@@ -157,3 +172,8 @@ class Census:
                     stored = PageRecord.unpack(detail.record).version
                     versions[place_of[key]] = Version.unpack(stored or b"")
         return versions
+
+
+def _has_value(version: Version, column: bytes) -> bool:
+    pairs = (pair for row in version.rows[:SAMPLE] for pair in row.pairs())
+    return any(x == column and cell not in BLANK_CELLS for x, cell in pairs)

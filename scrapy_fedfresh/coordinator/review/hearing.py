@@ -86,7 +86,7 @@ class Hearing:
         frontier, census, probes = self._frontier, self._census, self._inquiry.probes
         if len(self._doubts) < LEAST_OF_ALL and all(x.is_first_sign for x in self._doubts.values()):
             return False
-        is_fit = (census.items(self._fault.item_class) > 0) & ~census.is_newcomer
+        is_fit = census.concerned(self._fault) & ~census.is_newcomer
         is_fit &= frontier.limits.revisit[census["rule"]] & (census["flags"] & Flag.SHELVED == 0)
         is_fit &= np.isin(frontier.states[census.rows], (IDLE, QUEUED))
         rows = np.setdiff1d(census.rows[is_fit], list(probes)).astype(np.int64)
@@ -117,7 +117,7 @@ class Hearing:
         is_alike = np.where(census["flags"] & Flag.HELD, self._was_held, fault.kind == "gone")
         hurt = np.where(is_alike & (census["misses"] > 0) & ~is_heard, items, hurt)
         answered, is_fine = self._witnesses()
-        is_fine &= (hurt == 0) & (items > 0) & ~census.is_newcomer
+        is_fine &= (hurt == 0) & census.concerned(fault) & ~census.is_newcomer
         sample = is_fine | (hurt > 0)
         # Hints call the pages that have changed, so only probes are a fair sample.
         if (probed := sample & np.isin(census.rows, list(inquiry.probes))).any():
