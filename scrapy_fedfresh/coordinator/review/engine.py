@@ -67,9 +67,10 @@ class Review:
         # Open visits may be holding other pages back, so they are judged first.
         self._moved_at = self._moved_at if lull.still and not lull.quiet else now
         halted = lull.halted or now > self._moved_at + STALLED_S
-        if self._holds.follow_approvals(now) or self._inquiries.review(
-            now, idle=lull.quiet and lull.still, halted=halted
-        ):
+        if self._holds.follow_approvals(now):
+            self._inquiries.hear_of_approvals(now)
+            return True
+        if self._inquiries.review(now, idle=lull.quiet and lull.still, halted=halted):
             return True
         is_paced = self._frontier.policy.continuous and not self._frontier.reach.is_on
         if is_paced:

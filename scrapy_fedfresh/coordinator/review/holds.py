@@ -4,6 +4,7 @@ Nothing that is held is stored. A held page keeps its last good version and stay
 can neither lose nor publish anything, and to let it through is to visit it again.
 """
 
+import math
 from collections import defaultdict, deque
 from collections.abc import Iterator
 
@@ -61,6 +62,10 @@ class Holds:
         is_for_all = fault.kind != "gone" and not hold.is_lifted
         return is_for_all or bool(self._pages["flags"][row] & Flag.HELD)
 
+    def has_approval(self, host: int, fault: Fault) -> bool:
+        hold = dict(self._on_pages()).get((host, fault))
+        return hold is not None and hold.approved and not hold.is_lifted
+
     def lets_go(self, host: int, row: int | None = None) -> bool:
         """Say whether the user has approved of removals on a host, that concern a page if given."""
         holds = (x for (at, fault), x in self._on_pages() if at == host and fault.kind == "gone")
@@ -107,13 +112,12 @@ class Holds:
 
     def follow_approvals(self, now: float) -> bool:
         """Have the pages visited that an approval lets through, and say whether there were any."""
-        if not self.book.holds or abs(now - self._read_at) < READ_INTERVAL_S:
-            return False
-        self._read_at = now
-        self.book.read()
-        if (most_s := self._policy.hold_for_s) is not None:
-            ended = (x for x in self.book.in_force if now >= x.since + most_s)
-            self.book.approve(hold.name for hold in ended)
+        if self.book.holds and abs(now - self._read_at) >= READ_INTERVAL_S:
+            self._read_at = now
+            self.book.read()
+        most_s = math.inf if self._policy.hold_for_s is None else self._policy.hold_for_s
+        if ended := [x.name for x in self.book.in_force if now >= x.since + most_s]:
+            self.book.approve(ended)
         holds = self.book.holds.values()
         approved = {x for x in holds if x.approved and x.gate == "pages"} - self._followed
         for hold in approved:

@@ -89,6 +89,18 @@ class Inquiries:
         self._rested_at = began + (monotonic() - began) / TIME_SHARE
         return acted
 
+    def hear_of_approvals(self, now: float) -> None:
+        """An inquiry that began before an approval must not hold the same fault anew."""
+        for host, inquiry in list(self._inquiries.items()):
+            for row, doubt in list(inquiry.doubts.items()):
+                if any(self._holds.has_approval(host, fault) for fault in doubt.faults):
+                    del inquiry.doubts[row]
+                    self._pages.set_bits("flags", row, Flag.HELD)
+                    if not doubt.is_first_sign:  # which has had its verdict
+                        self._take_up(host, row, doubt, now)
+            if not inquiry.doubts:
+                del self._inquiries[host]
+
     def drain_verdicts(self) -> dict[int, Verdict]:
         verdicts, self._verdicts = self._verdicts, {}
         return verdicts
