@@ -56,15 +56,14 @@ class Holds:
 
     def is_approved(self, host: int, fault: Fault, row: int) -> bool:
         """An approval of removals is for the pages that were held, and not for the next outage."""
-        hold = dict(self._on_pages()).get((host, fault))
-        if not (hold and hold.approved):
+        if (hold := self._approved(host, fault)) is None:
             return False
         is_for_all = fault.kind != "gone" and not hold.is_lifted
         return is_for_all or bool(self._pages["flags"][row] & Flag.HELD)
 
     def has_approval(self, host: int, fault: Fault) -> bool:
-        hold = dict(self._on_pages()).get((host, fault))
-        return hold is not None and hold.approved and not hold.is_lifted
+        hold = self._approved(host, fault)
+        return hold is not None and not hold.is_lifted
 
     def lets_go(self, host: int, row: int | None = None) -> bool:
         """Say whether the user has approved of removals on a host, that concern a page if given."""
@@ -159,6 +158,10 @@ class Holds:
             if hold.gate == "pages" and hold.kind != "archived":
                 yield (host_id(hold.host), Fault(hold.kind, hold.item_class, hold.mark)), hold
 
+    def _approved(self, host: int, fault: Fault) -> Hold | None:
+        hold = dict(self._on_pages()).get((host, fault))
+        return hold if hold and hold.approved else None
+
     def _is_in_view(self, hold: Hold) -> bool:
         """Another worker may have the shards that a hold is about."""
         return not self._pages.elsewhere or len(self._pages.rows(hold.pages)) > 0
@@ -190,16 +193,13 @@ class Holds:
             counts = np.where(np.isin(census.rows, noted), counts, items)
         return np.where(census["flags"] & Flag.HELD, counts, 0)
 
-    def _tally(self, census: Census, subject: _Subject, since: float, held_at: float) -> Tally:
-        hurt = self._held_items(census, subject)
-        sample: Bools = (census["fetched_at"] >= held_at) | (hurt > 0)
-        answered = sample | (census["fetched_at"] >= since) & (not self._policy.continuous)
-        return census.tally(subject[1], hurt, answered, sample, self.gained(*subject, since))
-
     def _recount(self, subject: _Subject, hold: Hold) -> None:
-        census = Census(self._transaction, subject[0], hold.counts_from)
-        tally = self._tally(census, subject, hold.counts_from, hold.since)
-        is_held = self._held_items(census, subject) > 0
+        census = Census(self._transaction, subject[0], since := hold.counts_from)
+        hurt = self._held_items(census, subject)
+        is_held = hurt > 0
+        sample: Bools = (census["fetched_at"] >= hold.since) | is_held
+        answered = sample | (census["fetched_at"] >= since) & (not self._policy.continuous)
+        tally = census.tally(subject[1], hurt, answered, sample, self.gained(*subject, since))
         rows = census.rows[is_held | (census.is_kept & (hold.kind == "gone"))]
         if census.is_too_many(tally.likely, tally.total):
             self.book.put(self._described(subject[1], rows, tally))

@@ -18,7 +18,7 @@ from scrapy_fedfresh.coordinator.messages import REDIRECTED, Doubt, Loss, Verdic
 from scrapy_fedfresh.coordinator.review.census import Census
 from scrapy_fedfresh.coordinator.review.hearing import Finding, Hearing, Inquiry
 from scrapy_fedfresh.coordinator.review.holds import Holds
-from scrapy_fedfresh.coordinator.review.notices import Notices
+from scrapy_fedfresh.coordinator.review.notices import MOST_OPEN, Notices
 from scrapy_fedfresh.coordinator.transaction import Transaction
 from scrapy_fedfresh.frontier.queues import QUEUED
 from scrapy_fedfresh.graph.pages import Flag
@@ -26,8 +26,7 @@ from scrapy_fedfresh.model.columns import Rows
 
 # After this many failures in a row, a page is believed without word from its siblings.
 MOST_FAILURES = 5
-# Open visits hold their responses, so they are judged early when there are many, or old ones.
-MOST_OPEN = 100
+# Open visits hold their responses, so old ones are judged early.
 PATIENCE_S = 60.0
 # While other pages are being fetched, inquiries take at most this share of the time.
 TIME_SHARE = 0.05
@@ -129,13 +128,10 @@ class Inquiries:
 
     def _is_held(self, host: int, row: int, doubt: Doubt) -> bool:
         """Have a visit wait if a hold concerns it. A list without items waits with the rest."""
-        held = [x for x in doubt.faults if self._holds.is_confirmed(host, x)]
+        faults = doubt.faults or self._holds.faults()[host]
+        held = [x for x in faults if self._holds.is_confirmed(host, x)]
         for fault in held:
-            self._holds.add((host, fault), row, doubt.faults[fault])
-        if not doubt.faults:
-            held = [x for x in self._holds.faults()[host] if self._holds.is_confirmed(host, x)]
-            for fault in held:
-                self._holds.add((host, fault), row, 0)
+            self._holds.add((host, fault), row, doubt.faults.get(fault, 0))
         if held:
             self._decide(doubt, Verdict.WAIT)
         return bool(held)

@@ -14,6 +14,7 @@ LEAST_BLOCKED = 4
 # A new page that shows such a notice this often is taken as it is.
 BLOCKED_VISITS = 3
 PATIENCE_S = 2.0
+#: Open visits hold their responses, so they are judged early when there are this many.
 MOST_OPEN = 100
 
 

@@ -47,9 +47,9 @@ class Removals:
 
     def review(self, now: float, *, may_decide: bool) -> bool:
         """End the holds that are mended, and the approvals that have done their work."""
-        for hold in (
-            list(self._book.holds.values()) if may_decide and self._remote.has_dataset else ()
-        ):
+        if not (may_decide and self._remote.has_dataset):
+            return False
+        for hold in list(self._book.holds.values()):
             if hold.gate == "dataset":
                 group = hold.host, hold.item_class
                 if not (self._find().get(group) if hold.approved else self._judge(group, now)):
