@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from msgspec import Struct
@@ -105,7 +105,7 @@ class Frontier:
         self._shifted: set[tuple[int, int]] = set()  # kinds of list, as host and callback
         self._summoned_at: dict[int, float] = {}  # context pages that reuses wait for
         self._suspects_earned = 0.0
-        self._new_goes_first = True
+        self._new_goes_first = self._new_has_odd_slot = True
         self._booked: set[int] = set()  # new pages that have a token, and are yet to be reached
         self._lead_of_new = 0  # the tokens so booked, less the revisits that have made up for them
         self._is_winding_up = False  # revisits wait for the end of a continuous crawl's whole run
@@ -562,8 +562,7 @@ class Frontier:
     def _share_out(self, now: float, spare: _Spare, *, odd: bool) -> list[int]:
         """Give new pages and revisits half each, and whatever the other leaves."""
         states = self.states
-        share = (spare.leases + self._new_goes_first - self._lead_of_new) // 2
-        new = self._lease(states.new, spare, share)
+        new = self._lease_half_to_new(spare)
         due = self._lease(states.due, spare, skip=self._skips_due)
         suspects = self._lease(states.suspects, spare, self._suspects_earned)
         most = 0 if self.spares_budget else spare.leases
@@ -579,8 +578,20 @@ class Frontier:
             suspects += self._lease(states.suspects, spare, spare.tokens - saved)
         if odd and (new or revisits):  # the odd lease goes to the side that had less
             self._new_goes_first = len(new) <= revisits
+        if new or revisits:
+            self._new_has_odd_slot = len(new) <= revisits
         return new + due + suspects + chosen
 
+    def _lease_half_to_new(self, spare: _Spare) -> list[int]:
+        """Either the budget or a host's slots may be what is scarce, so both are halved."""
+        share = (spare.leases + self._new_goes_first - self._lead_of_new) // 2
+        if not (self.states.due or self.policy.continuous):
+            return self._lease(self.states.new, spare, share)
+        half = replace(spare, slots=spare.slots.half(rounded_up=self._new_has_odd_slot))
+        rows = self._lease(self.states.new, half, share)
+        for host in self.pages["host"][rows].tolist():
+            spare.slots.use(host)
+        return spare.use(rows)
     def _lease(
         self,
         queue: HostQueues,

@@ -45,7 +45,10 @@ class FreeSlots:
     def use(self, host: int) -> None:
         self.hosts[host] = self.hosts.get(host, self.default) - 1
 
-
+    def half(self, *, rounded_up: bool) -> "FreeSlots":
+        """Return a copy with half of each host's slots."""
+        hosts = {host: (free + rounded_up) // 2 for host, free in self.hosts.items()}
+        return FreeSlots(self.total, (self.default + rounded_up) // 2, hosts, self.closed)
 class _HostQueue:
     """One host's rows: highest level first, then in order of arrival. Four bytes a row."""
 

@@ -71,6 +71,16 @@ def test_suspected_traps_get_less_of_a_budget_than_other_new_pages(flags, least,
     assert least < np.mean(np.array(taken) >= COUNT) < most
 
 
+@pytest.mark.parametrize("free", [1, 8])
+def test_new_pages_and_revisits_share_the_slots_of_a_busy_host(free):
+    frontier = large_frontier(Policy(max_interval_s=60))
+    new = np.zeros(1000, PAGE)
+    new["key"] = -np.arange(1000) - 1
+    frontier.discover(new)
+    taken = [frontier.take(NOW, FreeSlots(32, 0, {0: free})) for _ in range(20)]
+    assert np.mean(np.concatenate(taken) >= COUNT) == 0.5
+
+
 @pytest.mark.parametrize("continuous", [False, True])
 @pytest.mark.parametrize("revisits", [0, 8])
 def test_a_summary_and_other_queries_change_nothing(continuous, revisits):
