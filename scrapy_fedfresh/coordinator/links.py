@@ -8,12 +8,12 @@ from scrapy_fedfresh.coordinator.messages import LeftOut, Link, Promotion, Repor
 from scrapy_fedfresh.coordinator.transaction import Transaction
 from scrapy_fedfresh.discovery.topic.branches import Branches
 from scrapy_fedfresh.frontier.ancestors import Mark
+from scrapy_fedfresh.graph.life import Step, advance
 from scrapy_fedfresh.graph.pages import (
     ORPHAN,
     PAGE,
     START,
     STATED,
-    WITHOUT_LINK,
     Flag,
     Page,
     is_users_page,
@@ -98,7 +98,8 @@ class Linker:
     def seed(self, page: Page, worth: float) -> None:
         """Note that ``add`` has named a known page."""
         self._hang(page, int(page["parent"]), int(page["depth"]))
-        page["flags"], page["worth"] = page["flags"] | Flag.SEEDED, worth or page["worth"]
+        advance(self._pages, page.row, Step.SEED)
+        page["worth"] = worth or page["worth"]
 
     def adopt(self, key: int, parent: int, arguments: int) -> None:
         """Hang a page from another that links to it, with data of this digest or none."""
@@ -228,14 +229,14 @@ class Linker:
     def _start(self, rows: Rows) -> None:
         users = rows[is_users_page(self._pages["flags"][rows])]
         unflagged = self._pages["flags"][users] & Flag.STARTED == 0
-        self._pages.set_bits("flags", users[unflagged], Flag.STARTED)
+        advance(self._pages, users[unflagged], Step.START)
         self._ancestors.mark(rows, Mark.YIELDED)
         self._frontier.arrive(users)
         for row in rows.tolist():
             self._frontier.start_from(row)
 
     def _unstart(self, rows: Rows) -> None:
-        self._pages.set_bits("flags", rows, off=Flag.STARTED)
+        advance(self._pages, rows, Step.UNSTART)
         self._transaction.detach(rows[self._pages["parent"][rows] == START])
 
     def _were_yielded(self, rows: Rows) -> Bools:
@@ -249,7 +250,7 @@ class Linker:
             page["arguments"] != link.arguments,
         )
         if link.seed:
-            page["flags"] = page["flags"] | Flag.SEEDED
+            advance(self._pages, row, Step.SEED)
         takes = self._takes_over(link, page)
         if takes or (not other_data and page["flags"] & Flag.EXPIRES):
             self._store_request(link, page)
@@ -309,10 +310,9 @@ class Linker:
         return bool(takes)
 
     def _hang(self, page: Page, parent: int, depth: int) -> None:
-        flags = int(page["flags"])
-        self.has_relinked |= bool(flags & (Flag.UNLINKED | Flag.DETACHED))
+        self.has_relinked |= bool(page["flags"] & (Flag.UNLINKED | Flag.DETACHED))
         page["parent"], page["depth"] = parent, min(max(depth, 0), 65_535)
-        page["flags"] = flags & ~WITHOUT_LINK
+        advance(self._pages, page.row, Step.RELINK)
         self._ancestors.reconsider()
         self._frontier.reconsider(np.array([page.row]))
 

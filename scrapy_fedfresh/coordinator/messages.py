@@ -165,6 +165,7 @@ class Result:
     columns: dict[str, Any] = field(default_factory=dict)
     set_flags: int = 0
     clear_flags: int = 0
+    is_unheld: bool = False  # what it shows has been believed
     reasons: int = 0  # for another fetch
     changed: bool | None = None  # what to teach the model
     modified_at: float = 0.0  # the date that the page states, or 0

@@ -18,6 +18,7 @@ from scrapy_fedfresh.frontier.ancestors import Mark
 from scrapy_fedfresh.frontier.frontier import Frontier
 from scrapy_fedfresh.frontier.outcomes import OBSERVATION
 from scrapy_fedfresh.frontier.queues import LEASED
+from scrapy_fedfresh.graph.life import Step, advance
 from scrapy_fedfresh.graph.pages import START, Flag, Outcome, is_stored, is_users_page
 from scrapy_fedfresh.graph.reach import Stamp
 from scrapy_fedfresh.graph.reasons import MET_BY_REUSE, Reason
@@ -208,7 +209,7 @@ class Transaction:
         flags = self._pages["flags"][rows]
         rows = rows[is_users_page(flags) & (flags & (Flag.SEEDED | Flag.DETACHED) == 0)]
         if len(rows):
-            self._pages.set_bits("flags", rows, Flag.DETACHED)
+            advance(self._pages, rows, Step.DETACH)
             self.detached += self._pages["key"][rows].tolist()
             if not self.frontier.reach.is_on:  # or else the request in hand is the one to make
                 self.frontier.ancestors.mark(rows, off=Mark.YIELDED)
@@ -268,6 +269,8 @@ class Transaction:
         for column, value in result.columns.items():
             page[column] = value
         page["flags"] = int(page["flags"]) & ~result.clear_flags | result.set_flags
+        if result.is_unheld and page["flags"] & Flag.HELD:
+            advance(self._pages, row, Step.UNHOLD)
         batch.records[result.key] = result.record.pack()
         batch.released.append(result.key)
         if result.responses:

@@ -29,6 +29,7 @@ from scrapy_fedfresh.frontier.queues import (
     PageStates,
 )
 from scrapy_fedfresh.frontier.scoring import CHUNK, Scorer
+from scrapy_fedfresh.graph.life import Step, advance
 from scrapy_fedfresh.graph.lists import are_lists
 from scrapy_fedfresh.graph.pages import (
     ORPHAN,
@@ -180,7 +181,7 @@ class Frontier:
             # What a hold keeps is linked again as soon as the site is mended.
             is_unlinked = flags & (Flag.UNLINKED | Flag.KEPT) == Flag.UNLINKED
             linked = rows[~is_unlinked & (flags & Flag.FETCHED > 0)]
-            self.pages.set_bits("flags", rows[flags & Flag.KEPT > 0], off=Flag.SHELVED)
+            advance(self.pages, rows[flags & Flag.KEPT > 0], Step.UNSHELVE)
             if self.reach.is_on or not self.policy.continuous:
                 is_list = are_lists(self.pages)
                 self.shelve(rows[is_unlinked], is_list)
@@ -271,7 +272,7 @@ class Frontier:
     def shelve(self, unlinked: Rows, is_list: Bools) -> None:
         """Stop revisiting the lists among unlinked pages, unless they have one item."""
         rows = unlinked[is_list[unlinked] & ~have_one_item(self.pages["flags"][unlinked])]
-        self.pages.set_bits("flags", rows, Flag.SHELVED)
+        advance(self.pages, rows, Step.SHELVE)
         self.reconsider(unlinked)
 
     def check_unlinked(self, rows: Rows) -> None:
@@ -592,6 +593,7 @@ class Frontier:
         for host in self.pages["host"][rows].tolist():
             spare.slots.use(host)
         return spare.use(rows)
+
     def _lease(
         self,
         queue: HostQueues,

@@ -3,6 +3,7 @@
 import numpy as np
 
 from scrapy_fedfresh.frontier.policy import Limits
+from scrapy_fedfresh.graph.life import after_fetch
 from scrapy_fedfresh.graph.pages import (
     ORPHAN,
     Flag,
@@ -30,8 +31,6 @@ OBSERVATION = np.dtype(
     ]
 )
 
-_KEEP_WHEN_SEEN = ~np.uint32(Flag.GONE | Flag.REPORTED_GONE)
-_KEEP_WHEN_GONE = ~np.uint32(Flag.FETCHED | Flag.UNDELIVERED | Flag.HAS_ITEMS | Flag.CONTEXT)
 _KEEP_WHEN_CHECKED = ~np.uint8(Hint.MOVED | Hint.LEFT)
 
 
@@ -65,11 +64,7 @@ def apply(pages: Records, found: Records, model: ChangeModel) -> None:
     redated = (outcome <= Outcome.CHANGED.value) | (seen & (pages["stated"] == 0))
     pages["stated"] = np.where(redated, stated, pages["stated"])
     pages["fetched_at"] = np.where(seen, at, pages["fetched_at"])
-    flags = np.where(seen, pages["flags"] & _KEEP_WHEN_SEEN | Flag.FETCHED, pages["flags"])
-    flags = np.where(outcome == Outcome.CACHED.value, flags & _KEEP_WHEN_SEEN, flags)
-    pages["flags"] = np.where(
-        outcome == Outcome.GONE.value, flags & _KEEP_WHEN_GONE | Flag.GONE, flags
-    )
+    pages["flags"] = after_fetch(pages["flags"], outcome)
     pages["reasons"] *= outcome == Outcome.FAILED.value
     failures = np.where(outcome == Outcome.CACHED.value, 0, np.minimum(pages["failures"], 30) + 1)
     pages["failures"] = np.where(seen, 0, failures)

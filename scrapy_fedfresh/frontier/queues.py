@@ -49,6 +49,8 @@ class FreeSlots:
         """Return a copy with half of each host's slots."""
         hosts = {host: (free + rounded_up) // 2 for host, free in self.hosts.items()}
         return FreeSlots(self.total, (self.default + rounded_up) // 2, hosts, self.closed)
+
+
 class _HostQueue:
     """One host's rows: highest level first, then in order of arrival. Four bytes a row."""
 

@@ -101,6 +101,8 @@ class Flag:
 STATED = Flag.ALWAYS | Flag.UNSTORED
 #: Those that it loses when a link to it is found.
 WITHOUT_LINK = Flag.DETACHED | Flag.UNLINKED | Flag.SHELVED | Flag.ARCHIVED | Flag.KEPT
+#: Those that only the steps of ``life`` change.
+LIFE = WITHOUT_LINK | Flag.FETCHED | Flag.GONE | Flag.HELD | Flag.STARTED | Flag.SEEDED
 
 
 class Outcome(IntEnum):
@@ -292,6 +294,7 @@ class PageTable:
         self.mark_dirty(rows)
 
     def set_bits(self, column: str, rows: Rows | int, on: int = 0, *, off: int = 0) -> None:
+        assert not (column == "flags" and (on | off) & LIFE)
         cells = self._columns[column]
         self.set(column, rows, without(cells[rows], off) | on)
 

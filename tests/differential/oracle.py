@@ -20,27 +20,17 @@ dataset   An item that the dataset lacks, has in another form, or should have lo
 copy      The events, signals or mirror disagree with the export
 snapshot  An item that a snapshot gives more or less often than it should
 ========  ====================================================================================
-
-Holds are judged by :mod:`tests.differential.rule`. The runner approves those of a sound site.
-
-==========  ==================================================================================
-false hold  A hold on a day on which the rule calls for none
-still held  A hold that approvals have not ended
-leak        An item of a broken site that is emitted, though the rule requires a hold
-table       On such a day, a row that has neither its last value nor the sound site's
-==========  ==================================================================================
 """
 
 import json
 import logging
-from collections import Counter, defaultdict, deque
+from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 
-from tests.differential import rule
-from tests.differential.runner import WHOLE_RUN, Emitted, FailingPipeline, Gone, page_of_key
+from tests.differential.hold_oracle import HoldOracle, describe, filled
+from tests.differential.runner import WHOLE_RUN, Emitted, Gone, page_of_key
 from tests.differential.scenario import DAMAGE, HELD, OUTAGES, SITE_FAULTS
 from tests.differential.site import page_of
-from tests.differential.spider import SPANNING_TYPES
 
 #: Answers that the add-on need not believe until its next visit.
 DOUBTFUL = ("404", "notice", "home", "empty")
@@ -58,84 +48,13 @@ class Difference:
 
 def judge(scenario, rounds, *, incremental=True):
     """Return the differences. A crawl that is not *incremental* may repeat, and has no signals."""
-    found, holds = [], _HoldOracle()
+    found, holds = [], HoldOracle()
     for number, each in enumerate(rounds):
         if number == 0 or each.day.loses_state:
             oracle = _Oracle(scenario, incremental)
         differences = [*(holds.judge(each) if incremental else ()), *oracle.judge(each)]
         found += [Difference(number, kind, detail) for kind, detail in differences]
     return found
-
-
-def describe_hold(hold):
-    estimate = "about " * hold.is_estimate
-    return f"{hold.gate} {hold.kind} {hold.field}: {estimate}{hold.count} of {hold.total}"
-
-
-def _describe(emitted):
-    return f"{emitted.path} {' '.join(f'{name}={x}' for name, x in emitted.item.items())}"
-
-
-class _HoldOracle:
-    """What it remembers is the site's and the user's, so it outlives a lost state."""
-
-    def __init__(self):
-        self._good = deque(maxlen=2)  # stock's items; a removal may be believed a day late
-        self._since = []  # and those of the faulty days since, had the site been sound
-        self._table = {}
-
-    def judge(self, round_):
-        copies = round_.tested.copies
-        table = {} if not copies else copies.export if copies.mirror is None else copies.mirror
-        yield from self._false_holds(round_)
-        if round_.requires_hold and self._good:
-            yield from self._leaks(round_)
-            yield from self._spoiled_rows(round_, table)
-        self._table = table
-        if not round_.day.fault:
-            self._good.append(round_.stock.items)
-            self._since.clear()
-        elif round_.day.fault != HELD:
-            self._since.append(round_.healthy.items)
-
-    def _false_holds(self, round_):
-        fault, items = round_.day.fault, round_.stock.items
-        if fault == "pipeline":
-            items = {key: x for key, x in items.items() if not FailingPipeline.fails_on(x)}
-        is_right = any(rule.allows_hold(x, items) for x in (*self._good, *self._since))
-        for hold in round_.tested.holds:
-            if not is_right:
-                yield "false hold", describe_hold(hold)
-            elif not fault:
-                yield "still held", describe_hold(hold)
-
-    def _leaks(self, round_):
-        for emitted in round_.tested.emitted:
-            if not self._is_sound(round_, emitted.key, emitted.item):
-                yield "leak", _describe(emitted)
-
-    def _spoiled_rows(self, round_, table):
-        # A row that the sound site lacks may be on its way out.
-        for key in sorted(table.keys() | (self._table.keys() & round_.healthy.items.keys())):
-            row, last = table.get(key), self._table.get(key)
-            if row != last and not self._is_sound(round_, key, row):
-                yield "table", f"{key} is {row} (before: {last})"
-
-    def _is_sound(self, round_, key, item):
-        """What a spider works out from several pages is not held for the harm to one of them."""
-        if key.partition("|")[0] in SPANNING_TYPES or page_of_key(key) in round_.unsure:
-            return True
-        forms = [x.get(key) for x in (round_.healthy.items, *self._good, self._table)]
-        return bool(item) and _own_fields(item) in map(_own_fields, filter(None, forms))
-
-
-def _own_fields(item):
-    return _filled(item | {"rank": None})
-
-
-def _filled(item):
-    """A table cannot tell a missing field from one that is None."""
-    return item and {name: x for name, x in item.items() if x is not None}
 
 
 class _Oracle:
@@ -255,7 +174,7 @@ class _Oracle:
             allowed[_content(emitted)] -= 1
             if allowed[_content(emitted)] < 0:
                 instead = _instead(emitted, round_.healthy.emitted, "stock")
-                yield "extra", _describe(emitted) + instead
+                yield "extra", describe(emitted) + instead
 
     def _must_not_repeat(self, round_):
         day, previous = round_.day, self._previous
@@ -274,7 +193,7 @@ class _Oracle:
             if not self._holds(emitted):
                 changed.add(emitted.key)
             elif not (self._continuous and emitted.key in changed):
-                yield "repeat", _describe(emitted)
+                yield "repeat", describe(emitted)
 
     def _wrongly_gone(self, round_):
         alive = {x.path for x in round_.healthy.emitted if "status" not in x.item}
@@ -325,7 +244,7 @@ class _Oracle:
             mirror = {key: row for key, row in mirror.items() if key in copies.export}
         for name, copy in (("events", items), ("mirror", mirror)):
             for key in sorted(copy.keys() | copies.export.keys()) if copy is not None else ():
-                if _filled(copy.get(key)) != _filled(copies.export.get(key)):
+                if filled(copy.get(key)) != filled(copies.export.get(key)):
                     yield "copy", f"{key} is {copy.get(key)} by the {name}"
 
     def _dataset(self, round_):
@@ -401,7 +320,7 @@ class _Oracle:
             is_first_404 = emitted.item.get("status") == 404 and emitted.page in self._doubted
             may_rest_on_doubt = emitted.spans_pages and emitted.page in self._in_doubt
             if not (is_first_404 or may_rest_on_doubt or emitted.page in round_.unsure):
-                yield "missing", _describe(emitted) + _instead(emitted, self._held.values(), "held")
+                yield "missing", describe(emitted) + _instead(emitted, self._held.values(), "held")
 
     def _kept(self, round_):
         answers = _answers(round_.stock)

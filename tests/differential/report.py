@@ -4,7 +4,7 @@ from collections import Counter
 from textwrap import fill
 from traceback import format_exception
 
-from tests.differential.oracle import describe_hold
+from tests.differential.hold_oracle import describe_hold
 from tests.differential.runner import Gone
 
 

@@ -15,6 +15,7 @@ from scrapy_fedfresh.change.faults import Fault
 from scrapy_fedfresh.coordinator.messages import Result
 from scrapy_fedfresh.coordinator.review.census import Census, Tally
 from scrapy_fedfresh.coordinator.transaction import Transaction
+from scrapy_fedfresh.graph.life import Step, advance
 from scrapy_fedfresh.graph.pages import Flag, host_id, host_name
 from scrapy_fedfresh.graph.reasons import Reason
 from scrapy_fedfresh.graph.tree import are_in_doubt
@@ -107,7 +108,7 @@ class Holds:
     def add(self, subject: _Subject, row: int, count: float) -> None:
         """Note that a hold has stopped a page."""
         self._hurt[subject][row] = count
-        self._pages.set_bits("flags", row, Flag.HELD)
+        advance(self._pages, row, Step.HOLD)
 
     def follow_approvals(self, now: float) -> bool:
         """Have the pages visited that an approval lets through, and say whether there were any."""
@@ -262,7 +263,7 @@ class Holds:
         flags = pages["flags"][rows]
         if hold.kind == "archived":
             rows = rows[flags & Flag.ARCHIVED > 0]
-            pages.set_bits("flags", rows, off=Flag.ARCHIVED)
+            advance(pages, rows, Step.UNARCHIVE)
             self._retire(rows)
             return
         fault = Fault(hold.kind, hold.item_class, hold.mark)
@@ -274,12 +275,12 @@ class Holds:
         is_concerned &= hold.is_estimate
         rows = np.union1d(rows[pages["flags"][rows] & Flag.HELD > 0], census.rows[is_concerned])
         rows = rows[~self._policy.retires(pages["flags"][rows])]
-        pages.set_bits("flags", rows, Flag.HELD)
+        advance(pages, rows, Step.HOLD)
         pages.set("failures", rows, 0)
         rows = rows[~self._frontier.is_busy(rows)]
         self._frontier.ask(rows, Reason.APPROVED, again=again and self._policy.continuous)
 
     def _retire(self, rows: Rows) -> None:
-        self._pages.set_bits("flags", rows, off=Flag.KEPT)
+        advance(self._pages, rows, Step.RETIRE)
         flags = self._pages["flags"][rows]
         self._frontier.check_unlinked(rows[self._policy.retires(flags) & (flags & Flag.GONE == 0)])

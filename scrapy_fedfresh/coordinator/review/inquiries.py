@@ -21,6 +21,7 @@ from scrapy_fedfresh.coordinator.review.holds import Holds
 from scrapy_fedfresh.coordinator.review.notices import MOST_OPEN, Notices
 from scrapy_fedfresh.coordinator.transaction import Transaction
 from scrapy_fedfresh.frontier.queues import QUEUED
+from scrapy_fedfresh.graph.life import Step, advance
 from scrapy_fedfresh.graph.pages import Flag
 from scrapy_fedfresh.model.columns import Rows
 
@@ -94,7 +95,7 @@ class Inquiries:
             for row, doubt in list(inquiry.doubts.items()):
                 if any(self._holds.has_approval(host, fault) for fault in doubt.faults):
                     del inquiry.doubts[row]
-                    self._pages.set_bits("flags", row, Flag.HELD)
+                    advance(self._pages, row, Step.HOLD)
                     if not doubt.is_first_sign:  # which has had its verdict
                         self._take_up(host, row, doubt, now)
             if not inquiry.doubts:
@@ -118,7 +119,7 @@ class Inquiries:
         elif not self._is_held(host, row, doubt := replace(doubt, faults=faults)):
             inquiry = self._inquiries.setdefault(host, Inquiry(host, now))
             inquiry.doubts[row] = doubt
-            self._pages.set_bits("flags", row, off=Flag.HELD)  # by what it showed before
+            advance(self._pages, row, Step.UNHOLD)  # by what it showed before
             if doubt.is_first_sign:
                 self._decide(doubt, Verdict.WAIT)
 

@@ -18,8 +18,9 @@ from scrapy_fedfresh.coordinator.review.witnesses import NO_ROWS, Witnesses
 from scrapy_fedfresh.coordinator.transaction import Transaction
 from scrapy_fedfresh.frontier.ancestors import Mark
 from scrapy_fedfresh.frontier.queues import VISITED
+from scrapy_fedfresh.graph.life import Step, advance
 from scrapy_fedfresh.graph.lists import are_lists
-from scrapy_fedfresh.graph.pages import START, WITHOUT_LINK, Flag, is_shelved, is_users_page, parts
+from scrapy_fedfresh.graph.pages import START, Flag, is_shelved, is_users_page, parts
 from scrapy_fedfresh.graph.reach import Stamp
 from scrapy_fedfresh.graph.reasons import Reason
 from scrapy_fedfresh.graph.tree import are_in_doubt, cut_off
@@ -119,7 +120,7 @@ class UnlinkedPages:
         """Return the links that records hold to each page that is cut off and not yet unlinked."""
         pages, is_cut_off = self._pages, self._cut_off()
         relinked = np.flatnonzero(~is_cut_off & (pages["flags"] & Flag.UNLINKED > 0))
-        pages.set_bits("flags", relinked, off=WITHOUT_LINK)
+        advance(pages, relinked, Step.RELINK)
         self._frontier.reconsider(relinked)
         lost = set(pages["key"][is_cut_off & (pages["flags"] & Flag.UNLINKED == 0)].tolist())
         found: list[tuple[int, int, int]] = []
@@ -229,7 +230,7 @@ class UnlinkedPages:
             detached |= flags & (Flag.DETACHED | Flag.UNLINKED) == Flag.DETACHED | Flag.UNLINKED
         was_linked = is_users_page(flags) & (flags & Flag.UNLINKED == 0)
         rows = np.flatnonzero(cut_off(pages, detached) & was_linked)
-        pages.set_bits("flags", rows, Flag.UNLINKED)
+        advance(pages, rows, Step.UNLINK)
         self._frontier.shelve(rows, is_list)
         if not len(rows):
             return False
@@ -241,7 +242,7 @@ class UnlinkedPages:
         is_checked &= self._frontier.limits.revisit[pages["rule"][rows]]
         retires = self._policy.retires(flags[rows])
         self._frontier.check_unlinked(rows[is_checked & ~retires])
-        pages.set_bits("flags", rows[retires], Flag.KEPT)
+        advance(pages, rows[retires], Step.KEEP)
         self._holds.review(now, may_decide=True)
         return True
 

@@ -87,7 +87,7 @@ class Results:
             before, now = int(lease.page["yields"]), 255 * visit.links.found_new_page
             result.columns["yields"] = int(_YIELD_MEMORY * before + (1 - _YIELD_MEMORY) * now)
         if result.outcome <= Outcome.GONE and not (result.reused and lease.page["misses"]):
-            result.clear_flags |= Flag.HELD
+            result.is_unheld = True
         if state is State.PARSING and visit.comparison and lease.page["fetched_at"]:
             result.gains = visit.comparison.gains()
         for add_to in self._additions:
