@@ -11,6 +11,8 @@ from scrapy_fedfresh.model.columns import Bools, Hint, Rows
 
 # An item's page may have this many of its own, for variants or reviews.
 MOST_SUBPAGES = 7
+# So many pages of one callback may be categories or products. To read them costs little.
+MOST_SHORT_LISTS = 7
 
 
 def are_lists(pages: PageTable) -> Bools:
@@ -21,7 +23,10 @@ def are_lists(pages: PageTable) -> Bools:
     leads = fetched & _lead_to_others(pages, _counts(above, len(flags)))
     if not leads.any():
         return np.asarray(leads)
-    ends = _continue_their_parents(pages, leads, above) | _are_among(pages, leads)
+    callbacks = pages["callback"]
+    entries = _counts(above[callbacks != callbacks[above]], len(flags))  # with other callbacks
+    ends = _continue_their_parents(pages, leads, above, entries) | _are_among(pages, leads)
+    ends |= _are_few_categories(pages, leads, fetched & ~leads, entries)
     return np.asarray(leads | (fetched & ends))
 
 
@@ -54,14 +59,15 @@ def _lead_to_others(pages: PageTable, children: Rows) -> Bools:
     return np.asarray(only_links | (goes_on & (has_many | ~has_items)) | is_start | is_hub)
 
 
-def _continue_their_parents(pages: PageTable, leads: Bools, above: Rows) -> Bools:
+def _continue_their_parents(pages: PageTable, leads: Bools, above: Rows, entries: Rows) -> Bools:
     """The last page of a list has no link to a next, and perhaps one entry or none."""
     flags, callbacks = pages["flags"], pages["callback"]
     follows = (above >= 0) & leads[above] & (callbacks == callbacks[above])
     is_empty = (flags & Flag.HAS_ITEMS == 0) & (flags & Flag.HAS_ITEMS).any()
     is_only = (_counts(above[follows], len(above)) == 1)[above]
     is_alike = (flags[above] & Flag.MANY_ITEMS > 0) & (is_only | (flags & Flag.MANY_ITEMS > 0))
-    return np.asarray(follows & (is_empty | is_alike))
+    is_next = is_only & (entries > 0)[above]  # it may have an item of its own, such as a total
+    return np.asarray(follows & (is_empty | is_alike | is_next))
 
 
 def _are_among(pages: PageTable, leads: Bools) -> Bools:
@@ -75,3 +81,13 @@ def _are_among(pages: PageTable, leads: Bools) -> Bools:
     is_list_kind = (lists > others) & (flags & Flag.HAS_ITEMS).any()
     is_list_kind[:2] = False  # the callback is not known
     return np.asarray(is_list_kind[kinds])
+
+
+def _are_few_categories(pages: PageTable, leads: Bools, rest: Bools, entries: Rows) -> Bools:
+    """Short categories with an item each look like products with variants, but a site has few."""
+    callbacks, heads = pages["callback"], rest & (entries > 0)
+    lists, others = (_counts(callbacks[x], 2**16) for x in (leads, rest))
+    linked = np.bincount(callbacks[heads], entries[heads], 2**16)
+    is_list_kind = (others <= MOST_SHORT_LISTS) & (linked > np.where(lists, 0, others))
+    is_list_kind[0] = False  # the callback is not known
+    return np.asarray(is_list_kind[callbacks])
