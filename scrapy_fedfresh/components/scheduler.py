@@ -26,7 +26,7 @@ from scrapy_fedfresh.crawl.hosts import PATIENCE_S, Host, Hosts
 from scrapy_fedfresh.crawl.requests.classifier import Yielded
 from scrapy_fedfresh.crawl.requests.overdraft import Overdraft
 from scrapy_fedfresh.crawl.requests.redirects import Route
-from scrapy_fedfresh.crawl.scrapy_internals import Engine, unfilter_retry
+from scrapy_fedfresh.crawl.scrapy_internals import Engine, delay_meta, unfilter_retry
 from scrapy_fedfresh.crawl.tracker import TrackedRequest
 from scrapy_fedfresh.crawl.visit import Visit
 from scrapy_fedfresh.frontier.queues import FreeSlots
@@ -373,7 +373,8 @@ class Dispatcher:
         else:
             tracked = line.leased.popleft()
             self.leases -= 1
-        slot = self._engine.slot_key(tracked.request)
+        # The downloader keeps a request out of its slot during a delay of its own.
+        slot = "" if delay_meta(tracked.request) else self._engine.slot_key(tracked.request)
         self._flying[tracked.request] = (host, slot)
         self._host_load[host] += 1
         self._slot_load[slot] += 1

@@ -57,9 +57,12 @@ SPIDER_CALLBACKS = frozenset(
 )
 #: The meta key that says a request's proxy came from the environment.
 PROXY_FROM_ENVIRONMENT = "_scheme_proxy"
+#: The meta key that holds a request back. Scrapy 2.19 leaves it to the spider's own use.
+DELAY_META = ("delay",) if SINCE_2_20 else ()
+_DEADLINE = "_delay_deadline"  # the delay and its end, from when the request is scheduled
 PRIVATE_META = frozenset(
     {"_auth_proxy", "_dont_cache", PROXY_FROM_ENVIRONMENT}
-    | {"_delay_deadline", "_download_slot_stamp", "_httpcache_downloading", "delayed"}  # 2.20
+    | {_DEADLINE, "_download_slot_stamp", "_httpcache_downloading", "delayed"}  # 2.20
 )
 #: What Scrapy's spider classes keep on a spider for themselves.
 SPIDER_ATTRIBUTES = frozenset({"_rules", "_robots_sitemaps", "_signal_only_netlocs"})
@@ -366,6 +369,21 @@ def unfilter_retry(request: Request) -> None:
     """Mark a retry as Scrapy 2.19 does. Scrapy 2.20 gives it a meta key instead."""
     if request.meta.pop("skip_dupefilter_once", False):
         request.dont_filter = True
+
+
+def delay_meta(request: Request) -> dict[str, Any]:
+    """Return the ``delay`` that a request has yet to take, as the spider would put it in meta."""
+    if _DEADLINE in request.meta:
+        return {"delay": request.meta[_DEADLINE][0]}
+    return {key: request.meta[key] for key in DELAY_META if request.meta.get(key)}
+
+
+def waive_delay(request: Request) -> None:
+    """Leave a request's meta as the downloader does, so that no copy of it takes the delay."""
+    request.meta.pop(_DEADLINE, None)
+    for key in DELAY_META:
+        if delay := request.meta.pop(key, None):
+            request.meta["delayed"] = [float(delay)]
 
 
 def take_over_exports(

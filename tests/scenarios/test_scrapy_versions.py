@@ -124,3 +124,40 @@ def test_a_url_with_a_password_is_fetched_as_by_stock(project, site):
         stock = project.stock(spider, errors=not SINCE_2_20)
         assert stock.items == [offer("/a", price)] * SINCE_2_20
         assert outcome(project.crawl(spider, errors=not SINCE_2_20)) == outcome(stock)
+
+
+DELAYING = """
+import time
+
+class Shop(Base):
+    def parse(self, response):
+        self.yielded_at = time.time()
+        for url in sorted(response.css("a::attr(href)").getall()):
+            meta = {"delay": float(self.delay)} if url == "/a" else {}
+            yield response.follow(url, self.product, meta=meta)
+
+    def product(self, response):
+        keys = sorted(key for key in response.meta if "delay" in key)
+        record("seen", [response.url[-2:], time.time() - self.yielded_at >= 0.6, keys])
+        yield product(response)
+"""
+
+
+@pytest.mark.parametrize("whole", [True, False])
+def test_a_fetch_takes_its_requests_delay_and_holds_up_no_other(project, site, whole):
+    site.shop({"/a": 1, "/b": 1})
+    project.settings |= {"CONCURRENT_REQUESTS_PER_DOMAIN": 1, "FEDFRESH_WHOLE_RUN": whole}
+    seen = project.crawl(DELAYING, args=["-a", "delay=0.6"]).events("seen")
+    # Scrapy 2.19 knows no such key.
+    assert ["/a", True, ["delayed"]] in seen or not SINCE_2_20
+    assert [path for path, *_ in seen] == (["/b", "/a"] if SINCE_2_20 else ["/a", "/b"])
+
+
+def test_a_reuse_takes_no_delay_and_a_new_delay_is_no_change(project, site):
+    spider = DELAYING.replace("self.delay", "self.settings['WAIT']")
+    site.shop({"/a": 1})
+    project.settings["FEDFRESH_RULES"] = [{"match": "/a$", "min_interval": "1d"}]
+    project.crawl(spider, {"WAIT": 0.01})
+    run = project.crawl(spider, {"WAIT": 20 if SINCE_2_20 else 0.01})
+    assert "/a" not in run.paths
+    assert run.events("seen") == [["/a", False, ["delayed" if SINCE_2_20 else "delay"]]]

@@ -11,6 +11,7 @@ from scrapy.http import HtmlResponse, JsonResponse, Response, TextResponse, XmlR
 from xxhash import xxh32_intdigest
 
 from scrapy_fedfresh.crawl.credentials import names_a_credential
+from scrapy_fedfresh.crawl.scrapy_internals import waive_delay
 from scrapy_fedfresh.storage.responses import MOST_BYTES
 
 #: In place of a step's key.
@@ -113,6 +114,7 @@ class StoredResponses:
         if stored.redirect and stored.redirect != (request.method, request.url):
             method, url = stored.redirect
             request = request.replace(url=url, method=method, body=request.body * (method != "GET"))
+        waive_delay(request)
         request.meta.update(stored.meta, fedfresh_fetched_at=fetched_at)
         options: dict[str, Any] = {"encoding": stored.encoding} if stored.encoding else {}
         return _CLASSES[stored.kind](

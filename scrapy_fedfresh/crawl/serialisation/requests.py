@@ -18,9 +18,11 @@ from scrapy.utils.httpobj import urlparse_cached
 from scrapy_fedfresh.crawl.rendering import has_open_page, without_results
 from scrapy_fedfresh.crawl.scrapy_internals import (
     DEFAULT_CALLBACK,
+    DELAY_META,
     PRIVATE_META,
     PROXY_FROM_ENVIRONMENT,
     RULE_METHODS,
+    delay_meta,
 )
 from scrapy_fedfresh.crawl.serialisation.callbacks import (
     Methods,
@@ -54,6 +56,7 @@ _NOT_USER_META = frozenset(
         *PRIVATE_META,
         "cache_timestamp",
         "cached_response",
+        *DELAY_META,
         "depth",
         "download_latency",
         *_OWN_META,
@@ -197,6 +200,7 @@ class RequestCodec:
             callback = ""  # Unlike None, this does not imply the rule's methods.
         meta = self._user_meta(request, added)
         meta.update((key, request.meta[key]) for key in _OWN_META if key in request.meta)
+        meta.update(delay_meta(request))
         headers, referer = _split_headers(request, added)
         return _Record(
             format=FORMAT,
