@@ -1,4 +1,4 @@
-"""What the add-on can know of the products' pages: the state of each when it last fetched it."""
+"""What the add-on can know of the pages that are no lists: each as it last fetched it."""
 
 import re
 from collections import defaultdict
@@ -12,12 +12,19 @@ class LastFetched:
     def __init__(self, scenario):
         self._scenario = scenario
         self._products = {}  # by page
-        self._unread = set()  # pages whose news a stopped crawl may have dropped
+        self._news = {}  # of /about, by language
+        self._unread = set()  # pages and languages whose news a stopped crawl may have dropped
         self._failed = set()  # pages whose last answer was faulty, and may have given an item
         self._addresses = defaultdict(set)  # by page, the paths that last answered with no redirect
 
     def note(self, day, hits):
         for hit in hits:
+            if hit.language:
+                if day.fault != "stopped":
+                    self._unread.discard(hit.language)
+                elif self._news.get(hit.language) != day.shop.news:
+                    self._unread.add(hit.language)
+                self._news[hit.language] = day.shop.news
             if not (product_page := product_page_of(hit.path)):
                 continue
             page = page_of(hit.path)
@@ -48,11 +55,12 @@ class LastFetched:
             self._products.pop(page, None)
 
     def outdated(self, day, *, all_due):
-        """Return by page the products that have changed since, less those that were due."""
+        """Return the products and the news that have changed since, less those that were due."""
         options = self._scenario.options
         if all_due or "all_due" in options:
             return {}
-        return {
+        news = {language: x for language, x in self._news.items() if x != day.shop.news}
+        return news | {
             page: product
             for page, product in self._products.items()
             if product != day.shop.products[product.sku]
@@ -60,13 +68,14 @@ class LastFetched:
         }
 
     def unsure(self, stock_hits):
-        """Return the products' pages of which the add-on may hold either of two states."""
+        """Return the pages of which the add-on may hold either of two states."""
         unsure = (self._unread | self._failed) & {page_of(hit.path) for hit in stock_hits}
         if "all_due" not in self._scenario.options:
             # A link leads to an old URL, and only a fetch of that can tell that it has moved.
             old = {page_of(hit.path) for hit in stock_hits if hit.kind == "moved"}
             unsure |= {page for page in old if len(self._addresses[page]) > 1}
-        return frozenset(map(product_page_of, unsure))
+        about = {"/about"} if self._unread & self._news.keys() else set()
+        return frozenset(map(product_page_of, unsure)) | about
 
 
 def _sku(page):

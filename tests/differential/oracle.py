@@ -1,6 +1,6 @@
 """Judges a scenario's rounds by what a consumer of the items and signals would hold.
 
-"Stock" is the spider without the add-on, on a site whose lists are the day's and whose products'
+"Stock" is the spider without the add-on, on a site whose lists are the day's and whose other
 pages are as the add-on last fetched them. So the same rules hold whichever pages were due.
 
 =======  =====================================================================================
@@ -280,6 +280,8 @@ class _Oracle:
         if page := page_of_key(key):
             is_linked = page in _answers(round_.healthy)
             return page in self._in_doubt or (self._keeps and not is_linked)
+        if key.startswith("about|") and "/about" in round_.unsure:
+            return True
         lists = [page for page in self._in_doubt if page.startswith(("/list", "/search"))]
         return is_extra and bool(lists or self._keeps)
 

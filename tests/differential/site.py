@@ -37,6 +37,7 @@ class Hit:
     status: int
     kind: str
     links: tuple[str, ...]
+    language: str = ""
 
 
 def page_of(path):
@@ -78,6 +79,7 @@ class Site:
         """Serve *day* from here on, and return the list that its hits go to.
 
         Each page that *earlier* names shows that state of its product, in place of the day's.
+        Each language that it names shows that news on ``/about``.
         """
         self._day, self._fault, self._hits, self._earlier = day, fault, [], earlier or {}
         return self._hits
@@ -100,7 +102,10 @@ class Site:
         if "tracking" in self._patterns:
             response.set_cookie("visit", str(next(self._serial)))
         links = tuple(link["href"] for link in answer.links)
-        self._hits.append(Hit(request.method, request.path_qs, response.status, answer.kind, links))
+        language = answer.fields.get("language", "")
+        self._hits.append(
+            Hit(request.method, request.path_qs, response.status, answer.kind, links, language)
+        )
         return response
 
     def _validated(self, request, response):
@@ -256,7 +261,8 @@ class Site:
         return Answer(fields, [_link("related", f"/product/{other}") for other in related])
 
     def _about(self, language):
-        return Answer({"language": language, "text": f"{GREETINGS[language]} {self._shop.news}"})
+        news = self._earlier.get(language, self._shop.news)
+        return Answer({"language": language, "text": f"{GREETINGS[language]} {news}"})
 
 
 def _removed(removal):
