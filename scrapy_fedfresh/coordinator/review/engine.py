@@ -81,7 +81,9 @@ class Review:
         if not is_due:
             return False
         began, may_decide = monotonic(), is_paced or lull.settled
+        held = len(self._holds.book.in_force)
         acted = any(policy.review(now, may_decide=may_decide) for policy in self._policies)
+        acted = acted or len(self._holds.book.in_force) < held  # what was held is due now
         if may_decide and not acted and self._holds.book.holds:
             self._holds.end_approved(self._removals.hosts() if self._removals else set())
         self._review_at = now + max(SHORTEST_PAUSE_S, (monotonic() - began) / REVIEW_SHARE)

@@ -70,16 +70,14 @@ class UnlinkedPages:
             return self._release()
         if self._reviewed == (pages.writes, may_decide):
             return False
-        self._linker.has_relinked = False
+        has_relinked, self._linker.has_relinked = self._linker.has_relinked, False
         ways = self._recorded_ways()
         if not remote.is_whole:  # not every link has been seen
             self._linker.has_relinked = True
             return False
         acted = self._review(ways, are_lists(pages), now, may_decide=may_decide)
         self._reviewed = None if acted else (pages.writes, may_decide)
-        if acted:
-            self._release()
-        return acted
+        return ((acted or has_relinked) and self._release()) or acted
 
     def _review(
         self, ways: dict[int, list[_Way]], is_list: Bools, now: float, *, may_decide: bool

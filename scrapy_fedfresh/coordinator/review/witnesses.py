@@ -3,7 +3,7 @@
 import numpy as np
 
 from scrapy_fedfresh.frontier.frontier import Frontier
-from scrapy_fedfresh.frontier.queues import IDLE
+from scrapy_fedfresh.frontier.queues import IDLE, VISITED
 from scrapy_fedfresh.graph.pages import Flag, is_new, is_shelved
 from scrapy_fedfresh.graph.reach import Stamp
 from scrapy_fedfresh.graph.reasons import OWED, Reason
@@ -47,7 +47,9 @@ class Witnesses:
         """Say which pages were gone, have been linked anew, and are yet to be tried."""
         flags, reasons, retry_at = (self._pages[x][rows] for x in ("flags", "reasons", "retry_at"))
         is_gone = flags & (Flag.GONE | Flag.UNLINKED | Flag.DROPPED) == Flag.GONE
-        return np.asarray(is_gone & (reasons & Reason.LINKED > 0) & (retry_at == 0))
+        is_back = is_gone & (reasons & Reason.LINKED > 0) & (retry_at == 0)
+        # A list may run again after the page has had this run's one try.
+        return np.asarray(is_back & ~self._frontier.states.among(VISITED)[rows])
 
     def call(self, rows: Rows, now: float) -> bool:
         """Have pages fetched soon, and say whether this run has more to do for it."""
