@@ -13,6 +13,7 @@ from scrapy_fedfresh.coordinator.leases import Leases
 from scrapy_fedfresh.coordinator.messages import (
     Code,
     Demand,
+    Doubt,
     ItemNews,
     Lease,
     Reply,
@@ -23,6 +24,7 @@ from scrapy_fedfresh.coordinator.orders import Inbox
 from scrapy_fedfresh.coordinator.parts import Parts
 from scrapy_fedfresh.coordinator.review.engine import Lull, review_of
 from scrapy_fedfresh.errors import StateError
+from scrapy_fedfresh.frontier.ancestors import Mark
 from scrapy_fedfresh.frontier.queues import FreeSlots
 from scrapy_fedfresh.graph.pages import Flag
 from scrapy_fedfresh.graph.reasons import OWED
@@ -271,6 +273,8 @@ class Coordinator:
         if report.results:
             self._record(report.results)
         self._inquiries.hear(report.doubts, pages.rows(x.key for x in report.results), now)
+        if report.doubts:
+            self._make_way_for_witnesses(report.doubts)
         self._status.note(report.spent, {x.key: x.record for x in report.results}, now)
         self.shortfalls.note(report.results, now)
         if report.delivered:
@@ -290,6 +294,13 @@ class Coordinator:
         self._checkpoints.note(report, now)
         self.context.settle(batch, save=last or self._checkpoints.is_due(now))
         self.model.train(finish=last)
+
+    def _make_way_for_witnesses(self, doubts: list[Doubt]) -> None:
+        """A verdict needs other pages, so they must not wait for the visit that waits for it."""
+        self.frontier.ancestors.mark(self.pages.rows(x.key for x in doubts), Mark.ANSWERED)
+        # A loss shows when all of a visit's steps are done. Other faults may come in mid-login.
+        ended = (x.key for x in doubts if {fault.kind for fault in x.faults} == {"gone"})
+        self.frontier.go_on_without(self.pages.rows(ended))
 
     def _record(self, results: list[Result]) -> None:
         self._transaction.record(results)

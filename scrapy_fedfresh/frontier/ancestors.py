@@ -36,6 +36,7 @@ class Mark:
     SUMMONED = 16  # others wait for it
     STALE = 32  # it must run again, to renew the requests under it
     RETRIED = 64  # its request was refused, and has been renewed
+    ANSWERED = 128  # its visit is open only because it waits for a verdict
 
 
 class Ancestors:
@@ -50,6 +51,7 @@ class Ancestors:
         self._cleared: set[int] = set()  # pages that need not run first, and nor does any above
         self._waiting: defaultdict[int, set[int]] = defaultdict(set)
         self._below: defaultdict[int, set[int]] = defaultdict(set)  # context pages, by the next up
+        self._lacking: set[int] = set()  # context pages that have failed to open their sessions
         self._draining: dict[int, float] = {}
         self._renewed_at: dict[int, float] = {}
         self._futile_until: dict[int, float] = {}  # by host
@@ -105,7 +107,11 @@ class Ancestors:
 
     def holds(self, row: int) -> bool:
         """Say whether a page that is about to be leased must wait. If so, it is held here."""
-        awaited = None if self._marks[row] & Mark.YIELDED else self._awaited_by(row)
+        # A stored response yields the pages under it, but sets no cookie for them.
+        above = self.above(row) if self._lacking else ()
+        awaited = next((x for x in above if x in self._lacking), None)
+        if awaited is None and not self._marks[row] & Mark.YIELDED:
+            awaited = self._awaited_by(row)
         if awaited is None:
             return bool(self._marks[row] & Mark.RAN) and self._waits_to_rerun(row)
         self._waiting[awaited].add(row)
@@ -150,6 +156,11 @@ class Ancestors:
         marks, host = int(self._marks[row]), int(self._pages["host"][row])
         if refused and marks & Mark.RETRIED:
             self._futile_until[host] = now + FUTILE_S
+        has_answered = refused and self._pages["misses"][row]  # but not with what it had
+        if ran or has_answered:
+            self._lacking.discard(row)
+        elif failed and self._pages["flags"][row] & Flag.CONTEXT and not marks & Mark.RAN:
+            self._lacking.add(row)
         marks = marks & (Mark.RAN | Mark.STALE | Mark.SUMMONED) | Mark.SEEN
         self._marks[row] = marks & ~Mark.STALE | Mark.RAN if ran else marks | Mark.FAILED * failed
         if ran and marks & Mark.STALE:
@@ -188,7 +199,7 @@ class Ancestors:
 
     def renew(self, row: int, leased_at: float, logins: list[int]) -> list[int]:
         """Have a refused page wait for its ancestors. Return the logins that must run again."""
-        self.mark(row, Mark.RETRIED, off=Mark.YIELDED)
+        self.mark(row, Mark.RETRIED, off=Mark.YIELDED | Mark.ANSWERED)
         stale = [
             each
             for each in (*self.above(row), *logins)
@@ -258,8 +269,8 @@ class Ancestors:
         if not self.is_context(row):
             return False
         if row in self._below:
-            hosts = self._pages["host"]
-            if hosts[row] in hosts[np.flatnonzero(self._states.among(LEASED))]:
+            hosts, out = self._pages["host"], np.flatnonzero(self._states.among(LEASED))
+            if hosts[row] in hosts[out[~self.marked(out, Mark.ANSWERED)]]:
                 self._draining.setdefault(row, self._now)
                 return True
         self._draining.pop(row, None)

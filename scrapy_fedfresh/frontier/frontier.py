@@ -447,10 +447,14 @@ class Frontier:
         self.stop_waiting_for(rows)
         return self._ask_again(rows)
 
-    def stop_waiting_for(self, rows: Rows) -> None:
-        """Let go what was held back until these pages had been fetched."""
+    def go_on_without(self, rows: Rows) -> None:
+        """Hold no revisits back for these possible logins."""
         for row in rows.tolist() if self._awaited else ():
             self._awaited.pop(row, None)
+
+    def stop_waiting_for(self, rows: Rows) -> None:
+        """Let go what was held back until these pages had been fetched."""
+        self.go_on_without(rows)
         self.planner.returned(rows, done=True)
         self.release(self.ancestors.release(rows))
 
@@ -555,9 +559,8 @@ class Frontier:
 
     def _stop_waiting_for_stranded(self) -> None:
         rows, self.ancestors.stranded = self.ancestors.stranded, []
-        for row in rows:
-            self._awaited.pop(row, None)
         if rows:
+            self.go_on_without(np.array(rows))
             self.planner.returned(np.array(rows), done=True)
 
     def _share_out(self, now: float, spare: _Spare, *, odd: bool) -> list[int]:

@@ -11,6 +11,8 @@ import pytest
 from tests.differential.scenario import NAMES, Scenario
 
 QUICK = [43, 156, 184, 201, 270, 336, 340, 366, 401, 426, 458, 526]
+#: Each has shown a fault, if it has no broken days.
+MENDED = [54, 133, 147, 161, 272]
 REPRICED, RESTOCKED = 116, 248
 
 
@@ -38,6 +40,12 @@ def test_the_quick_set_gives_the_items_of_stock_scrapy():
     done = differential("--seeds", ",".join(map(str, QUICK)))
     assert done.stdout == f"0 of {len(QUICK)} scenarios failed\n", done.stdout + done.stderr
     assert done.returncode == 0
+
+
+@pytest.mark.crawl
+def test_the_seeds_of_mended_faults_give_the_items_of_stock_scrapy():
+    done = differential("--seeds", ",".join(map(str, MENDED)), "--drop=broken")
+    assert done.returncode == 0, done.stdout + done.stderr
 
 
 @pytest.mark.crawl
