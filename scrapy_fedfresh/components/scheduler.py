@@ -94,7 +94,7 @@ class Scheduler(BaseScheduler):
         # The engine asks once more after ``spider_idle``, if no handler has objected to the end.
         if self._has_idled and self._settled and self._has_loose_roots:
             self._batcher.report.has_idled = True
-            self._batcher.report.has_finished = self._is_ending
+            self._batcher.report.has_finished = self._is_ending and self._judges_roots
             self._settled = self._has_loose_roots = False
         elif self._is_ending and self._settled and not (self._continuous or self._others_busy):
             self._settled = not self._run.finish()
@@ -196,7 +196,7 @@ class Scheduler(BaseScheduler):
                 self._dispatcher.add_lease(tracked)
         self._return_outranked()
         self._coordinator_has_more = reply.more
-        self._has_loose_roots = reply.has_loose_roots and self._judges_roots
+        self._has_loose_roots = reply.has_loose_roots
         if reply.goes_on and not self._tracker:
             self._batcher.hurry()
         was_settled = self._settled

@@ -206,7 +206,7 @@ class Coordinator:
         reach.skip_passed()
         idle = quiet and not (demand.busy or reach.has_waiting)
         if idle and reach.is_on:
-            is_alone = not (self.store.is_shared or self.policy.continuous)
+            is_alone = not (self._cluster.peers.have_been_met or self.policy.continuous)
             frontier.arrive(reach.by_recorded_links(all_roots=not is_alone))
             # They may be due, which the next exchange shows.
             quiet = idle = not reach.has_waiting
