@@ -116,7 +116,7 @@ class _Oracle:
     def _note_answers(self, round_):
         answers = _answers(round_.tested)
         for page, kind in answers.items():
-            is_new = self._answers.get(page) != kind and round_.kind != "full"
+            is_new = self._answers.get(page) != kind
             if is_new and self._is_doubtful(page, kind):
                 self._doubted.add(page)
             elif kind != "fault" and round_.day.fault != "stopped":
