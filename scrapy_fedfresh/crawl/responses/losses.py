@@ -63,12 +63,13 @@ class LossClassifier:
             faults = comparison.losses(self._limit) if is_whole and not visit.is_alias else {}
             doubt = Doubt(visit.key, Loss.PARTIAL, 0, faults, at=at, reused=lease.reuse)
             return doubt if faults else None
+        went_by_notice = visit.had(Flag.GONE) and lease.page["notice"]
         if state is State.LEAVING:
             is_retired = visit.had(Flag.UNLINKED) and visit.trace.was_left_alone
             loss = Loss.CERTAIN if is_retired or not visit.had(Flag.HAS_ITEMS) else Loss.DECLARED
         elif state is State.FAILED and _has_long_failed(visit, lease):
             loss = Loss.FAILING
-        elif state is State.EMPTY and not (lease.page["fetched_at"] or visit.had(Flag.GONE)):
+        elif state is State.EMPTY and not (lease.page["fetched_at"] or went_by_notice):
             return Doubt(visit.key, Loss.NEVER_HAD, notice)
         elif state is State.EMPTY and visit.had_only_links:
             return Doubt(visit.key, Loss.LINKS, notice)
