@@ -2,6 +2,7 @@
 
 An answer blames the batch, the webhook or nobody. A batch that is blamed is halved until the event
 at fault stands alone, and that one is set aside. Otherwise the events are kept and sent again.
+A server error blames nobody, unless it persists for an event while a later one is taken.
 """
 
 import heapq
@@ -16,6 +17,7 @@ from email.utils import mktime_tz, parsedate_tz
 from hashlib import sha256
 from http import HTTPStatus
 from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
+from itertools import chain
 from ssl import SSLEOFError
 from time import time
 from typing import Any
@@ -40,6 +42,8 @@ TIMEOUT_S = 15.0
 # A fill reads the whole dataset once for this many items. More take more memory.
 ITEMS_PER_SCAN = 100_000
 SET_ASIDE_EXAMPLES = 5
+# After so many server errors in a row, events go one by one. Fewer would split batches for a blip.
+ERRORS_TO_SUSPECT = 3
 
 _BLAMES_BATCH = frozenset({400, 413, 422})
 _MAY_PASS = frozenset({408, 409, 423, 425, 429})  # as may those from 500 on
@@ -53,6 +57,14 @@ _Batch = list[tuple[Event, bytes]]  # each event with its JSON
 
 class _GoneError(Exception):
     """The webhook wants no more events."""
+
+
+class _ServerError(TargetError):
+    """A receiver that does not say that it is away has failed, perhaps on one event."""
+
+    def __init__(self, status: int) -> None:
+        super().__init__(f"It answered with status {status}.")
+        self.status = status
 
 
 class Webhook:
@@ -89,6 +101,9 @@ class Webhook:
                 for delivery in self._catch_up(reader, delivery):  # noqa: B020
                     yield delivery
                 return
+            except _ServerError:
+                yield replace(delivery, errors=delivery.errors + 1)
+                raise
             except _GoneError:
                 yield replace(delivery, gone=True)
         raise TargetError(_GONE, refused=True)
@@ -102,7 +117,7 @@ class Webhook:
         if not (delivery.salt and _is_in_log(max(delivery.cursor, delivery.fill_to), head)):
             yield (delivery := self._start_fill(head, delivery))
         while delivery.cursor < delivery.fill_to:
-            delivery = yield from self._fill_further(reader, delivery)
+            delivery = yield from self._fill_further(reader, delivery, head.last)
         yield from self._send(_unbroken(reader, delivery.cursor, head.last), delivery)
 
     def _start_fill(self, head: Head, earlier: Delivery) -> Delivery:
@@ -115,7 +130,7 @@ class Webhook:
         return Delivery(self.address, fill_to=fill_to, salt=salt, removals_after=removals_after)
 
     def _fill_further(
-        self, reader: ItemReader, delivery: Delivery
+        self, reader: ItemReader, delivery: Delivery, last: int
     ) -> Generator[Delivery, None, Delivery]:
         """Items go in the order of their cursors, so the last one sent says where to go on."""
         places: set[tuple[int, int]] = set()
@@ -130,17 +145,67 @@ class Webhook:
                 places = set(heapq.nsmallest(ITEMS_PER_SCAN, places))
             yield (delivery := replace(delivery, filled=delivery.filled + len(entries)))
         ids = [number for _, number in heapq.nsmallest(ITEMS_PER_SCAN, places)]
-        delivery = yield from self._send(_summed_up(reader, ids, delivery.fill_to), delivery)
-        if len(ids) < ITEMS_PER_SCAN:
-            yield (delivery := replace(delivery, cursor=delivery.fill_to, filled=0))
+        is_all = len(ids) < ITEMS_PER_SCAN
+        later = _unbroken(reader, delivery.fill_to, last) if is_all else ()
+        delivery = yield from self._send(_summed_up(reader, ids, delivery.fill_to), delivery, later)
+        if is_all:
+            cursor = max(delivery.cursor, delivery.fill_to)
+            yield (delivery := replace(delivery, cursor=cursor, filled=0))
         return delivery
 
     def _send(
-        self, events: Iterable[Event], delivery: Delivery
+        self, events: Iterator[Event], delivery: Delivery, later: Iterable[Event] = ()
     ) -> Generator[Delivery, None, Delivery]:
+        """The ``later`` events are sent only to get past one that fails."""
+        if delivery.errors >= ERRORS_TO_SUSPECT:
+            self._offer([], os.urandom(8))  # a receiver that fails on this too is away
+            delivery = yield from self._send_singly(chain(events, later), delivery)
         for batch in _batches(events, delivery.sending):
             delivery = yield from self._send_batch(batch, delivery)
         return delivery
+
+    def _send_singly(
+        self, events: Iterator[Event], delivery: Delivery
+    ) -> Generator[Delivery, None, Delivery]:
+        """Get through the batch that fails. Each attempt looks further for an event that is taken.
+
+        Only that shows the failing ones to be at fault: a receiver without its database may still
+        take a batch of no events.
+        """
+        end, most = delivery.sending, min(delivery.errors, MOST_EVENTS)
+        suspects: list[Event] = []
+        for event in events:
+            if status := self._failure(event, delivery.salt):
+                suspects.append(event)
+                if len(suspects) > most:
+                    break
+                continue
+            delivery, is_overtaken = replace(delivery, sending=max(end, event.cursor)), False
+            for suspect in suspects:  # the receiver may have come back just now
+                forms = _forms(suspect)
+                if all(status := self._failure(form, delivery.salt) for form in forms):
+                    delivery = _set_aside(suspect, status, delivery)
+                else:
+                    is_overtaken = True
+                yield (delivery := replace(delivery, cursor=suspect.cursor))
+            if is_overtaken:  # it comes again in its place, under a new id, as it is the later word
+                delivery = replace(delivery, sending=event.cursor, salt=os.urandom(8))
+                return (yield from self._send_batch([(event, _text(event))], delivery))
+            yield (delivery := replace(delivery, cursor=event.cursor))
+            suspects = []
+            if event.cursor >= end:
+                break
+        if suspects:
+            raise _ServerError(status)
+        yield (delivery := replace(delivery, sending=0, errors=0))
+        return delivery
+
+    def _failure(self, event: Event, salt: bytes) -> int:
+        """Return the status with which one event fails, or 0 if it is taken."""
+        try:
+            return self._offer([(event, _text(event))], salt) or 0
+        except _ServerError as error:
+            return error.status
 
     def _send_batch(self, batch: _Batch, delivery: Delivery) -> Generator[Delivery, None, Delivery]:
         yield (delivery := replace(delivery, sending=batch[-1][0].cursor))
@@ -151,7 +216,7 @@ class Webhook:
             return delivery
         if objection and self._refuses_for_good(batch[0][0], objection, delivery.salt):
             delivery = _set_aside(batch[0][0], objection, delivery)
-        yield (delivery := replace(delivery, cursor=delivery.sending, sending=0))
+        yield (delivery := replace(delivery, cursor=delivery.sending, sending=0, errors=0))
         return delivery
 
     def _refuses_for_good(self, event: Event, objection: int, salt: bytes) -> bool:
@@ -163,9 +228,7 @@ class Webhook:
                 "Check the receiver and FEDFRESH_WEBHOOK_SECRET.",
                 refused=True,
             )
-        # An old value at fault must not keep the item's mending or removal from the receiver.
-        forms = [event, replace(event, before=None)] if event.before else [event]
-        return all(self._offer([(form, _text(form))], salt) for form in forms)
+        return all(self._offer([(form, _text(form))], salt) for form in _forms(event))
 
     def _offer(self, batch: _Batch, salt: bytes) -> int | None:
         """Return None if the batch is taken, or the status that blames it. Raise for any other."""
@@ -181,6 +244,8 @@ class Webhook:
         if 300 <= status < 400:
             cure = "Set FEDFRESH_WEBHOOK to the final URL."
             raise TargetError(f"It redirects ({status}). {cure}", refused=True)
+        if status >= 500 and status != HTTPStatus.SERVICE_UNAVAILABLE and not retry_after:
+            raise _ServerError(status)
         refused = 400 <= status < 500 and status not in _MAY_PASS
         problem = f"It answered with status {status}."
         raise TargetError(problem, _seconds(retry_after), refused=refused)
@@ -224,6 +289,11 @@ class _Handler(request.AbstractHTTPHandler):
 
     def https_open(self, post: request.Request) -> HTTPResponse:
         return self.do_open(_SecureConnection, post)
+
+
+def _forms(event: Event) -> list[Event]:
+    """An old value at fault must not keep the item's mending or removal from the receiver."""
+    return [event, replace(event, before=None)] if event.before else [event]
 
 
 def _set_aside(event: Event, status: int, delivery: Delivery) -> Delivery:

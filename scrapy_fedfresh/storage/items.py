@@ -119,6 +119,7 @@ class Doubt(Struct, array_like=True):
     host: int = 0
     callbacks: tuple[int, ...] = ()  # of the lists that may lead to its next page
     shifts: bool = False  # its page has taken another item in its place
+    is_forgotten: bool = False  # the user has had its page dropped, so no hold counts it
 
 
 HEAD = Document("dataset", Head, "dataset")
@@ -143,6 +144,7 @@ class Delivery(Struct):
     set_aside_examples: list[str] = []  # the keys of the latest
     #: A webhook's fill includes the removals after this cursor, which it has missed.
     removals_after: int | None = None
+    errors: int = 0  # the server errors that a webhook has given since it last took an event
 
     @property
     def knows_removals_to(self) -> int:

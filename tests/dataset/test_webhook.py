@@ -177,6 +177,38 @@ def test_an_event_that_is_refused_blocks_no_other(dataset, site, receiver, run, 
     assert (delivery.set_aside, delivery.refused) == (3, False)
 
 
+@pytest.mark.parametrize("is_fill", [True, False])
+def test_events_that_always_get_a_server_error_block_no_other(
+    dataset, site, receiver, run, is_fill
+):
+    refuse(site, receiver, 500, lambda body: b"poison" in body)
+    if not is_fill:
+        run(receiver.url)
+    dataset.write({"a": {}} | {f"p{number}": {"text": "poison"} for number in range(5)})
+    for _ in range(4):
+        delivery = run(receiver.url)
+    assert (list(replayed(receiver.events)), delivery.set_aside) == (["a"], 0)
+    dataset.write({"b": {}, "c": {}})
+    for _ in range(2):
+        delivery = run(receiver.url)
+    assert [event["key"] for event in receiver.events] == ["a", "b", "c"]
+    assert (delivery.set_aside, delivery.problem, delivery.errors) == (5, None, 0)
+
+
+@pytest.mark.parametrize("failures", range(3, 9))
+def test_a_receiver_that_fails_on_all_events_for_a_while_loses_none(
+    dataset, site, receiver, run, failures
+):
+    run(receiver.url)
+    left = iter(range(failures, 0, -1))
+    refuse(site, receiver, 500, lambda body: b"cursor" in body and next(left, 0))
+    for number in range(3):
+        dataset.write({"a": {"n": number}})
+    for _ in range(6):
+        delivery = run(receiver.url)
+    assert (receiver.events[-3:], delivery.set_aside) == (dataset.events(), 0)
+
+
 def test_a_413_is_heard_from_a_server_that_hangs_up_on_the_body(dataset, run):
     class Handler(socketserver.StreamRequestHandler):
         def handle(self):
