@@ -51,7 +51,10 @@ class HoldOracle:
         fault, items = round_.day.fault, round_.stock.items
         if fault == "pipeline":
             items = {key: x for key, x in items.items() if not FailingPipeline.fails_on(x)}
-        is_right = any(rule.allows_hold(x, items) for x in (*self._good, *self._since))
+        # An estimate speaks for pages that were not fetched, so it is judged by those too.
+        outcomes = [items, round_.actual.items] if round_.actual else [items]
+        earlier = (*self._good, *self._since)
+        is_right = any(rule.allows_hold(x, outcome) for x in earlier for outcome in outcomes)
         for hold in round_.tested.holds:
             if not is_right:
                 yield "false hold", describe_hold(hold)

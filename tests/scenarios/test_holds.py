@@ -158,6 +158,44 @@ def test_items_that_a_pipeline_comes_to_drop_stay(project, site, local):
     assert (run.events("item_signal"), held(local)) == ([], [])
 
 
+def test_without_a_key_a_pipeline_that_drops_all_spoils_no_snapshot(project, site, local, tmp_path):
+    feed = tmp_path / "all.jsonl"
+    project.settings = only_due("/p") | {
+        "ITEM_PIPELINES": {"shop_spider.NeedsPrice": 1},
+        "FEDFRESH_EMIT": "snapshot",
+        "FEEDS": {str(feed): {"format": "jsonlines", "overwrite": True}},
+    }
+    for prices, status in [(PRICES, 0), (dict.fromkeys(PATHS, "1,00"), 4), (PRICES, 0)]:
+        site.shop(prices)
+        assert crawl(project, NEEDS_PRICE + SHOP).status == status
+        assert len(feed.read_text().splitlines()) == len(PATHS)
+    site.links("/", PATHS[:3])
+    assert crawl(project, NEEDS_PRICE + SHOP).status == 4
+    assert len(feed.read_text().splitlines()) == len(PATHS)
+
+
+@pytest.mark.parametrize(("price_class", "names"), [("cost", []), ("price", ["/p100"])])
+def test_a_new_page_that_lacks_a_field_waits_for_a_sibling(
+    project, site, local, price_class, names
+):
+    project.settings["FEDFRESH_RULES"] = [{"match": "/p", "min_interval": "30d"}]
+    serve_details(site)
+    crawl(project, DETAILS)
+    serve_details(site, price_class=price_class)
+    site.page("/p100", "<h1>New</h1><div>All about it</div>")
+    site.links("/", [*PATHS, "/p100"])
+    run = crawl(project, DETAILS)
+    assert ([x["name"] for x in run.items], run.status) == (names, 0 if names else 4)
+
+
+def test_pages_that_the_user_forgets_make_no_hold(project, site, local):
+    site.shop(PRICES)
+    crawl(project, SHOP)
+    project.command("forget", "shop", "--yes", *(site.url.rstrip("/") + x for x in PATHS[3:]))
+    site.links("/", PATHS[:3])
+    assert (crawl(project, SHOP).status, len(stored_items(local))) == (0, 3)
+
+
 @pytest.mark.parametrize(
     ("edit", "kind"),
     [((".price::text", ".cost::text"), "empty"), (('css("h1"):', 'css("h6"):'), "gone")],

@@ -86,13 +86,16 @@ class Census:
         return self._items[item_class]
 
     def concerned(self, fault: Fault) -> Bools:
-        """Say which pages could show a fault. One whose items lack its field cannot."""
+        """Say which pages could show a fault. One whose items lack its field cannot.
+
+        Nor does an unlinked one speak for a field: the run that has dropped it may never fetch it.
+        """
         are: Bools = self.items(fault.item_class) > 0
         if fault.kind == "gone":
             return are
         if (column := fault.column) not in self._filled:
             self._filled[column] = self._estimate(lambda x: _has_value(x, column)) >= 0.5
-        return are & self._filled[column]
+        return are & self._filled[column] & (self["flags"] & Flag.UNLINKED == 0)
 
     def tells_apart(self, column: bytes) -> bool:
         rows = (row for version in self._versions.values() for row in version.rows[:SAMPLE])

@@ -89,7 +89,7 @@ class Hearing:
         is_fit = census.concerned(self._fault) & ~census.is_newcomer
         is_fit &= frontier.limits.revisit[census["rule"]] & (census["flags"] & Flag.SHELVED == 0)
         is_fit &= np.isin(frontier.states[census.rows], (IDLE, QUEUED))
-        rows = np.setdiff1d(census.rows[is_fit], list(probes)).astype(np.int64)
+        rows = np.setdiff1d(census.rows[is_fit], [*probes, *self._doubts]).astype(np.int64)
         if (reach := frontier.reach).is_on:
             rows = rows[reach.stamped(rows, Stamp.REACHED) & ~reach.stamped(rows, Stamp.PASSED)]
         count = max(min(len(self._doubts), LEAST_FINE), len(probes))
@@ -102,7 +102,8 @@ class Hearing:
     def guess(self) -> Finding:
         """Judge by the pages that have been heard, as no more can be."""
         if not self._census.is_too_many(self.tally.likely, self.tally.total):
-            return Finding.HARMLESS if self._fine else Finding.UNSURE
+            is_only_on_new_pages = self._fault.kind != "gone" and not self.tally.certain
+            return Finding.HARMLESS if self._fine or is_only_on_new_pages else Finding.UNSURE
         if self.tally.certain >= LEAST_OF_ALL:
             return Finding.HELD
         is_edit = self._fault.kind == "same" and self.tally.certain <= 1
@@ -129,8 +130,9 @@ class Hearing:
     def _witnesses(self) -> tuple[Bools, Bools]:
         """Say which pages have answered in this run, and which can speak for the site as it is."""
         census, frontier, doubts = self._census, self._frontier, self._doubts.values()
-        since, once = min(doubt.at for doubt in doubts), not frontier.policy.continuous
-        began_at = min(since, frontier.ancestors.began_at) if once else since
+        since = min(doubt.at for doubt in doubts)
+        is_in_run = frontier.reach.is_on or not frontier.policy.continuous
+        began_at = min(since, frontier.ancestors.began_at) if is_in_run else since
         answered: Bools = (census["fetched_at"] >= began_at) & (census["misses"] == 0)
         # A site may break in mid-run, so earlier fetches speak only for the last few pages.
         is_tail = self._is_last and len(doubts) < LEAST_OF_ALL

@@ -18,7 +18,7 @@ from scrapy_fedfresh.coordinator.transaction import Transaction
 from scrapy_fedfresh.graph.life import Step, advance
 from scrapy_fedfresh.graph.pages import Flag, host_id, host_name
 from scrapy_fedfresh.graph.reasons import Reason
-from scrapy_fedfresh.graph.tree import are_in_doubt
+from scrapy_fedfresh.graph.tree import are_in_doubt, cut_off
 from scrapy_fedfresh.model.columns import Bools, Floats, Rows
 from scrapy_fedfresh.storage.holds import EXAMPLES, Hold, HoldBook
 
@@ -55,24 +55,30 @@ class Holds:
         """Say whether a hold is in force, and has proved right in this process."""
         return (host, fault) in self._hurt
 
-    def is_approved(self, host: int, fault: Fault, row: int) -> bool:
-        """An approval of removals is for the pages that were held, and not for the next outage."""
-        if (hold := self._approved(host, fault)) is None:
+    def is_approved(self, host: int, fault: Fault | None, row: int | None = None) -> bool:
+        """Say whether a fault, or else any removal, may go through on a host or on one page.
+
+        A hold that is lifted frees only the pages that it held. So does an approval of removals,
+        page by page: it is not for the next outage.
+        """
+        was_held = row is not None and bool(self._pages["flags"][row] & Flag.HELD)
+        for (at, held), hold in self._on_pages():
+            if at == host and hold.approved and (held == fault if fault else held.kind == "gone"):
+                is_for_host = not hold.is_lifted and (row is None or held.kind != "gone")
+                if was_held or is_for_host:
+                    return True
+        return False
+
+    def keeps_pages(self, host: int) -> bool:
+        """Say whether pages are held from going, or so many are in doubt that they may be."""
+        if any(fault.kind == "gone" for fault in self.faults()[host]):
+            return True
+        in_doubt = are_in_doubt(self._pages["flags"])
+        if not (self._policy.retire and in_doubt.any()):
             return False
-        is_for_all = fault.kind != "gone" and not hold.is_lifted
-        return is_for_all or bool(self._pages["flags"][row] & Flag.HELD)
-
-    def has_approval(self, host: int, fault: Fault) -> bool:
-        hold = self._approved(host, fault)
-        return hold is not None and not hold.is_lifted
-
-    def lets_go(self, host: int, row: int | None = None) -> bool:
-        """Say whether the user has approved of removals on a host, that concern a page if given."""
-        holds = (x for (at, fault), x in self._on_pages() if at == host and fault.kind == "gone")
-        is_concerned = row is None or bool(self._pages["flags"][row] & Flag.HELD)
-        return is_concerned and any(
-            x.approved and (row is not None or not x.is_lifted) for x in holds
-        )
+        census = Census(self._transaction, host, math.inf)
+        items, is_cut_off = census.items(""), cut_off(self._pages, in_doubt)[census.rows]
+        return census.is_too_many(items[is_cut_off].sum(), items.sum())
 
     def counts_from(self, rows: Rows, now: float) -> float:
         """Return from when on new items make up for those of some pages."""
@@ -159,10 +165,6 @@ class Holds:
             if hold.gate == "pages" and hold.kind != "archived":
                 yield (host_id(hold.host), Fault(hold.kind, hold.item_class, hold.mark)), hold
 
-    def _approved(self, host: int, fault: Fault) -> Hold | None:
-        hold = dict(self._on_pages()).get((host, fault))
-        return hold if hold and hold.approved else None
-
     def _is_in_view(self, hold: Hold) -> bool:
         """Another worker may have the shards that a hold is about."""
         return not self._pages.elsewhere or len(self._pages.rows(hold.pages)) > 0
@@ -176,7 +178,7 @@ class Holds:
             host_name(urls[0]),
             fault.item_class if fault else "",
             fault.mark if fault else b"",
-            count=round(tally.likely),
+            count=round(min(tally.likely, tally.total)),
             total=round(tally.total),
             examples=urls,
             pages=tuple(found),
@@ -222,7 +224,8 @@ class Holds:
         held = {x.item_class for x in self.faults()[host] if x.kind == "gone"}
         since = self.counts_from(kept, now)
         census = Census(self._transaction, host, since)
-        for name in () if self.lets_go(host) else census.classes(census.is_kept) - held:
+        classes = set() if self.is_approved(host, None) else census.classes(census.is_kept)
+        for name in classes - held:
             subject = host, Fault("gone", name)
             no_one = np.zeros(len(census.rows), bool)
             gained = self.gained(*subject, since)

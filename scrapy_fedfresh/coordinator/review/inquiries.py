@@ -19,6 +19,7 @@ from scrapy_fedfresh.coordinator.review.census import Census
 from scrapy_fedfresh.coordinator.review.hearing import Finding, Hearing, Inquiry
 from scrapy_fedfresh.coordinator.review.holds import Holds
 from scrapy_fedfresh.coordinator.review.notices import MOST_OPEN, Notices
+from scrapy_fedfresh.coordinator.review.usual_fields import UsualFields
 from scrapy_fedfresh.coordinator.transaction import Transaction
 from scrapy_fedfresh.frontier.queues import QUEUED
 from scrapy_fedfresh.graph.life import Step, advance
@@ -40,6 +41,7 @@ class Inquiries:
         self._frontier = frontier = transaction.frontier
         self._pages, self._policy = frontier.pages, frontier.policy
         self.notices = Notices(frontier)
+        self._usual = UsualFields(transaction)
         self._inquiries: dict[int, Inquiry] = {}  # by host
         self._verdicts: dict[int, Verdict] = {}
         self._rested_at = -math.inf
@@ -49,15 +51,17 @@ class Inquiries:
         return bool(self._inquiries or self.notices.doubts or self._verdicts)
 
     def faults(self) -> dict[int, set[Fault]]:
-        """Return the faults that are held or that several pages have shown, by host."""
+        """Return by host the faults for which a new page must wait, if it shows them."""
         faults = self._holds.faults()
         for host, inquiry in self._inquiries.items():
             faults[host].update(x for x, doubts in inquiry.by_fault().items() if len(doubts) > 1)
-        return faults
+        usual = self._usual.faults
+        return usual | {host: x.union(usual.get(host, ())) for host, x in faults.items()}
 
     def hear(self, doubts: list[Doubt], visited: Rows, now: float) -> None:
         """Take in the visits that wait for a verdict, and those that have been recorded."""
         self.notices.learn(visited)
+        self._usual.refresh(now)
         for doubt in doubts:
             page = self._pages.peek(doubt.key)
             row, host = page.row, int(page["host"])
@@ -93,7 +97,7 @@ class Inquiries:
         """An inquiry that began before an approval must not hold the same fault anew."""
         for host, inquiry in list(self._inquiries.items()):
             for row, doubt in list(inquiry.doubts.items()):
-                if any(self._holds.has_approval(host, fault) for fault in doubt.faults):
+                if any(self._holds.is_approved(host, fault) for fault in doubt.faults):
                     del inquiry.doubts[row]
                     advance(self._pages, row, Step.HOLD)
                     if not doubt.is_first_sign:  # which has had its verdict
@@ -113,7 +117,7 @@ class Inquiries:
         faults = {
             x: n for x, n in doubt.faults.items() if not self._holds.is_approved(host, x, row)
         }
-        is_list_of_approved = not doubt.faults and self._holds.lets_go(host, row)
+        is_list_of_approved = not doubt.faults and self._holds.is_approved(host, None, row)
         if (doubt.faults and not faults) or is_list_of_approved:
             self._believe(doubt, self.notices.of_host(host, {row: doubt}))
         elif not self._is_held(host, row, doubt := replace(doubt, faults=faults)):

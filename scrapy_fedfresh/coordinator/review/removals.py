@@ -11,8 +11,7 @@ from scrapy_fedfresh.coordinator.cluster import Remote
 from scrapy_fedfresh.coordinator.review.holds import WINDOW_S, Holds
 from scrapy_fedfresh.dataset.writer import DatasetWriter
 from scrapy_fedfresh.frontier.frontier import Frontier
-from scrapy_fedfresh.graph.pages import Flag, host_id, host_name
-from scrapy_fedfresh.graph.tree import are_in_doubt, cut_off
+from scrapy_fedfresh.graph.pages import host_id, host_name
 from scrapy_fedfresh.storage.holds import EXAMPLES, LEAST_OF_ALL, Hold, is_too_many
 from scrapy_fedfresh.storage.items import Entry
 
@@ -30,20 +29,25 @@ class Removals:
         self._remote = remote
         self._frontier, self._policy = frontier, frontier.policy
         self._writer, self._reader = writer, writer.reader
-        self._book = holds.book
+        self._holds, self._book = holds, holds.book
         self._counted: tuple[int, int] | None = None  # the dataset, as the next two have it
         self._going: dict[_Group, list[Entry]] = {}
         self._held: dict[_Group, bool] = {}
-        self._cut_at = -1  # the writes of the page table, as the next has it
-        self._cut_hosts: set[int] = set()
+        self._seen: tuple[int, list[Hold]] | None = None  # the pages and holds, as the next has it
+        self._keeps_pages: dict[str, bool] = {}  # by host
         self._passes_until: dict[_Group, float] = {}
 
     def are_held(self, entry: Entry, now: float) -> bool:
         """Say whether an entry that is ready to be settled must stay as it is."""
         if not _would_go(entry):
             return False
-        group = _group(entry)
-        return self._is_in_trouble(group[0]) or self._judge(group, now)
+        host, _ = group = _group(entry)
+        if self._seen != (seen := (self._frontier.pages.writes, self._book.in_force)):
+            self._seen, self._keeps_pages = seen, {}
+        if host not in self._keeps_pages:
+            self._keeps_pages[host] = self._holds.keeps_pages(host_id(host))
+        # The few items that lists have lost themselves are part of the same harm.
+        return self._keeps_pages[host] or self._judge(group, now)
 
     def review(self, now: float, *, may_decide: bool) -> bool:
         """End the holds that are mended, and the approvals that have done their work."""
@@ -60,32 +64,14 @@ class Removals:
         """Return the hosts that have removals to come."""
         return {host_id(host) for host, _ in self._find()}
 
-    def _is_in_trouble(self, host: str) -> bool:
-        """Say whether pages are held from going, or so many have lost their links that they may be.
-
-        The few items that lists have lost themselves are then part of the same harm.
-        """
-        pages = self._frontier.pages
-        if any((x.gate, x.kind, x.host) == ("pages", "gone", host) for x in self._book.in_force):
-            return True
-        if self._cut_at != pages.writes:
-            self._cut_at, flags = pages.writes, pages["flags"]
-            is_live = flags & (Flag.HAS_ITEMS | Flag.UNLINKED) == Flag.HAS_ITEMS
-            self._cut_hosts = set()
-            if self._policy.retire and (in_doubt := are_in_doubt(flags)).any():
-                cut = Counter(pages["host"][is_live & cut_off(pages, in_doubt)].tolist())
-                live = Counter(pages["host"][is_live].tolist())
-                limit = self._policy.max_removed
-                self._cut_hosts = {x for x, n in cut.items() if is_too_many(n, live[x], limit)}
-        return host_id(host) in self._cut_hosts
-
     def _find(self) -> dict[_Group, list[Entry]]:
         head = self._writer.refresh()
         if self._counted != (head.last, head.doubts):
             self._counted, self._held = (head.last, head.doubts), {}
             self._going = defaultdict(list)
             for doubts in self._reader.doubts() if head.doubts else ():
-                for entry in filter(_would_go, self._reader.entries(doubts).values()):
+                unasked = (number for number, x in doubts.items() if not x.is_forgotten)
+                for entry in filter(_would_go, self._reader.entries(unasked).values()):
                     entry.value, entry.holders = b"", []
                     self._going[_group(entry)].append(entry)
         return self._going
