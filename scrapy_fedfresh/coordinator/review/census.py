@@ -95,7 +95,8 @@ class Census:
             return are
         if (column := fault.column) not in self._filled:
             self._filled[column] = self._estimate(lambda x: _has_value(x, column)) >= 0.5
-        return are & self._filled[column] & (self["flags"] & Flag.UNLINKED == 0)
+        are &= self["flags"] & Flag.UNLINKED == 0
+        return are & self._filled[column]
 
     def tells_apart(self, column: bytes) -> bool:
         rows = (row for version in self._versions.values() for row in version.rows[:SAMPLE])
