@@ -6,6 +6,8 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
+import numpy as np
+
 from scrapy_fedfresh.coordinator.messages import Link, Result
 from scrapy_fedfresh.coordinator.parts import Parts
 from scrapy_fedfresh.coordinator.transaction import Transaction
@@ -13,6 +15,7 @@ from scrapy_fedfresh.dataset.claims import PageClaims
 from scrapy_fedfresh.dataset.writer import DatasetWriter
 from scrapy_fedfresh.frontier.policy import Policy
 from scrapy_fedfresh.model.change_model import ModelState
+from scrapy_fedfresh.model.columns import Bools, Rows
 from scrapy_fedfresh.monitoring.shortfalls import UNDELIVERED
 from scrapy_fedfresh.monitoring.summary import Summary
 from scrapy_fedfresh.storage.base import Batch, Change
@@ -45,6 +48,9 @@ class Router:
 
     def is_elsewhere(self, url: str, key: int) -> bool:
         return False
+
+    def are_held(self, rows: Rows) -> Bools:
+        return np.ones(len(rows), bool)
 
 
 class Remote:

@@ -18,9 +18,10 @@ from scrapy_fedfresh.frontier.ancestors import Mark
 from scrapy_fedfresh.frontier.queues import AWAY, IDLE, LEASED, QUEUED, VISITED
 from scrapy_fedfresh.graph.pages import Flag
 from scrapy_fedfresh.graph.reach import Stamp
-from scrapy_fedfresh.graph.reasons import OWED
+from scrapy_fedfresh.graph.reasons import OWED, Reason
 from scrapy_fedfresh.model.columns import Records, Rows
 from scrapy_fedfresh.storage.base import Allowance, News, Presence
+from scrapy_fedfresh.storage.items import Doubt
 
 # How soon an idle worker looks again for work that others may have added.
 LOOK_AGAIN_S = 0.25
@@ -32,20 +33,33 @@ _AS_FOUND = (
     *("key", "parent", "host", "section", "priority", "depth", "rule", "worth", "relevance"),
     *("popularity", "authority"),
 )
+# Each worker gives these to its own rows at the start of a run, and does not store them.
+_OF_THE_RUN = int(Reason.FULL | Reason.LIST | Reason.SESSION)
+
+
+class _Remote(whole.Remote):
+    """The dataset is read afresh, so it may show a doubt whose visit the table lacks."""
+
+    def __init__(self) -> None:
+        self.leased: set[int] = set()  # by other workers
+        self.heard_at = self.listened_at = 0.0
+
+    def may_settle(self, doubt: Doubt) -> bool:
+        return not (doubt.page in self.leased or self.heard_at < doubt.since <= self.listened_at)
 
 
 class Workers:
     def __init__(self, parts: Parts) -> None:
         self.peers = Peers(took_over=set())
-        self.remote, self.totals = whole.Remote(), whole.Totals(parts)
+        self.remote, self.totals = _Remote(), whole.Totals(parts)
         self._store, self._transaction = parts.store, parts.transaction
         self._frontier = frontier = parts.frontier
         self._pages, self._states = frontier.pages, frontier.states
         self._away: dict[int, bool] = {}  # rows that others hold, and whether each was queued
         self._others = 0
-        self._leased: set[int] = set()
         self._hosts: dict[str, Any] = {}
         self._targets: dict[int, int] = {}
+        self._freed: list[tuple[int, int]] = []
         self._heard_at = math.inf
         self._began_at = 0.0  # of the run
         self._redeliver_before = 0.0  # on the monotonic clock
@@ -68,14 +82,15 @@ class Workers:
         self.listen(now)
 
     def has_more(self, demand: Demand) -> bool:
-        return False
+        """Pages that wait for another worker's fetch must not be reused in the meantime."""
+        return self._frontier.reach.is_on and any(map(self._is_awaited, self._away))
 
     def close_exchange(self, reply: Reply, demand: Demand, now: float) -> Reply:
         wake_at = min(reply.wake_at, now + LOOK_AGAIN_S) if self._others else reply.wake_at
         hosts, targets, self._hosts, self._targets = self._hosts, self._targets, {}, {}
-        return replace(
-            reply, wake_at=wake_at, hosts=hosts, targets=targets, heard_at=self._heard_at
-        )
+        freed, self._freed = self._freed, []
+        reply = replace(reply, hosts=hosts, targets=targets, freed_targets=freed)
+        return replace(reply, wake_at=wake_at, heard_at=self._heard_at)
 
     def leaving(self, report: Report, now: float) -> AbstractContextManager[None]:
         return nullcontext()
@@ -102,8 +117,9 @@ class Workers:
                 self._redeliver(np.flatnonzero(self._pages["flags"] & Flag.UNDELIVERED))
 
     def hear(self, news: News | None, now: float) -> None:
+        self.remote.listened_at = now
         if news:
-            self._heard_at = monotonic()
+            self._heard_at, self.remote.heard_at = monotonic(), now
             # To write back what others wrote would be rejected, or undo their next write.
             with self._pages.untracked():
                 self._take_in(news, now)
@@ -115,6 +131,8 @@ class Workers:
         self._index(pages.take(rows[(pages["twin"][rows] != 0) | (pages["target"][rows] != 0)]))
         is_seen = pages["fetched_at"][rows] >= self._began_at
         self._note_passed(rows)
+        reach = self._frontier.reach  # those reached as guests were left to their holder
+        reach.wait(rows[reach.stamped(rows, Stamp.REACHED)])
         visited = rows[is_seen & (pages["reasons"][rows] & OWED == 0)]
         if self._frontier.planner.after_visit != IDLE:
             states.set(visited[states[visited] == IDLE], self._frontier.planner.after_visit)
@@ -138,8 +156,8 @@ class Workers:
 
     def _take_in(self, news: News, now: float) -> None:
         frontier = self._frontier
-        self._leased = set(news.leased)
-        self._transaction.retries.hear(news.rejected, self._leased)
+        self.remote.leased = set(news.leased)
+        self._transaction.retries.hear(news.rejected, self.remote.leased)
         if len(news.pages):
             self._merge(news.pages)
         self._set_away(self._pages.rows(news.leased))
@@ -168,8 +186,17 @@ class Workers:
         owners = pages[pages["target"] != 0]
         self._targets.update(zip(owners["key"].tolist(), owners["target"].tolist(), strict=True))
 
+    def _free_targets(self, owners: Records) -> None:
+        """Note that pages no longer emit for the URLs that they redirected to."""
+        for owner, target in owners[["key", "target"]].tolist():
+            self._targets.pop(owner, None)
+            self._freed.append((owner, target))
+
+    def _is_awaited(self, row: int) -> bool:
+        return self._frontier.ancestors.has(row, Mark.SUMMONED) or self._frontier.awaits(row)
+
     def _redeliver(self, rows: Rows) -> None:
-        leased = np.isin(self._pages["key"][rows], np.fromiter(self._leased, np.int64))
+        leased = np.isin(self._pages["key"][rows], np.fromiter(self.remote.leased, np.int64))
         redeliver(self._frontier, rows[~leased & (self._states[rows] != LEASED)])
 
     def _note_passed(self, rows: Rows) -> None:
@@ -177,7 +204,13 @@ class Workers:
         if (frontier := self._frontier).reach.is_on:
             rows = rows[self._pages["passed_at"][rows] >= self._began_at]
             frontier.arrive(rows)
-            frontier.reach.stamp(rows, Stamp.PASSED | Stamp.REUSED)
+            frontier.reach.stamp(rows, Stamp.PASSED)
+            is_fetched = self._pages["fetched_at"][rows] >= self._began_at
+            frontier.reach.stamp(rows[~is_fetched], Stamp.REUSED)
+            is_owed = self._pages["reasons"][rows] & (OWED & ~_OF_THE_RUN) > 0
+            done = rows[is_fetched & ~is_owed]
+            if frontier.planner.after_visit != IDLE:
+                self._states.set(done[self._states[done] == IDLE], frontier.planner.after_visit)
 
     def _follow(self, pages: Records) -> None:
         """Take in rows, each of another page, that other workers wrote, and learn from them."""
@@ -188,7 +221,9 @@ class Workers:
             pages["failures"] != old["failures"]
         )
         outcomes.follow(old, pages, frontier.model)
+        pages["reasons"][~fetched] |= old["reasons"][~fetched] & _OF_THE_RUN
         self._pages.put(rows, pages)
+        self._free_targets(old[(old["target"] != 0) & (old["target"] != pages["target"])])
         states.note_sources(pages)
         self.peers.took_over.update(pages["key"][fetched & (states[rows] == LEASED)].tolist())
         if (pages["flags"] & (Flag.CONTEXT | Flag.DETACHED)).any():
@@ -212,11 +247,7 @@ class Workers:
         """Note which pages other workers hold now. Those let go without a fetch come back."""
         held = set(rows.tolist())
         for row in [row for row in self._away if row not in held]:
-            if (
-                self._away.pop(row)
-                or self._frontier.ancestors.has(row, Mark.SUMMONED)
-                or self._frontier.awaits(row)
-            ):
+            if self._away.pop(row) or self._is_awaited(row):
                 self._frontier.release(np.array([row]))
             else:
                 self._states.rest(np.array([row]))

@@ -301,6 +301,16 @@ def test_the_target_of_redirects_from_other_shards_is_emitted_once(site, project
     assert len(hits) < 1.15 * (len(moves) + len(prices))  # few redirects are followed again
 
 
+def test_the_target_of_a_permanent_redirect_is_emitted_once_in_a_session(site, project):
+    prices = catalogue(30)
+    site.shop(prices)
+    for path in prices:
+        site.redirect(f"/old{path}", path, 301)
+    links = links_html([*(f"/old{x}" for x in prices), *prices])
+    site.route("/", lambda hit: Reply(links, headers={"Set-Cookie": "session=1"}))
+    assert items_of(in_two(project, SHOP + ONCE_BALANCED)) == offers(prices)
+
+
 def test_a_redirect_to_a_signed_url_stays_one_page(site, project):
     site.links("/", [f"/get{path}" for path in catalogue(20)])
     for signature, expected in (("a1", catalogue(20)), ("b2", {})):

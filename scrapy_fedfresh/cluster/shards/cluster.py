@@ -97,7 +97,8 @@ class Shards:
         is_stuck = len(store.set.away) == store.shards
         if has_absent and (is_stuck or not (self._frontier.policy.continuous or demand.busy)):
             store.set.require_all(connection.PATIENCE_S)
-        return has_absent or self._handover.is_loading or self._rounds.has_more
+        is_loading = has_absent or self._handover.is_loading
+        return is_loading or self._rounds.has_more or self._workers.has_more(demand)
 
     def close_exchange(self, reply: Reply, demand: Demand, now: float) -> Reply:
         self._activity.note_reply(reply, demand)

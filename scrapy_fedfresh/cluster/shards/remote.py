@@ -32,7 +32,10 @@ class Remote:
 
     def may_settle(self, doubt: Doubt) -> bool:
         is_ours = self._holdings.held[self._store.placement.of(doubt.host, doubt.page)]
-        return bool(is_ours and self.is_whole and (doubt.page or self._summaries.is_filled()))
+        if not (is_ours and self.is_whole):
+            return False
+        # After a rebuild any page may have the item. The review waits for those in the table.
+        return bool(doubt.page) or self._summaries.are_others_filled(self._holdings.shards)
 
     def confirm(self, entries: list[int]) -> list[int]:
         return self._new_pages.confirm(entries)

@@ -19,7 +19,7 @@ from scrapy_fedfresh.graph.pages import (
     host_name,
     parts,
 )
-from scrapy_fedfresh.model.columns import Rows
+from scrapy_fedfresh.model.columns import Bools, Rows
 from scrapy_fedfresh.storage.base import Batch, Change
 from scrapy_fedfresh.storage.items import Doubt
 from scrapy_fedfresh.storage.placement import HOSTS_PER_SHARD
@@ -93,6 +93,12 @@ class Router:
 
     def is_elsewhere(self, url: str, key: int) -> bool:
         return not self.held[self._placement.of(host_id(host_name(url)), key)]
+
+    def are_held(self, rows: Rows) -> Bools:
+        pages = self._pages
+        return np.asarray(
+            self.held[self._placement.of_all(pages["host"][rows], pages["key"][rows])]
+        )
 
     def _relay(self, key: int, entry: LogEntry) -> None:
         """Have a page's shard keep an entry, until ``Relay`` carries it to the first shard."""

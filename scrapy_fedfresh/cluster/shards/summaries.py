@@ -32,10 +32,10 @@ class Summaries:
     def unfilled(self) -> int:
         return sum(part.unfilled for part in self._parts.values())
 
-    def is_filled(self) -> bool:
-        """Say whether the dataset has the items of every page that answers, in every shard."""
-        filled = [x for x in self._parts.values() if x.refills == self._refills and not x.filling]
-        return len(filled) == self._store.shards
+    def are_others_filled(self, held: Iterable[int]) -> bool:
+        """Say whether the dataset has the items of every page that answers, in the other shards."""
+        parts = map(self._parts.get, set(self._store.numbers).difference(held))
+        return all(x is not None and x.refills == self._refills and not x.filling for x in parts)
 
     def save(self, held: Iterable[int], shards: Rows, lost: list[int], now: float) -> None:
         """Add the summaries of some shards to the next commit, given each row's shard."""

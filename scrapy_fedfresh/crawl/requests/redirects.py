@@ -11,6 +11,8 @@ from scrapy_fedfresh.crawl.visit import Visit
 from scrapy_fedfresh.graph.pages import START, Flag, PageTable
 from scrapy_fedfresh.model.columns import Rows
 
+_PERMANENT = frozenset({301, 308})
+
 
 class Route(Enum):
     """What becomes of a page's redirect."""
@@ -96,14 +98,13 @@ class Redirects:
         assert visit.lease is not None
         self._heading.pop(visit.key, None)
         claims = {int(visit.lease.page["target"]), visit.fetch.target if visit.fetch else 0}
-        freed = [claim for claim in claims - {target} if self._owners.get(claim) == visit.key]
-        for claim in freed:
-            del self._owners[claim]
-            self._has_items.pop(claim, None)
+        freed = [claim for claim in claims - {target} if self._free(visit.key, claim)]
         return next(filter(self._requests.is_known, freed), 0)
 
     def hear(self, reply: Reply) -> None:
         """Take in other workers' claims. Of two claims made at once, the lower key's stands."""
+        for owner, target in reply.freed_targets:
+            self._free(owner, target)
         for owner, target in reply.targets.items():
             self._owners[target] = min(owner, self._owners.get(target, owner))
 
@@ -112,6 +113,13 @@ class Redirects:
         if self._owners:
             keys[:] = [self._owners.get(key, key) for key in keys.tolist()]
 
+    def _free(self, owner: int, target: int) -> bool:
+        """End a page's claim, and say whether it had one."""
+        if had := self._owners.get(target) == owner:
+            del self._owners[target]
+            self._has_items.pop(target, None)
+        return had
+
     def _hand_over(self, lease: Lease, tracked: TrackedRequest) -> bool:
         """A page with output of its own must see where it is sent, which may be a login wall."""
         was_alias = lease.record.final_url and not (
@@ -119,8 +127,9 @@ class Redirects:
         )
         if lease.flags & Flag.FETCHED and not was_alias:
             return False
-        if tracked.visit.trace.effects or tracked.visit.trace.sent_cookies:
-            return False  # another worker would lack its session
+        trace, statuses = tracked.visit.trace, tracked.request.meta.get("redirect_reasons", ())
+        if trace.effects or (trace.sent_cookies and not _PERMANENT.issuperset(statuses)):
+            return False  # it may have prepared the session for its target, in this worker alone
         tracked.note_additions()  # what middlewares have added is no part of the link
         return self._requests.hand_over(tracked)
 
