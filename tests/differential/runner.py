@@ -26,6 +26,8 @@ TIMEOUT_S = 180
 #: A continuous crawl has done its day's work once it is idle at so many looks in a row.
 #: Together they outlast the second for which an idle crawl sleeps.
 QUIET_LOOKS, LOOK_S = 16, 0.1
+#: Workers on shards wait two seconds more before they remove an item.
+SHARDS_LOOKS = 22
 _UNUSED_MIDDLEWARES = ("httpauth", "httpcache", "httpcompression", "httpproxy", "stats")
 SETTINGS = {
     "TWISTED_REACTOR_ENABLED": False,
@@ -315,6 +317,8 @@ class _Crawl:
         self.run = run
         _current_crawl.set(self)
         self._url, self._open = site.url, set()
+        has_shards = workers > 1 and "FEDFRESH_SHARDS" in settings
+        self._quiet_looks = QUIET_LOOKS + SHARDS_LOOKS * has_shards
         spiders = [make_spider(scenario.patterns, site.url) for _ in range(workers)]
         self._tasks = [asyncio.create_task(self._work(spider, settings)) for spider in spiders]
 
@@ -336,7 +340,7 @@ class _Crawl:
             is_idle = all(crawler.engine.spider_is_idle() for crawler in self._open)
             have_begun = len(self._open) >= sum(not task.done() for task in self._tasks)
             looks = looks + 1 if have_begun and is_idle and 0 < before == seen else 0
-            if looks == QUIET_LOOKS or all(task.done() for task in self._tasks):
+            if looks == self._quiet_looks or all(task.done() for task in self._tasks):
                 break
         else:
             self.run.ending = "no rest"
