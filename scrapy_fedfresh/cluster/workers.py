@@ -53,6 +53,7 @@ class Workers:
         self.peers = Peers(took_over=set())
         self.remote, self.totals = _Remote(), whole.Totals(parts)
         self._store, self._transaction = parts.store, parts.transaction
+        self._holds = parts.holds.book
         self._frontier = frontier = parts.frontier
         self._pages, self._states = frontier.pages, frontier.states
         self._away: dict[int, bool] = {}  # rows that others hold, and whether each was queued
@@ -225,6 +226,8 @@ class Workers:
         self._pages.put(rows, pages)
         self._free_targets(old[(old["target"] != 0) & (old["target"] != pages["target"])])
         states.note_sources(pages)
+        if (pages["flags"] & ~old["flags"] & Flag.HELD).any():
+            self._holds.read()
         self.peers.took_over.update(pages["key"][fetched & (states[rows] == LEASED)].tolist())
         if (pages["flags"] & (Flag.CONTEXT | Flag.DETACHED)).any():
             frontier.ancestors.reconsider()
