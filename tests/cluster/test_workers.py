@@ -104,6 +104,16 @@ def test_a_list_stays_due_when_another_worker_writes_its_row(join):
     assert (page["depth"], page["reasons"]) == (3, Reason.LIST)
 
 
+def test_a_page_is_not_unlinked_while_another_worker_may_find_its_link(join):
+    one, other = join(), join()
+    lease_of(one, LOGIN)
+    other._transaction.detach(rows(other, PAGE))
+    for _ in range(3):
+        exchange(other, slots=0)
+    assert not other._lull(Demand(FreeSlots(0, 0)), time.time(), fetching=False).settled
+    assert not other.pages.peek(PAGE)["flags"] & Flag.UNLINKED
+
+
 def test_a_doubt_is_not_settled_before_the_visit_that_raised_it_is_heard_of(join):
     one, other = join(), join()
     lease = lease_of(one, PAGE)

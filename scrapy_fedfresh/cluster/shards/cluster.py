@@ -55,8 +55,7 @@ class Shards:
     @property
     def peers(self) -> Peers:
         peers = self._workers.peers
-        are_busy = peers.are_busy or self._activity.expects_work
-        return peers._replace(are_busy=are_busy, are_searching=are_busy)
+        return peers._replace(are_busy=peers.are_busy or self._activity.expects_work)
 
     def join(self, now: float) -> None:
         self._workers.enter(self._news.read(), now)
