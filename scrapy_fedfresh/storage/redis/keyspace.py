@@ -159,9 +159,10 @@ class Keyspace:
             raise self._ruin(f"is corrupt ({error!r})") from error
 
     def _ruin(self, cause: str) -> StateError:
+        of_all_shards = "fedfresh:{" + self.state.partition("#")[0] + "[#}]*"
         return StateError(
             f"{self.title} {cause}, and was left as it is. It cannot be used. Delete all the keys "
-            f"{self.key('*')}, or set another FEDFRESH_STATE, and then `scrapy fedfresh load` a "
+            f"{of_all_shards}, or set another FEDFRESH_STATE, and then `scrapy fedfresh load` a "
             "dump or start afresh."
         )
 
