@@ -2,6 +2,7 @@
 
 import time
 
+import numpy as np
 import pytest
 
 from scrapy_fedfresh.monitoring.history import History
@@ -51,7 +52,7 @@ def test_one_run_with_the_clock_a_year_ahead_stops_no_revisits(state, project, s
     assert not run.visits("/busy")
     now = time.time()
     with state() as store:
-        [pages], frontier = store.pages(), FRONTIER.read(store)
+        pages, frontier = np.concatenate([*store.pages()]), FRONTIER.read(store)
         assert max(pages["fetched_at"].max(), *frontier.run_times, frontier.bucket[1]) <= now
         assert pages["exposure_s"].max() < 3600
         assert pages["retry_at"].max() < now + YEAR_S / 2

@@ -7,7 +7,7 @@ import pytest
 from scrapy_fedfresh.graph.pages import Flag
 from tests.harness.shop import SHOP, catalogue, offer, product_html
 from tests.harness.web import crawl_with_budget, left_out, numbered, rows_of, serve
-from tests.harness.workers import crawl_together, redis_state, shared, sqlite_state
+from tests.harness.workers import SHARDS, crawl_together, redis_state, shared, sqlite_state
 
 pytestmark = pytest.mark.crawl
 
@@ -85,7 +85,8 @@ def test_two_workers_keep_one_limit(site, project, redis_server):
     kept = rows_of(lambda: redis_state(redis_server), site)
     assert 25 <= len(kept) <= 30
     fetched = {path for path, row in kept.items() if row["flags"] & Flag.FETCHED}
-    assert {*hubs, *(f"{hub}-0" for hub in hubs)} <= fetched
+    if SHARDS == 1:  # on shards, each worker can make room only among its own pages
+        assert {*hubs, *(f"{hub}-0" for hub in hubs)} <= fetched
     # The ranking at a run's end may let in pages that it had refused. The next run fetches them.
     assert kept.keys() - fetched <= set(project.crawl(SHOP).paths)
 

@@ -2,7 +2,6 @@
 
 import threading
 import time
-from collections import Counter
 from itertools import count, pairwise
 from statistics import median
 
@@ -15,6 +14,7 @@ from tests.harness.federation import CONTINUOUS, enrol, wait_for_agreement
 from tests.harness.shop import SHOP, catalogue, links_html, offer, offers, product_html
 from tests.harness.site import Reply
 from tests.harness.workers import (
+    SHARDS,
     constants,
     crawl_together,
     items_of,
@@ -28,6 +28,10 @@ pytestmark = pytest.mark.crawl
 
 # No worker can lease a whole small shop at once.
 NARROW = {"CONCURRENT_REQUESTS": 2, "CONCURRENT_REQUESTS_PER_DOMAIN": 2}
+
+
+# On shards, several workers fetch from a host only if it is large enough to be split.
+SPREAD = constants("storage.placement", SMALL_HOST=2) + SHOP
 
 
 @pytest.fixture(autouse=True)
@@ -117,7 +121,7 @@ def test_continuous_workers_keep_to_one_rate(site, project, hits):
 
 def test_the_download_delay_holds_across_workers(site, project, hits):
     site.shop(catalogue(14))
-    crawl_together(project, SHOP, NARROW | {"DOWNLOAD_DELAY": 0.3})
+    crawl_together(project, SPREAD, NARROW | {"DOWNLOAD_DELAY": 0.3})
     assert len(hits) == 15
     assert len(set(map(worker_of, hits))) > 1
     # A busy machine can hold one request up, and so shorten the gap after it.
@@ -128,7 +132,7 @@ def test_the_download_delay_holds_across_workers(site, project, hits):
 def test_crawl_delay_holds_across_workers(site, project, hits):
     site.shop(catalogue(9))
     site.page("/robots.txt", "User-agent: *\nCrawl-delay: 0.5\n", content_type="text/plain")
-    crawl_together(project, SHOP, NARROW | {"ROBOTSTXT_OBEY": True})
+    crawl_together(project, SPREAD, NARROW | {"ROBOTSTXT_OBEY": True})
     pages = [hit for hit in hits if hit.path != "/robots.txt"]
     assert len(pages) == 10
     assert len(set(map(worker_of, pages))) > 1
@@ -206,6 +210,7 @@ class Shop(Base):
     def report(self):
         record("examples", len(crawl_of(self.crawler).coordinator.model.trainer.examples))
 """
+    project.settings["FEDFRESH_SHARDS"] = 1  # on shards it would learn only from its own
     prices = count()
     site.shop(catalogue(30))
     site.route("/p000", lambda hit: Reply(product_html(hit.path, next(prices))))
@@ -237,8 +242,9 @@ def test_what_workers_leave_out_and_learn_of_traps_and_the_topic_is_merged(
         assert sum(Relevance(["solar"], TOPIC.read(store))._topic._pages) == 31
 
 
-def test_the_workers_of_one_frontier_are_enough_for_a_federation(project):
+def test_the_workers_of_one_frontier_are_enough_for_a_federation(site, project):
     enrol(project, CONTINUOUS)
+    site.shop(catalogue(30))  # on shards, each member needs pages of its own to learn from
     runs = start_workers(project, SHOP)
     agreed, _ = wait_for_agreement(runs)
     for run in runs:
@@ -254,7 +260,7 @@ def test_a_password_and_tls_work(site, project, make_redis_server):
     assert run.items == [offer("/a", 1)]
     assert "p@ss" not in run.log
     assert "p%40ss" not in run.log
-    assert server.client.exists("fedfresh:{shop}:details")
+    assert server.client.keys("fedfresh:{shop*:details")
     assert project.status()["pages"] == 2
 
 
@@ -263,7 +269,7 @@ def test_workers_can_reach_a_cluster_through_any_node(site, project, redis_clust
     site.shop(prices, delay_s=0.1)
     runs = [project.start(SHOP, node.settings | NARROW) for node in redis_cluster]
     assert items_of([run.wait() for run in runs]) == offers(prices)
-    assert Counter(bool(node.client.dbsize()) for node in redis_cluster) == {True: 1, False: 2}
+    assert sum(bool(node.client.dbsize()) for node in redis_cluster) == min(SHARDS, 3)
 
     project.settings |= redis_cluster[0].settings
     site.product("/p003", 2)

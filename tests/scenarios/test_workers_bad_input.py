@@ -1,5 +1,6 @@
 """A Redis that is absent, refuses, is full, forgets, or holds requests that must not be run."""
 
+import re
 import threading
 
 import msgpack
@@ -10,7 +11,7 @@ from scrapy_fedfresh.storage.base import Batch
 from scrapy_fedfresh.storage.redis.connection import RIGHTS
 from tests.harness.shop import SHOP, catalogue, offer, offers, product_html
 from tests.harness.site import Reply
-from tests.harness.workers import constants, redis_state, shared
+from tests.harness.workers import SHARDS, constants, redis_state, shared
 
 pytestmark = pytest.mark.crawl
 
@@ -124,7 +125,11 @@ def test_a_frontier_that_is_rolled_back_is_never_called_finished(project, server
                 transaction.restore(key, 0, value)
             transaction.execute()
 
-    run = interrupt(roll_back).wait(fails=True)
+    run = interrupt(roll_back).wait(fails=SHARDS == 1)
+    if SHARDS > 1:  # a worker on shards repeats what was lost, as after a failover
+        assert {item["name"] for item in run.items} == PRICES.keys()
+        assert project.status()["pages"] == 1 + len(PRICES)
+        return
     assert_explained(run, "lost recent writes")
     assert run.stats["finish_reason"] == "fedfresh_error"
 
@@ -179,14 +184,15 @@ def test_a_lost_key_is_named_and_the_cures_work(site, project, server):
     site.shop({"/a": 1})
     project.crawl(SHOP)
     project.command("dump", "shop", "-o", "shop.dump")
-    server.client.delete("fedfresh:{shop}:details")
+    [key] = server.client.keys("fedfresh:*:details")
+    server.client.delete(key)
     for run in (
         project.crawl(SHOP, fails=True),
         project.command("dump", "shop", "-o", "other.dump", fails=True),
     ):
-        assert_explained(run, "has lost its key fedfresh:{shop}:details")
-        assert "Delete all the keys fedfresh:{shop}:*" in run.log
-    server.client.delete(*server.client.keys("fedfresh:{shop}:*"))
+        assert_explained(run, f"has lost its key {key.decode()}")
+        [pattern] = set(re.findall(r"Delete all the keys (fedfresh:\S*\*)", run.log))
+    server.client.delete(*server.client.keys(pattern))
     project.command("load", "shop", "shop.dump")
     assert project.crawl(SHOP, {"FEDFRESH_FULL": True}).items == [offer("/a", 1)]
 
