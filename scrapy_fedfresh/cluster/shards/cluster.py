@@ -55,8 +55,7 @@ class Shards:
     @property
     def peers(self) -> Peers:
         peers = self._workers.peers
-        are_busy = peers.are_busy or self._activity.expects_work
-        return peers._replace(are_busy=are_busy, are_searching=are_busy)
+        return peers._replace(are_busy=peers.are_busy or self._activity.expects_work)
 
     def join(self, now: float) -> None:
         self._workers.enter(self._news.read(), now)
@@ -97,7 +96,8 @@ class Shards:
         is_stuck = len(store.set.away) == store.shards
         if has_absent and (is_stuck or not (self._frontier.policy.continuous or demand.busy)):
             store.set.require_all(connection.PATIENCE_S)
-        return has_absent or self._handover.is_loading or self._rounds.has_more
+        is_loading = has_absent or self._handover.is_loading
+        return is_loading or self._rounds.has_more or self._workers.has_more(demand)
 
     def close_exchange(self, reply: Reply, demand: Demand, now: float) -> Reply:
         self._activity.note_reply(reply, demand)
