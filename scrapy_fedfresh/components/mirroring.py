@@ -80,6 +80,7 @@ class MirroredCrawl:
             times = map(Reading, pages["changed_at"].tolist(), confirmed_at.tolist())
             readings.update(zip(pages["key"].tolist(), times, strict=True))
             is_wanted = flags & (Flag.UNLINKED | Flag.SUSPECT) == 0
+            is_wanted &= chunk["misses"] == 0  # one that has answered with nothing has been read
             failures = chunk["failures"][is_new(flags) & is_users_page(flags) & is_wanted]
             untried |= bool((failures == 0).any())
             failing |= bool(((failures > 0) & (failures < MOST_FAILURES)).any())

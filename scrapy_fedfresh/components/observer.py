@@ -286,7 +286,7 @@ def _build(
             sources,
             source_visits,
             effects,
-            LossClassifier(policy.max_removed, redirects),
+            LossClassifier(policy.max_removed, redirects, config.dataset is not None),
             Results(
                 detection,
                 code,

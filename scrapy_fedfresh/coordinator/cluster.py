@@ -8,6 +8,7 @@ from scrapy_fedfresh.coordinator.messages import Code, Demand, Link, Reply, Repo
 from scrapy_fedfresh.dataset.claims import PageClaims
 from scrapy_fedfresh.dataset.writer import DatasetWriter
 from scrapy_fedfresh.model.change_model import ModelState
+from scrapy_fedfresh.model.columns import Bools, Rows
 from scrapy_fedfresh.monitoring.summary import Summary
 from scrapy_fedfresh.storage.base import Batch, Change
 from scrapy_fedfresh.storage.items import Doubt
@@ -21,9 +22,8 @@ class Peers(NamedTuple):
     #: Names the run alike in them all. It is a new one when any of them has died.
     run: str = ""
     have_been_met: bool = False
+    #: They may yet add pages, or find where a link or an item has gone.
     are_busy: bool = False
-    #: They may yet find where a link or an item has gone, among pages that this table lacks.
-    are_searching: bool = False
 
 
 class Router(Protocol):
@@ -49,6 +49,9 @@ class Router(Protocol):
 
     def is_elsewhere(self, url: str, key: int) -> bool:
         """Say whether only another worker can tell if a page is known. Any thread may ask."""
+
+    def are_held(self, rows: Rows) -> Bools:
+        """Say which pages are no guests, so that this worker knows every reason to fetch them."""
 
 
 class Remote(Protocol):

@@ -210,7 +210,7 @@ class Coordinator:
             frontier.arrive(reach.by_recorded_links(all_roots=not is_alone))
             # They may be due, which the next exchange shows.
             quiet = idle = not reach.has_waiting
-        settled = idle and not self._cluster.peers.are_searching
+        settled = idle and not self._cluster.peers.are_busy
         return Lull(quiet, settled, not (fetching or demand.working), demand.halted)
 
     def _go_on_whole(
@@ -225,7 +225,7 @@ class Coordinator:
         if self.policy.continuous and not demand.busy:
             frontier.end_whole_run()
             return [], True
-        if not settled or self._cluster.peers.are_busy:
+        if not settled:
             return [], False
         rows = reach.without_links()
         flags = self.pages["flags"][rows]

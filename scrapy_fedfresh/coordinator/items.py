@@ -64,7 +64,7 @@ class PageItems:
         unfilled: Bools = is_stored(flags) & (flags & Flag.INDEXED == 0)
         return unfilled & (flags & (Flag.HAS_ITEMS | Flag.REPARSE) > 0)
 
-    def claim(self, claims: PageClaims, *, is_news: bool = True) -> None:
+    def claim(self, claims: PageClaims, *, is_news: bool = True, by_user: bool = False) -> None:
         """Unless the claims are news of the site, no item can have moved to an unread page."""
         page = self._pages.peek(claims.page)
         host, callback, above = int(page["host"]), int(page["callback"]), int(page["parent"])
@@ -75,7 +75,7 @@ class PageItems:
             once = not self._frontier.policy.continuous
             since = min(self._frontier.ancestors.began_at, claims.at) if once else claims.at
             since = (since if since > 0 else claims.at) * is_news
-            return Doubt(claims.page, since, host, tuple(sorted(callbacks)), claims.shifts)
+            return Doubt(claims.page, since, host, tuple(sorted(callbacks)), claims.shifts, by_user)
 
         self._router.claim(self.writer, claims, doubt)
 
@@ -88,13 +88,13 @@ class PageItems:
         """Say whether the latest write has found a claim to an item that the dataset lacks."""
         return self._update is not None and key in self._update.misinformed
 
-    def let_go(self, key: int, record: bytes | None, now: float) -> None:
+    def let_go(self, key: int, record: bytes | None, now: float, *, by_user: bool) -> None:
         """Take a page out of the dataset, before it is dropped."""
         if entries := [entry for _, entry in unpack_claims(PageRecord.unpack(record).items)]:
             is_indexed = bool(self._pages.peek(key)["flags"] & Flag.INDEXED)
             claims = PageClaims(key, "", now, {entry: [] for entry in _keyed(entries)})
             claims.more_keyless = -entries.count(KEYLESS) * is_indexed
-            self.claim(claims)
+            self.claim(claims, by_user=by_user)
 
     def write(self, batch: Batch, now: float) -> None:
         update = self._update = self.writer.write(batch, now)

@@ -43,7 +43,7 @@ class Leases:
 
     def grant_reuse(self, most: int, now: float) -> list[Lease]:
         """Lease pages that a whole run has reached, and has no fetch for."""
-        rows = self._frontier.take_unfetched(most, now)
+        rows = self._frontier.take_unfetched(most, now, self._transaction.router.are_held)
         # Responses are held in memory until their visits end.
         fits = np.cumsum(sizes := self._pages["size_bytes"][rows]) - sizes < REUSED_BYTES
         self._frontier.end_reuse(rows[~fits], 0)
@@ -78,6 +78,8 @@ class Leases:
         if report.refused:  # any that was fetched is a copy of a page that stays
             self._transaction.drop(pages.rows(report.refused), now, log=False)
         renewed = [lease.key for lease in report.renewals]
+        if self._transaction.store.is_shared and frontier.reach.is_on:  # or others would reuse them
+            frontier.ask(pages.rows(renewed), Reason.NO_RESPONSE)
         self._transaction.batch.released += report.returned + report.refused + renewed
         for result in report.results:
             if result.key in self._first or result.outcome != Outcome.FAILED:
@@ -102,6 +104,8 @@ class Leases:
             was_read = was_read or (
                 reach.has(row, Stamp.REUSED) and bool(lease.flags & Flag.FETCHED)
             )
+            if self._transaction.store.is_shared:  # each worker runs the context pages
+                was_read = was_read or bool(page["fetched_at"] >= ancestors.began_at)
             lease.repeated = was_read and not frontier.policy.continuous
         return leases, rows[[key not in details for key in keys]]
 

@@ -276,10 +276,11 @@ class Reply:
     others_busy: bool = False
     hosts: dict[str, Any] = field(default_factory=dict)  # as other workers have left them
     targets: dict[int, int] = field(default_factory=dict)  # by the page that redirects to each
+    freed_targets: list[tuple[int, int]] = field(default_factory=list)  # each after its former page
     left_out: list[LeftOut] = field(default_factory=list)
     sightings: list[Sighting] = field(default_factory=list)  # of traps, from the shards' mail
     verdicts: dict[int, Verdict] = field(default_factory=dict)
-    #: By host, the faults that are held or that several pages have shown.
+    #: By host, the faults for which a new page must wait, if it shows them.
     faults: dict[int, set[Fault]] = field(default_factory=dict)
     holds: list[Hold] = field(default_factory=list)  # those in force
     items: ItemNews = field(default_factory=ItemNews)

@@ -100,7 +100,7 @@ class Inbox:
         if self._verb == "add":
             self._add([x for x in self._waiting if x[0] in held or x[0] not in known], now)
         elif self._verb == "forget":
-            transaction.drop(ours, now)
+            transaction.drop(ours, now, by_user=True)
         else:
             frontier.ask(ours, Reason.REFRESH, again=True)
         self._waiting = [x for x in self._waiting if x[0] in known and x[0] not in held]

@@ -154,7 +154,9 @@ class Transaction:
         if self.auto_hints:
             self.batch.cells[Table.CARDS] |= self.auto_hints.after()
 
-    def drop(self, rows: Rows, now: float, *, log: bool = True) -> dict[int, str]:
+    def drop(
+        self, rows: Rows, now: float, *, log: bool = True, by_user: bool = False
+    ) -> dict[int, str]:
         """Forget pages, log the loss of those that users have had, and return their URLs."""
         pages = self._pages.take(rows)
         keys = pages["key"].tolist()
@@ -163,7 +165,7 @@ class Transaction:
         for key in keys:
             record = self.batch.records.pop(key, details[key].record if key in details else None)
             if self.items:
-                self.items.let_go(key, record, now)
+                self.items.let_go(key, record, now, by_user=by_user)
             self.batch.cells[Table.RESPONSES][key] = None
             if request := self.batch.requests.pop(key, None):
                 urls[key] = request[0]

@@ -256,7 +256,8 @@ class Visits:
         self._batcher.report.results.append(result)
 
     def _judge(self, ended: _Ended) -> None:
-        if doubt := self._losses.doubt(ended.visit, ended.notice):
+        dropped = self._pipelines.dropped(ended.visit)
+        if doubt := self._losses.doubt(ended.visit, ended.notice, dropped):
             self._in_doubt[doubt.key] = ended
             self._batcher.report.doubts.append(doubt)
         else:

@@ -254,6 +254,7 @@ class Frontier:
             self.pages.set("retry_at", gone, self.rested_at(gone))
         moves_up = (state == QUEUED) & bool(reason & AHEAD)
         moves_up &= ~self.reach.stamped(rows, Stamp.HELD)
+        moves_up &= ~self.ancestors.marked(rows, Mark.SUMMONED)  # it goes first as it is
         self.states.rest(rows[(state == IDLE) | moves_up | (again & (state == VISITED))])
 
     def retry(self, rows: Rows) -> None:
@@ -312,11 +313,11 @@ class Frontier:
                 rows = rows[is_new(self.pages["flags"][rows]) & (self.states[rows] == IDLE)]
                 self.states.queue(self.states.first, rows, self._levels_of_new(rows))
 
-    def take_unfetched(self, most: int, now: float) -> Rows:
+    def take_unfetched(self, most: int, now: float, are_ours: Callable[[Rows], Bools]) -> Rows:
         """Lease pages that the run has reached and has no fetch for, to be reused."""
         rows = self.reach.next_waiting(most)
         # A lease that comes back unused lines its page up again.
-        rows = rows[~self.is_busy(rows)]
+        rows = rows[~self.is_busy(rows) & are_ours(rows)]
         is_blank = self.pages["flags"][rows] & Flag.FETCHED == 0
         is_blank |= self.limits.blocked[self.pages["rule"][rows]]
         self.reach.stamp(rows[is_blank], Stamp.PASSED)

@@ -26,6 +26,7 @@ import json
 import logging
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
+from functools import partial
 
 from tests.differential.hold_oracle import HoldOracle, describe, filled
 from tests.differential.runner import WHOLE_RUN, Emitted, Gone, page_of_key
@@ -230,7 +231,9 @@ class _Oracle:
         self._signals += round_.tested.signals
         if round_.tested.goes_on:  # its deliveries may lag
             return
-        if self._signals != copies.events:
+        # Each worker signals the events that it has stored, and keeps no order with the others.
+        arrange = partial(sorted, key=_as_json) if self._scenario.workers > 1 else list
+        if arrange(self._signals) != arrange(copies.events):
             yield (
                 "copy",
                 f"the {len(self._signals)} signals are not the {len(copies.events)} events",
@@ -291,6 +294,8 @@ class _Oracle:
         # A page that hands out a token is never stored, so nothing stands in for it in a fault.
         has_token = self._scenario.patterns & {"token_attribute", "token_handed_down"}
         is_excused = round_.day.fault and has_token and round_.tested.pages_missing
+        # A snapshot counts as stopped while a cut list is held, and replaces no file.
+        is_excused = is_excused or (round_.day.fault == "cut_lists" and round_.tested.holds)
         for key in () if is_excused else sorted(self._last_snapshot & kept - keys):
             yield "snapshot", f"{key} has dropped out"
         self._last_snapshot = keys & kept
@@ -366,6 +371,10 @@ def _slot(emitted):
 
 def _content(emitted):
     return emitted.page, json.dumps(emitted.item, sort_keys=True)
+
+
+def _as_json(value):
+    return json.dumps(value, sort_keys=True)
 
 
 def _counts(run):

@@ -121,6 +121,7 @@ class Round:
     stock: Run
     healthy: Run  # stock, had the site no fault
     unsure: frozenset[str] = frozenset()  # pages of which the add-on may hold either of two states
+    actual: Run | None = None  # stock, shown every page as it is, if a hold rests on an estimate
 
     @property
     def requires_hold(self):
@@ -231,7 +232,7 @@ async def _test(scenario, site, own):
         else:
             crawl = _Crawl(scenario, site, daily | faults.get(day.fault, {}), run, workers)
         if is_continuous:
-            for _ in range(3):  # a page that is to be read again waits for its minimum interval
+            for _ in range(4):  # a page that is to be read again waits for its minimum interval
                 today.ahead_s += 120
                 await crawl.until_quiet()
             # Faults that come from settings need a process of their own.
@@ -303,6 +304,9 @@ async def _compare(scenario, site, tested):
         if day.fault in SITE_FAULTS:
             faulty = await stock(day, day.fault, earlier)
         round_ = Round(day, kind, run, faulty, healthy)
+        if any(hold.is_estimate for hold in run.holds):
+            fault = day.fault if day.fault in SITE_FAULTS else None
+            round_ = replace(round_, actual=await stock(day, fault, {}))
         if day.fault in DAMAGE and not round_.requires_hold:
             last_fetched.note_damage(run.hits)
         yield replace(round_, unsure=last_fetched.unsure(healthy.hits))

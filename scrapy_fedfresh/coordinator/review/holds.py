@@ -52,8 +52,11 @@ class Holds:
         return faults
 
     def is_confirmed(self, host: int, fault: Fault) -> bool:
-        """Say whether a hold is in force, and has proved right in this process."""
-        return (host, fault) in self._hurt
+        """Say whether a hold is in force, and has proved right in this run, in any worker."""
+        if (host, fault) in self._hurt:
+            return True
+        hold = dict(self._on_pages()).get((host, fault))
+        return bool(hold and not hold.approved and hold.since >= self._frontier.ancestors.began_at)
 
     def is_approved(self, host: int, fault: Fault | None, row: int | None = None) -> bool:
         """Say whether a fault, or else any removal, may go through on a host or on one page.
@@ -113,7 +116,7 @@ class Holds:
 
     def add(self, subject: _Subject, row: int, count: float) -> None:
         """Note that a hold has stopped a page."""
-        self._hurt[subject][row] = count
+        self._hurt.setdefault(subject, {})[row] = count
         advance(self._pages, row, Step.HOLD)
 
     def follow_approvals(self, now: float) -> bool:

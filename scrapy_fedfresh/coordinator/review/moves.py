@@ -139,7 +139,10 @@ class Moves:
         """Return the pages whose items are not known yet."""
         flags = self._pages["flags"]
         new = is_new(flags) & is_users_page(flags) & (flags & (Flag.DROPPED | Flag.SUSPECT) == 0)
-        return np.flatnonzero(new | self._items.unfilled() | self._witnesses.are_back(slice(None)))
+        # Such as the target of a redirect, whose items the page that has gone used to give.
+        is_woken = is_stored(flags) & (self._pages["reasons"] & Reason.LINKED > 0)
+        is_unknown = new | is_woken | self._items.unfilled()
+        return np.flatnonzero(is_unknown | self._witnesses.are_back(slice(None)))
 
     def _awaited(self, unknown: Rows, destinations: Rows, doubt: Doubt, since: float) -> Rows:
         """Return those of the unknown pages that may have the item."""

@@ -70,6 +70,9 @@ class Pipelines:
                 dropped = dropped | dropped_before(visit)
             result.record.dropped = b"".join(map(_DIGEST.pack, dropped))
 
+    def dropped(self, visit: Visit) -> int:
+        return len(self._dropped.get(visit, ()))
+
     def report(self, report: Report, save: bool) -> None:
         if report.delivered and self.buffered:
             report.delivered = [key for key in report.delivered if key not in self.buffered]

@@ -12,6 +12,7 @@ from scrapy_fedfresh.change import page_text
 from scrapy_fedfresh.change.faults import Fault, losses
 from scrapy_fedfresh.change.rows import Version
 from scrapy_fedfresh.coordinator.messages import REDIRECTED, Doubt, Lease, Loss
+from scrapy_fedfresh.crawl.output.pipelines import dropped_before
 from scrapy_fedfresh.crawl.output.results import is_incomplete
 from scrapy_fedfresh.crawl.requests.redirects import Redirects
 from scrapy_fedfresh.crawl.visit import Event, Fetch, State, Visit
@@ -27,6 +28,7 @@ FAILING_S = 7 * 86_400 - 3600
 class LossClassifier:
     _limit: float
     _redirects: Redirects
+    _has_dataset: bool  # which judges what the pipelines drop
 
     def notice(self, visit: Visit, request: Request) -> int:
         """Move a visit that has found nothing to ``EMPTY``, and digest what it showed instead."""
@@ -53,14 +55,19 @@ class LossClassifier:
         visit.handle(Event.NO_ITEMS)
         return notice
 
-    def doubt(self, visit: Visit, notice: int) -> Doubt | None:
-        """Return what there is to judge."""
+    def doubt(self, visit: Visit, notice: int, dropped: int) -> Doubt | None:
+        """Return what there is to judge, given how many items the pipelines have dropped."""
         lease, state, comparison = visit.lease, visit.state, visit.comparison
         assert lease is not None
         at, is_first_sign = visit.fetch.at if visit.fetch else lease.at, False
         if state is State.PARSING and comparison and visit.fetch:
             is_whole = not (is_incomplete(visit.fetch) or visit.trace.was_cut_short)
-            faults = comparison.losses(self._limit) if is_whole and not visit.is_alias else {}
+            if not is_whole or visit.is_alias:
+                return None
+            faults = comparison.losses(self._limit)
+            if dropped and not (faults or self._has_dataset):
+                passed = sum(_all_items(lease).values()) - len(dropped_before(visit))
+                faults = losses({"": passed}, {"": comparison.item_count - dropped}, self._limit)
             doubt = Doubt(visit.key, Loss.PARTIAL, 0, faults, at=at, reused=lease.reuse)
             return doubt if faults else None
         went_by_notice = visit.had(Flag.GONE) and lease.page["notice"]
