@@ -23,6 +23,9 @@ FUTILE_REVIEWS, FUTILE_REMOVALS = 3, 10
 # A continuous crawl that keeps finding new pages waits only for those found this soon after.
 DISCOVERY_S = 3600.0
 
+# The target of a redirect from a page that has gone, and a page whose items a pipeline has lost.
+_MAY_HAVE_OTHER_ITEMS = int(Reason.LINKED | Reason.UNDELIVERED | Reason.RESEND)
+
 _Group = tuple[int, tuple[int, ...], bool, bool]
 
 
@@ -139,9 +142,8 @@ class Moves:
         """Return the pages whose items are not known yet."""
         flags = self._pages["flags"]
         new = is_new(flags) & is_users_page(flags) & (flags & (Flag.DROPPED | Flag.SUSPECT) == 0)
-        # Such as the target of a redirect, whose items the page that has gone used to give.
-        is_woken = is_stored(flags) & (self._pages["reasons"] & Reason.LINKED > 0)
-        is_unknown = new | is_woken | self._items.unfilled()
+        is_owed = is_stored(flags) & (self._pages["reasons"] & _MAY_HAVE_OTHER_ITEMS > 0)
+        is_unknown = new | is_owed | self._items.unfilled()
         return np.flatnonzero(is_unknown | self._witnesses.are_back(slice(None)))
 
     def _awaited(self, unknown: Rows, destinations: Rows, doubt: Doubt, since: float) -> Rows:
