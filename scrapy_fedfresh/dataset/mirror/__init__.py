@@ -203,10 +203,7 @@ class Mirror:
         left = [x for x, at in checked.items() if x not in pages or pages[x].changed_at > at]
         for some in chunks(left):
             with self._rows() as table:
-                places = table.places(some)
-                found = {key: Place(0, x.url or "") for key, x in places.items()}
-                found |= {key: place_of(x) for key, x in finder.find(places).items() if x.value}
-                moved = {key: x for key, x in found.items() if x != places[key]}
+                moved = dict(_moves(table.places(some), finder))
                 table.move(moved)
             checked |= {x.page: 0 for x in moved.values()}
             yield
@@ -273,6 +270,18 @@ class Mirror:
         with self._changing() as (dialect, found):
             owner = next(x for x in found.owners if x.label == self._label)
             yield MirrorTable(dialect, found, owner)
+
+
+def _moves(places: dict[str, Place], finder: EntryFinder) -> Iterator[tuple[str, Place]]:
+    """Yield the rows whose items are elsewhere now, each with its new place."""
+    # Entries that pile up outlive the young collections, and bring on full ones.
+    for keys in chunks(list(places)):
+        entries = finder.find(keys)
+        for key in keys:
+            old, entry = places[key], entries.get(key)
+            new = place_of(entry) if entry and entry.value else Place(0, old.url or "")
+            if new != old:
+                yield key, new
 
 
 def _strays(table: MirrorTable, reader: ItemReader) -> list[str]:

@@ -67,8 +67,10 @@ def time_of(cursor: int, reader: ItemReader) -> float | None:
 
 
 def place_of(entry: Entry) -> Place:
-    holder = next((x for x in entry.holders if x.value is not None), None)
-    return Place(holder.page, holder.url or entry.url) if holder else Place(0, entry.url)
+    for holder in entry.holders:
+        if holder.value is not None:
+            return Place(holder.page, holder.url or entry.url)
+    return Place(0, entry.url)
 
 
 def added_at(entry: Entry, reader: ItemReader) -> float:

@@ -24,7 +24,9 @@ T = TypeVar("T")
 KEYS_PER_STATEMENT = 500
 
 
-class Place(NamedTuple):
+class Place(msgspec.Struct, frozen=True, gc=False):
+    """A review makes two for each row of a changed page, and a named tuple is slower to make."""
+
     page: int  # or 0 while no page yields the item
     url: str
 
@@ -131,7 +133,7 @@ class MirrorTable:
     def places(self, pages: Iterable[int]) -> dict[str, Place]:
         """Return the keys of some pages' rows, and what the table says of each."""
         query = sa.select(self._c["_key"], self._c["_page"], self._c["_url"])
-        found = (self._execute(query.where(chosen)) for chosen in self._among("_page", pages))
+        found = (self._execute(query.where(x)).all() for x in self._among("_page", pages))
         return {key: Place(page, url) for rows in found for key, page, url in rows}
 
     def move(self, places: Mapping[str, Place]) -> None:
