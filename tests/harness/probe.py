@@ -3,6 +3,8 @@
 import json
 import os
 import sys
+import sysconfig
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 
 from itemadapter import ItemAdapter
@@ -23,12 +25,22 @@ def run_scrapy(arguments, project_path, run_path, days_ahead=0):
     os.environ.update(PROBE_EVENTS=str(run_path / "events"), no_proxy="*")
     for descriptor, name in enumerate(["stdout", "stderr"], start=1):
         os.dup2(os.open(run_path / name, os.O_WRONLY | os.O_APPEND), descriptor)
-    # Cached bytecode would hide an edit made within a second of the last one.
-    sys.dont_write_bytecode = True
+    _cache_only_installed_bytecode()
     # Use the bundled public suffix list instead of downloading one.
     cookies._split_domain = TLDExtract(suffix_list_urls=(), cache_dir=None)
     sys.argv = ["scrapy", *arguments]
     execute()
+
+
+def _cache_only_installed_bytecode():
+    """Bytecode would hide an edit made within a second of the last, and uv installs none."""
+    write, installed = SourceFileLoader.set_data, sysconfig.get_path("purelib")
+
+    def set_data(loader, path, data, **options):
+        if path.startswith(installed):
+            write(loader, path, data, **options)
+
+    SourceFileLoader.set_data = set_data
 
 
 def record(kind, value):

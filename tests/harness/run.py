@@ -25,6 +25,7 @@ multiprocessing.set_forkserver_preload(
     ["pytest", "numpy", "onnx", "onnxruntime", "scrapy.cmdline", "scrapy.core.engine"]
     + [path.rpartition(".")[0] for path in _COMPONENTS]
     + ["redis", "scrapy_redis.connection", "tldextract", "tests.harness.preloaded"]
+    + ["tests.harness.warmed"]
 )
 
 
