@@ -61,7 +61,8 @@ def mirror(options):
         try:
             for name in ("SQLite", "PostgreSQL"):
                 shutil.copytree(Path(directory, "none"), Path(directory, name))
-                crawl(name, WHOLE_RUN=False)  # nothing is due, so it only fills the table
+                # Nothing is due, not even a list, so this only fills the table.
+                crawl(name, WHOLE_RUN=False, MIN_INTERVAL="1d")
             results = medians({name: partial(next_day, name) for name in urls}, options.repeats)
         finally:
             _drop(options.postgresql, table)
