@@ -37,6 +37,14 @@ _COMPONENTS: dict[str, dict[str, int]] = {
     "SPIDER_MIDDLEWARES": {_OUTPUT: 10, _EXCEPTIONS: 1010},
 }
 
+_CHANGE_LOGS = {
+    "scrapy_fedfresh.change_logs.wordpress.WordPress": 100,
+    "scrapy_fedfresh.change_logs.wikis.MediaWiki": 200,
+    "scrapy_fedfresh.change_logs.search_indexes.MkDocs": 300,
+    "scrapy_fedfresh.change_logs.search_indexes.Sphinx": 400,
+    "scrapy_fedfresh.change_logs.wikis.WikiFeed": 900,
+}
+
 #: Other paths by which a project's settings may name the components.
 _ALIASES = {
     "scrapy_fedfresh.crawl.scheduler.Scheduler": _SCHEDULER,
@@ -89,6 +97,7 @@ class Addon:
             config = Config.from_settings(settings)
         for name, components in _COMPONENTS.items():
             _add(settings, name, components)
+        settings.set("FEDFRESH_CHANGE_LOGS_BASE", _CHANGE_LOGS, "addon")
         if config.policy.whole:
             _add(settings, "DOWNLOADER_MIDDLEWARES", {_NOT_MODIFIED: 1})
         if config.federation:

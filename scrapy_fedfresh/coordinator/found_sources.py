@@ -1,7 +1,8 @@
-"""Tries the sitemaps and feeds that sites name, keeps those that pay, and remembers the others.
+"""Tries the sources that sites name, keeps those that pay, and remembers the others.
 
 A source is tried when the crawl has nothing else to do. By then its pages are known, so one
 reading shows whether the source names them, and the trial takes nothing from the spider.
+Change logs go first, then sitemaps, then feeds, and each only while pages lack a good source.
 """
 
 import logging
@@ -23,6 +24,7 @@ from scrapy_fedfresh.coordinator.messages import (
 )
 from scrapy_fedfresh.coordinator.transaction import Transaction
 from scrapy_fedfresh.errors import CorruptError
+from scrapy_fedfresh.graph.lists import are_lists
 from scrapy_fedfresh.graph.pages import (
     ORPHAN,
     Flag,
@@ -34,9 +36,10 @@ from scrapy_fedfresh.graph.pages import (
 )
 from scrapy_fedfresh.graph.sources import FOUND, FOUND_SALT, NAMED_SALT, is_found, twins
 from scrapy_fedfresh.hints import trials
-from scrapy_fedfresh.hints.announcements import source_naming
+from scrapy_fedfresh.hints.announcements import are_of_one_build
+from scrapy_fedfresh.hints.marks import is_left_to_log, source_naming
 from scrapy_fedfresh.hints.trials import Fault
-from scrapy_fedfresh.model.columns import Rows, source_id
+from scrapy_fedfresh.model.columns import Bools, Records, Rows, source_id
 from scrapy_fedfresh.model.estimator.trust import USEFUL_COVERAGE, is_left_to_index
 from scrapy_fedfresh.storage.base import Store
 from scrapy_fedfresh.storage.schema import FOUND_SOURCES, FoundSource, FoundSources
@@ -50,6 +53,8 @@ MOST_FEED_TRIALS = 3
 BUDGET_SHARE = 0.1  # that sources which are yet to be read may take
 MOST_AT_ONCE = 1000
 SAMPLED_PAGES = 64
+# Beside a change log, sitemaps are tried only if it leaves out this share of the host's pages.
+UNLOGGED_SHARE = 0.2
 
 
 class _Record(NamedTuple):
@@ -100,8 +105,12 @@ class SourceTrials:
         for index, children in report.found_indexes.items():
             self._withdraw(index, children, now)
         for candidate in report.candidates:
-            if len(known := self._candidates[_host(candidate.url)]) < MOST_CANDIDATES:
-                known.setdefault(candidate.key, candidate)
+            known = self._candidates[_host(candidate.url)]
+            is_news = candidate.adapter or candidate.key not in known  # a feed may prove a log
+            if is_news and len(known) < MOST_CANDIDATES:
+                known[candidate.key] = candidate
+        if report.covered:
+            self._transaction.hints.logs.cover(report.covered)
         self._has_news |= bool(report.candidates or report.results)
         if self._sources:
             own = (x.key if is_users_page(x.flags) else x.key ^ NAMED_SALT for x in report.links)
@@ -170,20 +179,42 @@ class SourceTrials:
         if result.outcome in (Outcome.FAILED, Outcome.GONE):
             return Fault.UNAVAILABLE
         if (said := result.announcement) is None:
-            if result.columns.get("size_bytes", 0) > trials.BYTES_PER_FETCH:
-                return Fault.COSTLY  # it was too large to be read
             return None if result.not_modified else Fault.UNREADABLE
-        if said.kind in ("unreadable", "index"):
-            return Fault.UNREADABLE if said.kind == "unreadable" else None
+        if said.kind == "unreadable":
+            size_bytes, host = result.columns["size_bytes"], self._pages.peek(result.key)["host"]
+            is_too_large = trials.is_too_large(size_bytes, self._pages["host"] == host)
+            return Fault.COSTLY if is_too_large else Fault.UNREADABLE
+        if said.kind in ("index", "log"):  # they need name no page
+            return None
         rows = self._pages.find_all(np.ascontiguousarray(said.entries["key"]))
         pages = self._pages.take(rows[rows >= 0])
         fault = trials.fault_of_entries(said.entries[rows >= 0], pages, said.read_at)
         if fault or self._pages.peek(result.key)["flags"] & Flag.FETCHED:
             return fault
         # Two sitemaps of the same pages would take them from each other, and both seem to pay.
-        served = self._frontier.model.trust.coverage(pages) >= USEFUL_COVERAGE
-        served &= pages["channel"] == 0  # it may well tell of more than their cards do
-        return Fault.COSTLY if np.count_nonzero(~served) < trials.LEAST_PAGES else None
+        unserved = np.count_nonzero(~self._are_served(pages))
+        return Fault.COSTLY if unserved < trials.LEAST_PAGES else None
+
+    def _are_served(self, pages: Records) -> Bools:
+        """Say which pages have a good source. Another may well tell of more than a card does."""
+        served: Bools = self._frontier.model.trust.coverage(pages) >= USEFUL_COVERAGE
+        return served & (pages["channel"] == 0)
+
+    def _of_use(self, host: int, waiting: list[Candidate], lists: Bools) -> list[Candidate]:
+        """Return the sources of a host that could spare fetches, or only its best log."""
+        rows = np.flatnonzero((self._pages["host"] == host) & is_stored(self._pages["flags"]))
+        pages = self._pages.take(rows[~lists[rows]])
+        served, logged = self._are_served(pages), is_left_to_log(pages)
+        is_built = are_of_one_build(pages["lastmod"][served & ~logged])
+        gains = Counter(pages["log"][~logged if is_built else ~served].tolist())
+        logs = [x for x in waiting if x.adapter and gains[x.key] >= trials.LEAST_LOGGED_PAGES]
+        if logs:
+            return [max(logs, key=lambda log: gains[log.key])]
+        least = max(trials.LEAST_PAGES, UNLOGGED_SHARE * len(pages) * logged.any())
+        if np.count_nonzero(~served) < least:
+            return []
+        # The pages that a feed names are those that a log covers.
+        return [x for x in waiting if not (x.adapter or (x.is_feed and logged.any()))]
 
     def _fault(self, row: int) -> Fault | None:
         """Say why a source does not pay, by the pages that it now vouches for."""
@@ -220,10 +251,15 @@ class SourceTrials:
         room = int(min(max(BUDGET_SHARE * self._most_fetches, 1), MOST_AT_ONCE)) - unread
         chosen: list[Candidate] = []
         unfinished: set[int] = set()
+        # A single run reads its lists whatever any source says.
+        lists = (
+            np.zeros(len(self._pages), bool) if self._policy.continuous else are_lists(self._pages)
+        )
         for host in sorted(self._candidates.keys() & stored, key=stored.__getitem__, reverse=True):
             record = self._record(tried[host], stored[host], now)
             candidates = self._candidates[host].values() if record.has_trials else ()
             waiting = [x for x in candidates if self._may_try(x, stored[host], targets, now)]
+            waiting = waiting and self._of_use(host, waiting, lists)
             unfinished.update(x.parent for x in waiting)
             if waiting and len(chosen) < room:
                 chosen += self._choose(host, waiting, record)[: room - len(chosen)]
@@ -231,10 +267,12 @@ class SourceTrials:
         self._read_in_full(self._listed & unfinished, on=True)
         self._read_in_full(self._listed - unfinished, on=False)
         links = []
-        for key, url, parent, depth, is_feed in chosen:
+        for key, url, parent, depth, is_feed, adapter in chosen:
             known = self._sources.get(key) or FoundSource(key, url)
             self._put(replace(known, fault="", strikes=0, is_feed=is_feed))
-            links.append(Link(key, url, ADDED, 0, parent, 0, depth, False, flags=FOUND))
+            links.append(
+                Link(key, url, ADDED, 0, parent, 0, depth, False, callback=adapter, flags=FOUND)
+            )
         self._linker.link(links, now)
         return bool(links)
 
@@ -321,6 +359,7 @@ class SourceTrials:
         for row in rows.tolist():
             self._transaction.hints.disown(row, named)
         pages.set("lastmod", named, 0)  # another source's dates may be on another clock
+        pages.set("digest", named, 0)
         self._frontier.reconsider(named)
         return self._transaction.drop(rows, now)
 

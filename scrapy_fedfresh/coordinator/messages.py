@@ -72,13 +72,14 @@ class Promotion(NamedTuple):
 
 
 class Candidate(NamedTuple):
-    """A sitemap or feed that a site names."""
+    """A sitemap, feed or change log that a site names."""
 
     key: int
     url: str
     parent: int  # its index, or ORPHAN
     depth: int
     is_feed: bool
+    adapter: int = 0  # the one that reads it, if it is a change log
 
 
 class LeftOut(NamedTuple):
@@ -213,6 +214,7 @@ class Report:
     #: The add-on's own sources that the settings (under START) or an index name now.
     own_sources: dict[int, list[int]] = field(default_factory=dict)
     candidates: list[Candidate] = field(default_factory=list)
+    covered: dict[int, int] = field(default_factory=dict)  # pages, each with its change log or 0
     taken: list[Candidate] = field(default_factory=list)  # the spider fetches them as steps
     found_indexes: dict[int, set[int]] = field(default_factory=dict)  # and all that each names
     starts: list[int] = field(default_factory=list)

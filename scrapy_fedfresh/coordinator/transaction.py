@@ -143,6 +143,7 @@ class Transaction:
             self._set_aside(rows[unreadable], found[unreadable])
         self._follow_up(rows, results)
         self.hints.retry()
+        self.hints.logs.fetched(rows)
         self.store_cards()
         if (reach := self.frontier.reach).is_on:
             falls_back = np.array([result.falls_back for result in results])

@@ -39,6 +39,8 @@ PAGE = np.dtype(
         ("lastmod", "<f8"),  # the latest date that a source gave, on the site's clock
         ("sitemap", "<u4"),  # the source that names it, while a card vouches for it
         ("version", "<u4"),  # digest of the request's fedfresh_version
+        ("log", "<i8"),  # the change log that covers it, as the page itself has said
+        ("digest", "<u4"),  # of its words, as that log last gave them
         ("twin", "<i8"),  # the page with the same content that is revisited for both
         ("notice", "<u4"),  # digest of the text that it shows in place of its items
         ("worth", "<f4"),  # the request's fedfresh_importance

@@ -11,15 +11,18 @@ MOST_SITEMAPS = 1000
 MOST_FEEDS = 8  # of one page
 
 _HEAD_BYTES = 2**17
-_SITEMAP = re.compile(rb"(?im)^(?:\xef\xbb\xbf)?[ \t]*+sitemap[ \t]*+:[ \t]*+([^\s#]+)")
+_SITEMAP = re.compile(rb"(?im)(?:^|\r)(?:\xef\xbb\xbf)?[ \t]*+sitemap[ \t]*+:[ \t]*+([^\s#]+)")
 # Most pages have no feed, so this literal search is all that they cost.
 _FEED_TYPE = re.compile(rb"/(?:rss(?:\+|&#43;|&#x2B;)xml|atom(?:\+|&#43;|&#x2B;)xml|feed\+json)")
+# Pages advertise much else as plain JSON, so such a link must also call itself a feed.
+_PLAIN_JSON = b"application/json"
+_SAYS_FEED = re.compile(rb"(?i)(?<![a-z])(?:json)?feed(?![a-z])")
 _TAG = re.compile(
     rb"""<(?:!--.*?(?:-->|\Z)|(link|base)\s((?:[^<>"']++|"[^"<]*+"|'[^'<]*+')*+)>)""",
     re.IGNORECASE | re.DOTALL,
 )
 _ATTRIBUTE = re.compile(
-    rb"""(?<![\w-])(rel|type)\s*+=\s*+(?:"([^"]*)"|'([^']*)'|([^\s;,]+))""", re.IGNORECASE
+    rb"""(?<![\w-])(rel|type|title)\s*+=\s*+(?:"([^"]*)"|'([^']*)'|([^\s;,]+))""", re.IGNORECASE
 )
 _HREF = re.compile(rb"""(?<![\w-])href\s*+=\s*+(?:"([^"]*)"|'([^']*)'|(\S+))""", re.IGNORECASE)
 _HEADER_LINK = re.compile(rb"<([^<>]*+)>([^<]*+)")
@@ -33,33 +36,45 @@ def named_sitemaps(robots_txt: bytes, url: str) -> list[str]:
 def advertised_feeds(html: bytes, link_header: bytes, url: str) -> list[str]:
     """Return the feeds in a page's head and ``Link`` header, without parsing the page."""
     feeds: list[str | None] = []
-    if _FEED_TYPE.search(link_header):
-        links = (link for link in _HEADER_LINK.finditer(link_header) if _is_feed(link[2]))
+    if _may_name_feed(link_header):
+        links = (link for link in _HEADER_LINK.finditer(link_header) if _is_feed(link[2], link[1]))
         feeds += [resolve(_text(link[1]), url) for link in islice(links, MOST_FEEDS)]
+    return _distinct([*feeds, *(feed for feed, _ in feed_links(html, url))])
+
+
+def feed_links(html: bytes, url: str) -> list[tuple[str, str]]:
+    """Return the URL and title of each feed in a page's head."""
     end = html.find(b"</head>", 0, _HEAD_BYTES)
-    end = _HEAD_BYTES if end < 0 else end
-    if _FEED_TYPE.search(html, 0, end):
-        feeds += islice(_in_head(html[:end], url), MOST_FEEDS)
-    return _distinct(feeds)
+    head = html[: _HEAD_BYTES if end < 0 else end]
+    return list(islice(_in_head(head, url), MOST_FEEDS)) if _may_name_feed(head) else []
 
 
-def _in_head(head: bytes, base_url: str) -> Iterator[str | None]:
+def _may_name_feed(text: bytes) -> bool:
+    return bool(_FEED_TYPE.search(text) or (_PLAIN_JSON in text and _SAYS_FEED.search(text)))
+
+
+def _in_head(head: bytes, base_url: str) -> Iterator[tuple[str, str]]:
     for name, attributes in _TAG.findall(head):
         is_base = name.lower() == b"base"
         if (is_base or _is_feed(attributes)) and (href := _HREF.search(attributes)):
             url = resolve(_text(b"".join(href.groups(b""))), base_url)
             if is_base:
                 base_url = url or base_url
-            else:
-                yield url
+            elif url:
+                yield url, _text(_values(attributes).get(b"title", b""))
 
 
-def _is_feed(attributes: bytes) -> bool:
-    if not _FEED_TYPE.search(attributes):
+def _is_feed(attributes: bytes, href: bytes = b"") -> bool:
+    if not _may_name_feed(attributes + b" " + href):
         return False
-    found = {name.lower(): b"".join(value) for name, *value in _ATTRIBUTE.findall(attributes)}
-    is_alternate = b"alternate" in found.get(b"rel", b"").lower().split()
-    return is_alternate and bool(_FEED_TYPE.search(found.get(b"type", b"")))
+    values = _values(attributes)
+    is_alternate = b"alternate" in values.get(b"rel", b"").lower().split()
+    kind = values.get(b"type", b"")
+    return is_alternate and (kind == _PLAIN_JSON or bool(_FEED_TYPE.search(kind)))
+
+
+def _values(attributes: bytes) -> dict[bytes, bytes]:
+    return {name.lower(): b"".join(value) for name, *value in _ATTRIBUTE.findall(attributes)}
 
 
 def _text(raw: bytes) -> str:

@@ -5,17 +5,27 @@ from dataclasses import dataclass
 import numpy as np
 
 from scrapy_fedfresh.frontier.frontier import Frontier
-from scrapy_fedfresh.graph.pages import Flag, PageTable, without
+from scrapy_fedfresh.graph.pages import Flag, without
 from scrapy_fedfresh.graph.reasons import Reason
-from scrapy_fedfresh.model.columns import Bools, Hint, Records, Rows, source_id
+from scrapy_fedfresh.hints.logs import MOST_WAITING, LogHints, LogReading
+from scrapy_fedfresh.hints.marks import (
+    has_moved,
+    is_left_to_log,
+    mark_moved,
+    outdo_cards,
+    source_naming,
+    unlist,
+)
+from scrapy_fedfresh.model.columns import Hint, Records, Rows, source_id
 
 # The page changed between two times, which are 0 if no date is given.
 ENTRY = np.dtype([("key", "<i8"), ("at", "<f8"), ("until", "<f8")])
 # A date without a time cannot tell of a second change on that day.
 COARSE_S = 36 * 3600.0
-MOST_WAITING = 500_000
 # Dates that are this close to two readings in a row, on nearly all pages, are the site's clock.
 CLOCK_S, CLOCK_SHARE, CLOCK_PAGES = 3.0, 0.9, 3
+# One date on nearly all of so many pages is that of the site's last build.
+BUILD_PAGES = 25
 
 _WAITING = np.dtype([*ENTRY.descr, ("source", "<u4"), ("kind", "u1")])
 _ANNOUNCED = ["hint", "source", "lastmod", "sitemap"]
@@ -31,36 +41,45 @@ class Announcement:
     entries: Records
     complete: bool  # a page that it does not name has left it
     read_at: float = 0.0
+    log: LogReading | None = None  # in place of the entries, if its kind is "log"
 
 
 class Hints:
     def __init__(self, frontier: Frontier) -> None:
         self._frontier = frontier
         self._pages = frontier.pages
+        self.logs = LogHints(frontier)
         self._unknown = np.empty(0, _WAITING)  # entries of pages that the spider may yet find
         self._busy = np.empty(0, _WAITING)  # and of pages that are being fetched
 
     def announce(self, row: int, announcement: Announcement) -> None:
         """Take in what the source in ``row`` said."""
+        if announcement.log:
+            self.logs.read(row, announcement.log)
+            return
         source = self._source_id(row)
         entries = np.zeros(len(announcement.entries), _WAITING)
         entries[["key", "at", "until"]] = announcement.entries
         entries["source"], entries["kind"] = source, _KINDS.index(announcement.kind)
-        entries = _newest_of_each(entries[entries["key"] != self._pages["key"][row]])
+        entries = newest_of_each(entries[entries["key"] != self._pages["key"][row]])
         if entries["at"].any() or announcement.kind == "index":
             self._pages.set_bits("hint", row, Hint.SOURCE)
         rows = self._pages.find_all(entries["key"])
         if announcement.complete or announcement.kind == "unreadable":
             absent = np.setdiff1d(np.flatnonzero(source_naming(self._pages) == source), rows)
             # A sitemap that is suddenly empty is broken, and says nothing of its pages.
-            self._unlist(absent, check=announcement.kind == "sitemap" and len(entries) > 0)
-        if self._dates_are_the_clock(
-            row, rows[rows >= 0], entries[rows >= 0], announcement.read_at
-        ):
+            unlist(
+                self._frontier, absent, check=announcement.kind == "sitemap" and len(entries) > 0
+            )
+        # A change log tells more, and its dates may be on another clock.
+        logged = (rows >= 0) & is_left_to_log(self._pages.take(rows))
+        rows, entries = rows[~logged], entries[~logged]
+        known = rows[rows >= 0], entries[rows >= 0]
+        if self._dates_are_the_clock(row, *known, announcement.read_at) or self._is_rebuilt(*known):
             self._pages.set("lastmod", rows[rows >= 0], entries["at"][rows >= 0])
             entries["at"] = entries["until"] = 0
         others = self._unknown[self._unknown["source"] != source]
-        self._unknown = _newest_of_each(np.append(others, entries[rows < 0])[-MOST_WAITING:])
+        self._unknown = newest_of_each(np.append(others, entries[rows < 0])[-MOST_WAITING:])
         news = self._apply(rows[rows >= 0], entries[rows >= 0])
         hint = int(self._pages["hint"][row])
         if news and hint & Hint.VOUCHED:  # did its index say so?
@@ -68,6 +87,7 @@ class Hints:
 
     def apply_to_new(self, rows: Rows) -> None:
         """Give new pages what sources have said of them already."""
+        self.logs.apply_to_new(rows)
         if len(self._unknown):
             keys = self._pages["key"][rows]
             entries = self._unknown.take(self._unknown["key"].searchsorted(keys), mode="clip")
@@ -77,7 +97,7 @@ class Hints:
     def retry(self) -> None:
         """Apply the entries that had to wait for a fetch to end."""
         if len(self._busy):
-            entries, self._busy = _newest_of_each(self._busy), self._busy[:0]
+            entries, self._busy = newest_of_each(self._busy), self._busy[:0]
             rows = self._pages.find_all(entries["key"])
             self._apply(rows[rows >= 0], entries[rows >= 0])
 
@@ -91,12 +111,12 @@ class Hints:
             self._pages.set_bits("hint", row, Hint.VOUCHED * (not page["hint"] & Hint.SOURCE))
             self._pages.set_bits("hint", parent, Hint.SOURCE, off=Hint.VOUCHED)
         if page["version"] not in (0, version) and page["flags"] & Flag.FETCHED:
-            self._mark_moved(rows)
+            mark_moved(self._frontier, rows)
 
     def disown(self, parent: int, rows: Rows) -> None:
         """Note that a listing page no longer links to these pages."""
         named = source_naming(self._pages.take(rows)) == self._source_id(parent)
-        self._unlist(rows[named], check=False)
+        unlist(self._frontier, rows[named], check=False)
 
     def _source_id(self, row: int) -> int:
         return int(source_id(self._pages["key"][row : row + 1])[0])
@@ -111,6 +131,13 @@ class Hints:
         clock &= (np.abs(entries["at"] - read_at) < CLOCK_S) & (entries["at"] > before)
         return bool(clock.sum() >= max(CLOCK_SHARE * dated.sum(), CLOCK_PAGES))
 
+    def _is_rebuilt(self, rows: Rows, entries: Records) -> bool:
+        """Say whether the dates have moved together, from one that all pages had to another."""
+        before = self._pages["lastmod"][rows]
+        moved = (before > 0) & (entries["at"] > before)
+        together = are_of_one_build(before[moved]) and are_of_one_build(entries["at"][moved])
+        return together and bool(moved.sum() >= CLOCK_SHARE * np.count_nonzero(before))
+
     def _apply(self, rows: Rows, entries: Records) -> bool:
         """Say whether any entry was news."""
         old = self._pages.take(rows)
@@ -118,14 +145,15 @@ class Hints:
         busy = self._frontier.is_busy(rows)
         self._busy = np.append(self._busy, entries[busy])
         rows, entries, old = rows[~busy], entries[~busy], old[~busy]
-        moved = _has_moved(old, entries)
+        moved = has_moved(old, entries)
         found = (entries["at"] > old["lastmod"]) & (old["lastmod"] > 0) & ~moved
         # A feed names only recent pages, so a sitemap is the better source.
         named_by = source_naming(old)
         claims = (entries["kind"] != _FEED) & (old["version"] == 0)
         claims &= (entries["at"] > 0) | (old["lastmod"] == 0)
         claims |= (named_by == entries["source"]) | (named_by == 0)
-        takes = claims & self._outdo_cards(old, entries)
+        takes = claims & outdo_cards(self._frontier.model.trust, old, entries["source"])
+        takes &= (entries["at"] > 0) | (old["channel"] == 0)
         coarse = entries["until"] - entries["at"] > COARSE_S
         vouches = (entries["at"] > 0) & ~(coarse & (old["fetched_at"] < entries["until"]))
         vouches &= (entries["kind"] == _INDEX) | (old["hint"] & Hint.SOURCE == 0)
@@ -141,56 +169,21 @@ class Hints:
         differs = new[_ANNOUNCED] != old[_ANNOUNCED]
         self._pages.put(rows[differs], new[differs])
         self._frontier.reconsider(rows[differs & (back | (old["hint"] & Hint.SOURCE > 0))])
-        self._mark_moved(rows[moved])
+        mark_moved(self._frontier, rows[moved])
         listed = (named_by == 0) & (entries["kind"] == _SITEMAP)
         self._frontier.ask(rows[listed & (old["flags"] & Flag.GONE > 0)], Reason.HINT)
         return bool((moved | found).any())
 
-    def _outdo_cards(self, pages: Records, entries: Records) -> Bools:
-        """Say which entries have no card for a rival, or tell of more changes than it."""
-        trust, dated = self._frontier.model.trust, pages.copy()
-        dated["source"], dated["channel"] = entries["source"], 0
-        better = (entries["at"] > 0) & (trust.credit(dated).coverage > trust.credit(pages).coverage)
-        outdo: Bools = (pages["channel"] == 0) | better
-        return outdo
 
-    def _mark_moved(self, rows: Rows) -> None:
-        self._pages.set_bits("hint", rows, Hint.MOVED)
-        is_source = self._pages["hint"][rows] & Hint.SOURCE > 0
-        self._frontier.reconsider(rows[is_source])
-        rows = rows[~is_source]
-        believed = self._frontier.model.trust.believes(self._pages.take(rows))
-        self._frontier.ask(rows[believed], Reason.HINT)
-
-    def _unlist(self, rows: Rows, *, check: bool) -> None:
-        stated = rows[self._pages["channel"][rows] == 0]
-        self._pages.set("sitemap", rows, 0)
-        self._pages.set("source", stated, 0)
-        self._pages.set_bits("hint", stated, off=Hint.VOUCHED)
-        if check:
-            rows = rows[self._pages["flags"][rows] & Flag.FETCHED > 0]
-            self._pages.set_bits("hint", rows, Hint.LEFT)
-            self._frontier.ask(rows, Reason.HINT)
+def are_of_one_build(dates: Records) -> bool:
+    """A generator of static sites may give every page the same date, which tells none apart."""
+    if len(dates) < BUILD_PAGES:
+        return False
+    usual = np.median(dates)
+    return bool(usual and np.mean(np.abs(dates - usual) < CLOCK_S) >= CLOCK_SHARE)
 
 
-def source_naming(pages: Records | PageTable) -> Rows:
-    """Return the sitemap, feed or page with versions that names each page, or 0."""
-    return np.where(pages["channel"] > 0, pages["sitemap"], pages["source"])
-
-
-def _has_moved(pages: Records, entries: Records) -> Bools:
-    """Say which entries tell of a change that the stored version lacks."""
-    # A date that moves is news even if it lies in the past: a site's clock may be wrong, and a
-    # change may be published long after it was made. Only a change that we found accounts for it.
-    seen = (pages["born_at"] <= entries["until"]) & (entries["until"] <= pages["changed_at"])
-    moved = (entries["at"] > pages["lastmod"]) & np.where(
-        pages["lastmod"] > 0, ~seen, entries["at"] > pages["fetched_at"]
-    )
-    news: Bools = moved & (pages["flags"] & (Flag.FETCHED | Flag.GONE) > 0)
-    return news
-
-
-def _newest_of_each(entries: Records) -> Records:
+def newest_of_each(entries: Records) -> Records:
     """Return one entry for each page, in order of key."""
     entries = entries[np.lexsort((-entries["at"], entries["key"]))]
     return entries[np.unique(entries["key"], return_index=True)[1]]

@@ -5,7 +5,7 @@ import numpy as np
 from scrapy_fedfresh.frontier.frontier import Frontier
 from scrapy_fedfresh.graph.pages import Flag, without
 from scrapy_fedfresh.graph.reasons import Reason
-from scrapy_fedfresh.hints.announcements import source_naming
+from scrapy_fedfresh.hints.marks import source_naming
 from scrapy_fedfresh.hints.stored_cards import MOST_CARDS, UNLISTED, CardTable, StoredCard
 from scrapy_fedfresh.model.columns import Hint, Records, Rows
 from scrapy_fedfresh.model.estimator.card_parts import CALLING_PRECISION, Part

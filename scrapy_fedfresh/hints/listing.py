@@ -25,7 +25,7 @@ Kind = Literal["sitemap", "index", "feed", "unreadable"]
 MOST_ENTRIES = 250_000
 MOST_ENTRIES_IF_TOO_LARGE = 50_000
 
-_MOST_FUTURE_S = 86_400
+MOST_FUTURE_S = 86_400
 _SNIFFED_BYTES = 2**16
 _KINDS: dict[bytes, Kind] = {b"urlset": "sitemap", b"sitemapindex": "index"}
 _HARMLESS = {"bad_date", "future_date"}
@@ -36,6 +36,8 @@ _ROBOTS_RULE = re.compile(
     r"(user-agent|(?:dis)?allow|crawl-delay|sitemap)\s*:\s*(\S*)", re.IGNORECASE
 )
 _URL_START = re.compile(r"https?://", re.IGNORECASE)
+
+_REVISION = re.compile(r"(?:rev\d?|diff|oldid|difftype|curid)=.*|(?:do|action)=diff")
 
 MOST_BYTES = 50 * 2**20  # The sitemap protocol's limit.
 
@@ -91,12 +93,22 @@ def read_listing(data: bytes, base_url: str, now: float) -> Listing:
     return Listing(kind, list(tally.entries.values()), complete, dict(tally.problems))
 
 
+def without_revision(url: str) -> str:
+    """Return the URL of the page of which a wiki's link names a revision or a diff."""
+    path, _, query = url.partition("#")[0].partition("?")
+    parameters = query.split("&")
+    kept = [x for x in parameters if not _REVISION.fullmatch(x)]
+    if kept == parameters:
+        return url
+    return f"{path}?{'&'.join(kept)}" if kept else path
+
+
 class _Tally:
     def __init__(self, now: float) -> None:
         self.entries: dict[str, Entry] = {}
         self.problems: Counter[str] = Counter()
         self.news = 0
-        self._latest = now + _MOST_FUTURE_S
+        self._latest = now + MOST_FUTURE_S
         self._spans: dict[str, Span | None] = {}
 
     def add(self, records: Iterable[Record], most: int) -> None:

@@ -9,9 +9,11 @@ import numpy as np
 
 from scrapy_fedfresh.graph.pages import Flag, is_users_page
 from scrapy_fedfresh.hints.announcements import CLOCK_S, CLOCK_SHARE
-from scrapy_fedfresh.model.columns import Hint, Records
+from scrapy_fedfresh.model.columns import Bools, Hint, Records
 
 LEAST_PAGES = 3
+# A log is read in every run, and on fewer pages it would seldom spare as much.
+LEAST_LOGGED_PAGES = 5
 MOST_TRIALS = 100
 # A reading must spare this many times what it costs, so sources get under half of any budget.
 LEAST_RETURN = 2.0
@@ -61,7 +63,7 @@ class Fault(StrEnum):
 
 _DESCRIPTIONS = {
     Fault.UNAVAILABLE: "it cannot be fetched",
-    Fault.UNREADABLE: "it is no sitemap or feed",
+    Fault.UNREADABLE: "it is no sitemap, feed or change log",
     Fault.UNRELATED: "it leads to hardly any of the crawl's pages",
     Fault.UNDATED: "it gives no usable dates",
     Fault.UNRELIABLE: "its dates do not tell when pages change",
@@ -97,6 +99,11 @@ def is_vouched(pages: Records) -> Records:
 def pays(spared: float, size_bytes: float) -> bool:
     """Say whether a source of this size is worth reading, if that spares so many fetches."""
     return spared >= LEAST_RETURN * (1 + size_bytes / BYTES_PER_FETCH)
+
+
+def is_too_large(size_bytes: int, of_its_host: Bools) -> bool:
+    """Say whether a source could not pay even if it dated every page of its host."""
+    return size_bytes > BYTES_PER_FETCH and not pays(np.count_nonzero(of_its_host), size_bytes)
 
 
 def by_promise(

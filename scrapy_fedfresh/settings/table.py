@@ -101,6 +101,8 @@ SETTINGS = {
     "FEDFRESH_RULES": Setting(parse_rules, "[]"),
     "FEDFRESH_AUTO_HINTS": Setting(values.parse_flag, "True"),
     "FEDFRESH_HINT_URLS": Setting(values.parse_urls, "[]"),
+    "FEDFRESH_CHANGE_LOGS": Setting(values.parse_change_logs, "{}"),
+    "FEDFRESH_CHANGE_LOGS_BASE": Setting(values.parse_change_logs),
     "FEDFRESH_DISCOVERY": Setting(values.one_of(*get_args(Discovery))),
     "FEDFRESH_TOPIC": Setting(values.parse_keywords, "[]"),
     "FEDFRESH_TOPIC_EXAMPLES": Setting(values.parse_examples, "[]"),

@@ -17,6 +17,8 @@ from numbers import Real
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from scrapy.utils.misc import load_object
+
 from scrapy_fedfresh.change import Detection
 from scrapy_fedfresh.discovery.topic.words import Keywords
 from scrapy_fedfresh.frontier.policy import Budget
@@ -392,3 +394,23 @@ def _unit_s(unit: str) -> float:
     if unit.lower() not in _UNIT_S:
         raise ValueError(f"{unit!r} is not a unit of time. Use ms, s, m, h, d, w, month or year.")
     return _UNIT_S[unit.lower()]
+
+
+def parse_change_logs(value: object) -> dict[object, object]:
+    fix = 'Use a dict of class paths and priorities, such as {"myproject.logs.Forum": 50}.'
+    try:
+        adapters = json.loads(value) if isinstance(value, str) else value
+    except ValueError as error:
+        raise ValueError(f"It is not valid JSON ({error}). {fix}") from None
+    if not isinstance(adapters, Mapping):
+        raise ValueError(fix)
+    for path, priority in adapters.items():
+        if not isinstance(priority, Real | None):
+            raise ValueError(f"{path} has the priority {priority!r}. Use a number, or None.")
+        try:
+            adapter = load_object(path)
+        except (ImportError, NameError, TypeError, ValueError) as error:
+            raise ValueError(f"{path} cannot be loaded ({error}). {fix}") from None
+        if not (hasattr(adapter, "find") and hasattr(adapter, "read")):
+            raise ValueError(f"{path} is no change log. Give it the methods find and read.")
+    return dict(adapters)

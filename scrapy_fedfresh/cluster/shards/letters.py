@@ -13,6 +13,7 @@ from scrapy_fedfresh.dataset.claims import PageClaims
 from scrapy_fedfresh.discovery.traps.detector import Sighting
 from scrapy_fedfresh.hints.announcements import ENTRY, Announcement
 from scrapy_fedfresh.hints.cards import Card
+from scrapy_fedfresh.hints.logs import LOG_ENTRY, LogReading
 from scrapy_fedfresh.model.columns import Rows
 from scrapy_fedfresh.storage.base import Change
 from scrapy_fedfresh.storage.items import Doubt
@@ -32,18 +33,24 @@ class Listing(Struct, array_like=True):
     entries: bytes
     complete: bool
     read_at: float
+    log: tuple[bytes, float, float, bool] | None = None  # the fields of a ``LogReading``
 
     def __post_init__(self) -> None:
         np.frombuffer(self.entries, ENTRY)
+        np.frombuffer(self.log[0] if self.log else b"", LOG_ENTRY)
 
     @classmethod
     def of(cls, said: Announcement) -> Self:
-        return cls(said.kind, said.entries.tobytes(), said.complete, said.read_at)
+        listing = cls(said.kind, said.entries.tobytes(), said.complete, said.read_at)
+        if log := said.log:
+            listing.log = (log.entries.tobytes(), log.since, log.previous_at, log.is_inventory)
+        return listing
 
     @property
     def announcement(self) -> Announcement:
         entries = np.frombuffer(self.entries, ENTRY)
-        return Announcement(self.kind, entries, self.complete, self.read_at)
+        log = LogReading(np.frombuffer(self.log[0], LOG_ENTRY), *self.log[1:]) if self.log else None
+        return Announcement(self.kind, entries, self.complete, self.read_at, log)
 
 
 class Reading(Struct, array_like=True):
@@ -66,7 +73,10 @@ class Reading(Struct, array_like=True):
         """Return the keys of the pages that it has news of."""
         carded = [key for key, cards in (self.cards or {}).items() if cards]
         keys = np.array([*(self.dropped or ()), *carded], np.int64)
-        return np.append(keys, self.listing.announcement.entries["key"]) if self.listing else keys
+        if not self.listing:
+            return keys
+        said = self.listing.announcement
+        return np.append(keys, (said.log or said).entries["key"])
 
 
 class LogEntry(Struct, array_like=True):

@@ -1,4 +1,4 @@
-"""Notes the sitemaps and feeds that sites name, and makes the requests for those that are tried."""
+"""Notes the sources that sites name, and makes the requests for those that are tried."""
 
 import math
 from collections import defaultdict
@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
-from scrapy import Request
+from scrapy import Request, signals
 from scrapy.crawler import Crawler
-from scrapy.http import HtmlResponse
+from scrapy.http import HtmlResponse, Response
+from scrapy.robotstxt import RobotParser
 from scrapy.settings import BaseSettings
 from scrapy.utils.url import url_is_from_any_domain
 
@@ -18,6 +19,7 @@ from scrapy_fedfresh.coordinator.messages import Candidate, Lease
 from scrapy_fedfresh.crawl.batcher import Batcher
 from scrapy_fedfresh.crawl.requests.classifier import RequestClassifier
 from scrapy_fedfresh.crawl.scrapy_internals import exempt_from_page_count
+from scrapy_fedfresh.crawl.sources.logs import Adapters
 from scrapy_fedfresh.crawl.tracker import TrackedRequest
 from scrapy_fedfresh.graph.pages import ORPHAN, host_name
 from scrapy_fedfresh.graph.sources import FOUND_SALT, twins
@@ -48,24 +50,33 @@ class SourceFinder:
     def __post_init__(self) -> None:
         self._seen: defaultdict[str, _Seen] = defaultdict(_Seen)  # by host
         self._named: dict[str, Candidate | None] = {}  # by URL
+        self._logs: dict[str, int] = {}  # the key of each URL, or 0 if it may not be fetched
+        self._robots: dict[str, RobotParser] = {}  # by host
+        self.adapters = Adapters(self._crawler)
 
     def open(self) -> None:
         if self._enabled:
             exempt_from_page_count(self._crawler, is_found)
+            self._crawler.signals.connect(self._note_rules, signals.robots_parsed)
 
     def read_robots_txt(self, body: bytes, url: str) -> None:
         if self._enabled:
             self._offer(named_sitemaps(body, url), url, are_feeds=False)
 
     def look_at(self, tracked: TrackedRequest) -> None:
-        """Note the feeds that a response advertises, or that it is itself a source."""
+        """Note the feeds and the log that a response advertises, or that it is itself a source."""
         if not self._enabled or (response := tracked.response) is None:
             return
         if not tracked.is_page and (candidate := self._named.get(response.url)):
             self._batcher.report.taken.append(candidate)
-        if not isinstance(response, HtmlResponse) or response.status != 200:
+        if response.status != 200:
             return
-        seen = self._seen[host_name(response.url)]
+        host = host_name(response.url)
+        if tracked.is_page and (lease := tracked.visit.lease):
+            self._look_for_log(lease, response, host)
+        if not isinstance(response, HtmlResponse):
+            return
+        seen = self._seen[host]
         seen.pages += 1
         if seen.feeds < MOST_FEEDS and (seen.pages <= MOST_PAGES or seen.pages % 16 == 0):
             header = b",".join(response.headers.getlist(b"Link"))
@@ -78,6 +89,34 @@ class SourceFinder:
         return self._scope(lease.url)(redirect.url) and not any(
             map(self._requests.is_known, others)
         )
+
+    def _look_for_log(self, lease: Lease, response: Response, host: str) -> None:
+        before = lease.page["log"]
+        if not (self.adapters.are_worth_asking(host) or before):
+            return
+        keys = (self._offer_log(*log, response.url) for log in self.adapters.find(response, host))
+        if (key := next(filter(None, keys), 0)) != before:
+            self._batcher.report.covered[lease.key] = key
+
+    def _offer_log(self, adapter: int, url: str, named_by: str) -> int:
+        """Return the key of a log, or 0 if it may not be fetched. Then another may do."""
+        if url not in self._logs:
+            self._logs[url] = 0
+            with suppress(ValueError):
+                if self._scope(named_by)(url) and self._is_allowed(url):
+                    key = self._logs[url] = self._requests.keys.of_url(url) ^ FOUND_SALT
+                    candidate = self._named[url] = Candidate(key, url, ORPHAN, 0, False, adapter)
+                    self._batcher.report.candidates.append(candidate)
+        return self._logs[url]
+
+    def _note_rules(self, robotparser: RobotParser, request: Request) -> None:
+        self._robots[host_name(request.url)] = robotparser
+
+    def _is_allowed(self, url: str) -> bool:
+        """This only guides the choice of a log. Its request meets the middleware like any other."""
+        settings, rules = self._crawler.settings, self._robots.get(host_name(url))
+        agent = settings["ROBOTSTXT_USER_AGENT"] or settings["USER_AGENT"] or ""
+        return rules is None or rules.allowed(url, agent)
 
     def _offer(self, urls: list[str], named_by: str, *, are_feeds: bool) -> int:
         """Report those that are new, and return their number."""

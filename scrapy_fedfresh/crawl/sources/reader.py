@@ -1,6 +1,7 @@
-"""Reads sitemaps and feeds for their hints: a SitemapSpider's, named ones and found ones."""
+"""Reads sources for their hints: a SitemapSpider's, named ones and found ones."""
 
 import logging
+import math
 from dataclasses import dataclass
 from time import time
 from weakref import WeakKeyDictionary
@@ -19,14 +20,16 @@ from scrapy_fedfresh.crawl.log import Notices
 from scrapy_fedfresh.crawl.requests.classifier import RequestClassifier
 from scrapy_fedfresh.crawl.requests.redirects import Redirects
 from scrapy_fedfresh.crawl.scrapy_internals import is_sitemap_request
-from scrapy_fedfresh.crawl.sources.finder import SourceFinder, scope, texts
+from scrapy_fedfresh.crawl.sources.finder import SourceFinder, found_request, scope, texts
+from scrapy_fedfresh.crawl.sources.logs import LogPage
 from scrapy_fedfresh.crawl.tracker import TrackedRequest
 from scrapy_fedfresh.crawl.visit import Visit
 from scrapy_fedfresh.graph.pages import START, PageTable
 from scrapy_fedfresh.graph.sources import FOUND_SALT, NAMED, NAMED_SALT, is_found
 from scrapy_fedfresh.hints import trials
-from scrapy_fedfresh.hints.announcements import ENTRY, Announcement
+from scrapy_fedfresh.hints.announcements import ENTRY, Announcement, newest_of_each
 from scrapy_fedfresh.hints.listing import Listing, read_listing
+from scrapy_fedfresh.hints.logs import LogReading
 from scrapy_fedfresh.model.columns import Records
 from scrapy_fedfresh.settings import Config
 
@@ -36,7 +39,11 @@ logger = logging.getLogger(__name__)
 MOST_DEPTH = 4
 MOST_CHILDREN = 50_000
 REMEMBERED_URLS = 200_000
+MOST_LOG_PAGES = 5  # in one reading
+# A continuous crawl takes an index's first reading to describe the pages of so long before.
+INDEX_SLACK_S = 3600.0
 _PRIORITY = 2**30
+_NO_ENTRIES = np.empty(0, ENTRY)
 
 
 @dataclass(eq=False)
@@ -53,6 +60,7 @@ class Sources:
     def __post_init__(self) -> None:
         self._urls = self._config.focus.hint_urls
         self._named = {self._requests.key(Request(url)) for url in self._urls}
+        self._began_at = time()
         self._keys: dict[int, int] = {}  # by the hash of a URL
         self._announcements: WeakKeyDictionary[Visit, Announcement] = WeakKeyDictionary()
 
@@ -80,6 +88,13 @@ class Sources:
         stats, url = self._crawler.stats, visit.lease.url
         found = is_found(visit.lease.flags)
         if found and self._is_too_large(visit.lease, visit.fetch.response):
+            self._announcements[visit] = Announcement("unreadable", _NO_ENTRIES, complete=False)
+            return
+        if found and visit.lease.page["callback"]:
+            stats.inc_value("fedfresh/hints/sources_read")
+            log = await self._read_log(visit.lease, visit.fetch.response)
+            kind = "log" if log else "unreadable"
+            self._announcements[visit] = Announcement(kind, _NO_ENTRIES, False, visit.fetch.at, log)
             return
         listing, entries = await run_in_thread(self._parse, visit.fetch.response)
         stats.inc_value("fedfresh/hints/sources_read")
@@ -98,12 +113,49 @@ class Sources:
             listing.kind, entries, listing.complete, visit.fetch.at
         )
 
+    async def _read_log(self, lease: Lease, response: Response) -> LogReading | None:
+        """Read on, for a few pages, until the log reaches back to its previous reading."""
+        previous_at = float(lease.page["fetched_at"])
+        if not (page := await self._read_log_page(lease, response)):
+            return None
+        pages = [page]
+        while len(pages) < MOST_LOG_PAGES and page.since > (previous_at or self._began_at):
+            if not (page.next_url and (older := await self._turn_page(lease, page.next_url))):
+                break
+            pages.append(page := older)
+        entries = np.concatenate([each.entries for each in pages])
+        self._crawler.stats.inc_value("fedfresh/hints/entries", len(entries))
+        self._redirects.redirect(entries["key"])
+        since = self._indexed_since(lease) if entries["digest"].any() else page.since
+        return LogReading(newest_of_each(entries), since, previous_at, page.is_inventory)
+
+    async def _read_log_page(self, lease: Lease, response: Response) -> LogPage | None:
+        adapter = int(lease.page["callback"])
+        return await run_in_thread(self.finder.adapters.read, adapter, response, self._key)
+
+    async def _turn_page(self, lease: Lease, url: str) -> LogPage | None:
+        if not scope(self._domains, lease.url)(url):
+            return None
+        self._batcher.report.spent += 1
+        try:
+            request = found_request(url, self._crawler.settings)
+            request.meta["dont_redirect"] = True
+            response = await self._crawler.engine.download_async(request)
+        except Exception as error:  # the newer edits are still of use
+            logger.debug("Could not read on in the change log %s: %r", lease.url, error)
+            return None
+        return await self._read_log_page(lease, response) if response.status == 200 else None
+
+    def _indexed_since(self, lease: Lease) -> float:
+        """An index tells of the changes since its first reading, which its row remembers."""
+        slack_s = INDEX_SLACK_S if self._config.policy.continuous else math.inf
+        return float(lease.page["lastmod"]) or max(self._began_at, time() - slack_s)
+
     def _is_too_large(self, lease: Lease, response: Response) -> bool:
-        """Say whether a source could not pay even if it dated every page of its host."""
-        if (size_bytes := len(response.body)) <= trials.BYTES_PER_FETCH:
-            return False
-        pages = np.count_nonzero(self._pages["host"] == lease.page["host"])
-        return not trials.pays(int(pages), size_bytes)
+        size_bytes = len(response.body)
+        return size_bytes > trials.BYTES_PER_FETCH and trials.is_too_large(
+            size_bytes, self._pages["host"] == lease.page["host"]
+        )
 
     def _parse(self, response: Response) -> tuple[Listing, Records]:
         listing = read_listing(response.body, response.url, time())

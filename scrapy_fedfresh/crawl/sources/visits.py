@@ -136,6 +136,8 @@ class SourceVisits:
         result.incomplete = is_incomplete(fetch)
         result.clear_flags = Flag.REPARSE | Flag.UNDELIVERED
         result.columns["size_bytes"] = len(response.body)
+        if said and said.log and said.log.entries["digest"].any():
+            result.columns |= {"digest": 1, "lastmod": said.log.since}  # it is an index, since then
         new.code, new.body, new.unchecked = self._code_digest, xxh32_intdigest(response.body), 0
         new.final_url = None if response.url == lease.url else response.url
         failed = visit.trace.conditional_failed
