@@ -37,6 +37,7 @@ _COMPONENTS: dict[str, dict[str, int]] = {
     "SPIDER_MIDDLEWARES": {_OUTPUT: 10, _EXCEPTIONS: 1010},
 }
 
+_LOGS = "FEDFRESH_CHANGE_LOGS"
 _CHANGE_LOGS = {
     "scrapy_fedfresh.change_logs.wordpress.WordPress": 100,
     "scrapy_fedfresh.change_logs.wikis.MediaWiki": 200,
@@ -97,7 +98,7 @@ class Addon:
             config = Config.from_settings(settings)
         for name, components in _COMPONENTS.items():
             _add(settings, name, components)
-        settings.set("FEDFRESH_CHANGE_LOGS_BASE", _CHANGE_LOGS, "addon")
+        _add_change_logs(settings)
         if config.policy.whole:
             _add(settings, "DOWNLOADER_MIDDLEWARES", {_NOT_MODIFIED: 1})
         if config.federation:
@@ -115,6 +116,12 @@ def _add(settings: BaseSettings, name: str, components: dict[str, int]) -> None:
     named = {_path(component) for component in settings.getdict(name)}
     ours = {path: position for path, position in components.items() if path not in named}
     _set(settings, name, ours | settings.getdict(name))
+
+
+def _add_change_logs(settings: BaseSettings) -> None:
+    settings.set(f"{_LOGS}_BASE", _CHANGE_LOGS, "addon")
+    for name in (_LOGS, f"{_LOGS}_BASE"):  # on the command line they are JSON
+        _set(settings, name, settings.getdict(name) if settings[name] else {})
 
 
 def _install_scheduler(settings: BaseSettings) -> None:

@@ -26,30 +26,32 @@ _PAGE_NAME = re.compile(rb'"wgPageName":("(?:[^"\\]|\\.)*")')
 _SHOWS_OTHERS = re.compile(rb'"wg(?:NamespaceNumber":(?:14|-1)\b|RedirectedFrom"|IsArticle":false)')
 _VIEW = re.compile(r"(?:(?:id|title|n)=[^&]*)?")  # the query of a page as it is now
 _RECENT_CHANGES = re.compile(r"(?i)recent[\W_]?changes|/index\.php\?title=[^&]*&feed=")
-_QUERY = {
-    "action": "query",
-    "format": "json",
-    "formatversion": 2,
-    "list": "recentchanges",
-    "rctype": "edit|new|log",
-    "rcprop": "title|timestamp|loginfo",
-    "rclimit": 200,
-    "meta": "siteinfo",
-    # The templates that were edited last, each with the pages that include it.
-    "generator": "recentchanges",
-    "grcnamespace": 10,
-    "grclimit": 10,
-    "prop": "transcludedin",
-    "tiprop": "title",
-    "tilimit": 500,
-}
+_QUERY = urlencode(
+    {
+        "action": "query",
+        "format": "json",
+        "formatversion": 2,
+        "list": "recentchanges",
+        "rctype": "edit|new|log",
+        "rcprop": "title|timestamp|loginfo",
+        "rclimit": 200,
+        "meta": "siteinfo",
+        # The templates that were edited last, each with the pages that include it.
+        "generator": "recentchanges",
+        "grcnamespace": 10,
+        "grclimit": 10,
+        "prop": "transcludedin",
+        "tiprop": "title",
+        "tilimit": 500,
+    }
+)
 
 
 class MediaWiki:
     def find(self, response: Response) -> str | None:
         api = _API.search(response.body)
         if api and _shows_one_page(response):
-            return f"{response.urljoin(api[1].decode())}?{urlencode(_QUERY)}"
+            return f"{response.urljoin(api[1].decode())}?{_QUERY}"
         return None
 
     def read(self, response: Response) -> Edits:

@@ -84,6 +84,7 @@ class SourceTrials:
         self._sources = _stored(transaction.store)
         self._candidates: defaultdict[int, dict[int, Candidate]] = defaultdict(dict)  # by host
         self._listed: set[int] = set()  # indexes whose sitemaps are among those
+        self._adapters: list[int] = []  # that can read change logs
         self._reviewed = b""  # the flags of the sources, which other workers change too
         self._faults: dict[int, Fault] = {}  # that the readings in the present report show
         self._has_news = self._unsaved = False
@@ -92,6 +93,10 @@ class SourceTrials:
     def open(self, now: float) -> None:
         if not self._policy.auto_hints:
             self._drop(self._rows(), Fault.TURNED_OFF, now)
+        elif self._adapters and self._sources:
+            rows = self._rows()
+            has_adapter = np.isin(self._pages["callback"][rows], self._adapters)
+            self._drop(rows[~has_adapter], Fault.TURNED_OFF, now)
 
     def prune(self, named: dict[int, list[int]], now: float) -> None:
         """Drop the sources that the settings, or an index that they lead to, no longer name."""
@@ -102,6 +107,9 @@ class SourceTrials:
 
     def absorb(self, report: Report, now: float) -> None:
         """Take in the sources that sites name. Call this before the results are recorded."""
+        if report.adapters:
+            self._adapters = report.adapters
+            self.open(now)
         for index, children in report.found_indexes.items():
             self._withdraw(index, children, now)
         for candidate in report.candidates:

@@ -214,6 +214,7 @@ class Report:
     #: The add-on's own sources that the settings (under START) or an index name now.
     own_sources: dict[int, list[int]] = field(default_factory=dict)
     candidates: list[Candidate] = field(default_factory=list)
+    adapters: list[int] = field(default_factory=list)  # in the settings, and 0 for other sources
     covered: dict[int, int] = field(default_factory=dict)  # pages, each with its change log or 0
     taken: list[Candidate] = field(default_factory=list)  # the spider fetches them as steps
     found_indexes: dict[int, set[int]] = field(default_factory=dict)  # and all that each names

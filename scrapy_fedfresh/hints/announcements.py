@@ -24,7 +24,7 @@ ENTRY = np.dtype([("key", "<i8"), ("at", "<f8"), ("until", "<f8")])
 COARSE_S = 36 * 3600.0
 # Dates that are this close to two readings in a row, on nearly all pages, are the site's clock.
 CLOCK_S, CLOCK_SHARE, CLOCK_PAGES = 3.0, 0.9, 3
-# One date on nearly all of so many pages is that of the site's last build.
+# Fewer pages than this may well have been edited in the same second, twice in a row.
 BUILD_PAGES = 25
 
 _WAITING = np.dtype([*ENTRY.descr, ("source", "<u4"), ("kind", "u1")])
@@ -135,8 +135,13 @@ class Hints:
         """Say whether the dates have moved together, from one that all pages had to another."""
         before = self._pages["lastmod"][rows]
         moved = (before > 0) & (entries["at"] > before)
-        together = are_of_one_build(before[moved]) and are_of_one_build(entries["at"][moved])
-        return together and bool(moved.sum() >= CLOCK_SHARE * np.count_nonzero(before))
+        are_days = (entries["until"] - entries["at"] > COARSE_S).all()
+        least = max(
+            CLOCK_SHARE * np.count_nonzero(before), CLOCK_PAGES if are_days else BUILD_PAGES
+        )
+        return bool(moved.sum() >= least) and all(
+            map(are_of_one_build, (before[moved], entries["at"][moved]))
+        )
 
     def _apply(self, rows: Rows, entries: Records) -> bool:
         """Say whether any entry was news."""
@@ -177,9 +182,7 @@ class Hints:
 
 def are_of_one_build(dates: Records) -> bool:
     """A generator of static sites may give every page the same date, which tells none apart."""
-    if len(dates) < BUILD_PAGES:
-        return False
-    usual = np.median(dates)
+    usual = np.median(dates) if len(dates) else 0
     return bool(usual and np.mean(np.abs(dates - usual) < CLOCK_S) >= CLOCK_SHARE)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from scrapy_fedfresh.frontier.frontier import Frontier
 from scrapy_fedfresh.graph.pages import Flag, is_stored, without
+from scrapy_fedfresh.graph.reasons import Reason
 from scrapy_fedfresh.hints import marks
 from scrapy_fedfresh.model.columns import Hint, Records, Rows, source_id
 
@@ -18,6 +19,7 @@ from scrapy_fedfresh.model.columns import Hint, Records, Rows, source_id
 LOG_ENTRY = np.dtype([("key", "<i8"), ("at", "<f8"), ("until", "<f8"), ("digest", "<u4")])
 MOST_WAITING = 500_000
 
+_LONG_AGO = 1.0
 _CLAIM = ["hint", "source", "channel", "sitemap"]
 
 
@@ -51,7 +53,7 @@ class LogHints:
         self._vouch(covered[~self._frontier.is_busy(covered)], rows, reading)
         unknown = np.append(entries[rows < 0], self._unknown)[:MOST_WAITING]
         self._unknown = unknown[np.unique(unknown["key"], return_index=True)[1]]
-        self._apply(rows[rows >= 0], entries[rows >= 0], is_first=not reading.previous_at)
+        self._apply(rows[rows >= 0], entries[rows >= 0], reading.previous_at)
 
     def apply_to_new(self, rows: Rows) -> None:
         if len(self._unknown):
@@ -72,7 +74,7 @@ class LogHints:
         if len(self._busy):
             entries, self._busy = self._busy, self._busy[:0]
             rows = self._pages.find_all(entries["key"].copy())
-            self._apply(rows[rows >= 0], entries[rows >= 0], is_first=False)
+            self._apply(rows[rows >= 0], entries[rows >= 0], _LONG_AGO)
 
     def _vouch(self, rows: Rows, named_rows: Rows, reading: LogReading) -> None:
         pages, named = self._pages.take(rows), np.isin(rows, named_rows)
@@ -80,8 +82,11 @@ class LogHints:
         reached = pages["fetched_at"] >= reading.since
         reached |= held & (reading.since <= reading.previous_at)
         expected = pages["lastmod"] > reading.since
-        if reading.entries["digest"].any():
-            reached, expected = reached & named, pages["digest"] > 0
+        is_index = reading.entries["digest"].any()
+        if is_index or (reading.is_inventory and not reading.since):  # it names all that it covers
+            reached &= named
+        if is_index:
+            expected = pages["digest"] > 0
         left = held & expected & ~named & reading.is_inventory
         self._release(rows[left], check=True)
         self._pages.set("digest", rows[left], 0)
@@ -107,7 +112,7 @@ class LogHints:
             marks.unlist(self._frontier, rows, check=check)
             self._frontier.reconsider(rows[~self._frontier.is_busy(rows)])
 
-    def _apply(self, rows: Rows, entries: Records, *, is_first: bool) -> None:
+    def _apply(self, rows: Rows, entries: Records, previous_at: float) -> None:
         # A row that is out for a fetch would be overwritten, or its hint taken as checked.
         busy = self._frontier.is_busy(rows)
         self._busy = np.append(self._busy, entries[busy])
@@ -116,8 +121,14 @@ class LogHints:
         reworded = (entries["digest"] > 0) & (entries["digest"] != old["digest"])
         self._pages.set("digest", rows[reworded], entries["digest"][reworded])
         # A page that comes into an index after its fetch may have changed in between.
-        reworded &= (old["digest"] > 0) | (not is_first)
+        reworded &= (old["digest"] > 0) | (previous_at > 0)
         reworded &= old["flags"] & (Flag.FETCHED | Flag.GONE) > 0
-        later = (entries["at"] > old["lastmod"]) & marks.is_left_to_log(old)
+        # The new words may be those of the last fetch, so the next is no test of the log.
+        unsure = reworded & (old["changed_at"] > previous_at)
+        self._pages.set_bits("hint", rows[unsure & (old["channel"] == 0)], off=Hint.VOUCHED)
+        self._frontier.ask(rows[unsure], Reason.HINT)
+        held = marks.is_left_to_log(old)
+        old["lastmod"] *= held  # the others have another source's dates
+        later = held & (entries["at"] > old["lastmod"])
         self._pages.set("lastmod", rows[later], entries["at"][later])
-        marks.mark_moved(self._frontier, rows[reworded | marks.has_moved(old, entries)])
+        marks.mark_moved(self._frontier, rows[(reworded & ~unsure) | marks.has_moved(old, entries)])

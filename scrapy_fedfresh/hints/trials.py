@@ -70,7 +70,7 @@ _DESCRIPTIONS = {
     Fault.COSTLY: "it spares too few fetches to pay for its readings",
     Fault.DUPLICATE: "the spider fetches it, or FEDFRESH_HINT_URLS names it",
     Fault.WITHDRAWN: "its index no longer lists it",
-    Fault.TURNED_OFF: "FEDFRESH_AUTO_HINTS is off",
+    Fault.TURNED_OFF: "FEDFRESH_AUTO_HINTS is off, or its adapter is",
 }
 
 

@@ -26,6 +26,8 @@ RSS = 'rel="alternate" type="application/rss+xml"'
         (f'<link {RSS} href="javascript:void(0)"><link {RSS} data-href="/no">', []),
         ('<link rel="self" type="application/rss+xml" href="/no">', []),
         ('<link rel="alternate" type="application/json" href="/wp-json/posts/1">', []),
+        ('<link rel="alternate" type="application/json" href="/feed.json">', ["/feed.json"]),
+        ('<link rel="alternate" type="application/json" title="JSON Feed" href="/j">', ["/j"]),
     ],
 )
 def test_feeds_in_a_head(head, paths):
@@ -41,6 +43,11 @@ def test_feeds_in_a_link_header():
 def test_sitemaps_in_robots_txt():
     text = f"\ufeffSitemap: {SITE}/a\r\n# Sitemap: /no\n sitemap : /b # ours\nSitemap:\nAllow: /"
     assert named_sitemaps(text.encode(), f"{SITE}/robots.txt") == [f"{SITE}/a", f"{SITE}/b"]
+
+
+def test_a_robots_txt_whose_lines_end_in_cr():
+    text = b"User-agent: *\rSitemap: /a\rSitemap: /b\r"
+    assert named_sitemaps(text, f"{SITE}/robots.txt") == [f"{SITE}/a", f"{SITE}/b"]
 
 
 PIECES = [b"<link ", b"<base ", RSS.encode(), b" href=", b"/x", b"//[", b"\nSitemap:", b"&#0;"]

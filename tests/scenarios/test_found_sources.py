@@ -203,10 +203,19 @@ def test_what_the_spider_fetches_is_not_fetched_twice(site, project, spider):
     assert len(sources(project.crawl(spider))) == 1
 
 
+def test_no_source_is_tried_where_every_page_is_a_list(site, project):
+    name_sitemaps(site, "/sitemap.xml")
+    site.links("/", ["/1"])
+    for number in range(1, 10):
+        site.links(f"/{number}", [f"/{min(number + 1, 9)}"])
+    assert sources(project.crawl(SHOP)) == []
+
+
 def test_workers_share_what_was_dropped(site, project, redis_server):
     project.settings |= shared(redis_server)
     shop = DatedShop(site, 20)
-    name_sitemaps(site, "/sitemap.xml", "/map-missing")
+    name_sitemaps(site, "/map-missing", "/site-map.xml")
+    site.route("/site-map.xml", lambda hit: Reply(urlset(shop.dates)))
     # Alone, since workers that fall idle together may each try it before they hear of the other.
     assert "/map-missing" in project.crawl(SHOP).paths
     shop.change(LAST)

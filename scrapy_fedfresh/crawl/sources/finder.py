@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
-from scrapy.http import HtmlResponse, Response
+from scrapy.http import HtmlResponse, Response, TextResponse
 from scrapy.robotstxt import RobotParser
 from scrapy.settings import BaseSettings
 from scrapy.utils.url import url_is_from_any_domain
@@ -58,6 +58,7 @@ class SourceFinder:
         if self._enabled:
             exempt_from_page_count(self._crawler, is_found)
             self._crawler.signals.connect(self._note_rules, signals.robots_parsed)
+            self._batcher.report.adapters = [0, *self.adapters.numbers]
 
     def read_robots_txt(self, body: bytes, url: str) -> None:
         if self._enabled:
@@ -69,7 +70,7 @@ class SourceFinder:
             return
         if not tracked.is_page and (candidate := self._named.get(response.url)):
             self._batcher.report.taken.append(candidate)
-        if response.status != 200:
+        if response.status != 200 or not isinstance(response, TextResponse):
             return
         host = host_name(response.url)
         if tracked.is_page and (lease := tracked.visit.lease):
@@ -91,11 +92,11 @@ class SourceFinder:
         )
 
     def _look_for_log(self, lease: Lease, response: Response, host: str) -> None:
-        before = lease.page["log"]
-        if not (self.adapters.are_worth_asking(host) or before):
-            return
-        keys = (self._offer_log(*log, response.url) for log in self.adapters.find(response, host))
-        if (key := next(filter(None, keys), 0)) != before:
+        before, key = lease.page["log"], 0
+        for adapter, url in self.adapters.find(response, host, had_log=bool(before)):
+            if key := self._offer_log(adapter, url, response.url):
+                break
+        if key != before:
             self._batcher.report.covered[lease.key] = key
 
     def _offer_log(self, adapter: int, url: str, named_by: str) -> int:

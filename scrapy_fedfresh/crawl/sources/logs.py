@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from time import time
 from typing import NamedTuple
@@ -24,8 +24,8 @@ from scrapy_fedfresh.model.columns import Records
 
 logger = logging.getLogger(__name__)
 
-# Most hosts have no log, and asking the adapters takes time. So after so many pages without one,
-# they see only a sample.
+# Asking an adapter takes time, and most know nothing of a given host. So those that have found no
+# log there see only its first pages, and then a sample.
 FIRST_PAGES, SAMPLE_STEP = 24, 64
 
 
@@ -47,19 +47,22 @@ class Adapters:
         self._adapters: dict[int, ChangeLog] = {
             _number(cls): build_from_crawler(cls, crawler) for cls in classes
         }
-        self._misses: Counter[str] = Counter()  # by host
-        self._productive: set[str] = set()  # hosts
+        self._pages: Counter[str] = Counter()  # by host
+        self._finders: defaultdict[str, set[int]] = defaultdict(set)  # by host
         self._failed: set[int] = set()
 
-    def are_worth_asking(self, host: str) -> bool:
-        if host in self._productive:
-            return True
-        misses = self._misses[host] = self._misses[host] + 1
-        return misses <= FIRST_PAGES or misses % SAMPLE_STEP == 0
+    @property
+    def numbers(self) -> list[int]:
+        return list(self._adapters)
 
-    def find(self, response: Response, host: str) -> Iterator[tuple[int, str]]:
+    def find(self, response: Response, host: str, *, had_log: bool) -> Iterator[tuple[int, str]]:
         """Yield the logs that cover a page, best first, each with the number of its adapter."""
-        for number, adapter in self._adapters.items():
+        seen = self._pages[host] = self._pages[host] + 1
+        finders = self._finders[host]
+        asks_all = seen <= FIRST_PAGES or seen % SAMPLE_STEP == 0 or (had_log and not finders)
+        for number, adapter in self._adapters.items() if asks_all or finders else ():
+            if not (asks_all or number in finders):
+                continue
             try:
                 url = resolve(adapter.find(response) or "", response.url)
             except Exception:
@@ -69,7 +72,7 @@ class Adapters:
                 logger.log(level, "%s.find failed on %s.", name, response, exc_info=True)
                 continue
             if url:
-                self._productive.add(host)
+                finders.add(number)
                 yield number, url
 
     def read(self, number: int, response: Response, key: Callable[[str], int]) -> LogPage | None:

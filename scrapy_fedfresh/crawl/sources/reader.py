@@ -28,7 +28,7 @@ from scrapy_fedfresh.graph.pages import START, PageTable
 from scrapy_fedfresh.graph.sources import FOUND_SALT, NAMED, NAMED_SALT, is_found
 from scrapy_fedfresh.hints import trials
 from scrapy_fedfresh.hints.announcements import ENTRY, Announcement, newest_of_each
-from scrapy_fedfresh.hints.listing import Listing, read_listing
+from scrapy_fedfresh.hints.listing import Listing, read_listing, without_revision
 from scrapy_fedfresh.hints.logs import LogReading
 from scrapy_fedfresh.model.columns import Records
 from scrapy_fedfresh.settings import Config
@@ -159,7 +159,8 @@ class Sources:
 
     def _parse(self, response: Response) -> tuple[Listing, Records]:
         listing = read_listing(response.body, response.url, time())
-        entries = [(self._key(url), at, until) for url, at, until in listing.entries]
+        page_url = without_revision if listing.kind == "feed" else str
+        entries = [(self._key(page_url(url)), at, until) for url, at, until in listing.entries]
         return listing, np.array(entries, ENTRY)
 
     def _key(self, url: str) -> int:
