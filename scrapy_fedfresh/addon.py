@@ -119,9 +119,11 @@ def _add(settings: BaseSettings, name: str, components: dict[str, int]) -> None:
 
 
 def _add_change_logs(settings: BaseSettings) -> None:
+    from scrapy_fedfresh.settings.values import is_unset
+
     settings.set(f"{_LOGS}_BASE", _CHANGE_LOGS, "addon")
     for name in (_LOGS, f"{_LOGS}_BASE"):  # on the command line they are JSON
-        _set(settings, name, settings.getdict(name) if settings[name] else {})
+        _set(settings, name, {} if is_unset(settings[name]) else settings.getdict(name))
 
 
 def _install_scheduler(settings: BaseSettings) -> None:

@@ -27,7 +27,7 @@ class MkDocs:
         return None
 
     def read(self, response: Response) -> Texts:
-        sections = defaultdict(list)
+        sections: defaultdict[str, list[str]] = defaultdict(list)
         for section in json.loads(response.body)["docs"]:
             path = section["location"].partition("#")[0]
             sections[path] += section["title"], section["text"], *section.get("tags", ())
@@ -54,7 +54,7 @@ class Sphinx:
         for word, pages in [*index["terms"].items(), *index["titleterms"].items()]:
             for page in pages if isinstance(pages, list) else [pages]:
                 words[page].append(word)
-        texts = {}
+        texts: dict[str, str] = {}
         for name, each in zip(index["docnames"], words, strict=True):
             # The index does not say whether the builder was html or dirhtml.
             paths = (

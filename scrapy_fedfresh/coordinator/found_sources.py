@@ -206,7 +206,8 @@ class SourceTrials:
     def _are_served(self, pages: Records) -> Bools:
         """Say which pages have a good source. Another may well tell of more than a card does."""
         served: Bools = self._frontier.model.trust.coverage(pages) >= USEFUL_COVERAGE
-        return served & (pages["channel"] == 0)
+        served &= pages["channel"] == 0
+        return served
 
     def _of_use(self, host: int, waiting: list[Candidate], lists: Bools) -> list[Candidate]:
         """Return the sources of a host that could spare fetches, or only its best log."""

@@ -103,7 +103,7 @@ def pays(spared: float, size_bytes: float) -> bool:
 
 def is_too_large(size_bytes: int, of_its_host: Bools) -> bool:
     """Say whether a source could not pay even if it dated every page of its host."""
-    return size_bytes > BYTES_PER_FETCH and not pays(np.count_nonzero(of_its_host), size_bytes)
+    return size_bytes > BYTES_PER_FETCH and not pays(int(of_its_host.sum()), size_bytes)
 
 
 def by_promise(

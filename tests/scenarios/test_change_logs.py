@@ -12,6 +12,7 @@ from tests.harness.site import Reply
 from tests.harness.sitemaps import BY_SITEMAP, LONG_AGO, iso, serve, urlset
 from tests.harness.workers import crawl_together, items_of, shared, sqlite_state
 from tests.scenarios.test_found_sources import name_sitemaps, vouched
+from tests.scenarios.test_shards import ONCE_BALANCED
 
 pytestmark = pytest.mark.crawl
 
@@ -28,11 +29,11 @@ def obeys_robots(project):
 class Logged:
     """A shop whose products all have the same *markup*, which names their log."""
 
-    def __init__(self, site, markup):
+    def __init__(self, site, markup, size=20):
         self.site, self.markup = site, markup
         self.prices, self.dates = {}, {}
-        site.links("/", catalogue(20))
-        for number, path in enumerate(catalogue(20)):
+        site.links("/", catalogue(size))
+        for number, path in enumerate(catalogue(size)):
             self.change({path: 1}, LONG_AGO - number)
 
     def change(self, prices, at=None):
@@ -62,8 +63,8 @@ class Blog(Logged):
 
 
 class Docs(Logged):
-    def __init__(self, site):
-        super().__init__(site, '<script src="search/main.js"></script>')
+    def __init__(self, site, size=20):
+        super().__init__(site, '<script src="search/main.js"></script>', size)
         site.route(INDEX, self.index)
 
     def index(self, hit):
@@ -230,8 +231,8 @@ def test_a_users_adapter_serves_a_continuous_crawl_beside_a_broken_one(site, pro
 
 def test_a_log_reaches_the_pages_in_other_workers_shards(site, project, redis_server):
     project.settings |= shared(redis_server, 4)
-    docs = Docs(site)
+    docs, edits = Docs(site, 60), dict.fromkeys(list(catalogue(60))[-6:], 2)
     project.crawl(SHOP)
-    docs.change(LAST)
-    runs = crawl_together(project, SHOP, {"FEDFRESH_BUDGET": "12/day"}, workers=2)
-    assert items_of(runs) == offers(LAST)
+    docs.change(edits)
+    runs = crawl_together(project, SHOP + ONCE_BALANCED, {"FEDFRESH_BUDGET": "30/day"}, workers=2)
+    assert items_of(runs) == offers(edits)
