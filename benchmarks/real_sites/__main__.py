@@ -37,6 +37,7 @@ def parse_options() -> argparse.Namespace:
     add("--json", type=Path, metavar="FILE", help="write every figure here")
     add("--keep", type=Path, metavar="DIR", help="leave logs, requests, rows and states here")
     add("--python", type=Path, help="crawl with this Python, instead of installing Scrapy")
+    add("--merge", nargs="+", type=Path, metavar="FILE", help="crawl nothing: sum up --json files")
     options = parser.parse_args()
 
     available = [spider for name in options.sites for spider in SITES[name].spiders]
@@ -71,16 +72,32 @@ def measure(options: argparse.Namespace, folder: Path) -> list[Result]:
     return results
 
 
-def main() -> int:
-    options = parse_options()
+def merge(files: list[Path]) -> list[Result]:
+    """Where two files hold the same run, the later file's counts."""
+    runs = {}
+    for file in files:
+        try:
+            results = [Result(**run) for run in json.loads(file.read_text())["runs"]]
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise BenchmarkError(f"{file} is not a file that --json wrote: {error}") from error
+        runs |= {(run.spider, run.seed, run.day): run for run in results}
+    return list(runs.values())
+
+
+def crawl(options: argparse.Namespace) -> list[Result]:
     # By default these signals would end this process alone, and leave its servers running.
     for number in (signal.SIGHUP, signal.SIGTERM):
         signal.signal(number, lambda number, _: sys.exit(128 + number))
     workspace = nullcontext(options.keep) if options.keep else TemporaryDirectory("-real-sites")
+    with workspace as folder:
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        return measure(options, Path(folder).resolve())
+
+
+def main() -> int:
+    options = parse_options()
     try:
-        with workspace as folder:
-            Path(folder).mkdir(parents=True, exist_ok=True)
-            results = measure(options, Path(folder).resolve())
+        results = merge(options.merge) if options.merge else crawl(options)
     except BenchmarkError as error:
         print(error, file=sys.stderr)
         return 2

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from benchmarks.real_sites.cases import case_of
 from benchmarks.real_sites.front import STOCK_AGENT, Front, Hit
 from benchmarks.real_sites.install import ROOT
 from benchmarks.real_sites.processes import BenchmarkError, run_logged
@@ -56,6 +57,8 @@ class Project:
             "FEDFRESH_ITEM_KEY": [self.key],
             "FEDFRESH_MIRROR": "sqlite:///mirror.db",
         }
+        if slow_fields := case_of(spider).slow_fields:
+            addon["FEDFRESH_FIELD_MAX_AGE"] = slow_fields
         for name, settings in {"stock": SETTINGS, "addon": SETTINGS | addon}.items():
             lines = (f"{setting} = {value!r}\n" for setting, value in settings.items())
             (self.folder / f"{name}_settings.py").write_text("".join(lines))
@@ -76,6 +79,13 @@ class Project:
         if crawl.exit_status or crawl.errors or not crawl.rows:
             raise BenchmarkError(f"Stock's {self.spider} failed on day {day}:\n{crawl.log[-3000:]}")
         return crawl
+
+    def keep_stock(self, day: int, crawl: Crawl) -> None:
+        """Leave the files of a stock run, which may have been made earlier, in the day's folder."""
+        folder = self.day_folder(day)
+        (folder / "stock.log").write_text(crawl.log)
+        (folder / "stock.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in crawl.rows))
+        _write_hits(folder / "stock-requests.txt", crawl.hits)
 
     def crawl_with_addon(self, day: int, settings: Sequence[str]) -> Crawl:
         arguments = [word for setting in settings for word in ("-s", setting)]
@@ -98,11 +108,14 @@ class Project:
         exit_status = run_logged(command, environment, folder=self.folder, log=log)
         cpu_s = _children_cpu_s() - cpu_before_s
         hits = self._front.take_hits()
-        lines = (f"{hit.status} {hit.path}\n" for hit in hits)
-        log.with_name(f"{kind}-requests.txt").write_text("".join(lines))
+        _write_hits(log.with_name(f"{kind}-requests.txt"), hits)
         if broken := [hit for hit in hits if hit.status >= 500]:
             raise BenchmarkError(f"The site failed on day {day}: {broken[0]}. Try --keep.")
         return exit_status, cpu_s, hits, log.read_text(errors="replace")
+
+
+def _write_hits(path: Path, hits: Sequence[Hit]) -> None:
+    path.write_text("".join(f"{hit.status} {hit.path}\n" for hit in hits))
 
 
 def _children_cpu_s() -> float:

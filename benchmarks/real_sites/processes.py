@@ -17,6 +17,9 @@ Environment = Mapping[str, str]
 HOST = "127.0.0.1"
 COMMAND_TIMEOUT_S = 900
 SERVER_TIMEOUT_S = 60
+#: The sites' own Pythons must not import from the caller's path, and no crawl should have to
+#: compile the add-on again.
+NOT_INHERITED = ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE")
 
 
 class BenchmarkError(Exception):
@@ -87,8 +90,7 @@ def _started(
 
 
 def _inherit(environment: Environment) -> dict[str, str]:
-    """The sites' own Pythons must not import from the caller's path."""
-    inherited = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    inherited = {name: value for name, value in os.environ.items() if name not in NOT_INHERITED}
     return {**inherited, **environment}
 
 

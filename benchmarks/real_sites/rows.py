@@ -3,6 +3,7 @@
 import json
 import sqlite3
 from collections import defaultdict
+from collections.abc import Container
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -47,6 +48,11 @@ def compare(stock: list[Row], mirror: list[Row], key: str) -> Differences:
         elif fields := min((_differing_fields(item, row) for item in items), key=len):
             wrong[str(row[key])] = fields
     return Differences(rows, wrong, [items[0] for items in unmatched.values()], extra)
+
+
+def count_wrong(differences: Differences, but_for: Container[str]) -> int:
+    """Count the rows that are wrong in a field other than these."""
+    return sum(any(name not in but_for for name in row) for row in differences.wrong.values())
 
 
 def _differing_fields(item: Row, row: Row) -> dict[str, Row]:

@@ -8,11 +8,13 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from benchmarks.real_sites import front
+from benchmarks.real_sites.cases import case_of
 from benchmarks.real_sites.clock import CRAWL_HOUR, EDIT_HOUR, Clock
-from benchmarks.real_sites.crawls import Project
+from benchmarks.real_sites.crawls import Crawl, Project
 from benchmarks.real_sites.processes import free_port
-from benchmarks.real_sites.rows import compare
+from benchmarks.real_sites.rows import compare, count_wrong
 from benchmarks.real_sites.sites import Site
+from benchmarks.real_sites.stock import StockRuns
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,7 @@ class Result:
     #: Those of the requests whose paths no stock run has asked for, such as sitemaps and feeds.
     trials: int
     rows: int
+    #: In a field that is not allowed to lag.
     wrong: int
     missing: int
     extra: int
@@ -49,6 +52,8 @@ class Result:
     stock_cpu_s: float
     cpu_s: float
     stats: dict[str, float]
+    #: The share of the mirror's rows that are right in every field, lagging ones too.
+    freshness: float | None
 
 
 def run_site(kind: type[Site], seed: int, folder: Path, plan: Plan) -> Iterator[Result]:
@@ -56,6 +61,7 @@ def run_site(kind: type[Site], seed: int, folder: Path, plan: Plan) -> Iterator[
     clock, port = Clock(folder), free_port()
     site = kind(folder, port, clock, seed)
     site.restore()
+    stock_runs = StockRuns(site, seed, plan.python)
     with site.serve() as backend, front.serve(folder / "nginx", port, backend, clock) as nginx:
         spiders = [spider for spider in site.spiders if spider in plan.spiders]
         projects = [Project(spider, site, nginx, plan.python) for spider in spiders]
@@ -68,13 +74,14 @@ def run_site(kind: type[Site], seed: int, folder: Path, plan: Plan) -> Iterator[
             clock.set(day, CRAWL_HOUR)
             clock.wait_for_servers()
             for project in projects:
-                figures = _measure(project, day, plan, stock_paths[project.spider])
+                stock = stock_runs.get(project.spider, day, project.crawl_stock)
+                project.keep_stock(day, stock)
+                figures = _measure(project, day, plan, stock, stock_paths[project.spider])
                 yield Result(site.name, project.spider, seed, day, **figures)
 
 
-def _measure(project: Project, day: int, plan: Plan, stock_paths: set[str]) -> dict:
-    """Crawl both ways. Today's paths are added to those that stock has asked for."""
-    stock = project.crawl_stock(day)
+def _measure(project: Project, day: int, plan: Plan, stock: Crawl, stock_paths: set[str]) -> dict:
+    """Crawl with the add-on. Today's paths are added to those that stock has asked for."""
     stock_paths.update(hit.path for hit in stock.hits)
     ours = project.crawl_with_addon(day, plan.settings)
     differences = compare(stock.rows, ours.rows, project.key)
@@ -83,12 +90,13 @@ def _measure(project: Project, day: int, plan: Plan, stock_paths: set[str]) -> d
     if plan.keeps_states and project.state_folder.exists():
         shutil.copytree(project.state_folder, kept / "state")
     state_files = filter(Path.is_file, project.state_folder.rglob("*"))
+    stale = len(differences.wrong) + len(differences.extra)
     return {
         "stock_requests": len(stock.hits),
         "requests": len(ours.hits),
         "trials": sum(hit.path not in stock_paths for hit in ours.hits),
         "rows": differences.rows,
-        "wrong": len(differences.wrong),
+        "wrong": count_wrong(differences, but_for=case_of(project.spider).slow_fields),
         "missing": len(differences.missing),
         "extra": len(differences.extra),
         "wrong_fields": dict(Counter(name for row in differences.wrong.values() for name in row)),
@@ -98,4 +106,5 @@ def _measure(project: Project, day: int, plan: Plan, stock_paths: set[str]) -> d
         "stock_cpu_s": round(stock.cpu_s, 2),
         "cpu_s": round(ours.cpu_s, 2),
         "stats": ours.stats,
+        "freshness": 1 - stale / len(ours.rows) if ours.rows else None,
     }

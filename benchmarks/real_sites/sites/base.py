@@ -48,8 +48,11 @@ class Site(ABC):
             self.build()
             shutil.move(self.data, cache / "data")
 
+        day_zero = cached(f"{self.name}-day-0", [sys.version, *self.sources()], build_and_keep)
+        shutil.copytree(day_zero / "data", self.data, symlinks=True)
+
+    def sources(self) -> list[str]:
+        """Return the code that builds and edits the site."""
         shared = [HERE.parent / f"{name}.py" for name in SHAPING_MODULES]
         own = [HERE / f"{self.name}.py", *(HERE / f"{self.name}_files").glob("*.*")]
-        sources = [path.read_text() for path in sorted([*shared, *own])]
-        day_zero = cached(f"{self.name}-day-0", [sys.version, *sources], build_and_keep)
-        shutil.copytree(day_zero / "data", self.data, symlinks=True)
+        return [path.read_text() for path in sorted([*shared, *own])]

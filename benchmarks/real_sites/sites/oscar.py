@@ -19,7 +19,9 @@ PRODUCTS = 96
 
 class Oscar(Site):
     name = "oscar"
-    spiders = {"oscar_prices": "sku", "oscar_details": "sku", "oscar_crawl": "sku"}
+    spiders = dict.fromkeys(
+        ["oscar_prices", "oscar_details", "oscar_slow_fields", "oscar_crawl"], "sku"
+    )
 
     def __init__(self, folder: Path, port: int, clock: Clock, seed: int) -> None:
         super().__init__(folder, port, clock, seed)

@@ -44,6 +44,10 @@ class DetailsSpider(PricesSpider):
         return product(response) | {"stock": int(stock), "description": description}
 
 
+class SlowFieldsSpider(DetailsSpider):
+    name = "oscar_slow_fields"
+
+
 class ShopCrawlSpider(CrawlSpider):
     name = "oscar_crawl"
     allowed_domains = DOMAINS

@@ -34,6 +34,9 @@ def save() -> None:
 
 
 def serve(port: str) -> None:
+    import shop_cards
+
+    shop_cards.install()
     make_server("127.0.0.1", int(port), get_wsgi_application(), Server).serve_forever()
 
 
