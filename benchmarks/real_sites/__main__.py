@@ -18,7 +18,7 @@ from tempfile import TemporaryDirectory
 from benchmarks.real_sites import report
 from benchmarks.real_sites.install import crawler_python
 from benchmarks.real_sites.processes import BenchmarkError
-from benchmarks.real_sites.runner import Plan, Result, run_site
+from benchmarks.real_sites.runner import Plan, Result, StockResult, run_site, run_stock
 from benchmarks.real_sites.sites import SITES
 
 SPIDERS = [spider for site in SITES.values() for spider in site.spiders]
@@ -37,6 +37,7 @@ def parse_options() -> argparse.Namespace:
     add("--json", type=Path, metavar="FILE", help="write every figure here")
     add("--keep", type=Path, metavar="DIR", help="leave logs, requests, rows and states here")
     add("--python", type=Path, help="crawl with this Python, instead of installing Scrapy")
+    add("--stock-only", action="store_true", help="show what changes each day, without the add-on")
     add("--merge", nargs="+", type=Path, metavar="FILE", help="crawl nothing: sum up --json files")
     options = parser.parse_args()
 
@@ -45,6 +46,8 @@ def parse_options() -> argparse.Namespace:
     options.settings = options.settings or []
     if strays := set(options.spiders) - set(available):
         parser.error(f"--sites leaves out the site of {min(strays)}")
+    if options.stock_only and (options.json or options.merge or options.settings):
+        parser.error("--stock-only does not go with --json, --merge or -s")
     if options.days < 1:
         parser.error("--days must be 1 or more")
     if not all("=" in setting for setting in options.settings):
@@ -56,17 +59,21 @@ def parse_options() -> argparse.Namespace:
     return options
 
 
-def measure(options: argparse.Namespace, folder: Path) -> list[Result]:
+def measure(options: argparse.Namespace, folder: Path) -> list[Result | StockResult]:
     python = options.python.absolute() if options.python else crawler_python()
     plan = Plan(options.spiders, options.days, options.settings, python, bool(options.keep))
     sites = [site for site in SITES.values() if set(site.spiders) & set(options.spiders)]
+    if options.stock_only:
+        run, headings, line = run_stock, report.STOCK_HEADINGS, report.stock_line
+    else:
+        run, headings, line = run_site, report.RUN_HEADINGS, report.run_line
     results = []
     for site, seed in product(sites, dict.fromkeys(options.seeds)):
         started = time.monotonic()
-        print(report.RUN_HEADINGS, flush=True)
-        with closing(run_site(site, seed, folder / f"{site.name}-{seed}", plan)) as runs:
+        print(headings, flush=True)
+        with closing(run(site, seed, folder / f"{site.name}-{seed}", plan)) as runs:
             for result in runs:
-                print(report.run_line(result), flush=True)
+                print(line(result), flush=True)
                 results.append(result)
         print(f"{site.name} took {time.monotonic() - started:.0f} s\n", flush=True)
     return results
@@ -84,7 +91,7 @@ def merge(files: list[Path]) -> list[Result]:
     return list(runs.values())
 
 
-def crawl(options: argparse.Namespace) -> list[Result]:
+def crawl(options: argparse.Namespace) -> list[Result | StockResult]:
     # By default these signals would end this process alone, and leave its servers running.
     for number in (signal.SIGHUP, signal.SIGTERM):
         signal.signal(number, lambda number, _: sys.exit(128 + number))
@@ -101,6 +108,8 @@ def main() -> int:
     except BenchmarkError as error:
         print(error, file=sys.stderr)
         return 2
+    if options.stock_only:
+        return 0
 
     summaries = report.summarise(results)
     print(f"From day {report.SETTLED_DAY} on, but for the second run and the failed runs:\n")

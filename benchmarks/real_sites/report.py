@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from statistics import fmean
 
 from benchmarks.real_sites.cases import case_of
-from benchmarks.real_sites.runner import Result
+from benchmarks.real_sites.runner import Result, StockResult
 
 #: The days before this one are the first crawl, and the runs that learn from it.
 SETTLED_DAY = 3
@@ -16,6 +16,10 @@ RUN_LINE = "{:18}{:>5}{:>4}{:>7}{:>9}{:>7}{:>8}{:>6}{:>6}{:>8}{:>6}{:>5}{:>7}{:>
 RUN_HEADINGS = RUN_LINE.format(
     *("Spider", "Seed", "Day", "Stock", "Requests", "Trials", "Share"),
     *("Rows", "Wrong", "Missing", "Extra", "Exit", "Errors", "State kB"),
+)
+STOCK_LINE = "{:18}{:>5}{:>4}{:>9}{:>6}{:>8}{:>6}{:>8}"
+STOCK_HEADINGS = STOCK_LINE.format(
+    "Spider", "Seed", "Day", "Requests", "Rows", "Changed", "Added", "Removed"
 )
 SUMMARY_HEADINGS = (
     *("Spider", "Requests against stock's", "Target", "Trials among them", "Second run"),
@@ -50,6 +54,10 @@ def run_line(run: Result) -> str:
         *(run.rows, run.wrong, run.missing, run.extra),
         *(run.exit_status, run.logged_errors, run.state_bytes // 1000),
     )
+
+
+def stock_line(run: StockResult) -> str:
+    return STOCK_LINE.format(*astuple(run))
 
 
 def summarise(results: Sequence[Result]) -> list[Summary]:

@@ -2,8 +2,9 @@
 
 import json
 import shutil
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from benchmarks.real_sites.cases import case_of
 from benchmarks.real_sites.clock import CRAWL_HOUR, EDIT_HOUR, Clock
 from benchmarks.real_sites.crawls import Crawl, Project
 from benchmarks.real_sites.processes import free_port
-from benchmarks.real_sites.rows import compare, count_wrong
+from benchmarks.real_sites.rows import Row, compare, count_wrong
 from benchmarks.real_sites.sites import Site
 from benchmarks.real_sites.stock import StockRuns
 
@@ -56,7 +57,42 @@ class Result:
     freshness: float | None
 
 
+@dataclass(frozen=True)
+class StockResult:
+    """One run of stock's, and how its rows differ from those of the day before."""
+
+    spider: str
+    seed: int
+    day: int
+    requests: int
+    rows: int
+    changed: int
+    added: int
+    removed: int
+
+
 def run_site(kind: type[Site], seed: int, folder: Path, plan: Plan) -> Iterator[Result]:
+    stock_paths: dict[str, set[str]] = defaultdict(set)
+    with closing(_stock_runs(kind, seed, folder, plan)) as runs:
+        for project, day, stock in runs:
+            figures = _measure(project, day, plan, stock, stock_paths[project.spider])
+            yield Result(kind.name, project.spider, seed, day, **figures)
+
+
+def run_stock(kind: type[Site], seed: int, folder: Path, plan: Plan) -> Iterator[StockResult]:
+    earlier: dict[str, list[Row]] = defaultdict(list)
+    with closing(_stock_runs(kind, seed, folder, plan)) as runs:
+        for project, day, stock in runs:
+            news = compare(stock.rows, earlier[project.spider], project.key)
+            earlier[project.spider] = list({row[project.key]: row for row in stock.rows}.values())
+            counts = map(len, (news.wrong, news.missing, news.extra))
+            yield StockResult(project.spider, seed, day, len(stock.hits), news.rows, *counts)
+
+
+def _stock_runs(
+    kind: type[Site], seed: int, folder: Path, plan: Plan
+) -> Iterator[tuple[Project, int, Crawl]]:
+    """Give each spider's stock run of each day, while the site is as it was for that run."""
     folder.mkdir()
     clock, port = Clock(folder), free_port()
     site = kind(folder, port, clock, seed)
@@ -65,7 +101,6 @@ def run_site(kind: type[Site], seed: int, folder: Path, plan: Plan) -> Iterator[
     with site.serve() as backend, front.serve(folder / "nginx", port, backend, clock) as nginx:
         spiders = [spider for spider in site.spiders if spider in plan.spiders]
         projects = [Project(spider, site, nginx, plan.python) for spider in spiders]
-        stock_paths: dict[str, set[str]] = {spider: set() for spider in spiders}
         for day in range(plan.days):
             if day:
                 clock.set(day, EDIT_HOUR)
@@ -76,8 +111,7 @@ def run_site(kind: type[Site], seed: int, folder: Path, plan: Plan) -> Iterator[
             for project in projects:
                 stock = stock_runs.get(project.spider, day, project.crawl_stock)
                 project.keep_stock(day, stock)
-                figures = _measure(project, day, plan, stock, stock_paths[project.spider])
-                yield Result(site.name, project.spider, seed, day, **figures)
+                yield project, day, stock
 
 
 def _measure(project: Project, day: int, plan: Plan, stock: Crawl, stock_paths: set[str]) -> dict:

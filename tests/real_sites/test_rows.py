@@ -3,7 +3,7 @@
 import sqlite3
 from contextlib import closing
 
-from benchmarks.real_sites.rows import compare, read_mirror
+from benchmarks.real_sites.rows import compare, count_wrong, read_mirror
 
 
 def test_rows_are_wrong_missing_or_extra():
@@ -20,6 +20,12 @@ def test_any_of_stocks_items_for_a_key_is_right_but_only_once():
     stock = [{"sku": 1, "price": 2.0}, {"sku": 1, "price": 3.0}]
     differences = compare(stock, [stock[1], stock[0]], "sku")
     assert (differences.rows, differences.wrong, differences.extra) == (1, {}, [stock[0]])
+
+
+def test_a_row_is_not_wrong_for_a_slow_field_alone():
+    stock = [{"sku": sku, "price": 2.0, "stock": 5} for sku in (1, 2)]
+    mirror = [stock[0] | {"stock": 4}, stock[1] | {"stock": 4, "price": 3.0}]
+    assert count_wrong(compare(stock, mirror, "sku"), but_for=["stock"]) == 1
 
 
 def test_the_addons_own_columns_are_left_out(tmp_path):
