@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from datetime import date
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -56,7 +57,7 @@ class Verdict:
     fields: tuple[str, ...]
     #: Lines for the log, free of URLs and values so that each can be logged once.
     notes: tuple[str, ...]
-    #: The strings of the first item that differed, for each of ``fields`` that has any.
+    #: The strings of the first item that differed, or else a lone number or time, by field.
     texts: dict[str, str] = field(default_factory=dict)
 
 
@@ -356,12 +357,17 @@ class ItemTable:
 
     def texts(self, names: tuple[str, ...]) -> dict[str, str]:
         strings: dict[str, list[str]] = {}
+        numbers: dict[str, str] = {}
         for path, values in self._first_unmatched.items():
             if path and path[0] in names:
                 for _, value in values:
                     members = value if isinstance(value, list | tuple) else [value]
                     strings.setdefault(path[0], []).extend(x for x in members if isinstance(x, str))
-        return {name: "\n".join(map(self._detection.cut, x)) for name, x in strings.items() if x}
+                    is_count = type(value) is int and abs(value) < 2**64
+                    if len(path) == 1 and (is_count or isinstance(value, float | date)):
+                        numbers[path[0]] = str(value)
+        cut = self._detection.cut
+        return numbers | {name: "\n".join(map(cut, x)) for name, x in strings.items() if x}
 
     def scrape_times(self) -> list[str]:
         return [".".join(self._paths[column]) for column in self.scrape_columns]

@@ -21,6 +21,7 @@ from scrapy_fedfresh.change.content import MAX_PARSED_MB, Body, content_digest
 from scrapy_fedfresh.change.detection import Detection, compile_selector
 from scrapy_fedfresh.change.patterns import patterns_for
 from scrapy_fedfresh.change.rows import Version, split
+from scrapy_fedfresh.change.tickers import is_ticker
 from scrapy_fedfresh.change.values import flatten
 
 FORMAT = 1
@@ -57,6 +58,12 @@ class VolatileFields(NamedTuple):
     texts: dict[str, str] = {}  # noqa: RUF012 (never altered)
     #: A value of FEDFRESH_IGNORE_PATTERNS that would cut all the culprits, if one is known.
     patterns: list[str] = []  # noqa: RUF012
+    #: The places that have looked like a counter, a clock or a token each time that they differed.
+    tickers: list[str] = []  # noqa: RUF012
+
+    @property
+    def has_only_tickers(self) -> bool:
+        return set(self.culprits) <= set(self.tickers)
 
     @property
     def culprits(self) -> dict[str, str]:
@@ -97,16 +104,23 @@ def study(
             differing = blocks.differing(before.blocks)
     texts = verdict.texts if kind == "items" else {} if kind == "links" else differing
     texts = {
-        place: texts[place]
-        for place in islice(texts, _MOST_TEXTS)
-        if len(place) <= _LONGEST_PLACE and len(texts[place]) <= _LONGEST_TEXT
+        place: text
+        for number, (place, text) in enumerate(islice(texts.items(), MOST_PLACES))
+        if len(place) <= _LONGEST_PLACE
+        and len(text) <= (_LONGEST_TEXT if number < _MOST_TEXTS else _LONGEST_SAMPLE)
     }
     differing = {
         place: _shortened(text) for place, text in differing.items() if len(place) <= _LONGEST_PLACE
     }
     again = [place for place in differing if place in before.differing]
     ignored = detection.ignore_fields if kind == "items" else detection.ignore
-    found = VolatileFields(kind, differing, again, list(ignored), digests, texts)
+    tickers = [
+        place
+        for place, text in texts.items()
+        if (place in before.tickers or place not in before.differing)
+        and is_ticker(place, before.texts.get(place), text)
+    ]
+    found = VolatileFields(kind, differing, again, list(ignored), digests, texts, tickers=tickers)
     cures = [patterns_for(before.texts.get(x, ""), texts.get(x, "")) for x in found.culprits]
     if not (cures and all(cures)):
         return found

@@ -22,13 +22,14 @@ from scrapy_fedfresh.frontier.policy import Policy
 from scrapy_fedfresh.model.change_model import ChangeModel, Parts
 from scrapy_fedfresh.monitoring.holds import Cure, largest_first
 from scrapy_fedfresh.monitoring.left_out import REASONS, LeftOutLog
+from scrapy_fedfresh.monitoring.runs import read_runs
 from scrapy_fedfresh.monitoring.summary import Summary
 from scrapy_fedfresh.settings import Config
 from scrapy_fedfresh.storage.base import Store
 from scrapy_fedfresh.storage.dump import require_whole
 from scrapy_fedfresh.storage.holds import Hold, HoldBook
 from scrapy_fedfresh.storage.items import HEAD, Head
-from scrapy_fedfresh.storage.schema import FRONTIER, LEFT_OUT, MODEL, POLICY
+from scrapy_fedfresh.storage.schema import FRONTIER, LEFT_OUT, MODEL, POLICY, Run
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,10 @@ class State:
     @cached_property
     def summary(self) -> Summary | None:
         return Summary.read(self.store)
+
+    @cached_property
+    def runs(self) -> list[Run]:
+        return read_runs(self.store)
 
     @cached_property
     def updated_at(self) -> float:

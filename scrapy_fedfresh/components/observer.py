@@ -42,6 +42,7 @@ from scrapy_fedfresh.crawl.responses.classifier import ResponseClassifier
 from scrapy_fedfresh.crawl.responses.losses import LossClassifier
 from scrapy_fedfresh.crawl.responses.reuse import Reuse
 from scrapy_fedfresh.crawl.responses.validators import Validators
+from scrapy_fedfresh.crawl.run_meter import RunMeter
 from scrapy_fedfresh.crawl.scrapy_internals import (
     Engine,
     Invocation,
@@ -211,11 +212,13 @@ def _build(
         crawler, code, sources, tracker, batcher, hosts, validators, effects, notices
     )
     calls = SpiderCalls(tracker, responses, effects, output, source_visits)
-    progress = Progress(crawler, coordinator, hosts)
+    meter = RunMeter(crawler, coordinator, batcher, reuse)
+    progress = Progress(crawler, coordinator, hosts, lambda: meter.sentences)
     silence = SilenceWatch(crawler, coordinator, tracker, hosts)
     alarms = Alarms(coordinator, lifecycle, config.dataset, holds, silence)
 
     batcher.reporters += [hosts.report, url_filter.report, dates.report, pipelines.report]
+    batcher.reporters.append(meter.report)
     batcher.listeners += [
         hosts.hear,
         requests.hear,
@@ -252,7 +255,7 @@ def _build(
     lifecycle.before_closing.append(feeds.closed)
     lifecycle.before_closing += [partial(pipelines.closed, batcher, feeds.awaits), reuse.finish]
     lifecycle.on_closing += [run.close, batcher.finish]
-    lifecycle.on_closed += [alarms.finish, batcher.close, progress.finish]
+    lifecycle.on_closed += [alarms.finish, meter.finish, batcher.close, progress.finish]
 
     return Crawl(
         config,

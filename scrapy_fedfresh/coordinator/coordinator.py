@@ -29,6 +29,7 @@ from scrapy_fedfresh.frontier.queues import FreeSlots
 from scrapy_fedfresh.graph.pages import Flag
 from scrapy_fedfresh.graph.reasons import OWED
 from scrapy_fedfresh.monitoring.history import HistoryWriter
+from scrapy_fedfresh.monitoring.runs import FetchTally
 from scrapy_fedfresh.monitoring.summary import StatusWriter, Summary
 from scrapy_fedfresh.storage.base import Batch
 from scrapy_fedfresh.storage.schema import (
@@ -61,6 +62,7 @@ class Coordinator:
         self._leases = Leases(transaction)
         self._history = HistoryWriter(store, now)
         self._status = StatusWriter(store, frontier)
+        self.tally = FetchTally(frontier)
         self._clock = StateClock(self, transaction)
         self._clock.open(now)
         if parts.is_crawling:
@@ -79,6 +81,10 @@ class Coordinator:
     @property
     def run(self) -> str:
         return self._cluster.peers.run
+
+    @property
+    def has_peers(self) -> bool:
+        return self._cluster.peers.have_been_met
 
     @property
     def has_fetched(self) -> bool:
@@ -303,6 +309,7 @@ class Coordinator:
         self.frontier.go_on_without(self.pages.rows(ended))
 
     def _record(self, results: list[Result]) -> None:
+        self.tally.note(results)
         self._transaction.record(results)
         self._holds.hear(results)
         if fetches := sum(not result.reused for result in results):

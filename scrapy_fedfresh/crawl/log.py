@@ -1,6 +1,7 @@
 """What a crawl logs: warnings that are given once, the progress line and the closing summary."""
 
 import logging
+from collections.abc import Callable
 from time import time
 
 from scrapy import signals
@@ -74,7 +75,14 @@ class ClosingLines(logging.Filter):
 
 
 class Progress:
-    def __init__(self, crawler: Crawler, coordinator: Coordinator, hosts: Hosts) -> None:
+    def __init__(
+        self,
+        crawler: Crawler,
+        coordinator: Coordinator,
+        hosts: Hosts,
+        measured: Callable[[], list[str]],
+    ) -> None:
+        self._measured = measured
         self._crawler = crawler
         self._coordinator = coordinator
         self._hosts = hosts
@@ -92,7 +100,9 @@ class Progress:
         failed = self._crawler.stats.get_value("finish_reason") == FAILURE_REASON
         self._closing_lines.release(failed=failed)
         if summary := self._coordinator.summary:
-            sentences = [self._describe(summary)]
+            sentences = [*self._measured(), self._describe(summary) + "."]
+            if failures := fetch_counts(self._crawler).get("failed"):
+                sentences.append(f"{failures} fetch{'es' * (failures != 1)} failed.")
             shortfalls = self._shortfalls(summary, failed=failed)
             if failed:
                 sentences.append("The run ended with an error, and is not complete.")
@@ -121,25 +131,22 @@ class Progress:
 
     def _log(self) -> None:
         if summary := self._coordinator.summary:
-            logger.info(
-                "Recrawl: %s",
+            stats, fetches = self._crawler.stats, fetch_counts(self._crawler)
+            outcomes = ", ".join(f"{count} {name}" for name, count in fetches.items())
+            total = sum(fetches.values())
+            parts = [
+                f"{total} fetch{'es' * (total != 1)}" + (f" ({outcomes})" if outcomes else ""),
+                f"{stats.get_value('fedfresh/items/emitted', 0)} items emitted",
                 self._describe(summary, live=True),
-                extra={"spider": self._crawler.spider},
-            )
+            ]
+            if reused := stats.get_value("fedfresh/reused"):
+                parts.insert(1, f"{reused} reused")
+            logger.info("Recrawl: %s.", ", ".join(parts), extra={"spider": self._crawler.spider})
 
     def _describe(self, summary: Summary, *, live: bool = False) -> str:
         """Update the stats that come from the summary, and put them in words."""
-        stats, fetches = self._crawler.stats, fetch_counts(self._crawler)
-        outcomes = ", ".join(f"{count} {name}" for name, count in fetches.items())
-        total = sum(fetches.values())
-        parts = [
-            f"{total} fetch{'es' * (total != 1)}" + (f" ({outcomes})" if outcomes else ""),
-            f"{stats.get_value('fedfresh/items/emitted', 0)} items emitted",
-            f"{summary.pages} pages known",
-        ]
+        stats, parts = self._crawler.stats, [f"{summary.pages} pages known"]
         stats.set_value("fedfresh/pages", summary.pages)
-        if reused := stats.get_value("fedfresh/reused"):
-            parts.insert(1, f"{reused} reused")
         if held := stats.get_value("fedfresh/held"):
             parts.append(f"{held} items held")
         if summary.unfetched:
@@ -153,7 +160,7 @@ class Progress:
             balance = self._coordinator.frontier.bucket.balance(time()) if live else summary.balance
             stats.set_value("fedfresh/budget/balance", round(balance, 2))
             parts.append(f"{balance:.0f} requests left in the budget")
-        return ", ".join(parts) + "."
+        return ", ".join(parts)
 
     def _excuse(self, summary: Summary) -> str:
         policy = self._coordinator.policy

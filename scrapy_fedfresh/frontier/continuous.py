@@ -110,6 +110,7 @@ class ContinuousPlanner(Planner):
         watched_s = self._model.activity.mean_elapsed_s(now - elapsed_s, now)
         odds = probe_odds(scores, scorer.alive(pages, now), self._model.scale_s) * (best_s[0] > 0)
         probes = draw(odds, pacer.probes(watched_s, tokens), self._model.rng)
+        pacer.probed.update(rows[probes].tolist())
         self._wanted = first_of_each(
             np.concatenate([self._wanted, rows[probes], self._shortlist[:wanted]])
         )

@@ -188,6 +188,7 @@ def plan_run(
     elif scorer.policy.target is None:
         return rows[order]
     probes = first_of_each(draw(odds, pacer.probes(elapsed_s, tokens), model.rng))
+    pacer.probed.update(rows[probes].tolist())
     return np.append(rows[probes], rows[order[np.isin(order, probes, invert=True, kind="table")]])
 
 

@@ -65,6 +65,7 @@ class Policy:
     whole: bool = False  # pages that are not fetched are reused, rather than carried over
     snapshot: bool = False  # a run passes on every current item
     auto_hints: bool = True  # cards, sitemaps and feeds are used without being named
+    field_max_age_s: tuple[tuple[str, float], ...] = ()
 
     def retires(self, flags: Any) -> Any:
         """Say which pages, by their flags, count as gone for want of a link."""

@@ -176,11 +176,12 @@ class Summary(StoredSummary, frozen=True):
         most: int,
     ) -> Self:
         table, limits = frontier.pages, frontier.limits
-        counts = _counts(table.heads[:0], limits, now)
+        began_at = frontier.ancestors.began_at
+        counts = _counts(table.heads[:0], limits, now, began_at)
         rests = np.empty(len(rows), bool)
         for part in parts(len(rows), CHUNK):
             pages = table.heads.take(rows[part])
-            counts.update(_counts(pages, limits, now))
+            counts.update(_counts(pages, limits, now, began_at))
             rests[part] = _are_stored(pages, limits) & (pages["reasons"] & _NEWS == 0)
             rests[part] &= limits.revisit[pages["rule"]]
         counts["undelivered"] += int(
@@ -222,12 +223,14 @@ def _are_stored(pages: Records, limits: Limits) -> Bools:
     return stored
 
 
-def _counts(pages: Records, limits: Limits, now: float) -> Counter[str]:
+def _counts(pages: Records, limits: Limits, now: float, began_at: float) -> Counter[str]:
     """Count pages under the names of the summary's fields."""
     flags, rules = pages["flags"].copy(), pages["rule"].astype(int)
     counted, gone = is_users_page(flags) & (flags & Flag.DROPPED == 0), flags & Flag.GONE > 0
     unlinked = (flags & Flag.UNLINKED > 0) & ~gone
     context = (flags & (Flag.CONTEXT | Flag.ALWAYS) > 0) | limits.always[rules]
+    is_linked = _are_stored(pages, limits) & (flags & (Flag.UNLINKED | Flag.DETACHED) == 0)
+    unvisited = is_linked & (pages["fetched_at"] < began_at) & (pages["failures"] == 0)
     conditions = {
         "pages": counted,
         "unfetched": is_new(flags) & ~limits.blocked[rules],
@@ -239,7 +242,10 @@ def _counts(pages: Records, limits: Limits, now: float) -> Counter[str]:
         "unlinked": unlinked,
         "unlinked_starts": unlinked & (pages["parent"] == START),
         "context_pages": context & ~gone,
+        "unvisited": unvisited,
     }
     counts = Counter({name: int(np.count_nonzero(x & counted)) for name, x in conditions.items()})
+    extras = [flags & Flag.STEPS > 0, pages["target"] != 0]
+    counts["unvisited_extras"] = int(np.count_nonzero(unvisited & counted & extras))
     counts["changes"] = int(_BITS_SET[pages["outcomes"]].sum())
     return counts

@@ -266,6 +266,8 @@ class StoredSummary(Struct, frozen=True):
     unlinked: int = 0  # and not gone
     unlinked_starts: int = 0  # those of them that ``Spider.start`` once yielded
     context_pages: int = 0
+    unvisited: int = 0  # linked pages that the run has spared a fetch
+    unvisited_extras: int = 0  # one for each of those that redirects, and each that has steps
 
     def __post_init__(self) -> None:
         if len(self.sample) % 12 or len(self.deadlines) % 8:
@@ -347,6 +349,36 @@ class Overview(Struct, array_like=True):
     hint_hosts: int = 0
     believed_hosts: int = 0
     hint_use: HintUse = field(default_factory=HintUse)
+
+
+class FieldChanges(NamedTuple):
+    fields: tuple[str, ...]
+    announced: bool  # by a hint
+    pages: int
+
+
+class Run(Struct, frozen=True):
+    """One worker's part of a run, or the sum of those."""
+
+    name: str  # the same in all its workers
+    worker: str
+    began_at: float
+    ended_at: float  # or when it was last stored
+    continuous: bool = False
+    cut_short: bool = False
+    has_key: bool = False
+    pages: int = 0  # of the whole state, as are the next two
+    unvisited: int = 0
+    unvisited_extras: int = 0
+    counts: dict[str, int] = {}
+    changes: list[FieldChanges] = []
+
+    def count(self, name: str) -> int:
+        return self.counts.get(name, 0)
+
+
+class Runs(Struct):
+    parts: list[Run] = []  # those of one run together, and the latest last
 
 
 class LeftOutPages(Struct):
@@ -453,6 +485,7 @@ FEDERATION_STATUS = Document("standing", FederationStatus, "federation status")
 SUMMARY = Document("summary", StoredSummary, "summary")
 HISTORY = Document("history", StoredHistory, "history")
 OVERVIEW = Document("overview", Overview, "overview")
+RUNS = Document("runs", Runs, "record of runs")
 LEFT_OUT = Document("left_out", LeftOutPages, "record of pages left out")
 IGNORED_PARAMS = Document("ignored_params", IgnoredParams, "record of ignored parameters")
 CONTEXT = Document("context", ContextEvidence, "record of context pages")

@@ -86,7 +86,7 @@ def test_status_says_what_the_dataset_and_its_targets_lack(store, capsys):
 
 def test_the_report_counts_the_newest_events(store, monkeypatch):
     state = with_settings(store, ITEM_KEY="sku")
-    assert "no change is on record" in render(figures(state, NOW))
+    assert "Items added" not in render(figures(state, NOW))
     write_month(store)
     found = json.loads(json.dumps(figures(state_of(store), NOW)))
     day = {"added": 1, "changed": 2, "removed": 1}

@@ -101,13 +101,13 @@ def test_the_heat_map_starts_on_monday():
     assert (np.argmax(rhythm["pace"]), rhythm["best_hour_utc"]) == (9, 10)
 
 
-def test_an_empty_state_and_a_first_run_say_what_is_not_known(store):
+def test_an_empty_state_and_a_first_run_have_no_empty_panels(store):
     assert "No page has been fetched yet" in text(reported(store)[1])
     Simulation(store, Policy(), shop(pages=2)).run(MONDAY)
     found, page = reported(store)
     assert (found["pages"], found["recent"], found["curve"]) == (8, None, None)
-    for words in ("as a guess", "Nothing to plot", "No rhythm has been learned", "No round"):
-        assert words in text(page)
+    assert "as a guess" in text(page)
+    assert page.css("h2::text").getall() == ["Estimated freshness"]
 
 
 @pytest.mark.parametrize(

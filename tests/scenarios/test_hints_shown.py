@@ -41,7 +41,7 @@ def test_each_command_tells_of_trusted_cards(project, site):
     assert saved["readings"] == 6
     assert saved["confirmed"] <= 60 - len(products(run))
     assert 0 < saved["fetches"] <= saved["confirmed"] - 6
-    table, page = project.command("status", "shop").stdout, report(project)
+    table, page = project.command("status", "shop", "--detail").stdout, report(project)
     for shown in (table, page):
         assert f"about {saved['fetches']} fetches" in shown
         assert "b #EUR" in shown
@@ -94,7 +94,7 @@ def test_each_source_is_shown_with_its_trust_or_with_why_it_was_dropped(project,
     assert (source["url"], source["pages"]) == (site.url + "/sitemap.xml", 20)
     assert (source["trust"], source["found"]) == ("trusted", True)
     assert [x["url"] for x in hints["dropped"]] == [site.url + "/sitemap-of-others.xml"]
-    for shown in (project.command("status", "shop").stdout, report(project)):
+    for shown in (project.command("status", "shop", "--detail").stdout, report(project)):
         assert "/sitemap.xml (found on the site)" in shown
         assert "/sitemap-of-others.xml" in shown
     voucher = explained(project, "/p003")["vouched_by"]

@@ -215,7 +215,7 @@ def test_a_request_that_is_set_aside_is_named(project, site):
         database.execute("UPDATE details SET request = x'c1' WHERE url LIKE '%/a'")
     database.close()
     assert "1 page had a stored request that cannot be made" in project.crawl(SHOP).summary
-    shown = project.command("status", "shop").stdout
+    shown = project.command("status", "shop", "--detail").stdout
     assert f"cannot be made\n    {site.url}/a\n" in shown
     assert "scrapy fedfresh forget" in shown
 
@@ -227,7 +227,7 @@ def test_two_runs_close_together_give_no_advice(project, site):
         set_clock(project, offset_s)
         project.crawl(SHIFTED + SHOP, {"FEDFRESH_MIN_INTERVAL": 0})
     assert project.status()["observations"] > 11
-    shown = project.command("status", "shop").stdout
+    shown = project.command("status", "shop", "--detail").stdout
     assert "Advice" not in shown
     assert "out of reach" not in shown
 

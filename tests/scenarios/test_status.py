@@ -39,7 +39,7 @@ Shop.custom_settings = {"ITEM_PIPELINES": {Drop: 1}}
 
 
 def table(project):
-    return project.command("status", "shop").stdout
+    return project.command("status", "shop", "--detail").stdout
 
 
 def advises(status, words):
@@ -155,7 +155,7 @@ def test_hosts_show_their_back_off_and_the_trust_in_their_hints_and_validators(p
     assert [(x["host"], x["honest"]) for x in status["validators"]["hosts"]] == [(host, False)]
     assert [x["host"] for x in status["backing_off"]["hosts"]] == [host]
     shown = table(project)
-    for words in ("Hosts in back-off: 1", "believed on 1 host", "they hid a change"):
+    for words in ("Hosts in back-off: 1", "relied on", "they hid a change"):
         assert words in shown
 
 
@@ -186,6 +186,7 @@ def test_a_hold_is_shown_everywhere_and_survives_a_dump(project, site, redis_ser
     assert run.lines("WARNING") == [f"Held: {hold['text']} {hold['advice']}"]
     assert advises(status, "scrapy fedfresh approve shop")
     assert hold["text"] in table(project)
+    assert hold["text"] in " ".join(project.command("status", "shop").stdout.split())
     assert hold["text"] in explained(project, site.url + "/p000")
     assert "It is held" in project.command("verify", "shop", fails=True).stdout
     project.command("report", "shop", "-o", "report.html")

@@ -17,7 +17,7 @@ from scrapy_fedfresh.storage.schema import SHARD_SUMMARY, ShardSummary
 LEAST_SAMPLE = 16
 _COUNTS = (
     *("pages", "unfetched", "gone", "failing", "undelivered", "too_soon", "due", "resting"),
-    *("changes", "unlinked", "unlinked_starts", "context_pages"),
+    *("changes", "unlinked", "unlinked_starts", "context_pages", "unvisited", "unvisited_extras"),
 )
 
 

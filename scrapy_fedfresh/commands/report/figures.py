@@ -12,6 +12,7 @@ from scrapy_fedfresh.commands.report.places import Survey, survey
 from scrapy_fedfresh.commands.state import State
 from scrapy_fedfresh.commands.status.hints import hints_status
 from scrapy_fedfresh.commands.status.holds import holds_status
+from scrapy_fedfresh.commands.status.runs import runs_status
 from scrapy_fedfresh.frontier.price import Market, reachable
 from scrapy_fedfresh.frontier.scoring import Scorer
 from scrapy_fedfresh.graph.pages import PageTable
@@ -62,6 +63,7 @@ def figures(state: State, now: float) -> dict[str, Any]:
         "hosts": len(pages.hosts),
         "revisits": pages.revisits,
         "holds": holds_status(state),
+        **runs_status(state.runs),
         "budget": policy.budget and asdict(policy.budget),
         "target": policy.target,
         "run_gap_s": run_gap_s,

@@ -17,6 +17,8 @@ from scrapy_fedfresh.commands.status.hints import hints_status
 from scrapy_fedfresh.commands.status.holds import holds_status
 from scrapy_fedfresh.commands.status.metrics import print_metrics
 from scrapy_fedfresh.commands.status.overview import print_overview
+from scrapy_fedfresh.commands.status.runs import runs_status
+from scrapy_fedfresh.commands.status.screen import print_screen
 from scrapy_fedfresh.commands.status.table import print_status
 from scrapy_fedfresh.dates import DAY_S
 from scrapy_fedfresh.errors import FedfreshError
@@ -47,6 +49,7 @@ CONVINCING_CHANGES = 5
 def add_options(parser: argparse.ArgumentParser) -> None:
     add_spider_options(parser, optional=True)
     forms = parser.add_mutually_exclusive_group()
+    forms.add_argument("--detail", action="store_true", help="print every figure")
     forms.add_argument("--json", action="store_true", help="print JSON")
     forms.add_argument(
         "--prometheus", action="store_true", help="print metrics in Prometheus's text format"
@@ -63,15 +66,19 @@ def run(opts: argparse.Namespace, settings: Settings) -> int:
         print_json(status)
     elif opts.prometheus:
         print_metrics(status)
-    else:
+    elif opts.detail:
         print_status(status, now)
+    else:
+        print_screen(status, now)
     return 0
 
 
 def _run_on_all(opts: argparse.Namespace, settings: Settings, now: float) -> int:
     """A state that cannot be read hides no other."""
-    if opts.prometheus or opts.spider_arguments:
-        raise FedfreshError("--prometheus and -a need a spider: scrapy fedfresh status SPIDER")
+    if opts.detail or opts.prometheus or opts.spider_arguments:
+        raise FedfreshError(
+            "--detail, --prometheus and -a need a spider: scrapy fedfresh status SPIDER"
+        )
     states, problems = find_states(settings)
     statuses = [_status_or_problem(name, owner, now) for name, owner in states]
     if opts.json:
@@ -106,6 +113,7 @@ def read_status(state: State, now: float) -> dict[str, Any]:
         "observations": store.observation_count(),
         "estimated_freshness": None if behind_s else summary and summary.outlook.freshness(now),
         "clock_behind_s": behind_s,
+        **runs_status(state.runs),
         "not_delivered": _shortfalls(state),
         "holds": holds_status(state),
         "held_items": held_items(state.holds),

@@ -13,6 +13,7 @@ from scrapy_fedfresh.commands.printing import brief, counted
 from scrapy_fedfresh.commands.selection import session_ids
 from scrapy_fedfresh.commands.state import State
 from scrapy_fedfresh.commands.status.dataset import TARGETS
+from scrapy_fedfresh.commands.status.runs import on_slow_fields
 from scrapy_fedfresh.dataset.keys import describe
 from scrapy_fedfresh.dates import DAY_S
 from scrapy_fedfresh.monitoring.holds import MOST_TOLD
@@ -53,6 +54,8 @@ _TEXT = (
     "Is its text meant to change? No one part of it could be blamed. If not, FEDFRESH_SELECT "
     "narrows the comparison to the part that matters."
 )
+_CONTENT = f"That reads like content, so the changes are real. If need be, {_RULE}."
+_WITHIN = "Only a number or a time differs, within other text. Is that noise?"
 # For pages that no setting is known to quiet.
 _QUESTIONS = {
     "items": f"Are its items meant to come and go? If not, have the spider skip those, or {_RULE}.",
@@ -80,6 +83,7 @@ def advice(status: dict[str, Any], state: State, now: float) -> list[str]:
         *_on_shortfalls(status),
         *_on_budget(status, state),
         *_on_pages(status),
+        *on_slow_fields(state),
         *_on_unlinked(state),
         *_on_parameters(state),
         *_on_dataset(status, state),
@@ -160,7 +164,8 @@ def _on_budget(status: dict[str, Any], state: State) -> Iterator[str]:
         fix = "Lower FEDFRESH_MIN_INTERVAL" if policy.continuous else "Run more often"
         yield (
             f"Pages change too fast for the target of {_percent(target)}: fetching all at every "
-            f"chance would keep about {best:.0%} fresh. {fix}, or lower FEDFRESH_TARGET."
+            f"chance would keep about {best:.0%} fresh on average over time. {fix}, or lower "
+            "FEDFRESH_TARGET."
         )
 
 
@@ -177,10 +182,10 @@ def _on_pages(status: dict[str, Any]) -> Iterator[str]:
         )
     if capped := sum(status["left_out"].get(why, 0) for why in ("max_pages", "replaced")):
         yield f"FEDFRESH_MAX_PAGES has kept out {counted(capped, 'page')}. Raise it to have them."
-    if volatile := status["restless"]:
+    if volatile := [page for page in status["restless"] if not page["is_content"]]:
         yield (
             f"Every fetch finds a change in {counted(len(volatile), 'page')}. If that is noise, it "
-            "wastes fetches and repeats items. See what differs, and ignore it if so."
+            "wastes fetches and repeats items. `status --detail` shows what differs."
         )
 
 
@@ -283,9 +288,14 @@ def volatile_pages(state: State, keys: list[int]) -> list[dict[str, Any]]:
             page = {"url": detail.url, "changes_in_a_row": changes, "compared_by": fields.kind}
             differs = [{"where": x, "text": text or None} for x, text in fields.culprits.items()]
             patterns = f"{_PATTERNS}={shlex.quote(json.dumps(fields.patterns))}"
-            page |= {"differs": differs} | _remedy(fields, state.config.detection)
+            page |= {"differs": differs, "is_content": _is_content(fields)}
+            page |= _remedy(fields, state.config.detection)
             pages.append(page | {"pattern_setting": patterns if fields.patterns else None})
     return sorted(pages, key=lambda page: (page["setting"] is None, page["url"]))
+
+
+def _is_content(fields: VolatileFields) -> bool:
+    return fields.kind in _SETTINGS and not (fields.has_only_tickers or fields.patterns)
 
 
 def _remedy(fields: VolatileFields, detection: Detection) -> dict[str, Any]:
@@ -293,6 +303,8 @@ def _remedy(fields: VolatileFields, detection: Detection) -> dict[str, Any]:
     name, culprits = _SETTINGS.get(fields.kind), list(fields.culprits)
     if name is None or not culprits:
         return {"question": _QUESTIONS[fields.kind], "setting": None}
+    if not fields.has_only_tickers:
+        return {"question": _WITHIN if fields.patterns else _CONTENT, "setting": None}
     ignored = detection.ignore_fields if name == _FIELDS else detection.ignore
     values = list(dict.fromkeys([*ignored, *fields.ignored, *culprits]))
     if set(culprits) <= set(ignored):

@@ -65,13 +65,17 @@ def describe_trust(told: dict[str, Any]) -> str:
     checked = f"{told['checked']:.0f} checked"
     if told["trust"] == ON_TRIAL:
         return f"on trial ({checked})"
-    return f"{told['trust']}, showing {told['coverage']:.0%} of changes ({checked})"
+    if told["checked"] <= 0.5:  # so its coverage is only what was assumed
+        return f"{told['trust']} for now, and not checked yet"
+    if told["trust"] == UNTRUSTED:
+        return f"untrusted, as too few changes show there ({checked})"
+    return f"trusted, showing about {told['coverage']:.0%} of changes ({checked})"
 
 
 def describe_subpages(subpages: dict[str, Any]) -> str:
     return (
         f"{'fetched' if subpages['called'] else 'not fetched'} when the page above changes, "
-        f"which is right {subpages['precision']:.0%} of the time"
+        f"as they have then changed too about {subpages['precision']:.0%} of the time"
     )
 
 
@@ -80,7 +84,7 @@ def host_rows(host: dict[str, Any]) -> Iterator[tuple[str, str]]:
         where = " as on ".join(filter(None, (kind["name"], kind["example"])))
         yield "Cards", where or "of a kind without a name"
         yield "", f"{counted(kind['pages'], 'page')}, {describe_trust(kind)}"
-        for label, name in (("believed", "believed"), ("noise", "ignored")):
+        for label, name in (("signs", "believed"), ("noise", "ignored")):
             if kind[name]:
                 yield f"  {label}", ", ".join(kind[name])
     for source in host["sources"]:

@@ -1,4 +1,4 @@
-"""``status`` for a terminal."""
+"""``status --detail``."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -9,6 +9,7 @@ from scrapy_fedfresh.commands.status.dataset import TARGETS
 from scrapy_fedfresh.commands.status.hints import describe_saving, host_rows
 from scrapy_fedfresh.dataset.keys import describe
 from scrapy_fedfresh.dates import parse_time
+from scrapy_fedfresh.model.estimator.trust import USEFUL_COVERAGE
 from scrapy_fedfresh.monitoring.holds import MOST_TOLD
 from scrapy_fedfresh.monitoring.left_out import REASONS
 from scrapy_fedfresh.monitoring.shortfalls import CAUSES
@@ -21,6 +22,7 @@ _PAGES_PER_CAUSE = 3
 
 def print_status(status: dict[str, Any], now: float) -> None:
     print_table([*_crawl(status, now), *_budget(status), *_federation(status, now)])
+    _section("The last run", [(text,) for run in status["runs"][-1:] for text in run["text"]])
     if dataset := status["dataset"]:
         _section(f"Dataset: {counted(dataset['items'], 'item')}", list(_dataset(dataset)))
     _section(
@@ -39,8 +41,7 @@ def print_status(status: dict[str, Any], now: float) -> None:
     )
     _print_hints(hints)
     _section(
-        f"Validators: honest on {counted(validators['honest'], 'host')}, "
-        f"distrusted on {validators['distrusted']:,}",
+        "Validators (ETag and Last-Modified)" + _answers(status["runs"]),
         [(host["host"], _validator_trust(host, now)) for host in validators["hosts"]],
     )
     _print_volatile(status["restless"])
@@ -66,8 +67,8 @@ def _crawl(status: dict[str, Any], now: float) -> Iterator[tuple[str, str]]:
     for name in ("failing", "gone", "undelivered", "unlinked"):
         yield f"  {name}", f"{status[name]:,}"
     yield "  context", f"{status['context_pages']:,}"
-    yield "Observations", f"{status['observations']:,}"
-    yield "Estimated freshness", "unknown" if freshness is None else f"{freshness:.1%}"
+    yield "Fetches in the log", f"{status['observations']:,}"
+    yield "Estimated freshness", "unknown" if freshness is None else f"{freshness:.1%} now"
 
 
 def _shortfalls(shortfalls: dict[str, Any]) -> Iterator[tuple[str]]:
@@ -77,22 +78,17 @@ def _shortfalls(shortfalls: dict[str, Any]) -> Iterator[tuple[str]]:
             yield from ((f"  {url}",) for url in lost["urls"])
 
 
+def describe_budget(budget: dict[str, Any]) -> str:
+    period = _PERIODS.get(budget["period_s"]) or brief(budget["period_s"])
+    left = f"{budget['balance'] // 1:,.0f} left" if budget["balance"] >= 0 else "none left"
+    return f"{budget['requests']:,.10g} requests per {period}, with {left}"
+
+
 def _budget(status: dict[str, Any]) -> Iterator[tuple[str, str]]:
     budget, backlog = status["budget"], status["backlog"]
     if budget["target"] is not None:
-        needed = budget["target_needs_per_day"]
-        cost = f", for about {needed:,.0f} requests a day" if needed else ""
-        if budget["pace_known"] and budget["best_freshness"] < budget["target"]:
-            cost = f", out of reach: about {budget['best_freshness']:.0%} is the most to be had"
-        yield "Target", f"{budget['target']:.1%}{cost}"
-    if budget["requests"] is None:
-        yield "Budget", "none"
-    else:
-        period = _PERIODS.get(budget["period_s"]) or brief(budget["period_s"])
-        yield (
-            "Budget",
-            f"{budget['requests']:,.10g}/{period}, balance {budget['balance'] // 1:,.0f}",
-        )
+        yield "Target", f"{budget['target']:.1%} on average over time"
+    yield "Budget", "none" if budget["requests"] is None else describe_budget(budget)
     yield (
         "Requests sent",
         f"{budget['spent_last_hour']:,} in the last hour, {budget['spent_last_day']:,} in 24 hours",
@@ -138,19 +134,20 @@ def _dataset(dataset: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "Keys in conflict", f"{dataset['conflicts']:,}"
     for name in TARGETS:
         if target := dataset[name]:
-            yield name.title(), _progress(target)
+            yield name.title(), describe_progress(target)
             if target["set_aside"]:
                 yield "  set aside", counted(target["set_aside"], "event")
                 yield from (("", example) for example in target["set_aside_examples"])
 
 
-def _progress(target: dict[str, Any]) -> str:
+def describe_progress(target: dict[str, Any]) -> str:
     text = "up to date"
     if behind := target["events_behind"]:
         text = f"{counted(behind, 'event')} behind, for {brief(target['behind_s'])}"
-    if target["refused"]:
-        return f"{text}, and refusing events"
-    return f"{text}, and failing" if target["problem"] else text
+    if not (target["refused"] or target["problem"]):
+        return text
+    trouble = "refusing events" if target["refused"] else "failing"
+    return f"{text}, and {trouble}" if behind else trouble
 
 
 def _print_hints(hints: dict[str, Any]) -> None:
@@ -159,8 +156,7 @@ def _print_hints(hints: dict[str, Any]) -> None:
     for host in hints["by_host"]:
         _section(f"Hints on {plain(host['host'])}", list(host_rows(host)))
     _section(
-        f"Dates and versions: believed on {counted(hints['believed'], 'host')}, "
-        f"doubted on {hints['doubted']:,}",
+        "Dates and versions that sitemaps, feeds and listings give",
         [(host["host"], _hint_trust(host)) for host in hints["hosts"]],
     )
     _section(
@@ -170,16 +166,25 @@ def _print_hints(hints: dict[str, Any]) -> None:
 
 
 def _hint_trust(host: dict[str, Any]) -> str:
-    return (
-        f"{'believed' if host['believed'] else 'doubted'}: {host['precision']:.0%} mark a change, "
-        f"and they miss {host['missed']:.0%} of changes ({host['checked']:.0f} checked)"
-    )
+    """They can fail in two ways, and a host's may do well in one and badly in the other."""
+    if not host["believed"]:
+        verdict = "ignored: they mostly move while their pages stay the same"
+    elif 1 - host["missed"] < USEFUL_COVERAGE:
+        verdict = "not relied on: most changes come without one moving"
+    else:
+        verdict = f"relied on: they show about {1 - host['missed']:.0%} of changes"
+    return f"{verdict} ({max(host['checked'], 1):.0f} checked)"
+
+
+def _answers(runs: list[dict[str, Any]]) -> str:
+    answers = counted(sum(run["not_modified"] for run in runs), "answer")
+    return f": {answers} of 304 Not Modified in the last {counted(len(runs), 'run')}" * bool(runs)
 
 
 def _validator_trust(host: dict[str, Any], now: float) -> str:
     if not host["honest"]:
         return f"they hid a change, and are not sent until {_when(host['distrusted_until'], now)}"
-    return "honest, and its pages date their changes" if host["dates_agree"] else "honest"
+    return "they have not been seen to hide a change"
 
 
 def _print_volatile(pages: list[dict[str, Any]]) -> None:

@@ -90,7 +90,7 @@ def diagnose(
         (
             page.record.volatile,
             "It has changed on each of its latest fetches.",
-            "If a field is noise, name it in FEDFRESH_IGNORE_FIELDS.",
+            "`scrapy fedfresh status --detail` shows what differs, and whether that may be noise.",
         ),
         (
             page.has_same_validators and not page.has_same_body,

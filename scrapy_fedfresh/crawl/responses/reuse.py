@@ -57,6 +57,7 @@ class Reuse:
         self._proven: set[int] = set()  # callbacks
         self._behind: dict[int, deque[TrackedRequest]] = {}  # the first of their callback
         self.missing = 0  # pages whose items the snapshot lacks
+        self.replayed = 0  # steps and redirects, for which a stock run makes requests
         self._began_at = self._spent_s = 0.0
 
     @property
@@ -139,6 +140,7 @@ class Reuse:
         if response is not None:
             self._began_at = self._began_at if self._running else time()
             self._running += 1
+            self.replayed += (step != THE_PAGE) + len(response.meta.get("redirect_urls", ()))
             deferred_from_coro(self._run(tracked, response))
         return response is not None
 
