@@ -7,6 +7,8 @@ words stay as they are. A number without words is a ticker only if it counts up 
 import re
 
 MOST_WORDS = 8
+#: Text of over this many characters is prose, whatever its script.
+LONGEST_LABEL = 200
 _MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 _TICKING = re.compile(
     r"\b(?:(?:\d+|an?) (?:second|minute|hour|day|week|month|year)s? ago|[ap]m"
@@ -18,12 +20,11 @@ _WORD = re.compile(r"[^\W\d_]+")
 _NUMBER = re.compile(r"\d{1,30}(?:[.,]\d{1,2})?", re.ASCII)
 # These move as counters do, and are what a crawl is for.
 _AMOUNT = re.compile(r"[$€£¥₹₽]|\b(?:USD|EUR|GBP)\b|price|stock", re.IGNORECASE)
-_LONGEST = 200
 
 
 def is_ticker(place: str, old: str | None, new: str) -> bool:
     """Judge a field or a block by its text, and by its last text if that is known."""
-    if len(new) > _LONGEST or not _TICKING.search(new) or _AMOUNT.search(f"{place} {new}"):
+    if len(new) > LONGEST_LABEL or not _TICKING.search(new) or _AMOUNT.search(f"{place} {new}"):
         return False
     words = _words(new)
     if len(words) > MOST_WORDS or (old is not None and (old == new or _words(old) != words)):

@@ -170,6 +170,7 @@ class Result:
     changed: bool | None = None  # what to teach the model
     modified_at: float = 0.0  # the date that the page states, or 0
     change: Change | None = None
+    is_of_prose: bool = False  # the change is to a field of running text
     #: The pages that it no longer links to, or None if its earlier links were not stored.
     dropped: Sequence[int] | None = ()
     effects: Effects | None = None  # if its callback has run

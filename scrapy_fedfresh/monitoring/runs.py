@@ -64,6 +64,7 @@ class _Result(Protocol):
     outcome: Outcome
     reused: bool
     change: Change | None
+    is_of_prose: bool
 
 
 class FetchTally:
@@ -92,7 +93,8 @@ class FetchTally:
             if result.change and motive in ("hints", *PLANNED):
                 fields = tuple(sorted(set(result.change.fields).difference(slow)))
                 if fields or not result.change.fields:
-                    self._fields[fields, motive == "hints"] += 1
+                    # Running text is what a page is crawled for, so it takes no blame.
+                    self._fields[() if result.is_of_prose else fields, motive == "hints"] += 1
         if len(self._fields) > 100 * MOST_FIELD_SETS:
             self._fields = Counter(dict(self._fields.most_common(MOST_FIELD_SETS)))
 

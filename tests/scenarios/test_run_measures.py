@@ -1,11 +1,14 @@
 """The line that ends a run, and the advice that follows from what runs have measured."""
 
 import json
+from threading import Event
 
 import pytest
 from parsel import Selector
 
 from tests.harness.shop import SHOP, catalogue, product_html
+from tests.harness.site import Reply
+from tests.harness.workers import shared
 from tests.scenarios.test_clocks import SHIFTED, set_clock
 
 pytestmark = pytest.mark.crawl
@@ -51,14 +54,26 @@ def test_a_run_is_set_against_a_stock_run_with_its_steps_and_redirects(state, pr
     assert f"against about {stock} for" in project.command("status", "shop").stdout
 
 
-def test_a_field_that_causes_most_fetches_is_named_with_its_saving(project, site):
+def four_days(project, site, field, words=""):
+    """Change a field on a third of the pages each day, and return the last run."""
     project.settings, paths = {}, list(catalogue(40))
     site.links("/", paths)
     for day in range(4):
         for number, path in enumerate(paths):
-            site.page(path, product_html(path, 1, f"<i>{(day + number) // 3}</i>"))
+            site.page(path, product_html(path, 1, f"<i>{words}{(day + number) // 3}</i>"))
         set_clock(project, (day - 3) * 86_400)
-        run = project.crawl(SHIFTED + with_field("stock"))
+        run = project.crawl(SHIFTED + with_field(field))
+    return run
+
+
+def test_running_text_is_not_blamed_for_the_fetches(project, site):
+    run = four_days(project, site, "text", "Some words. " * 20)
+    assert run.stats["fedfresh/run/cause"] != "field"
+    assert "FIELD_MAX_AGE" not in str(project.status()["advice"])
+
+
+def test_a_field_that_causes_most_fetches_is_named_with_its_saving(project, site):
+    run = four_days(project, site, "stock")
     assert "Little was saved: changes to 'stock'" in run.summary
     status = project.status()
     assert any(
@@ -83,3 +98,19 @@ def test_the_text_of_archive_pages_is_never_called_noise(project, site):
     assert (page["is_content"], page["setting"], page["pattern_setting"]) == (True, None, None)
     assert status["advice"] == []
     assert "IGNORE" not in project.command("status", "shop", "--detail").stdout
+
+
+def test_the_parts_of_workers_on_shards_add_up_to_one_run(project, site, redis_server):
+    project.settings |= shared(redis_server, shards=4)
+    site.shop(catalogue(8))
+    gate = Event()
+    site.route("/p000", lambda hit: gate.wait(60) and Reply(product_html(hit.path, 1)))
+    first = project.start(SHOP)
+    first.wait_until(lambda: any(hit.path == "/p001" for hit in site.hits))
+    second = project.start(SHOP)
+    second.wait_until(lambda: second.lines("INFO", "^Spider opened"))
+    gate.set()
+    assert "by this worker" in second.wait().summary
+    first.wait()
+    [run] = project.status()["runs"]
+    assert (run["requests"], run["pages"]["new"]) == (len(site.hits), 9)

@@ -295,16 +295,20 @@ def volatile_pages(state: State, keys: list[int]) -> list[dict[str, Any]]:
 
 
 def _is_content(fields: VolatileFields) -> bool:
+    if fields.kind == "links":  # a list gains new pages, and tokens come as parameters
+        return bool(fields.culprits) and not any("=" in url for url in fields.culprits.values())
     return fields.kind in _SETTINGS and not (fields.has_only_tickers or fields.patterns)
 
 
 def _remedy(fields: VolatileFields, detection: Detection) -> dict[str, Any]:
     """Return a question for the user, and the setting that would ignore what differs, if any."""
     name, culprits = _SETTINGS.get(fields.kind), list(fields.culprits)
+    if _is_content(fields):
+        return {"question": _CONTENT, "setting": None}
     if name is None or not culprits:
         return {"question": _QUESTIONS[fields.kind], "setting": None}
     if not fields.has_only_tickers:
-        return {"question": _WITHIN if fields.patterns else _CONTENT, "setting": None}
+        return {"question": _WITHIN, "setting": None}
     ignored = detection.ignore_fields if name == _FIELDS else detection.ignore
     values = list(dict.fromkeys([*ignored, *fields.ignored, *culprits]))
     if set(culprits) <= set(ignored):

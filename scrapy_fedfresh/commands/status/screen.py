@@ -51,6 +51,8 @@ def _state(status: dict[str, Any], now: float) -> Iterator[str]:
     crawl = "has not been crawled yet"
     if status["running"]:
         crawl = "is being crawled now"
+    elif status["clock_behind_s"]:
+        crawl = "was last crawled by a clock that is ahead of this one"
     elif status["updated"]:
         crawl = f"was last crawled {relative(parse_time(status['updated']), now)}"
     size = counted(status["pages"] - status["gone"], "page")

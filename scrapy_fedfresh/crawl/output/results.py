@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from xxhash import xxh32_intdigest
 
 from scrapy_fedfresh.change import Detection, Verdict
+from scrapy_fedfresh.change.tickers import LONGEST_LABEL
 from scrapy_fedfresh.change.volatile import STUDIED_AFTER, VolatileFields, study
 from scrapy_fedfresh.coordinator.messages import Lease, Result
 from scrapy_fedfresh.crawl.hosts import is_trouble
@@ -155,6 +156,7 @@ class Results:
         if result.outcome != Outcome.UNCHANGED:
             counts = (verdict.items_added, verdict.items_removed, verdict.fields)
             result.change = Change(result.at, lease.url, result.outcome.name.lower(), *counts)
+            result.is_of_prose = any(len(text) > LONGEST_LABEL for text in verdict.texts.values())
         return verdict
 
     def _store_fetch(
