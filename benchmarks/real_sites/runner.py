@@ -124,13 +124,14 @@ def _measure(project: Project, day: int, plan: Plan, stock: Crawl, stock_paths: 
     if plan.keeps_states and project.state_folder.exists():
         shutil.copytree(project.state_folder, kept / "state")
     state_files = filter(Path.is_file, project.state_folder.rglob("*"))
-    stale = len(differences.wrong) + len(differences.extra)
+    wrong = count_wrong(differences, but_for=case_of(project.spider).slow_fields)
+    stale = wrong + len(differences.extra)
     return {
         "stock_requests": len(stock.hits),
         "requests": len(ours.hits),
         "trials": sum(hit.path not in stock_paths for hit in ours.hits),
         "rows": differences.rows,
-        "wrong": count_wrong(differences, but_for=case_of(project.spider).slow_fields),
+        "wrong": wrong,
         "missing": len(differences.missing),
         "extra": len(differences.extra),
         "wrong_fields": dict(Counter(name for row in differences.wrong.values() for name in row)),

@@ -40,6 +40,7 @@ from scrapy_fedfresh.change.values import (
 
 _MAX_WAITING_BYTES = 16 * 2**20  # A page with many steps must not keep them all in memory.
 
+_MAX_READ_ITEMS = 8
 _MAX_RETIRED = 64  # Items keyed by ever new ids must not grow the version without end.
 _NOTHING_IGNORED = Detection()
 _ANY_TIME = bytes(CELL_BYTES)
@@ -59,6 +60,8 @@ class Verdict:
     notes: tuple[str, ...]
     #: The strings of the first item that differed, or else a lone number or time, by field.
     texts: dict[str, str] = field(default_factory=dict)
+    #: The whole paths of ``fields``. An empty one stands for any that the items have lost.
+    paths: tuple[Path, ...] = ()
 
 
 class Reparse(NamedTuple):
@@ -142,6 +145,19 @@ class Comparison:
             for rows in self._items.latest
         ]
 
+    def first_items(self) -> list[Fields]:
+        """The values of the page's first few items, less their scrape times."""
+        if not (clocks := self._items.scrape_columns):
+            return self._items.first
+        return [
+            {path: values for path, values in fields.items() if column_of(path) not in clocks}
+            for fields in self._items.first
+        ]
+
+    def paths(self) -> Iterable[Path]:
+        """The path of each field that any of its items has."""
+        return self._items.paths
+
     def latest_moved_dates(self) -> list[dict[str, bytes]]:
         """For each item last added, the dates that the same bytes did not give before, by field."""
         return self._items.latest_moved
@@ -212,7 +228,8 @@ class Comparison:
                 f"The item field {name!r} is taken for a scrape time, "
                 "and is ignored for as long as it matches the clock"
             )
-        fields = items.differing_fields(came, went) if went else ()
+        paths = items.differing_paths(came, went) if went else ()
+        fields = tuple(sorted({path[0] for path in paths if path}))
         return Verdict(
             version=version.pack(),
             changed=self.differs(),
@@ -222,6 +239,7 @@ class Comparison:
             fields=fields,
             notes=tuple(sorted(self._notes)),
             texts=items.texts(fields),
+            paths=paths,
         )
 
     def _read(self, stored: bytes) -> Version | None:
@@ -271,6 +289,7 @@ class ItemTable:
     ) -> None:
         self.rows: list[Row] = []
         self.latest: list[list[Row]] = []  # the forms of each item last added
+        self.first: list[Fields] = []
         self.incomparable = 0
         self.classes: Counter[str] = Counter()
         self.watch: FieldWatch | None = None  # once a stored item has changed
@@ -296,6 +315,10 @@ class ItemTable:
         self._unmatched: Counter[Row] = Counter()
         self._old_by_masked: dict[Row, Row] = {}
         self._unmatched_under: tuple[set[bytes], set[bytes]] | None = None
+
+    @property
+    def paths(self) -> Iterable[Path]:
+        return self._paths.values()
 
     @property
     def scrape_columns(self) -> set[bytes]:
@@ -324,6 +347,8 @@ class ItemTable:
             if rows:
                 if self._old_rows and (match is None or self.watch):
                     self._watch().add(match or rows[0], item_class, None if match else fields)
+                if len(self.first) < _MAX_READ_ITEMS:
+                    self.first.append(fields)
                 self._row_classes.append(item_class)
                 self.rows.append(rows[0])
                 self._as_stored.append(match or rows[0])
@@ -338,13 +363,12 @@ class ItemTable:
         new, old = self._count(self._as_stored), self._count(self._old_rows)
         return list((new - old).elements()), list((old - new).elements())
 
-    def differing_fields(self, came: list[Row], went: list[Row]) -> tuple[str, ...]:
-        """The top-level fields that differ, if the rows that came may be edits of the others."""
+    def differing_paths(self, came: list[Row], went: list[Row]) -> tuple[Path, ...]:
+        """The fields that differ, if the rows that came may be edits of the others."""
         if len(came) != len(went):
             return ()
         new, old = (Counter(pair for row in rows for pair in row.pairs()) for rows in (came, went))
-        paths = (self._paths.get(column) for column, _ in (new - old) + (old - new))
-        return tuple(sorted({path[0] for path in paths if path}))
+        return tuple({self._paths.get(column, ()) for column, _ in (new - old) + (old - new)})
 
     def digests(self, blanked: bytes) -> list[int]:
         digests = []

@@ -17,6 +17,7 @@ from scrapy_fedfresh.frontier.queues import FreeSlots
 from scrapy_fedfresh.graph.pages import Outcome
 from scrapy_fedfresh.hints.announcements import Announcement
 from scrapy_fedfresh.hints.cards import Card
+from scrapy_fedfresh.hints.clues import Findings
 from scrapy_fedfresh.storage.base import Change
 from scrapy_fedfresh.storage.holds import Hold
 from scrapy_fedfresh.storage.items import Event
@@ -183,6 +184,7 @@ class Result:
     links: Collection[int] | None = None  # every page that it now links to, if that is known
     announcement: Announcement | None = None
     cards: dict[int, list[Card]] | None = None  # by linked page, unless they are as before
+    findings: Findings | None = None
     steps: tuple[int, int] | None = None  # a change, digested by version and by bytes
     items: PageClaims | None = None
     gains: dict[str, int] | None = None  # in the number of its items, by class

@@ -19,11 +19,12 @@ from scrapy_fedfresh.frontier.frontier import Frontier
 from scrapy_fedfresh.frontier.outcomes import OBSERVATION
 from scrapy_fedfresh.frontier.queues import LEASED
 from scrapy_fedfresh.graph.life import Step, advance
-from scrapy_fedfresh.graph.pages import START, Flag, Outcome, is_stored, is_users_page
+from scrapy_fedfresh.graph.pages import START, Flag, Outcome, is_stored, is_users_page, parts
 from scrapy_fedfresh.graph.reach import Stamp
 from scrapy_fedfresh.graph.reasons import MET_BY_REUSE, Reason
+from scrapy_fedfresh.hints import second_tries
 from scrapy_fedfresh.hints.announcements import Hints
-from scrapy_fedfresh.hints.auto import AutoHints, forget_cards
+from scrapy_fedfresh.hints.engine import AutoHints, forget_cards
 from scrapy_fedfresh.model.columns import Hint, Records, Rows
 from scrapy_fedfresh.storage.base import (
     DATASET_TABLES,
@@ -36,8 +37,10 @@ from scrapy_fedfresh.storage.base import (
     Table,
 )
 from scrapy_fedfresh.storage.responses import ResponseStore
+from scrapy_fedfresh.storage.schema import PageRecord
 
 RETRY_PAUSE_S = 0.002
+RECORDS_PER_READ = 2000
 
 
 class Transaction:
@@ -69,7 +72,7 @@ class Transaction:
         self._pages.track_writes()
         self.auto_hints = None
         if frontier.policy.auto_hints:
-            self.auto_hints = AutoHints(frontier, self._read_cards)
+            self.auto_hints = AutoHints(frontier, self._read_cards, self._read_blocks)
         self.survey()
 
     def survey(self) -> None:
@@ -134,6 +137,8 @@ class Transaction:
             self._note_fetch(row, result)
         if self.auto_hints:
             self.auto_hints.before(rows, found, results)
+        same_bytes = np.array([bool(x.findings and x.findings.has_same_bytes) for x in results])
+        unproven = second_tries.unproven(self.frontier, rows, found, same_bytes)
         unreadable = np.array([result.unreadable for result in results])
         fetches = found[~unreadable]
         self.frontier.record(rows[~unreadable], fetches)
@@ -142,6 +147,7 @@ class Transaction:
         if unreadable.any():
             self._set_aside(rows[unreadable], found[unreadable])
         self._follow_up(rows, results)
+        second_tries.try_again(self.frontier, unproven)
         self.hints.retry()
         self.hints.logs.fetched(rows)
         self.store_cards()
@@ -236,6 +242,11 @@ class Transaction:
         waiting = self.batch.cells.get(Table.CARDS, {})
         found = self.store.cells(Table.CARDS, [key for key in keys if key not in waiting])
         return found | {key: cell for key in keys if (cell := waiting.get(key))}
+
+    def _read_blocks(self, keys: list[int]) -> dict[int, bytes]:
+        found = (self.store.find(keys[part]) for part in parts(len(keys), RECORDS_PER_READ))
+        details = ((key, detail) for some in found for key, (_, detail) in some.items())
+        return {key: PageRecord.unpack(detail.record).blocks for key, detail in details}
 
     def _find_dropped_without_record(self, results: list[Result]) -> None:
         """A record that an older format stored does not say what its page linked to."""

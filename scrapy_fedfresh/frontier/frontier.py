@@ -665,7 +665,7 @@ class Frontier:
         return self._has_false_hint(row) or self._holds(row)
 
     def _has_false_hint(self, row: int) -> bool:
-        if not self.pages["hint"][row] & Hint.MOVED:
+        if self.pages["hint"][row] & (Hint.MOVED | Hint.AGAIN) != Hint.MOVED:
             return False
         pages = self.pages.take(rows := np.array([row]))
         if pages["reasons"][0] != Reason.HINT or self.model.trust.believes(pages)[0]:

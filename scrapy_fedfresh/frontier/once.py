@@ -31,6 +31,9 @@ LEVELS, LEVELS_OF_LONG_PLAN = 16, 4
 LONG_PLAN = 100_000
 OPENING_FROM_CHUNKS = 8
 OPENING_SHARE = 0.25
+# A target is an average, which many quiet pages would let a few busy ones fall far below. So a run
+# also fetches each page whose chance of being out of date is this many times what it allows.
+MOST_STALE = 1.75
 
 
 class OncePlanner(Planner):
@@ -60,6 +63,7 @@ class OncePlanner(Planner):
         self.run_times = self.run_times if joining else [*self.run_times[-8:], now]
         gaps_s = np.diff(self.run_times).tolist() or [0.0]
         self._scorer.run_gap_s = float(max(median(gaps_s), 0))
+        self._scorer.run_began_at = now
         self._unplanned_s = max(gaps_s[-1], 0)
         self._kept_for_new = tokens // 2 if budget else 0
         self._reads_left = self._kept_for_new if budget else math.inf
@@ -67,7 +71,8 @@ class OncePlanner(Planner):
         self._plan, self._opened = None, False
         self._planned, states.sources, states.new, states.due = (HostQueues() for _ in range(4))
         self.unread.clear()
-        states.rest(np.flatnonzero(~states.among(IDLE) & ~states.among(DROPPED)))
+        is_outdated = ~states.among(IDLE) | bool(self._scorer.limits.field_ages)  # by the new gap
+        states.rest(np.flatnonzero(is_outdated & ~states.among(DROPPED)))
         if self._model.trust:
             # Sources must not take the only token of every run.
             self._reads_left = self._reads_left or self._model.rng.integers(2).item()
@@ -219,25 +224,32 @@ def _reprice(scorer: Scorer, pacer: Pacer, now: float) -> bool:
 def _rank(scorer: Scorer, rows: Rows, now: float, idle: Bools) -> tuple[Rows, Floats, Floats]:
     """Return the places of the pages that are called for, best first, and all worths and odds."""
     worth_s, gain, odds = (np.empty(len(rows), np.float32) for _ in range(3))
+    target, is_doubtful = scorer.policy.target, np.empty(len(rows), bool)
     kept = weight = 0.0
     for part in parts(len(rows), CHUNK):
         figures = _until_next_run(scorer, rows[part], now, idle[rows[part]])
-        worth_s[part], gain[part], each_kept, each_weight, odds[part] = figures
+        worth_s[part], gain[part], each_kept, each_weight, odds[part], stale = figures
+        is_doubtful[part] = stale > MOST_STALE * (1 - (target or 0))
         kept, weight = kept + each_kept.sum(), weight + each_weight.sum()
     worth_s *= -1  # in place, since a copy would raise the process's peak
     order = worth_s.argsort(kind="stable")[: np.count_nonzero(worth_s < 0)].astype(np.uint32)
     worth_s *= -1
-    if (target := scorer.policy.target) is not None and len(order):
+    if target is not None and len(order):
         freshness = np.zeros(len(order) + 1)
         gain[order].cumsum(dtype=float, out=freshness[1:])
         freshness += kept
         freshness /= weight
-        order = order[: freshness.searchsorted(reachable(target, freshness[-1]))]
+        is_wanted = is_doubtful[order]
+        is_wanted[: freshness.searchsorted(reachable(target, freshness[-1]))] = True
+        order = order[is_wanted]
     return order, worth_s, odds
 
 
 def _until_next_run(scorer: Scorer, rows: Rows, now: float, idle: Bools) -> Floats:
-    """Return worth, freshness gained by a fetch and had without one, weight and probing odds."""
+    """Return worth, freshness gained by a fetch and had without one, and weight.
+
+    Then come the odds of a probe, and the chance of being out of date.
+    """
     model, pages = scorer.model, scorer.pages.take(rows)
     gap_s = scorer.run_gap_s or model.scale_s
     scores, importance = scorer.score(pages, now), scorer.importance(pages)
@@ -250,7 +262,9 @@ def _until_next_run(scorer: Scorer, rows: Rows, now: float, idle: Bools) -> Floa
     eligible = idle & scorer.eligible(pages, now) & ~is_left_to_index(pages)
     weight = alive * scorer.weight(pages) * scorer.limits.revisit[pages["rule"]]
     # A page that is not idle is being fetched already.
-    kept = weight * lasting * np.where(idle, model.fresh(pages, scores, now), 1)
+    fresh = np.where(idle, model.fresh(pages, scores, now), 1)
+    kept = weight * lasting * fresh
     worth_s = eligible * scorer.worth_s(pages, value_s)
     odds = (worth_s > 0) * probe_odds(scores, alive, model.scale_s)
-    return np.array([worth_s, weight * lasting - kept, kept, weight, odds])
+    stale = 1 - np.minimum(fresh, scores.fresh)  # a few lucky probes must not talk it down
+    return np.array([worth_s, weight * lasting - kept, kept, weight, odds, stale])

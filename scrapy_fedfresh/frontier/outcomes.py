@@ -31,7 +31,7 @@ OBSERVATION = np.dtype(
     ]
 )
 
-_KEEP_WHEN_CHECKED = ~np.uint8(Hint.MOVED | Hint.LEFT)
+_KEEP_WHEN_CHECKED = ~np.uint8(Hint.MOVED | Hint.LEFT | Hint.AGAIN)
 
 
 def apply(pages: Records, found: Records, model: ChangeModel) -> None:
@@ -122,7 +122,7 @@ def is_owed(pages: Records) -> Bools:
 def due_at(pages: Records, limits: Limits) -> Floats:
     """Return when each page is due whatever the model says."""
     rule, flags, reasons = pages["rule"], pages["flags"], pages["reasons"] & limits.fetching
-    at = np.where(pages["misses"] > 0, 0, pages["fetched_at"] + limits.max_interval_s[rule])
+    at = np.where(pages["misses"] > 0, 0, pages["fetched_at"] + limits.longest_s(pages))
     rested_at = np.minimum(at, pages["fetched_at"] + limits.min_interval_s[rule])
     at = np.where(reasons & AT_ONCE, 0, np.where(reasons, rested_at, at))
     is_gone, is_owed = flags & Flag.GONE > 0, reasons & OWED > 0

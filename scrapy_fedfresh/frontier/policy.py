@@ -6,9 +6,10 @@ from typing import Any, Literal
 
 import numpy as np
 
+from scrapy_fedfresh.frontier.field_ages import FieldAges
 from scrapy_fedfresh.graph.pages import Flag
 from scrapy_fedfresh.graph.reasons import NEEDS_FETCH
-from scrapy_fedfresh.model.columns import Floats
+from scrapy_fedfresh.model.columns import Floats, Records
 
 Discovery = Literal["breadth", "depth", "popularity", "authority", "topic"]
 
@@ -52,6 +53,7 @@ class Policy:
     reinforce: bool = False
     min_interval_s: float = 60.0
     max_interval_s: float = 90 * 86_400.0
+    field_max_age_s: tuple[tuple[str, float], ...] = ()  # by the field's name
     rules: tuple[Rule, ...] = ()
     full: bool = False
     discovery: Discovery = "popularity"
@@ -65,7 +67,6 @@ class Policy:
     whole: bool = False  # pages that are not fetched are reused, rather than carried over
     snapshot: bool = False  # a run passes on every current item
     auto_hints: bool = True  # cards, sitemaps and feeds are used without being named
-    field_max_age_s: tuple[tuple[str, float], ...] = ()
 
     def retires(self, flags: Any) -> Any:
         """Say which pages, by their flags, count as gone for want of a link."""
@@ -96,6 +97,19 @@ class Limits:
         self.blocked = np.array([False, *(rule.block for rule in rules)])
         self.min_interval_s = _or_default(policy.min_interval_s, [r.min_interval_s for r in rules])
         self.max_interval_s = _or_default(policy.max_interval_s, [r.max_interval_s for r in rules])
+        self.field_ages = FieldAges(policy.field_max_age_s)
+        #: The expected time until the next single run.
+        self.run_gap_s = 0.0
+
+    def longest_s(self, pages: Records) -> Floats:
+        """Return the time after a fetch at which each page is due, however fresh it seems."""
+        longest_s: Floats = self.max_interval_s[pages["rule"]]
+        if not self.field_ages:
+            return longest_s
+        # A field must not grow too old before the next run, which may come a little early or late.
+        age_s = self.field_ages.of(pages["field_age"]) - 0.9 * self.run_gap_s
+        age_s = np.maximum(age_s, self.min_interval_s[pages["rule"]])
+        return np.where(pages["flags"] & Flag.HAS_ITEMS, np.minimum(longest_s, age_s), longest_s)
 
 
 def _or_default(default: float, values: list[float | None]) -> Floats:

@@ -33,6 +33,8 @@ CONVINCING_CHANGES = 100
 # A quiet first day says little about the next month. So with a target, this many pages are
 # probed in a time as long as the crawl's age, however fresh the model takes them to be.
 CHECKS_PER_AGE = 40
+# Perfect hints spare this share of those checks. The rest keep them honest.
+SPARED_CHECKS = 0.85
 MOST_MARKUP = 2.5
 # The share of fetches that go to random pages. The staler the pages, the less a probe costs,
 # and the more of their life lies at ages that the schedule never looks at.
@@ -86,6 +88,7 @@ class Market:
     changes_found: float = 0.0  # lately
     weight: Floats | None = None  # each page's share in freshness, if not its importance
     share: float = 1.0  # of the budget, which other workers spend on other pages
+    told: float = 0.0  # the share of changes that hints have proved to tell of
 
     def intervals_s(self, price_s: float) -> Floats:
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -155,7 +158,7 @@ class Pacer:
             # Feedback may cut fetches only where many changes bear the estimate out.
             borne_out = math.log(max(market.changes_found / CONVINCING_CHANGES, 1))
             self._target_markup = min(self._target_markup, borne_out)
-            checks = min(market.pages / 4, CHECKS_PER_AGE)
+            checks = min(market.pages / 4, CHECKS_PER_AGE) * (1 - SPARED_CHECKS * market.told)
             self._checks_per_s = checks / max(market.known_for_s, scale_s)
             self._target_price_s = market.price_for_freshness(goal) * math.exp(self._target_markup)
         self.fetches_per_s = market.fetches_per_s(self.price_s)

@@ -1,5 +1,6 @@
 """What pages are worth to the user: the model's scores under the policy's rules."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -24,6 +25,8 @@ LIKELY_GONE = 0.25
 PRIOR_SHAPE = 0.9
 # A list that is read for its cards matters through its pages, and hardly counts by itself.
 POLLED_WEIGHT = 1e-6
+# A page that a run has fetched counts as fresh for this long, or this share of the runs' gap.
+MOMENT_S, MOMENT_SHARE = 3600.0, 0.05
 
 
 @dataclass(frozen=True)
@@ -48,15 +51,25 @@ class Scorer:
         self.pages = pages
         self.model = model
         self.limits = Limits(policy)
-        self.run_gap_s = 0.0  # the expected time until the next single run
+        self.run_began_at = math.inf  # if it is a single run
+
+    @property
+    def run_gap_s(self) -> float:
+        return self.limits.run_gap_s
+
+    @run_gap_s.setter
+    def run_gap_s(self, gap_s: float) -> None:
+        self.limits.run_gap_s = gap_s
 
     def stored(self) -> Rows:
         return np.arange(len(self.pages), dtype=np.uint32)[is_stored(self.pages["flags"])]
 
     def weight(self, pages: Records) -> Floats:
-        """Return each page's share in the crawl's freshness."""
-        weight = product(weight_factors(pages, self.limits))
+        """Return each page's share in the crawl's freshness, which counts items if it has any."""
+        weight = product(weight_factors(pages, self.limits)) * (1.0 + pages["more_items"])
         is_aside = self._are_left_to_polling(pages) | is_shelved(pages["flags"])
+        if (has_items := pages["flags"] & Flag.HAS_ITEMS > 0).any():
+            is_aside |= ~has_items
         return np.where(is_aside, POLLED_WEIGHT, weight)
 
     def importance(self, pages: Records) -> Floats:
@@ -114,7 +127,7 @@ class Scorer:
 
     def may_lapse(self, pages: Records, now: float) -> Bools:
         """Say which pages have likely gone, and must not take the budget at the default limit."""
-        is_default = self.limits.max_interval_s[pages["rule"]] >= Policy.max_interval_s
+        is_default = self.limits.longest_s(pages) >= Policy.max_interval_s
         is_resting = (pages["flags"] & Flag.FETCHED > 0) & (pages["reasons"] == 0)
         is_resting &= pages["failures"] == 0
         lapses: Bools = is_default & is_resting & (self.alive(pages, now) < LIKELY_GONE)
@@ -143,7 +156,11 @@ class Scorer:
         # Before the first revisit there is no pace to project from.
         rate_per_s = pages["revisits"].any() * self.model.whole_rate_per_s(pages, scores)
         weight = self.weight(pages) * (self.model.alive(pages, now) + 1e-9)
-        return Outlook(now, self.model.fresh(pages, scores, now), rate_per_s, weight)
+        # The model's sense of time is too coarse for the minutes that a run takes.
+        moment_s = min(MOMENT_S, MOMENT_SHARE * (self.run_gap_s or math.inf))
+        is_just_seen = pages["fetched_at"] >= max(self.run_began_at, now - moment_s)
+        fresh = np.where(is_just_seen, 1, self.model.fresh(pages, scores, now))
+        return Outlook(now, fresh, rate_per_s, weight)
 
     def market(self, now: float) -> Market | None:
         """Describe the pages that may be revisited."""
@@ -152,18 +169,20 @@ class Scorer:
         if not len(pages):
             return None
         scores, alive = self.score(pages, now), self.alive(pages, now)
-        weight = self.weight(pages) * alive
+        weight, trust = self.weight(pages) * alive, self.model.trust
+        told = float(np.mean(trust.coverage(pages) * trust.credit(pages).proven)) if trust else 0.0
         return Market(
             scores.rate_per_s,
             self.importance(pages) * alive,
             np.maximum(self.limits.min_interval_s[pages["rule"]], self.run_gap_s),
-            np.maximum(self.limits.max_interval_s[pages["rule"]], self.run_gap_s),
+            np.maximum(self.limits.longest_s(pages), self.run_gap_s),
             pages=each * len(pages),
             fresh_now=float(np.average(self.model.fresh(pages, scores, now), weights=weight)),
             known_for_s=now - float(pages["born_at"].min()),
             changes_found=float(self.model.calibration.tally[0].sum()),
             weight=weight,
             share=self.pages.share,
+            told=told,
         )
 
     def _are_left_to_polling(self, pages: Records) -> Bools:

@@ -47,6 +47,8 @@ PAGE = np.dtype(
         ("demotion", "i1"),
         ("relevance", "u1"),
         ("barren", "u1"),  # irrelevant pages in a row on the way here
+        ("more_items", "<u2"),  # than one
+        ("field_age", "<u2"),  # a mark of ``FieldAges``
         ("passed_at", "<f8"),  # through a whole run or by a miss, if workers share the state
     ]
 )
@@ -132,13 +134,17 @@ def host_name(url: str) -> str:
     return match[1].lower() if match else ""
 
 
-def place(url: str) -> tuple[int, int]:
-    """Return the ids of a URL's host and section, which is its first two directories."""
-    host = host_name(url)
-    directories = url.partition("?")[0].split("/")[3:-1][:2]
+def section_of(url: str) -> list[str]:
+    """Return a URL's host and first two directories. A closing slash does not make one."""
+    directories = url.partition("?")[0].rstrip("/").split("/")[3:-1][:2]
     # A number is more often a page's own id or date than a section.
-    names = ("0" if any(map(str.isdigit, name)) else name for name in directories)
-    return host_id(host), xxh32_intdigest("/".join((host, *names)).encode())
+    return [host_name(url), *("0" if any(map(str.isdigit, x)) else x for x in directories)]
+
+
+def place(url: str) -> tuple[int, int]:
+    """Return the ids of a URL's host and section."""
+    names = section_of(url)
+    return host_id(names[0]), xxh32_intdigest("/".join(names).encode())
 
 
 def is_users_page(flags: Records | int) -> Bools:

@@ -5,8 +5,16 @@ import numpy as np
 from scrapy_fedfresh.frontier.frontier import Frontier
 from scrapy_fedfresh.graph.pages import Flag, without
 from scrapy_fedfresh.graph.reasons import Reason
+from scrapy_fedfresh.hints.clues import Clue
 from scrapy_fedfresh.hints.marks import source_naming
-from scrapy_fedfresh.hints.stored_cards import MOST_CARDS, UNLISTED, CardTable, StoredCard
+from scrapy_fedfresh.hints.stored_cards import (
+    MOST_CARDS,
+    UNLISTED,
+    CardTable,
+    StoredCard,
+    disagreements,
+    item_of,
+)
 from scrapy_fedfresh.model.columns import Hint, Records, Rows
 from scrapy_fedfresh.model.estimator.card_parts import CALLING_PRECISION, Part
 from scrapy_fedfresh.model.estimator.trust import WORTHLESS
@@ -44,6 +52,22 @@ class CardChecks:
             hinted = np.flatnonzero(self._pages["chance"])
             hinted = hinted[np.isin(self._pages["host"][hinted], list(doubted))]
             self._table.load(self._pages["key"][hinted].tolist())
+
+    def believed(self, row: int) -> list[str]:
+        """Name the cues that call a page whose cards are loaded."""
+        key, host = (int(self._pages[column][row]) for column in ("key", "host"))
+        cues = (cue for card in self._table.get(key) for cue in card.moved.items())
+        precision = self._model.cards.precision
+        return [name for cue, name in cues if precision(cue, host) >= CALLING_PRECISION]
+
+    def add(self, clue: Clue) -> None:
+        """Treat a clue as a move on a card of each of its pages."""
+        keys, channel = self._pages["key"][clue.rows], clue.cue >> 32
+        self._table.load(keys[self._pages["hint"][clue.rows] & Hint.CARDED > 0].tolist())
+        for key in keys.tolist():
+            cards = self._table[key]
+            cards[:] = [card for card in cards if card.channel != channel]
+            cards.append(StoredCard(channel, moved={clue.cue: clue.name}, tries=1))
 
     def mark(self) -> None:
         """Give each page in the table its voucher and its chance of a change, and call it."""
@@ -92,8 +116,11 @@ class CardChecks:
         cards = self._table[key]
         tested: dict[int, Part] = {}
         for card in cards:
-            card.vouches, card.tries = True, card.tries - 1
-            if is_news or card.tries <= 0:
+            card.vouches, card.tries = True, max(card.tries - 1, 0)
+            if card.moved and card.source and not (is_news or card.tries):
+                shown = self._model.trust.fields.of_channel(card.channel)
+                card.disagreements = list(disagreements(card, item_of(cards), shown))
+            if is_news or not card.tries:
                 if is_news or not card.excused:
                     tested |= {cue: Part(x, host, card.channel) for cue, x in card.moved.items()}
                 card.settle()
@@ -103,6 +130,7 @@ class CardChecks:
             for card in cards
             if card.place != UNLISTED
             or card.moved
+            or card.fields
             or (card.source and card.channel not in channels)
         ]
         return tested
@@ -125,7 +153,9 @@ class CardChecks:
         vouchers = []
         for cards in pages:
             if len(cards) > 1:
-                cards[:] = sorted(cards, key=rank, reverse=True)[:MOST_CARDS]
+                ranked = sorted(cards, key=rank, reverse=True)
+                # Those of no list are the item and the clues.
+                cards[:] = ranked[:MOST_CARDS] + [x for x in ranked[MOST_CARDS:] if not x.source]
             usable = cards and rank(cards[0])[0]
             vouchers.append((cards[0].source, cards[0].channel) if usable else (0, 0))
         return vouchers, np.array([coverage[channel] for _, channel in vouchers])

@@ -1,23 +1,21 @@
-"""Compares the cards on a list page with those that were stored, and says what is news."""
+"""Stores the cards that a list page shows, and says which of its entries have come and gone."""
 
 from collections import Counter
 from dataclasses import dataclass, field
-from itertools import islice
 
 import numpy as np
 
 from scrapy_fedfresh.frontier.frontier import Frontier
 from scrapy_fedfresh.graph.pages import have_only_links
+from scrapy_fedfresh.hints.card_news import Carded, CardNews
 from scrapy_fedfresh.hints.cards import Card
+from scrapy_fedfresh.hints.cards.values import card_values
 from scrapy_fedfresh.hints.stored_cards import (
-    MOST_MOVED,
     UNLISTED,
     CardTable,
     StoredCard,
     channel_id,
     digests,
-    forerunner,
-    moved_parts,
 )
 from scrapy_fedfresh.model.columns import Bools, Hint, Records, Rows, source_id
 
@@ -36,8 +34,8 @@ class ListReadings:
     def __init__(self, frontier: Frontier, table: CardTable) -> None:
         self._frontier = frontier
         self._pages = frontier.pages
-        self._model = frontier.model
         self._table = table
+        self._news = CardNews(frontier.model, table)
 
     def read(self, row: int, at: float, cards: dict[int, list[Card]], dropped: Rows) -> Reading:
         """Take in the cards of each page that a list links to. Stored ones must be loaded."""
@@ -51,12 +49,17 @@ class ListReadings:
         places = self._take_down(source, [*cards, *self._pages["key"][dropped].tolist()])
         shown: dict[int, list[int]] = {channel: [] for channel in channels.values()}
         busy = self._frontier.is_busy(rows).tolist()
+        listed: list[tuple[Carded, Card, StoredCard]] = []
         for page, is_busy in zip(pages[_FETCH].tolist(), busy, strict=True):
             for card in cards[page[0]]:
                 keys = shown[channel := channels[card.kind]]
                 new = StoredCard(channel, source, len(keys), kinds[card.kind], digests(card))
-                self._put_up(page, card, new, at, host, is_busy=is_busy)
+                new.values = b"".join(sorted(card_values(card)))
+                listed.append((Carded._make((*page, is_busy)), card, new))
                 keys.append(page[0])
+        self._news.begin(host, at, listed)
+        for each in listed:
+            self._news.put_up(*each)
         if len(rows) or self._pages["hint"][row] & Hint.LIST:
             self._pages.set_bits("hint", row, Hint.LIST * bool(len(rows)), off=Hint.LIST)
         return self._compare(places, shown)
@@ -71,37 +74,6 @@ class ListReadings:
                 if card.source == source:
                     places[card.channel][key], card.place = card.place, UNLISTED
         return places
-
-    def _put_up(
-        self,
-        page: tuple[int, float, float],
-        card: Card,
-        new: StoredCard,
-        at: float,
-        host: int,
-        *,
-        is_busy: bool,
-    ) -> None:
-        key, fetched_at, changed_at = page
-        cards = self._table[key]
-        old = forerunner(cards, new)
-        new.vouches = not 0 < fetched_at < at
-        cards.append(new)
-        if old is None:
-            return
-        if old.place == UNLISTED:
-            cards.remove(old)
-        new.vouches |= old.vouches
-        new.moved, new.tries, new.excused = old.moved, old.tries, old.excused
-        if 0 < fetched_at < at and (parts := old.differences(new.parts)):
-            moved = moved_parts(card, new.channel, sorted(parts)) | old.moved
-            precision, is_proven = self._model.cards.precision, self._model.cards.is_proven
-            ranked = sorted(moved.items(), key=lambda pair: -precision(pair[0], host))
-            new.moved = dict(islice(ranked, MOST_MOVED))
-            read_at = self._model.trust.read_at(np.array([old.source, new.source], np.uint32)).min()
-            new.excused = old.excused or bool(changed_at > read_at > 0)
-            # A fetch that is under way may predate the change, and a cache may hide it for a time.
-            new.tries = 1 + (is_busy or (is_proven(ranked[0][0], host) and not new.excused))
 
     def _compare(self, before: dict[int, dict[int, int]], shown: dict[int, list[int]]) -> Reading:
         if not shown:

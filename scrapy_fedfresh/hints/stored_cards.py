@@ -1,13 +1,16 @@
 """The cards that lists show of each page, and what has moved on them since its last fetch."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 
 import msgspec
 from msgspec import Struct
 from xxhash import xxh32_intdigest
 
+from scrapy_fedfresh.change.rows import split
 from scrapy_fedfresh.hints.cards import Card
+from scrapy_fedfresh.hints.cards.values import DIGEST_BYTES, shows
+from scrapy_fedfresh.model.estimator.card_parts import GUESS
 
 MOST_CARDS = 6  # of one page
 MOST_MOVED = 16  # parts of one card
@@ -30,6 +33,14 @@ class StoredCard(Struct, array_like=True):
     moved: dict[int, str] = {}  # the names of parts, by their cues
     tries: int = 0  # fetches that may yet find the change
     excused: bool = False  # the last fetch may have found it already
+    values: bytes = b""  # digests of its parts, in the form that they would have in an item
+    #: The page's item is stored as a card that no list shows, with its values by field.
+    fields: dict[str, bytes] = {}
+    disagreements: list[int] = []  # with the item, that fetches have shown to mean nothing
+
+    @property
+    def value_set(self) -> set[bytes]:
+        return set(split(self.values, DIGEST_BYTES))
 
     def differences(self, parts: dict[int, int]) -> set[int]:
         return {part for part, _ in self.parts.items() ^ parts.items()}
@@ -48,6 +59,31 @@ def channel_id(host: int, kind: str) -> int:
 
 def cue_id(channel: int, part: int) -> int:
     return channel << 32 | part
+
+
+def reasoned_cue(seed: int, name: str) -> int:
+    """Return a cue that is no guess, for a host or a channel."""
+    return cue_id(channel_id(seed, name), 0) & ~GUESS
+
+
+def field_id(channel: int, name: str) -> int:
+    return _digest(name, channel)
+
+
+def item_of(cards: Iterable[StoredCard]) -> dict[str, bytes]:
+    return next((card.fields for card in cards if card.fields), {})
+
+
+def disagreements(
+    card: StoredCard, item: dict[str, bytes], shown: Collection[int]
+) -> dict[int, str]:
+    """Return the shown fields whose values a card lacks, by a digest that includes the value."""
+    values = card.value_set
+    return {
+        xxh32_intdigest(value, field): name
+        for name, value in item.items()
+        if (field := field_id(card.channel, name)) in shown and value and not shows(values, value)
+    }
 
 
 def digests(card: Card) -> dict[int, int]:
@@ -83,7 +119,7 @@ def forerunner(cards: list[StoredCard], new: StoredCard) -> StoredCard | None:
 class CardTable:
     """The cards of the pages that one batch of results touches, by the pages' keys."""
 
-    def __init__(self, read: Callable[[Sequence[int]], dict[int, bytes]]) -> None:
+    def __init__(self, read: Callable[[list[int]], dict[int, bytes]]) -> None:
         self._read = read
         self._stored: dict[int, bytes] = {}
         self._cards: dict[int, list[StoredCard]] = {}

@@ -14,8 +14,9 @@ from scrapy_fedfresh.frontier.outcomes import OBSERVATION
 from scrapy_fedfresh.graph.pages import PAGE, START, Flag, Outcome, place
 from scrapy_fedfresh.graph.reasons import Reason
 from scrapy_fedfresh.graph.sources import NAMED
-from scrapy_fedfresh.hints.auto import AutoHints
 from scrapy_fedfresh.hints.cards import Card
+from scrapy_fedfresh.hints.clues import Findings
+from scrapy_fedfresh.hints.engine import AutoHints
 from scrapy_fedfresh.lab.node import FIRST_KEY, Node, observations
 from scrapy_fedfresh.lab.run import NodeRun
 from scrapy_fedfresh.lab.sitemap import Hinting, Sitemap
@@ -62,6 +63,7 @@ class _Visit:
     cards: Cards | None = None
     links: Collection[int] | None = None
     dropped: Sequence[int] | None = None
+    findings: Findings | None = None
 
 
 class ListedRun(NodeRun):
@@ -80,7 +82,7 @@ class ListedRun(NodeRun):
         self._frontier = node.frontier
         self._shown: list[set[int]] = [set() for _ in rows]
         self._cells: dict[int, bytes | None] = {}
-        self._hints = AutoHints(node.frontier, self._stored)
+        self._hints = AutoHints(node.frontier, self._stored, lambda keys: {})
         super().__init__(trace, node, per_day)
 
     def _introduce(self, now: float) -> None:

@@ -203,7 +203,8 @@ class ChangeModel:
         dated = pages["lastmod"] > 0
         if (fair := dated | ~is_hinted(pages)).any():
             rate_per_s = estimate.rate_per_s * np.where(dated, 1, estimate.blind)
-            rates_per_s = rate_per_s[fair], rates.host[fair]
+            unsaid_per_s = estimate.rate_per_s * estimate.blind * ~is_hinted(pages)
+            rates_per_s = rate_per_s[fair], unsaid_per_s[fair], rates.host[fair]
             self.activity.observe(
                 pages[fair],
                 *rates_per_s,

@@ -31,6 +31,7 @@ class Hint:
     LEFT = 16  # it has left its sitemap since the last fetch
     LIST = 32  # it shows cards of other pages
     CARDED = 64  # cards of it are stored
+    AGAIN = 128  # a fetch has not borne its source out, perhaps because of a stale cache
 
 
 def source_id(keys: Rows) -> Rows:

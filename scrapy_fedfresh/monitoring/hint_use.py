@@ -9,8 +9,11 @@ import numpy as np
 from scrapy_fedfresh.frontier.frontier import Frontier
 from scrapy_fedfresh.frontier.scoring import CHUNK
 from scrapy_fedfresh.graph.pages import Flag, host_name, is_stored
+from scrapy_fedfresh.hints.dead_links import DEAD_LINK_PART
+from scrapy_fedfresh.hints.shared_blocks import BLOCK_PART
 from scrapy_fedfresh.hints.stored_cards import split_name
 from scrapy_fedfresh.hints.subpages import SUBPAGE_PART
+from scrapy_fedfresh.hints.sweeps import SWEEP_PART
 from scrapy_fedfresh.model.columns import Hint, Rows, source_id
 from scrapy_fedfresh.model.estimator.card_parts import CALLING_PRECISION
 from scrapy_fedfresh.model.estimator.list_news import FAIR_TRIAL, LEAST_PAGES
@@ -110,7 +113,8 @@ class HintSurvey:
         """Return them by host and channel."""
         cards, parts = self._model.cards, defaultdict(list)
         for cue, part in sorted(cards.parts.items(), key=lambda x: -x[1].true - x[1].false):
-            parts[part.host, part.channel].append((part.name, cards.precision(cue, part.host)))
+            if part.name not in (BLOCK_PART, DEAD_LINK_PART, SWEEP_PART):
+                parts[part.host, part.channel].append((part.name, cards.precision(cue, part.host)))
         return dict(parts)
 
     def _kinds(

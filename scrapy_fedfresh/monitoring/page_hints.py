@@ -9,11 +9,21 @@ import numpy as np
 from scrapy_fedfresh.frontier.queues import PageStates
 from scrapy_fedfresh.frontier.scoring import Scorer
 from scrapy_fedfresh.graph.pages import PageTable
+from scrapy_fedfresh.hints.dead_links import DEAD_LINK_PART
+from scrapy_fedfresh.hints.shared_blocks import BLOCK_PART
 from scrapy_fedfresh.hints.stored_cards import split_name, unpack
 from scrapy_fedfresh.hints.subpages import SUBPAGE_PART
+from scrapy_fedfresh.hints.sweeps import SWEEP_PART
 from scrapy_fedfresh.model.columns import Hint, Records, source_id
 from scrapy_fedfresh.model.estimator.card_parts import CALLING_PRECISION
 from scrapy_fedfresh.storage.base import Store, Table
+
+_NEWS = {
+    SUBPAGE_PART: "the page above it has changed",
+    BLOCK_PART: "another page has lost text that it holds",
+    DEAD_LINK_PART: "its text links to a page that has gone",
+    SWEEP_PART: "a change is sweeping its site",
+}
 
 
 class MovedPart(NamedTuple):
@@ -75,9 +85,7 @@ class PageHints:
             return "its sitemap, feed or listing tells of a change"
         if not (believed := [part.name for part in self.moved if part.believed]):
             return None
-        if believed[0] == SUBPAGE_PART:
-            return "the page above it has changed"
-        return "its card on a list has changed"
+        return _NEWS.get(believed[0], "its card on a list has changed")
 
     @cached_property
     def as_list(self) -> ListPlan | None:

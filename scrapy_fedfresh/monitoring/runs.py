@@ -108,7 +108,7 @@ class FetchTally:
         if trust:
             is_hinted |= trust.believes(pages)
             is_covered = trust.coverage(pages) >= USEFUL_COVERAGE
-        deadlines = pages["fetched_at"] + frontier.limits.max_interval_s[pages["rule"]]
+        deadlines = pages["fetched_at"] + frontier.limits.longest_s(pages)
         conditions = {
             "": ~is_users_page(pages["flags"]) | (pages["fetched_at"] == 0),
             "full": reasons & Reason.FULL > 0,

@@ -188,8 +188,8 @@ class Summary(StoredSummary, frozen=True):
             np.sum(table["flags"][table.rows(lost)] & Flag.UNDELIVERED == 0)
         )
         resting = rows[rests]
-        some = table.heads.take(resting[:: len(resting) // most + 1])
-        deadlines = some["fetched_at"] + limits.max_interval_s[some["rule"]]
+        some = table.take(resting[:: len(resting) // most + 1])
+        deadlines = some["fetched_at"] + limits.longest_s(some)
         balance = frontier.bucket.balance(now)
         return cls(
             at=now,

@@ -137,6 +137,7 @@ def _policy(values: Mapping[str, Any], focus: Focus, given: Mapping[str, Any]) -
         reinforce=values["FEDFRESH_REINFORCE"],
         min_interval_s=values[_MIN],
         max_interval_s=values[_MAX],
+        field_max_age_s=values["FEDFRESH_FIELD_MAX_AGE"],
         rules=tuple(
             _fit_rule(rule, values[_MIN], values[_MAX]) for rule in values["FEDFRESH_RULES"]
         ),

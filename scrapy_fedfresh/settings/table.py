@@ -98,6 +98,7 @@ SETTINGS = {
     "FEDFRESH_REINFORCE": Setting(values.parse_flag, "False"),
     "FEDFRESH_MIN_INTERVAL": Setting(values.parse_duration, "1m"),
     "FEDFRESH_MAX_INTERVAL": Setting(values.parse_duration, "90d"),
+    "FEDFRESH_FIELD_MAX_AGE": Setting(values.parse_field_ages, "{}"),
     "FEDFRESH_RULES": Setting(parse_rules, "[]"),
     "FEDFRESH_AUTO_HINTS": Setting(values.parse_flag, "True"),
     "FEDFRESH_HINT_URLS": Setting(values.parse_urls, "[]"),

@@ -135,6 +135,15 @@ def parse_fields(value: object) -> tuple[str, ...]:
     return parse_list(value, 'Use a list of field names, such as ["views", "seen"] or views,seen.')
 
 
+def parse_field_ages(value: object) -> tuple[tuple[str, float], ...]:
+    fix = 'Use a dict of fields and durations, such as {"stock": "7d"}.'
+    if isinstance(value, str):
+        value = _json(value, fix)
+    if not (isinstance(value, Mapping) and all(isinstance(x, str) and x for x in value)):
+        raise ValueError(fix)
+    return tuple((name, parse_duration(age)) for name, age in value.items())
+
+
 def parse_item_key(value: object) -> dict[str, tuple[str, ...]]:
     """Return the fields of the key by the name of an item class, which is "" for all."""
     fix = 'Use a list of fields, such as ["sku"], or such lists by class: {"Product": ["sku"]}.'

@@ -88,6 +88,7 @@ def _give_reasons(stored: Records, pages: Records) -> None:
     pages["reasons"][flags & called > 0] |= int(Reason.HINT)
     flags &= ~np.uint32(forced | called)
     flags[flags & (Flag.DETACHED | Flag.UNLINKED) > 0] |= Flag.ARCHIVED
+    pages["tokens"] = 0  # URLs are digested in another way, and each link gives the new digest
 
 
 def _cell_tables(names: str) -> list[str]:

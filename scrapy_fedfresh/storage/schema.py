@@ -141,6 +141,7 @@ class PageRecord(Struct, array_like=True):
     responses: int = 0  # a digest of its stored responses, 0 for none, or UNREPEATABLE
     dropped: bytes = b""  # digests of the items that a pipeline dropped, to be offered again
     failing_since: int = 0  # the first of the fetches that have failed in a row
+    blocks: bytes = b""  # digests of the pieces of its items' text
 
     def pack(self) -> bytes:
         values = list(astuple(self))
@@ -155,7 +156,7 @@ class PageRecord(Struct, array_like=True):
             record = msgspec.msgpack.decode(data or b"\x90", type=cls)
             cut = len(record.children) % _CHILD.size, len(record.history) % _VISIT.size
             keys = len(record.links or b"") % 8, len(record.dropped) % 8, len(record.items) % 16
-            if not any(cut + keys):
+            if not any((*cut, *keys, len(record.blocks) % 4)):
                 return record
         return cls()
 

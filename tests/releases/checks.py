@@ -7,7 +7,7 @@ from tests.releases.release import SHOP
 # The fields that the passing of time leaves alone.
 STATUS = [
     *("state", "updated", "mode", "pages", "unfetched", "failing", "gone", "undelivered"),
-    *("observations", "left_out", "hints", "model", "federation", "restless"),
+    *("observations", "left_out", "hints", "model", "federation"),
 ]
 EXPLAIN = [
     *("url", "state", "found", "found_on", "redirects_to", "duplicate_of", "last_fetched"),
@@ -32,6 +32,9 @@ def assert_kept(value, old, fields):
 def assert_same_status(project):
     status, old = project.printed("status"), project.frozen.printed["status"]
     assert_kept(status, old, STATUS)
+    assert len(status["restless"]) == len(old["restless"])
+    for page, before in zip(status["restless"], old["restless"], strict=True):
+        assert_kept(page, before, before.keys() - {"setting", "question"})  # which are advice
     assert_kept(status["budget"], old["budget"], ["requests", "period_s"])
     assert_kept(status["validators"], old["validators"], ["honest"])
 

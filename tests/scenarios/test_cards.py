@@ -1,5 +1,6 @@
 """Daily runs with default settings, of a spider that knows nothing of hints."""
 
+from functools import partial
 from itertools import count
 
 import pytest
@@ -34,6 +35,7 @@ class Shop:
     def __init__(self, project, size, card="<b>{price}</b>", spider=SPIDER):
         self.project, self.card, self.spider = project, card, spider
         self.prices, self.lagging, self._views, self._numbers = {}, {}, count(), count()
+        self.unlisted, self.listed_prices = set(), {}
         project.settings.clear()
         project.site.route("/", self._list)
         self.add(size)
@@ -63,11 +65,15 @@ class Shop:
 
     def _list(self, hit):
         page = int(hit.path.partition("=")[2] or 0)
+        listed = [
+            x for x in (self.prices | self.listed_prices).items() if x[0] not in self.unlisted
+        ]
+        card = partial(self.card.format, view=next(self._views))
         cards = "".join(
-            f'<li><a href="{path}">{path}</a>{self.card.format(price=x, views=next(self._views))}'
-            for path, x in list(self.prices.items())[page * PER_PAGE :][:PER_PAGE]
+            f'<li><a href="{path}">{path}</a>{card(price=x, views=next(self._views))}'
+            for path, x in listed[page * PER_PAGE :][:PER_PAGE]
         )
-        more = len(self.prices) > (page + 1) * PER_PAGE
+        more = len(listed) > (page + 1) * PER_PAGE
         return Reply(
             f"<ul>{cards}</ul>" + more * f'<a class="next" href="/?page={page + 1}">Next</a>'
         )
@@ -90,6 +96,39 @@ def test_a_price_is_followed_across_list_pages_and_a_counter_is_not(project, sta
     run = shop.day(repriced)
     assert run.items == offers({path: shop.prices[path] for path in [*added, *repriced]})
     assert len(products(run)) < 30  # a young crawl still samples a random part of the rest
+
+
+@pytest.mark.parametrize("is_same_in_a_view", [True, False])
+def test_cards_with_a_token_spare_fetches_from_the_second_run(project, is_same_in_a_view):
+    token = "{view}" if is_same_in_a_view else "{views}"
+    shop = Shop(
+        project,
+        100,
+        f'<p class="price"><b>£{{price}}.00</b><input type="hidden" value="{"f3" * 8}{token}"></p>',
+    )
+    for day, most in enumerate([33, 16, 14]):
+        repriced = list(shop.prices)[day::13]
+        run = shop.day(repriced)
+        assert run.items == offers({path: shop.prices[path] for path in repriced})
+        assert len(products(run)) <= most  # 8 have changed, and a few are sampled
+
+
+def test_a_card_that_disagrees_with_its_item_calls_the_page_whatever_came_before(project):
+    shop, keep = Shop(project, 60), {"FEDFRESH_UNLINKED": "keep"}
+    shop.unlisted.add("/p007")
+    shop.prices["/p007"] = 50
+    assert shop.day(settings=keep).items == [offer("/p007", 50)]
+
+    shop.unlisted.clear()
+    shop.prices["/p007"] = 10
+    assert shop.day(settings=keep).items == [offer("/p007", 10)]
+
+
+def test_a_card_that_is_always_wrong_costs_two_fetches(project):
+    shop = Shop(project, 60)
+    shop.listed_prices["/p007"] = 99
+    settings = {"FEDFRESH_BETA": 1000}  # so that only hints call pages
+    assert [products(shop.day(settings=settings)) for _ in range(3)] == [["/p007"], ["/p007"], []]
 
 
 def test_cards_without_a_price_earn_no_trust(project):

@@ -59,6 +59,21 @@ def test_ten_requests_catch_three_changes_among_200_pages(
     assert len(run.paths) <= 10
 
 
+def test_a_date_that_a_stale_cache_hides_is_tried_again_in_the_next_run(site, project):
+    use_hints(project)
+    shop, only_hints = DatedShop(site, 30), {"FEDFRESH_BETA": 1000}
+    project.crawl(SHOP)
+    shop.change({"/p007": 2, "/p018": 2})
+    for path in ("/p007", "/p018"):
+        site.product(path, 1)
+    assert project.crawl(SHOP, only_hints).items == []
+
+    site.product("/p007", 2)
+    run = project.crawl(SHOP, only_hints)
+    assert (run.items, sorted(products(run))) == ([offer("/p007", 2)], ["/p007", "/p018"])
+    assert products(project.crawl(SHOP, only_hints)) == []
+
+
 def test_two_workers_read_the_sitemap_once_and_catch_each_change_once(site, project, redis_server):
     project.settings |= shared(redis_server)
     use_hints(project)

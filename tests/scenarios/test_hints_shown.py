@@ -13,6 +13,7 @@ pytestmark = pytest.mark.crawl
 
 # The attribute's name would act on a terminal and on a page.
 CARD = '<b>{price} EUR</b><i data-\u202e&amp="{views}">seen {views} times</i>'
+PRICE_CUES = ["b #EUR", "price, unlike the item's"]
 
 
 def explained(project, path):
@@ -26,7 +27,7 @@ def report(project):
 
 def test_each_command_tells_of_trusted_cards(project, site):
     shop = Shop(project, 60, CARD)
-    assert project.status()["hints"]["cards"]["on_trial"] == 1
+    assert project.status()["hints"]["cards"]["trusted"] == 1
     assert explained(project, "/?page=3")["as_list"] == {"pages": 10, "polled": True}
     shop.teach()
     run = shop.day(["/p059"])
@@ -34,7 +35,7 @@ def test_each_command_tells_of_trusted_cards(project, site):
     hints = project.status()["hints"]
     [host] = hints["by_host"]
     [kind] = [kind for kind in host["cards"] if kind["pages"] == 60]
-    assert (kind["trust"], kind["believed"]) == ("trusted", ["b #EUR"])
+    assert (kind["trust"], sorted(kind["believed"])) == ("trusted", PRICE_CUES)
     assert kind["name"].endswith("> li")
     assert "i #" in kind["ignored"]
     saved = hints["saved"]
@@ -55,7 +56,7 @@ def test_each_command_tells_of_trusted_cards(project, site):
     shop.day(["/p040"], {"FEDFRESH_RULES": [{"match": "p040", "min_interval": 10 * 86_400}]})
     called = explained(project, "/p040")
     assert called["reason"].startswith("its card on a list has changed")
-    assert [part["name"] for part in called["moved"] if part["believed"]] == ["b #EUR"]
+    assert sorted(part["name"] for part in called["moved"] if part["believed"]) == PRICE_CUES
     voucher = called["vouched_by"]
     assert (voucher["url"], voucher["by"]) == (site.url + "/?page=2", "card")
     assert "Moved, but noise" in project.command("explain", "shop", called["url"]).stdout
@@ -86,6 +87,7 @@ def test_cards_that_earn_no_trust_save_nothing(project):
 def test_each_source_is_shown_with_its_trust_or_with_why_it_was_dropped(project, site):
     project.settings = {"FEDFRESH_MIN_INTERVAL": 0, "ROBOTSTXT_OBEY": True}
     DatedShop(site, 20)
+    site.shop({f"/p{number:03}": 1 for number in range(23)})  # three are in no sitemap
     serve(site, "/sitemap-of-others.xml", urlset({}))
     name_sitemaps(site, "/sitemap.xml", "/sitemap-of-others.xml")
     project.crawl(SHOP)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from scrapy_fedfresh.graph.pages import PAGE, host_name, is_stored
+from scrapy_fedfresh.graph.pages import PAGE, host_name, is_stored, section_of
 from scrapy_fedfresh.model.columns import Floats, Records
 from scrapy_fedfresh.model.estimator.activity import Activity
 from scrapy_fedfresh.model.estimator.evidence import Evidence
@@ -110,10 +110,7 @@ def sections(store: Store, survey: Survey) -> dict[str, Any]:
 
 
 def section_name(url: str) -> str:
-    """Spell out what ``frontier.pages.place`` hashes."""
-    directories = url.partition("?")[0].split("/")[3:-1][:2]
-    names = ("*" if any(map(str.isdigit, name)) else name for name in directories)
-    return "/".join((host_name(url), *names, ""))
+    return "".join(f"{'*' if name == '0' else name}/" for name in section_of(url))
 
 
 def _described(store: Store, groups: Records) -> list[dict[str, Any]]:

@@ -13,6 +13,7 @@ from scrapy_fedfresh.coordinator.review.inquiries import Inquiries
 from scrapy_fedfresh.coordinator.review.links import UnlinkedPages
 from scrapy_fedfresh.coordinator.review.moves import Moves
 from scrapy_fedfresh.coordinator.review.removals import Removals
+from scrapy_fedfresh.coordinator.review.sentinels import Sentinels
 from scrapy_fedfresh.coordinator.review.witnesses import Witnesses
 from scrapy_fedfresh.frontier.frontier import Frontier
 
@@ -99,4 +100,7 @@ def review_of(parts: Parts, remote: Remote) -> Review:
     if parts.items:
         removals = Removals(parts.frontier, parts.items.writer, holds, remote)
         policies += [Moves(transaction, parts.items, witnesses, remote, removals), removals]
+    policy = parts.frontier.policy
+    if transaction.auto_hints and policy.target is not None and not policy.continuous:
+        policies.append(Sentinels(transaction, transaction.auto_hints, witnesses))
     return Review(parts.frontier, parts.inquiries, holds, removals, policies)

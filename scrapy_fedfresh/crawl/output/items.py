@@ -135,6 +135,8 @@ class ItemTracker:
         result.record.items = pack_claims(after)
         result.set_flags |= Flag.INDEXED * (is_whole or not visit.is_revisit)
         result.items = _news(lease, result.at, claims, before, after)
+        if result.items and (found := result.findings) and found.item and found.keeps_text:
+            result.items.shifts = False  # it is the same item, under a new key
 
     def report(self, report: Report, save: bool) -> None:
         self._batcher.wants_events = any(has_receivers(self._crawler, x) for x, _ in _OPS.values())

@@ -8,7 +8,7 @@ from time import time
 from msgspec.structs import replace
 from xxhash import xxh32_intdigest
 
-from scrapy_fedfresh.change import Detection, Verdict
+from scrapy_fedfresh.change import Comparison, Detection, Verdict
 from scrapy_fedfresh.change.tickers import LONGEST_LABEL
 from scrapy_fedfresh.change.volatile import STUDIED_AFTER, VolatileFields, study
 from scrapy_fedfresh.coordinator.messages import Lease, Result
@@ -19,11 +19,14 @@ from scrapy_fedfresh.crawl.responses.classifier import body_of
 from scrapy_fedfresh.crawl.responses.page_dates import stated_date
 from scrapy_fedfresh.crawl.responses.validators import FULL_FETCHES, Validators, validator
 from scrapy_fedfresh.crawl.visit import Fetch, State, Visit
+from scrapy_fedfresh.frontier.field_ages import FieldAges
 from scrapy_fedfresh.frontier.importance import as_steps
 from scrapy_fedfresh.frontier.policy import Policy
 from scrapy_fedfresh.graph.pages import Flag, Outcome
 from scrapy_fedfresh.graph.reasons import MET_BY_REUSE, OWED, Reason
 from scrapy_fedfresh.hints.announcements import Announcement
+from scrapy_fedfresh.hints.clues import Findings
+from scrapy_fedfresh.hints.shared_blocks import blocks_of, keeps_text, pack_blocks, unpack_blocks
 from scrapy_fedfresh.model.columns import Kind
 from scrapy_fedfresh.storage import responses
 from scrapy_fedfresh.storage.base import Change
@@ -48,6 +51,9 @@ class Results:
     _media: Media
     #: Each adds to the result of a visit, given the state in which that ended.
     _additions: Sequence[Callable[[Result, Visit, State], None]]
+
+    def __post_init__(self) -> None:
+        self._field_ages = FieldAges(self._policy.field_max_age_s)
 
     def of(
         self, visit: Visit, announcement: Announcement | None, notice: int, *, awaits_feed: bool
@@ -139,6 +145,11 @@ class Results:
             "demotion": 0 if links.demotion == 1 else as_steps(links.demotion),
             "content": xxh32_intdigest(verdict.version) & 0xFFFF,
         }
+        if (more := fetch.comparison.item_count - 1) > 0 or lease.page["more_items"]:
+            result.columns["more_items"] = min(max(more, 0), 65_535)
+        if self._field_ages:
+            result.columns["field_age"] = self._field_ages.mark(fetch.comparison.paths())
+        self._add_findings(lease, fetch.comparison, verdict, result)
         result.clear_flags = Flag.STEPS | Flag.HAS_ITEMS | Flag.MANY_ITEMS | Flag.INDEXED
         result.clear_flags |= Flag.UNDELIVERED * (
             not lease.reuse or not visit.is_for(Reason.UNDELIVERED)
@@ -159,6 +170,19 @@ class Results:
             result.is_of_prose = any(len(text) > LONGEST_LABEL for text in verdict.texts.values())
         return verdict
 
+    def _add_findings(
+        self, lease: Lease, comparison: Comparison, verdict: Verdict, result: Result
+    ) -> None:
+        is_slow, items = self._field_ages.is_slow, comparison.first_items()
+        before, lost = unpack_blocks(lease.record.blocks), []
+        if self._policy.auto_hints and (verdict.changed or not before):
+            result.record.blocks = pack_blocks(blocks := blocks_of(items, is_slow))
+            lost = [x for x in before if x not in blocks]
+        item = items[0] if comparison.item_count == len(items) == 1 else None
+        changed = [path for path in verdict.paths if not is_slow(path)]
+        is_kept = self._policy.auto_hints and keeps_text(before, lost)
+        result.findings = Findings(item, changed, lost, has_same_bytes=False, keeps_text=is_kept)
+
     def _store_fetch(
         self, visit: Visit, lease: Lease, fetch: Fetch, verdict: Verdict, result: Result
     ) -> None:
@@ -174,6 +198,9 @@ class Results:
             "body": new.body & 0xFFFF,
         }
         result.clear_flags |= Flag.REPARSE
+        assert result.findings
+        if new.body == old.body:
+            result.findings = result.findings._replace(has_same_bytes=True)
         if fetch.not_modified:  # any difference is the spider's own
             result.changed, result.not_modified = False, True
             return
@@ -189,7 +216,8 @@ class Results:
         ours = verdict.rebased or (verdict.changed and old.code != new.code)
         ours = ours or (visit.is_for(OWED) and not self._policy.full)
         if visit.is_revisit and not (ours or fetch.from_cache or result.incomplete):
-            result.changed = verdict.changed or links.found_new_page
+            is_slow = bool(verdict.paths) and not result.findings.changed
+            result.changed = (verdict.changed and not is_slow) or links.found_new_page
             explained = visit.had(Flag.REPARSE) or visit.trace.beyond_body or fetch.is_error
             if verdict.changed and not (fetch.alias or links.has_steps or explained):
                 self._validators.judge(old, new, response.url, result.at)

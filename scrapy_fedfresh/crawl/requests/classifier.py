@@ -486,7 +486,10 @@ def _header_digest(request: Request, inherited: list[str | bytes]) -> int:
 
 def _tokens(request: Request, yielded: Yielded) -> int:
     """Digest the parts of a request that may change while its page stays the same."""
-    return yielded.headers << 16 | xxh32_intdigest(request.url.encode()) & 0xFFFF | 1
+    # Other spellings of one URL are no tokens.
+    address, _, query = request.url.partition("#")[0].partition("?")
+    url = "&".join([address.rstrip("/"), *sorted(query.split("&"))])
+    return yielded.headers << 16 | xxh32_intdigest(url.encode()) & 0xFFFF | 1
 
 
 def _hands_down_token(request: Request, parent: TrackedRequest) -> bool:

@@ -244,7 +244,10 @@ def without_tokens(text: str, urls: list[str]) -> str:
 
 
 def _shape(url: str) -> int:
-    return digest(f"{place(url.partition(';')[0])} {sorted(parameters(url))}")
+    """Rules are stored by this. A page's own directory is part of it, so the page gets a name."""
+    address = url.partition(";")[0].partition("?")[0]
+    named = f"{address}index" if address.endswith("/") else address
+    return digest(f"{place(named)} {sorted(parameters(url))}")
 
 
 def _identity(url: str, names: set[str]) -> int:

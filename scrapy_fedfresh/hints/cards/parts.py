@@ -13,7 +13,7 @@ _OVERFLOW = "(rest)"
 _PROSE_LENGTH = 160  # In a longer text, only prices and availability get parts of their own.
 _MAX_SPLIT_LENGTH = 4000
 _MAX_NAME_LENGTH = 40
-
+_LEAST_TOKEN = 16
 _CURRENCY = (
     r"[$€£¥₹₽₩₺₴₪₫฿₱円元]|(?<![^\W\d])"
     r"(?:USD|EUR|GBP|CHF|JPY|CNY|CAD|AUD|NZD|SEK|NOK|DKK|PLN|CZK|HUF|INR|BRL|MXN|RUB|TRY|ZAR"
@@ -77,7 +77,7 @@ class Parts:
 
     def add_text(self, name: str, text: str) -> None:
         """Add a text, with each number and each statement of availability as a part of its own."""
-        for suffix, value in _split(" ".join(text.split())):
+        for suffix, value in split_text(" ".join(text.split())):
             self._values.setdefault((name + suffix).lstrip() or "text", []).append(value)
 
     def add_data(self, name: str, value: Any) -> None:
@@ -115,6 +115,12 @@ def looks_random(name: str) -> bool:
     return len(name) > _MAX_NAME_LENGTH or bool(_RANDOM.search(name))
 
 
+def may_be_token(name: str, value: str) -> bool:
+    """Whether a part looks like a secret or a time, rather than a price or words."""
+    is_secret = len(value) >= _LEAST_TOKEN and " " not in value
+    return is_secret or (bool(_DIGITS.search(value)) and not _PRICE_NAME.search(name))
+
+
 def path_step(key: str) -> str:
     """What a key adds to a JSON path. Ids are left out."""
     return _path_step(key[: _MAX_NAME_LENGTH + 1])
@@ -136,11 +142,11 @@ def _rank(name: str) -> tuple[bool, bool, bool, int]:
     return not _PRICE_NAME.search(name), name.endswith(")"), "@" in name, name.count(".")
 
 
-def _split(text: str) -> list[tuple[str, str]]:
+def split_text(text: str) -> list[tuple[str, str]]:
     """The values in ``text``, each with what to add to the name of its element."""
     if len(text) > _MAX_SPLIT_LENGTH:
         half = _MAX_SPLIT_LENGTH // 2
-        return [*_split(text[:half] + text[-half:]), ("", text[half:-half])]
+        return [*split_text(text[:half] + text[-half:]), ("", text[half:-half])]
     values, rest, position = [], [], 0
     for suffix, start, end in _numbers(text.translate(_ZEROS)) if _DIGITS.search(text) else ():
         values.append((suffix, text[start:end]))

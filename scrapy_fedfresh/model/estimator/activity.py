@@ -196,12 +196,14 @@ class Activity:
         self,
         pages: Records,
         rate_per_s: Floats,
+        unsaid_per_s: Floats,
         host_rate_per_s: Floats,
         changed: Bools,
         at: Floats,
         modified_at: Floats,
         scale_s: float,
     ) -> None:
+        """A burst is of the changes that no hint tells of. Their rate is 0 for a hinted page."""
         now, start = float(at.max()), pages["fetched_at"]
         for host_id in set(pages["host"][changed].tolist()):
             self._follow(host_id, now, scale_s)
@@ -212,8 +214,8 @@ class Activity:
                     host.rhythm.clock,
                     start[rows],
                     now,
-                    rate_per_s[rows],
-                    changed[rows],
+                    unsaid_per_s[rows],
+                    changed[rows] & (unsaid_per_s[rows] > 0),
                     mean_rate_per_s,
                     scale_s,
                 )

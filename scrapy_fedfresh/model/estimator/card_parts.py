@@ -1,7 +1,12 @@
-"""Which parts of cards foretell a change in their page, as a price does and a counter does not."""
+"""Which cues foretell a change in a page, as a card's price does and its counter does not.
+
+Any part of a card may be noise, so each new one starts from the record of those before it on its
+host. A cue that rests on items, such as a card that disagrees with one, starts with a clean record.
+"""
 
 import math
 from collections.abc import Mapping
+from itertools import product
 
 from msgspec import Struct
 
@@ -18,7 +23,10 @@ MOST_PARTS = 10_000
 # A part that moves for the first time is believed, until some ten such have failed on its host.
 DEBUT_WEIGHT = 5.0
 PROVEN_AFTER = 3.0
+DISCREDIT = 10.0  # false alarms
 CALLING_PRECISION = (WORTHLESS + BELIEVED) / 2
+#: The bit of a cue that is set if it may be noise.
+GUESS = 2 << 32
 
 
 class Part(Struct, array_like=True):
@@ -49,7 +57,7 @@ class CardParts:
 
     def precision(self, cue: int, host: int) -> float:
         """Return the chance that a move of this part marks a change, beyond guessing."""
-        false, checked = self._debuts.get(host, (0, 0))
+        false, checked = self._debuts.get(host, (0, 0)) if cue & GUESS else (0, 0)
         share = (false + PRIOR_FALSE * DEBUT_WEIGHT) / (checked + DEBUT_WEIGHT)
         if part := self.parts.get(cue):
             share = (part.false + share * PRIOR_WEIGHT) / (part.could_be_false + PRIOR_WEIGHT)
@@ -59,6 +67,13 @@ class CardParts:
         part = self.parts.get(cue)
         return bool(part and part.true >= PROVEN_AFTER and self.precision(cue, host) > 0.8)
 
+    def discredit(self, cue: int, blank: Part) -> None:
+        """Take a part for noise without waiting for fetches, which may yet redeem it."""
+        if self.precision(cue, blank.host) > WORTHLESS:
+            part = self.parts.setdefault(cue, blank)
+            part.could_be_false += DISCREDIT
+            part.false = part.could_be_false
+
     def observe(self, moved: Mapping[int, Part], hazard: float, *, changed: bool) -> bool:
         """Learn from a fetch of a page, and say whether that has discredited any part.
 
@@ -67,7 +82,7 @@ class CardParts:
         """
         host = next(iter(moved.values())).host
         before = {cue: self.precision(cue, host) for cue in moved}
-        if max(before, key=before.__getitem__) not in self.parts:
+        if (best := max(before, key=before.__getitem__)) & GUESS and best not in self.parts:
             false, checked = self._debuts.get(host, (0, 0))
             self._debuts[host] = false + (not changed), checked + 1
         unchanged, whole = math.exp(-hazard), sum(before.values()) + 0.01 * len(before)
@@ -85,4 +100,5 @@ class CardParts:
         if len(self.parts) > MOST_PARTS:
             ranked = sorted(self.parts.items(), key=lambda pair: pair[1].true + pair[1].false)
             self.parts = dict(ranked[MOST_PARTS // 2 :])
-        return any(self.precision(cue, host) < CALLING_PRECISION <= before[cue] for cue in moved)
+        steps = product(moved, (CALLING_PRECISION, WORTHLESS))
+        return any(self.precision(cue, host) < step <= before[cue] for cue, step in steps)

@@ -4,22 +4,24 @@ A source is a sitemap, a feed or a list page. It vouches for the pages that it d
 its silence about them is evidence too: only the share of changes that hints miss is left to guess.
 
 A source that states dates or versions begins with the trust that its host has earned. A kind of
-card, or channel, is our own guess, and begins with none.
+card, or channel, is our own guess. It begins with trust for the fields whose values it shows.
 """
 
 from dataclasses import dataclass
+from itertools import chain, repeat
 
 import numpy as np
 
 from scrapy_fedfresh.model.columns import Bools, Floats, Hint, Records, Rows, source_id
 from scrapy_fedfresh.model.estimator.activity import Activity
 from scrapy_fedfresh.model.estimator.evidence import Groups
+from scrapy_fedfresh.model.estimator.shown_fields import ShownFields
 
 PRIOR_FALSE = 0.1
 PRIOR_MISSED = 0.05
 PRIOR_PROVEN = 0.3
 PRIOR_WEIGHT = 1.5
-# A channel starts out as if it had missed this many changes, and shown none.
+# A channel starts out as if it had had this many changes to tell of, and shown only its fields'.
 CHANNEL_DOUBT = 0.5
 LEAST_MISSED = 0.01
 # Hints that miss four changes in five are taken to miss them all.
@@ -27,6 +29,8 @@ MISSED_MARKUP = 1.25
 # Between these two precisions, hints go from worthless to believed.
 WORTHLESS, BELIEVED = 0.2, 0.4
 USEFUL_COVERAGE = 0.2
+# A hint that tells of this share of changes is expected to tell of any one.
+RELIED_ON = 0.6
 CLOCK_SLACK_S = 30.0
 MEMORY = 0.99  # for each hint that is checked, and each change that had none
 # A site-wide edit makes any hint come true, and must not wipe out a record of lies.
@@ -65,6 +69,7 @@ class Trust:
         # Sources and channels, whose ids differ in the top bit.
         self._tellers = Groups(_SUMS + _EXPOSURE)
         self._sources = Groups(_SOURCE)
+        self.fields = ShownFields()
         #: At 1, so much changes that the budget cannot pay for reading and following hints.
         self.strain = 0.0
 
@@ -154,18 +159,26 @@ class Trust:
     def silent_s(self, pages: Records) -> Floats:
         """Return the time since each page's fetch for which hints show that it has not changed."""
         heard_s = np.maximum(self.heard_at(pages) - pages["fetched_at"], 0)
-        return np.asarray(heard_s * self.credit(pages).coverage * ~is_hinted(pages))
+        credit = self.credit(pages)
+        # A card's silence on the fields that it shows says nothing of the others' rates.
+        has_told = np.interp(credit.proven, (PRIOR_PROVEN, 1), (0, 1))
+        coverage = credit.coverage * np.where(pages["channel"] > 0, has_told, 1)
+        return np.asarray(heard_s * coverage * ~is_hinted(pages))
 
     def observe(self, pages: Records, hazard: Floats, changed: Bools, at: Floats) -> None:
         """Learn of dates and versions from revisits, given the hazard expected without hints."""
         moved, stated = _is_moved(pages), pages["channel"] == 0
-        silent = stated & (pages["hint"] & (Hint.MOVED | Hint.SOURCE) == 0)
+        # A page that another hint has called is no fair sample of those that the source leaves.
+        silent = stated & (pages["hint"] & (Hint.MOVED | Hint.SOURCE) == 0) & (pages["chance"] == 0)
         silent &= self.heard_at(pages) > pages["fetched_at"]
         if not (moved.any() or silent.any()):
             return
         sums = self._misses(pages, silent, hazard, changed, at)
-        sums["true"], sums["false"] = moved & changed, moved & ~changed
-        sums["could_be_false"] = moved * np.exp(-hazard)
+        # A hint has been counted by its first fetch. If the second bears it out, it was true.
+        is_second = pages["hint"] & Hint.AGAIN > 0
+        sums["true"] = moved & changed
+        sums["false"] = moved * np.where(is_second, -1.0 * changed, ~changed)
+        sums["could_be_false"] = (moved & ~is_second) * np.exp(-hazard)
         _add(self._hosts, pages["host"], sums)
         own = (moved | silent) & stated & (pages["source"] > 0)
         _add(self._tellers, pages["source"][own], sums[own])
@@ -191,13 +204,12 @@ class Trust:
         return [groups.dump() for groups in self._groups]
 
     def restore(self, state: list[bytes]) -> None:
-        by_host_alone = len(state) == len(self._groups) - 1
-        for groups, data in zip(self._groups, state + [b""] * by_host_alone, strict=True):
+        for groups, data in zip(self._groups, chain(state, repeat(b"")), strict=False):
             groups.restore(data)
 
     @property
     def _groups(self) -> tuple[Groups, ...]:
-        return self._hosts, self._sources, self._tellers
+        return self._hosts, self._sources, self._tellers, *self.fields.groups
 
     def _credit(self, hosts: Rows, sources: Rows, channels: Rows) -> Credit:
         carded = channels > 0
@@ -205,7 +217,7 @@ class Trust:
         false = _false_share(host, PRIOR_FALSE)
         false = np.where(carded, false, _false_share(own, np.minimum(false, 1)))
         prior = np.minimum(_missed_share(host, 1, PRIOR_MISSED, PRIOR_WEIGHT), 1)
-        prior = np.where(carded, 1, prior)
+        prior = np.where(carded, 1 - self.fields.share(channels), prior)
         sampled = np.minimum((own["sampled_s"] + 1e-9) / (own["watched_s"] + 1e-9), 1)
         share = _missed_share(own, sampled, prior, np.where(carded, CHANNEL_DOUBT, PRIOR_WEIGHT))
         precision = np.clip(1 - false, 0, 0.99)
@@ -273,8 +285,11 @@ def _missed_share(
 def _add(groups: Groups, ids: Rows, sums: Records) -> None:
     places = groups.index(ids)
     of_changes = MEMORY ** (sums["true"] + np.maximum(sums["missed"], 0))
-    of_hints = MEMORY ** sums["false"] * MEMORY_OF_LIES ** (sums["true"] * sums["could_be_false"])
+    of_hints = MEMORY ** np.maximum(sums["false"], 0) * MEMORY_OF_LIES ** (
+        sums["true"] * sums["could_be_false"]
+    )
     for name in (groups.records.dtype.names or ())[1:]:
         groups.add(name, places, sums[name])
         np.multiply.at(groups[name], places, of_hints if "false" in name else of_changes)
-    groups["missed"][places] = np.maximum(groups["missed"][places], 0)
+    for name in ("missed", "false"):
+        groups[name][places] = np.maximum(groups[name][places], 0)
