@@ -6,7 +6,9 @@ host's are indexed when they are first needed.
 """
 
 import logging
+import math
 import struct
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import NamedTuple
 
@@ -32,9 +34,13 @@ MOST_CHARACTERS = 100_000  # of a value
 MOST_BLOCKS = 256  # of a page. Those with the lowest digests are kept, so that pages agree
 # Indexing reads each page's record, so a process does it for no more pages than this.
 MOST_INDEXED = 100_000
+ROWS_PER_RECORD = 1000  # a search of so many rows of the table costs as much as one record
 INDEX_LIFE_S = 6 * 3600.0
 # A block may leave one page alone. So a few holders are fetched first, and then all or none.
 WITNESSES = 2
+# Each of its holders may lose a block in turn, and must not have all the others looked up again.
+MOST_SEARCHES = 8
+SAMPLE = 1000
 # Sentences that this many pages hold, and this share of a host's, are watched on every run.
 LEAST_HOLDERS, LEAST_SHARE = 5, 0.02
 PAGES_PER_SENTINEL = 100
@@ -86,7 +92,7 @@ class _Index(NamedTuple):
     blocks: Rows
     rows: Rows
     pages: int
-    at: float
+    searches: Counter[tuple[int, bool]]  # by block, and by whether its loss had been confirmed
 
     @property
     def many(self) -> float:
@@ -96,6 +102,16 @@ class _Index(NamedTuple):
         ends = (self.blocks.searchsorted(np.uint32(block), side) for side in ("left", "right"))
         return self.rows[slice(*ends)]
 
+    def search(self, lost: Collection[int], is_confirmed: bool) -> Iterable[tuple[int, Rows]]:
+        """Return lost blocks with their holders. The sentences of one paragraph count as one."""
+        groups = {}
+        for block in sorted(lost, key=lambda block: (block & 1, block)):
+            holders = self.holders(block)
+            if len(holders) and self.searches[block, is_confirmed] < MOST_SEARCHES:
+                self.searches[block, is_confirmed] += 1
+                groups[holders.tobytes()] = block, holders
+        return groups.values()
+
 
 class SharedBlocks:
     def __init__(self, frontier: Frontier, read: Callable[[list[int]], dict[int, bytes]]) -> None:
@@ -103,6 +119,9 @@ class SharedBlocks:
         self._frontier, self._pages = frontier, frontier.pages
         self._read = read
         self._indexes: dict[int, _Index] = {}  # by host
+        self._indexed_at = -math.inf  # since when those are kept
+        self._allowance = MOST_INDEXED
+        self._has_passed_over = False
 
     def clues(self, revisit: Revisit) -> Iterator[Clue]:
         if not (revisit.findings and revisit.findings.lost_blocks):
@@ -115,14 +134,9 @@ class SharedBlocks:
             and coverage(pages.take(np.array([revisit.row])))[0] < RELIED_ON
         )
         is_confirmed = BLOCK_PART in revisit.called_by
-        # The sentences of one paragraph have the same holders.
-        lost = sorted(revisit.findings.lost_blocks, key=lambda block: (block & 1, block))
-        groups = {index.holders(block).tobytes(): block for block in lost}
-        for block in groups.values():
-            holders = index.holders(block)
-            rows = uncalled(
-                self._frontier, holders[pages["changed_at"][holders] < index.at], revisit.at
-            )
+        for block, holders in index.search(revisit.findings.lost_blocks, is_confirmed):
+            is_as_indexed = pages["changed_at"][holders] < self._indexed_at
+            rows = uncalled(self._frontier, holders[is_as_indexed], revisit.at)
             is_wide = len(holders) >= LEAST_HOLDERS
             if is_wide and not is_confirmed:
                 rows = likeliest(self._frontier, rows, WITNESSES)
@@ -136,8 +150,11 @@ class SharedBlocks:
     def is_watched(self, row: int, blocks: Collection[int], now: float) -> bool:
         """Say whether any of a page's blocks is a sentence that many pages of its source share."""
         index, sources = self._index(int(self._pages["host"][row]), now), self._pages["source"]
-        peers = (sources[index.holders(block)] == sources[row] for block in blocks if block & 1)
-        return any(np.count_nonzero(each) >= index.many for each in peers)
+        step = index.pages // SAMPLE + 1
+        samples = (index.holders(block)[::step] for block in blocks if block & 1)
+        return any(
+            step * np.count_nonzero(sources[x] == sources[row]) >= index.many for x in samples
+        )
 
     def sentinels(self, now: float) -> Rows:
         """Choose a holder of each widely shared sentence that this run has yet to see."""
@@ -153,6 +170,8 @@ class SharedBlocks:
     def _sentinels(self, index: _Index, now: float) -> list[int]:
         blocks, counts = np.unique(index.blocks, return_counts=True)
         is_wide = (blocks & 1 > 0) & (counts >= index.many)
+        if not is_wide.any():
+            return []
         is_seen = self._pages["fetched_at"] >= self._frontier.ancestors.began_at
         is_seen |= self._pages["reasons"] > 0
         chosen: list[int] = []
@@ -166,20 +185,29 @@ class SharedBlocks:
         return chosen
 
     def _index(self, host: int, now: float) -> _Index:
-        if host not in self._indexes or now > self._indexes[host].at + INDEX_LIFE_S:
-            self._indexes[host] = self._build(host, now)
+        if now > self._indexed_at + INDEX_LIFE_S:
+            self._indexes, self._indexed_at, self._allowance = {}, now, MOST_INDEXED
+        if host not in self._indexes:
+            self._indexes[host] = self._build(self._affordable(host))
         return self._indexes[host]
 
-    def _build(self, host: int, now: float) -> _Index:
-        """The store still has the records from before the present batch of fetches."""
+    def _affordable(self, host: int) -> Rows:
+        """Return a host's pages with items, or none if there are too many to index."""
         pages = self._pages
+        if self._allowance <= 0:
+            return pages.rows([])
         rows = np.flatnonzero((pages["host"] == host) & (pages["flags"] & Flag.HAS_ITEMS > 0))
-        others = sum(index.pages for x, index in self._indexes.items() if x != host)
-        if others + len(rows) > MOST_INDEXED:
-            if all(index.pages for index in self._indexes.values()):
-                logger.info("Text that pages share is followed on at most %d pages.", MOST_INDEXED)
-            rows = rows[:0]
-        keys = pages["key"][rows].tolist()
+        self._allowance -= len(pages) // ROWS_PER_RECORD
+        if fits := len(rows) <= self._allowance:
+            self._allowance -= len(rows)
+        elif not self._has_passed_over:
+            self._has_passed_over = True
+            logger.info("Text that pages share is followed on at most %d pages.", MOST_INDEXED)
+        return rows if fits else rows[:0]
+
+    def _build(self, rows: Rows) -> _Index:
+        """The store still has the records from before the present batch of fetches."""
+        keys = self._pages["key"][rows].tolist()
         stored = self._read(keys)
         packed = [stored.get(key, b"") for key in keys]
         blocks = np.frombuffer(b"".join(packed), "<u4")
@@ -187,4 +215,4 @@ class SharedBlocks:
         _, places, counts = np.unique(blocks, return_inverse=True, return_counts=True)
         shared = np.flatnonzero(counts[places] > 1)
         shared = shared[blocks[shared].argsort(kind="stable")]
-        return _Index(blocks[shared], holders[shared], len(rows), now)
+        return _Index(blocks[shared], holders[shared], len(rows), Counter())
