@@ -130,7 +130,7 @@ class Linker:
             if not is_first:
                 self._relink(link, row)
             if link.version:
-                self._hints.version(row, link.version, self._pages.find(link.parent))
+                self._hints.announcements.version(row, link.version, self._pages.find(link.parent))
 
     def settle(self, report: Report, now: float, *, last: bool = False) -> None:
         """Take in the links that the report's visits, now recorded, have made a way or room for."""
@@ -194,7 +194,7 @@ class Linker:
         own = np.array([not link.mailed for link in links], bool)
         rows = self._frontier.discover(pages, at_once=all(own) or not self._frontier.logging_in)
         self._ancestors.mark(rows[own & (pages["arguments"] != 0)], Mark.YIELDED)
-        self._hints.apply_to_new(rows)
+        self._hints.appear(rows)
         if self._frontier.reach.is_on:
             self._frontier.reach.arrive(rows[is_users_page(pages["flags"])])
 

@@ -17,7 +17,7 @@ from scrapy_fedfresh.frontier.queues import FreeSlots
 from scrapy_fedfresh.graph.pages import Outcome
 from scrapy_fedfresh.hints.announcements import Announcement
 from scrapy_fedfresh.hints.cards import Card
-from scrapy_fedfresh.hints.clues import Findings
+from scrapy_fedfresh.hints.interface import Findings
 from scrapy_fedfresh.storage.base import Change
 from scrapy_fedfresh.storage.holds import Hold
 from scrapy_fedfresh.storage.items import Event

@@ -1,6 +1,6 @@
 """Enters the results of fetches into the frontier, and gathers the writes of the next commit."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import count
 from time import sleep
 
@@ -22,10 +22,9 @@ from scrapy_fedfresh.graph.life import Step, advance
 from scrapy_fedfresh.graph.pages import START, Flag, Outcome, is_stored, is_users_page, parts
 from scrapy_fedfresh.graph.reach import Stamp
 from scrapy_fedfresh.graph.reasons import MET_BY_REUSE, Reason
-from scrapy_fedfresh.hints import second_tries
-from scrapy_fedfresh.hints.announcements import Hints
-from scrapy_fedfresh.hints.engine import AutoHints, forget_cards
-from scrapy_fedfresh.model.columns import Hint, Records, Rows
+from scrapy_fedfresh.hints.card_checks import forget_cards
+from scrapy_fedfresh.hints.engine import Hints
+from scrapy_fedfresh.model.columns import NO_ROWS, Hint, Records, Rows
 from scrapy_fedfresh.storage.base import (
     DATASET_TABLES,
     Batch,
@@ -58,7 +57,7 @@ class Transaction:
         self.items = items
         self.now = now
         self.frontier = frontier
-        self.hints = Hints(frontier)
+        self.hints = Hints(frontier, self._read_cards, self._read_blocks)
         self.duplicates = Duplicates(frontier)
         self.ranking = Ranking(store, frontier, now)
         self.context = ContextFinder(store, frontier)
@@ -70,14 +69,11 @@ class Transaction:
         self.detached: list[int] = []  # keys, since the last commit
         self._pages = frontier.pages
         self._pages.track_writes()
-        self.auto_hints = None
-        if frontier.policy.auto_hints:
-            self.auto_hints = AutoHints(frontier, self._read_cards, self._read_blocks)
         self.survey()
 
     def survey(self) -> None:
         """Look over the stored pages that have been loaded."""
-        if not self.auto_hints:
+        if not self.frontier.policy.auto_hints:
             forget_cards(self.frontier)
 
     def match_rules(self, details: Iterable[tuple[int, Detail]]) -> None:
@@ -135,10 +131,7 @@ class Transaction:
             result.record.add_visit(result.at, result.outcome)
             self._note(row, result)
             self._note_fetch(row, result)
-        if self.auto_hints:
-            self.auto_hints.before(rows, found, results)
-        same_bytes = np.array([bool(x.findings and x.findings.has_same_bytes) for x in results])
-        unproven = second_tries.unproven(self.frontier, rows, found, same_bytes)
+        self.hints.before(rows, found, results)
         unreadable = np.array([result.unreadable for result in results])
         fetches = found[~unreadable]
         self.frontier.record(rows[~unreadable], fetches)
@@ -147,19 +140,21 @@ class Transaction:
         if unreadable.any():
             self._set_aside(rows[unreadable], found[unreadable])
         self._follow_up(rows, results)
-        second_tries.try_again(self.frontier, unproven)
-        self.hints.retry()
-        self.hints.logs.fetched(rows)
-        self.store_cards()
+        self.follow_hints(rows)
         if (reach := self.frontier.reach).is_on:
             falls_back = np.array([result.falls_back for result in results])
             reach.stamp(rows[~falls_back], Stamp.REACHED | Stamp.PASSED)
             reach.wait(rows[falls_back])
             self.note_passed(rows[~falls_back])
 
-    def store_cards(self) -> None:
-        if self.auto_hints:
-            self.batch.cells[Table.CARDS] |= self.auto_hints.after()
+    def follow_hints(self, fetched: Rows = NO_ROWS) -> None:
+        self.batch.cells[Table.CARDS] |= self.hints.after(fetched)
+
+    def records(self, keys: list[int]) -> Iterator[tuple[int, PageRecord]]:
+        """Read the stored records of pages, a part at a time."""
+        for part in parts(len(keys), RECORDS_PER_READ):
+            for key, (_, detail) in self.store.find(keys[part]).items():
+                yield key, PageRecord.unpack(detail.record)
 
     def drop(
         self, rows: Rows, now: float, *, log: bool = True, by_user: bool = False
@@ -244,9 +239,7 @@ class Transaction:
         return found | {key: cell for key in keys if (cell := waiting.get(key))}
 
     def _read_blocks(self, keys: list[int]) -> dict[int, bytes]:
-        found = (self.store.find(keys[part]) for part in parts(len(keys), RECORDS_PER_READ))
-        details = ((key, detail) for some in found for key, (_, detail) in some.items())
-        return {key: PageRecord.unpack(detail.record).blocks for key, detail in details}
+        return {key: record.blocks for key, record in self.records(keys)}
 
     def _find_dropped_without_record(self, results: list[Result]) -> None:
         """A record that an older format stored does not say what its page linked to."""

@@ -7,7 +7,8 @@ import numpy as np
 from scrapy_fedfresh.frontier.frontier import Frontier
 from scrapy_fedfresh.graph.pages import Flag, without
 from scrapy_fedfresh.graph.reasons import Reason
-from scrapy_fedfresh.hints.logs import MOST_WAITING, LogHints, LogReading
+from scrapy_fedfresh.hints.interface import HintKind
+from scrapy_fedfresh.hints.logs import MOST_WAITING, LogReading
 from scrapy_fedfresh.hints.marks import (
     has_moved,
     is_left_to_log,
@@ -44,19 +45,15 @@ class Announcement:
     log: LogReading | None = None  # in place of the entries, if its kind is "log"
 
 
-class Hints:
+class Announcements(HintKind):
     def __init__(self, frontier: Frontier) -> None:
         self._frontier = frontier
         self._pages = frontier.pages
-        self.logs = LogHints(frontier)
         self._unknown = np.empty(0, _WAITING)  # entries of pages that the spider may yet find
         self._busy = np.empty(0, _WAITING)  # and of pages that are being fetched
 
     def announce(self, row: int, announcement: Announcement) -> None:
         """Take in what the source in ``row`` said."""
-        if announcement.log:
-            self.logs.read(row, announcement.log)
-            return
         source = self._source_id(row)
         entries = np.zeros(len(announcement.entries), _WAITING)
         entries[["key", "at", "until"]] = announcement.entries
@@ -85,16 +82,15 @@ class Hints:
         if news and hint & Hint.VOUCHED:  # did its index say so?
             self._pages.set_bits("hint", row, Hint.STRAY * (not hint & Hint.MOVED), off=Hint.STRAY)
 
-    def apply_to_new(self, rows: Rows) -> None:
+    def appear(self, rows: Rows) -> None:
         """Give new pages what sources have said of them already."""
-        self.logs.apply_to_new(rows)
         if len(self._unknown):
             keys = self._pages["key"][rows]
             entries = self._unknown.take(self._unknown["key"].searchsorted(keys), mode="clip")
             named = entries["key"] == keys
             self._apply(rows[named], entries[named])
 
-    def retry(self) -> None:
+    def after(self, rows: Rows) -> None:
         """Apply the entries that had to wait for a fetch to end."""
         if len(self._busy):
             entries, self._busy = newest_of_each(self._busy), self._busy[:0]

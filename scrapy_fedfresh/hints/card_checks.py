@@ -5,7 +5,7 @@ import numpy as np
 from scrapy_fedfresh.frontier.frontier import Frontier
 from scrapy_fedfresh.graph.pages import Flag, without
 from scrapy_fedfresh.graph.reasons import Reason
-from scrapy_fedfresh.hints.clues import Clue
+from scrapy_fedfresh.hints.interface import Clue
 from scrapy_fedfresh.hints.marks import source_naming
 from scrapy_fedfresh.hints.stored_cards import (
     MOST_CARDS,
@@ -16,8 +16,8 @@ from scrapy_fedfresh.hints.stored_cards import (
     item_of,
 )
 from scrapy_fedfresh.model.columns import Hint, Records, Rows
-from scrapy_fedfresh.model.estimator.card_parts import CALLING_PRECISION, Part
-from scrapy_fedfresh.model.estimator.trust import WORTHLESS
+from scrapy_fedfresh.model.estimator.cues import Part
+from scrapy_fedfresh.model.estimator.precision import CALLING_PRECISION, WORTHLESS
 
 # Of channels whose coverage is this close, the one with the longer lists vouches for a page.
 COVERAGE_STEP = 0.2
@@ -46,25 +46,28 @@ class CardChecks:
             pages[["key", "host"]].tolist(), found["taught"], hazard, changed, strict=True
         ):
             moved = self._check(*page, is_news=bool(has_changed or not taught))
-            if taught and moved and model.cards.observe(moved, each, changed=bool(has_changed)):
+            if (
+                taught
+                and moved
+                and model.trust.cues.observe(moved, each, changed=bool(has_changed))
+            ):
                 doubted.add(page[1])
         if doubted:  # other pages may be waiting for a fetch on the word of the same parts
             hinted = np.flatnonzero(self._pages["chance"])
-            hinted = hinted[np.isin(self._pages["host"][hinted], list(doubted))]
-            self._table.load(self._pages["key"][hinted].tolist())
+            self._table.load_rows(hinted[np.isin(self._pages["host"][hinted], list(doubted))])
 
     def believed(self, row: int) -> list[str]:
         """Name the cues that call a page whose cards are loaded."""
         key, host = (int(self._pages[column][row]) for column in ("key", "host"))
         cues = (cue for card in self._table.get(key) for cue in card.moved.items())
-        precision = self._model.cards.precision
+        precision = self._model.trust.cues.precision
         return [name for cue, name in cues if precision(cue, host) >= CALLING_PRECISION]
 
     def add(self, clue: Clue) -> None:
         """Treat a clue as a move on a card of each of its pages."""
-        keys, channel = self._pages["key"][clue.rows], clue.cue >> 32
-        self._table.load(keys[self._pages["hint"][clue.rows] & Hint.CARDED > 0].tolist())
-        for key in keys.tolist():
+        channel = clue.cue >> 32
+        self._table.load_rows(clue.rows)
+        for key in self._pages["key"][clue.rows].tolist():
             cards = self._table[key]
             cards[:] = [card for card in cards if card.channel != channel]
             cards.append(StoredCard(channel, moved={clue.cue: clue.name}, tries=1))
@@ -136,7 +139,7 @@ class CardChecks:
         return tested
 
     def _chance(self, cards: list[StoredCard], host: int) -> int:
-        precision = self._model.cards.precision
+        precision = self._model.trust.cues.precision
         best = max((precision(cue, host) for card in cards for cue in card.moved), default=0)
         return int(255 * best) if best > WORTHLESS else 0
 
@@ -159,3 +162,17 @@ class CardChecks:
             usable = cards and rank(cards[0])[0]
             vouchers.append((cards[0].source, cards[0].channel) if usable else (0, 0))
         return vouchers, np.array([coverage[channel] for _, channel in vouchers])
+
+
+def forget_cards(frontier: Frontier) -> None:
+    """Take the marks of cards off all pages, since hints are no longer looked for."""
+    pages = frontier.pages
+    rows = np.flatnonzero(pages["hint"] & (Hint.LIST | Hint.CARDED))
+    vouched = rows[pages["channel"][rows] > 0]
+    if len(rows):
+        pages.set_bits("hint", vouched, off=Hint.VOUCHED)
+        pages.set_bits("hint", rows, off=Hint.LIST | Hint.CARDED)
+        pages.set("source", vouched, pages["sitemap"][vouched])
+        for column in ("sitemap", "channel", "chance"):
+            pages.set(column, rows, 0)
+        frontier.reconsider(rows)

@@ -22,7 +22,7 @@ from scrapy_fedfresh.hints.stored_cards import (
     reasoned_cue,
 )
 from scrapy_fedfresh.model.change_model import ChangeModel
-from scrapy_fedfresh.model.estimator.card_parts import GUESS, Part
+from scrapy_fedfresh.model.estimator.cues import GUESS, Part
 
 DISAGREES = ", unlike the item's"
 TRIES = 2
@@ -61,7 +61,7 @@ class CardNews:
             if common and len(each) >= LEAST_CARDS:
                 tokens = common.intersection(*(_opaque_parts(card) for card, _ in each))
                 for cue, name in moved_parts(each[0][0], channel, tokens).items():
-                    self._model.cards.discredit(cue, Part(name, host, channel))
+                    self._model.trust.cues.discredit(cue, Part(name, host, channel))
 
     def put_up(self, page: Carded, card: Card, new: StoredCard) -> None:
         cards, was_fetched = self._table[page.key], 0 < page.fetched_at < self._at
@@ -82,7 +82,10 @@ class CardNews:
     def _note_moves(self, page: Carded, card: Card, old: StoredCard, new: StoredCard) -> None:
         if not (parts := old.differences(new.parts)):
             return
-        moved, cues = moved_parts(card, new.channel, sorted(parts)) | old.moved, self._model.cards
+        moved, cues = (
+            moved_parts(card, new.channel, sorted(parts)) | old.moved,
+            self._model.trust.cues,
+        )
         ranked = sorted(moved.items(), key=lambda pair: -cues.precision(pair[0], self._host))
         new.moved = dict(islice(ranked, MOST_MOVED))
         read_at = self._model.trust.read_at(np.array([old.source, new.source], np.uint32)).min()

@@ -7,7 +7,7 @@ import numpy as np
 
 from scrapy_fedfresh.frontier.frontier import Frontier
 from scrapy_fedfresh.hints.cards.values import field_value, restlessness, shows
-from scrapy_fedfresh.hints.clues import Findings
+from scrapy_fedfresh.hints.interface import Findings
 from scrapy_fedfresh.hints.stored_cards import (
     LONGEST_NAME,
     UNLISTED,

@@ -1,7 +1,9 @@
 """Stores the cards that a list page shows, and says which of its entries have come and gone."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 
 import numpy as np
 
@@ -10,6 +12,8 @@ from scrapy_fedfresh.graph.pages import have_only_links
 from scrapy_fedfresh.hints.card_news import Carded, CardNews
 from scrapy_fedfresh.hints.cards import Card
 from scrapy_fedfresh.hints.cards.values import card_values
+from scrapy_fedfresh.hints.interface import Fetches, Heard, HintKind, Visited
+from scrapy_fedfresh.hints.item_values import note_items
 from scrapy_fedfresh.hints.stored_cards import (
     UNLISTED,
     CardTable,
@@ -30,15 +34,51 @@ class Reading:
     removed: list[int] = field(default_factory=list)  # and not merely pushed off its end
 
 
-class ListReadings:
+class ListReadings(HintKind):
     def __init__(self, frontier: Frontier, table: CardTable) -> None:
         self._frontier = frontier
         self._pages = frontier.pages
         self._table = table
         self._news = CardNews(frontier.model, table)
+        self._readings: list[tuple[int, Visited, Reading]] = []
 
-    def read(self, row: int, at: float, cards: dict[int, list[Card]], dropped: Rows) -> Reading:
-        """Take in the cards of each page that a list links to. Stored ones must be loaded."""
+    def before(self, fetches: Fetches) -> None:
+        rows, pages, found, visits, revisited = fetches
+        if (lists := revisited & (pages["hint"] & Hint.LIST > 0)).any():
+            gaps_s = np.maximum(found["at"] - pages["fetched_at"], 0)[lists]
+            self._frontier.model.lists.watched(source_id(pages["key"][lists]), gaps_s)
+        self._take_in(list(zip(rows.tolist(), visits, revisited, strict=True)))
+        fetched = zip(pages["key"].tolist(), (visit.findings for visit in visits), strict=True)
+        carded = [(key, x) for key, x in fetched if x and self._table.get(key)]
+        note_items(self._frontier, self._table, carded)
+
+    def hear(self, visits: Sequence[tuple[int, Heard]]) -> None:
+        self._take_in([(row, visit, visit.is_revisit) for row, visit in visits])
+
+    def after(self, rows: Rows) -> None:
+        """Count a new entry or a removal as news of its list."""
+        frontier = self._frontier
+        while self._readings:
+            row, visit, reading = self._readings.pop()
+            began_at = frontier.ancestors.began_at
+            since = visit.at if frontier.policy.continuous else min(began_at, visit.at)
+            born_at = self._pages["born_at"][self._pages.rows(reading.entries)]
+            if reading.removed or (born_at >= since).any():
+                frontier.model.lists.found(source_id(self._pages["key"][[row]]))
+
+    def _take_in(self, visits: list[tuple[int, Visited, bool]]) -> None:
+        linked = [key for _, x, _ in visits for key in chain(x.cards or (), x.dropped or ())]
+        self._table.load_rows(self._pages.rows(linked))
+        for row, visit, is_revisit in visits:
+            reading = Reading()
+            if visit.cards is not None and (visit.cards or self._pages["hint"][row] & Hint.LIST):
+                dropped = self._pages.rows(visit.dropped or ())
+                reading = self._read(row, visit.at, visit.cards, dropped)
+            if is_revisit and visit.links:
+                self._readings.append((row, visit, reading))
+
+    def _read(self, row: int, at: float, cards: dict[int, list[Card]], dropped: Rows) -> Reading:
+        """Take in the cards of each page that a list links to."""
         source, host = int(source_id(self._pages["key"][[row]])[0]), int(self._pages["host"][row])
         rows = self._pages.rows(cards)
         rows = rows[(rows != row) & _take_cards(self._pages.take(rows))]

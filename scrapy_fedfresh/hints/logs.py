@@ -13,6 +13,7 @@ from scrapy_fedfresh.frontier.frontier import Frontier
 from scrapy_fedfresh.graph.pages import Flag, is_stored, without
 from scrapy_fedfresh.graph.reasons import Reason
 from scrapy_fedfresh.hints import marks
+from scrapy_fedfresh.hints.interface import HintKind
 from scrapy_fedfresh.model.columns import Hint, Records, Rows, source_id
 
 # An entry has a date, as in a sitemap, or else a digest of the page's words.
@@ -31,7 +32,7 @@ class LogReading:
     is_inventory: bool  # a page that it ceases to name may be gone
 
 
-class LogHints:
+class LogHints(HintKind):
     def __init__(self, frontier: Frontier) -> None:
         self._frontier = frontier
         self._pages = frontier.pages
@@ -55,14 +56,14 @@ class LogHints:
         self._unknown = unknown[np.unique(unknown["key"], return_index=True)[1]]
         self._apply(rows[rows >= 0], entries[rows >= 0], reading.previous_at)
 
-    def apply_to_new(self, rows: Rows) -> None:
+    def appear(self, rows: Rows) -> None:
         if len(self._unknown):
             keys = self._pages["key"][rows]
             entries = self._unknown.take(self._unknown["key"].searchsorted(keys), mode="clip")
             named = (entries["key"] == keys) & (entries["digest"] > 0)
             self._pages.set("digest", rows[named], entries["digest"][named])
 
-    def fetched(self, rows: Rows) -> None:
+    def after(self, rows: Rows) -> None:
         """Leave pages to their logs from this fetch on, and apply the entries that have waited."""
         if len(rows := rows[self._pages["log"][rows] != 0]):
             pages = self._pages.take(rows)

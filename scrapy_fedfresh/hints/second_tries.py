@@ -5,24 +5,30 @@ import numpy as np
 from scrapy_fedfresh.frontier.frontier import Frontier
 from scrapy_fedfresh.graph.pages import Outcome
 from scrapy_fedfresh.graph.reasons import Reason
-from scrapy_fedfresh.model.columns import Bools, Hint, Records, Rows
+from scrapy_fedfresh.hints.interface import Fetches, HintKind
+from scrapy_fedfresh.model.columns import NO_ROWS, Hint, Rows
 
 # A cache repeats its bytes. Where they differ, a source must be right this often.
 RELIABLE = 0.8
 
 
-def unproven(frontier: Frontier, rows: Rows, found: Records, have_same_bytes: Bools) -> Rows:
-    """Choose among fetches that have yet to be recorded."""
-    pages = frontier.pages
-    is_unproven = pages["hint"][rows] & (Hint.MOVED | Hint.SOURCE | Hint.AGAIN) == Hint.MOVED
-    is_unproven &= (found["outcome"] == Outcome.UNCHANGED) & found["taught"]
-    is_unproven &= pages["reasons"][rows] & Reason.HINT > 0  # it was believed
-    if not len(rows := rows[is_unproven]):
-        return np.asarray(rows)
-    is_reliable = frontier.model.trust.credit(pages.take(rows)).precision >= RELIABLE
-    return np.asarray(rows[is_reliable | have_same_bytes[is_unproven]])
+class SecondTries(HintKind):
+    def __init__(self, frontier: Frontier) -> None:
+        self._frontier = frontier
+        self._unproven = NO_ROWS
 
+    def before(self, fetches: Fetches) -> None:
+        rows, pages, found, visits, _ = fetches
+        is_unproven = pages["hint"] & (Hint.MOVED | Hint.SOURCE | Hint.AGAIN) == Hint.MOVED
+        is_unproven &= (found["outcome"] == Outcome.UNCHANGED) & found["taught"]
+        is_unproven &= pages["reasons"] & Reason.HINT > 0  # it was believed
+        if is_unproven.any():
+            is_reliable = self._frontier.model.trust.credit(pages).precision >= RELIABLE
+            is_repeat = np.array([bool(x.findings and x.findings.has_same_bytes) for x in visits])
+            self._unproven = rows[is_unproven & (is_reliable | is_repeat)]
 
-def try_again(frontier: Frontier, rows: Rows) -> None:
-    frontier.pages.set_bits("hint", rows, Hint.MOVED | Hint.AGAIN)
-    frontier.ask(rows, Reason.HINT)
+    def after(self, rows: Rows) -> None:
+        if len(self._unproven):
+            self._frontier.pages.set_bits("hint", self._unproven, Hint.MOVED | Hint.AGAIN)
+            self._frontier.ask(self._unproven, Reason.HINT)
+            self._unproven = NO_ROWS

@@ -18,11 +18,10 @@ from xxhash import xxh32_intdigest
 from scrapy_fedfresh.change.values import Fields, Path
 from scrapy_fedfresh.frontier.frontier import Frontier
 from scrapy_fedfresh.graph.pages import Flag
-from scrapy_fedfresh.hints.clues import Clue, Revisit
+from scrapy_fedfresh.hints.interface import Clue, HintKind, Revisit
 from scrapy_fedfresh.hints.stored_cards import reasoned_cue
 from scrapy_fedfresh.hints.witnesses import likeliest, uncalled
 from scrapy_fedfresh.model.columns import Rows
-from scrapy_fedfresh.model.estimator.trust import RELIED_ON
 
 logger = logging.getLogger(__name__)
 
@@ -113,7 +112,7 @@ class _Index(NamedTuple):
         return groups.values()
 
 
-class SharedBlocks:
+class SharedBlocks(HintKind):
     def __init__(self, frontier: Frontier, read: Callable[[list[int]], dict[int, bytes]]) -> None:
         """``read`` gives the packed blocks of pages, by their keys."""
         self._frontier, self._pages = frontier, frontier.pages
@@ -128,10 +127,9 @@ class SharedBlocks:
             return
         host, pages = int(self._pages["host"][revisit.row]), self._pages
         index, field = self._index(host, revisit.at), min(revisit.findings.changed, default=())
-        coverage = self._frontier.model.trust.coverage
+        relies_on = self._frontier.model.trust.relies_on
         is_shift = (
-            revisit.has_dropped_links
-            and coverage(pages.take(np.array([revisit.row])))[0] < RELIED_ON
+            revisit.has_dropped_links and not relies_on(pages.take(np.array([revisit.row])))[0]
         )
         is_confirmed = BLOCK_PART in revisit.called_by
         for block, holders in index.search(revisit.findings.lost_blocks, is_confirmed):
@@ -140,7 +138,7 @@ class SharedBlocks:
             is_wide = len(holders) >= LEAST_HOLDERS
             if is_wide and not is_confirmed:
                 rows = likeliest(self._frontier, rows, WITNESSES)
-            is_vouched = coverage(pages.take(rows)) >= RELIED_ON
+            is_vouched = relies_on(pages.take(rows))
             for vouched in set(is_vouched.tolist()):
                 # Each sort earns its own trust. An archive follows a post that is edited, for
                 # instance, but the post does not follow an archive that drops it.

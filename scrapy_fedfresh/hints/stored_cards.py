@@ -8,9 +8,11 @@ from msgspec import Struct
 from xxhash import xxh32_intdigest
 
 from scrapy_fedfresh.change.rows import split
+from scrapy_fedfresh.graph.pages import PageTable
 from scrapy_fedfresh.hints.cards import Card
 from scrapy_fedfresh.hints.cards.values import DIGEST_BYTES, shows
-from scrapy_fedfresh.model.estimator.card_parts import GUESS
+from scrapy_fedfresh.model.columns import Hint, Rows
+from scrapy_fedfresh.model.estimator.cues import GUESS
 
 MOST_CARDS = 6  # of one page
 MOST_MOVED = 16  # parts of one card
@@ -119,8 +121,8 @@ def forerunner(cards: list[StoredCard], new: StoredCard) -> StoredCard | None:
 class CardTable:
     """The cards of the pages that one batch of results touches, by the pages' keys."""
 
-    def __init__(self, read: Callable[[list[int]], dict[int, bytes]]) -> None:
-        self._read = read
+    def __init__(self, pages: PageTable, read: Callable[[list[int]], dict[int, bytes]]) -> None:
+        self._pages, self._read = pages, read
         self._stored: dict[int, bytes] = {}
         self._cards: dict[int, list[StoredCard]] = {}
 
@@ -135,8 +137,9 @@ class CardTable:
     def keys(self) -> list[int]:
         return list(self._cards)
 
-    def load(self, keys: Iterable[int]) -> None:
-        if wanted := list(set(keys).difference(self._cards)):
+    def load_rows(self, rows: Rows) -> None:
+        keys = self._pages["key"][rows[self._pages["hint"][rows] & Hint.CARDED > 0]]
+        if wanted := list(set(keys.tolist()).difference(self._cards)):
             self._stored |= (found := self._read(wanted))
             self._cards |= {key: unpack(found.get(key)) for key in wanted}
 

@@ -9,13 +9,13 @@ import numpy as np
 
 from scrapy_fedfresh.graph.lists import MOST_SUBPAGES
 from scrapy_fedfresh.graph.pages import PageTable
-from scrapy_fedfresh.hints.clues import Clue, Revisit
+from scrapy_fedfresh.hints.interface import Clue, HintKind, Revisit
 from scrapy_fedfresh.hints.stored_cards import channel_id, cue_id
 
 SUBPAGE_PART = "a change of the page that leads to it"
 
 
-class Subpages:
+class Subpages(HintKind):
     def __init__(self, pages: PageTable) -> None:
         self._pages = pages
 

@@ -14,11 +14,10 @@ import numpy as np
 from scrapy_fedfresh.frontier.frontier import Frontier
 from scrapy_fedfresh.graph.pages import Flag
 from scrapy_fedfresh.graph.reasons import Reason
-from scrapy_fedfresh.hints.clues import Clue, Revisit
+from scrapy_fedfresh.hints.interface import Clue, HintKind, Revisit
 from scrapy_fedfresh.hints.stored_cards import reasoned_cue
 from scrapy_fedfresh.hints.witnesses import likeliest, uncalled
 from scrapy_fedfresh.model.columns import Rows
-from scrapy_fedfresh.model.estimator.trust import RELIED_ON
 
 SWEEP_PART = "a change that sweeps the site"
 LEAST_SURPRISES, SURPRISING_SHARE = 6, 0.25  # of a host's pages with items
@@ -28,43 +27,43 @@ FOLLOWERS = 4
 # A continuous crawl has no runs, so it counts the surprises within this time.
 WINDOW_S = 3600.0
 
+# Pages are alike if they have one host and callback, and the same hint vouches for them.
+_Kind = tuple[int, int, int]
 
-class Sweeps:
+
+class Sweeps(HintKind):
     def __init__(self, frontier: Frontier) -> None:
         self._frontier, self._pages = frontier, frontier.pages
-        self._surprises: defaultdict[int, float] = defaultdict(float)  # by host
-        self._needed: dict[int, float] = {}  # for a sweep, likewise
-        self._since = -np.inf
-        self._kinds: dict[tuple[int, int, int], Rows] = {}  # their pages, the likeliest first
-        self._called: dict[int, tuple[int, int, int]] = {}  # the kind of each row that is awaited
+        self._begin(-np.inf)
 
     def clues(self, revisit: Revisit) -> Iterator[Clue]:
         if not revisit.has_changed:
             return
         if self._frontier.policy.continuous and revisit.at > self._since + WINDOW_S:
-            self._surprises, self._needed, self._kinds, self._called = (
-                defaultdict(float),
-                {},
-                {},
-                {},
-            )
-            self._since = revisit.at
+            self._begin(revisit.at)
         host = int(self._pages["host"][revisit.row])
         if kind := self._called.pop(revisit.row, None):
             rows = self._next(kind, FOLLOWERS, revisit.at)
             yield Clue(rows, reasoned_cue(host, "sweep"), SWEEP_PART)
             return
-        kinds = {self._kind(revisit.row)} if revisit.was_vouched_for else set()
+        kinds = set(self._kinds_of(np.array([revisit.row])) if revisit.was_vouched_for else ())
         if self._is_sweep(host, revisit.surprise):
             rows = self._on_host(host, revisit.at)
-            is_vouched = self._frontier.model.trust.coverage(self._pages.take(rows)) >= RELIED_ON
-            kinds |= set(map(self._kind, rows[is_vouched].tolist()))
+            is_vouched = self._frontier.model.trust.relies_on(self._pages.take(rows))
+            kinds |= set(self._kinds_of(rows[is_vouched]))
             callbacks = self._pages["callback"][rows := rows[~is_vouched]]
             for callback in np.unique(callbacks).tolist():
                 cue = reasoned_cue(host, f"sweep {callback}")
                 yield Clue(rows[callbacks == callback], cue, SWEEP_PART)
         for kind in kinds:  # nothing speaks for a change in these, so they are no clue
             self._frontier.ask(self._next(kind, WITNESSES, revisit.at), Reason.HINT)
+
+    def _begin(self, now: float) -> None:
+        self._since = now
+        self._surprises: defaultdict[int, float] = defaultdict(float)  # by host
+        self._needed: dict[int, float] = {}  # for a sweep, likewise
+        self._kinds: dict[_Kind, Rows] = {}  # their pages, the likeliest first
+        self._called: dict[int, _Kind] = {}  # the kind of each row that is awaited
 
     def _is_sweep(self, host: int, surprise: float) -> bool:
         """Count a change, and say whether it is the one that makes a sweep."""
@@ -78,21 +77,19 @@ class Sweeps:
             self._needed[host] = np.inf
         return is_sweep
 
-    def _kind(self, row: int) -> tuple[int, int, int]:
-        """Pages are alike if they have one callback, and the same hint vouches for them."""
-        page = self._pages.peek(int(self._pages["key"][row]))
-        return int(page["host"]), int(page["callback"]), int(page["channel"] or page["source"])
+    def _kinds_of(self, rows: Rows) -> list[_Kind]:
+        pages = self._pages.take(rows)
+        pages["source"] = np.where(pages["channel"], pages["channel"], pages["source"])
+        kinds: list[_Kind] = pages[["host", "callback", "source"]].tolist()
+        return kinds
 
     def _on_host(self, host: int, now: float) -> Rows:
         return uncalled(self._frontier, np.flatnonzero(self._pages["host"] == host), now)
 
-    def _next(self, kind: tuple[int, int, int], count: int, now: float) -> Rows:
+    def _next(self, kind: _Kind, count: int, now: float) -> Rows:
         if kind not in self._kinds:
-            pages, rows = self._pages, self._on_host(kind[0], now)
-            vouchers = np.where(
-                pages["channel"][rows], pages["channel"][rows], pages["source"][rows]
-            )
-            rows = rows[(pages["callback"][rows] == kind[1]) & (vouchers == kind[2])]
+            rows = self._on_host(kind[0], now)
+            rows = rows[[each == kind for each in self._kinds_of(rows)]]
             self._kinds[kind] = likeliest(self._frontier, rows, len(rows))
         chosen: list[int] = []
         while len(chosen) < count and len(self._kinds[kind]):

@@ -6,7 +6,13 @@ from scrapy_fedfresh.frontier.frontier import Frontier
 from scrapy_fedfresh.frontier.queues import IDLE
 from scrapy_fedfresh.graph.pages import Flag
 from scrapy_fedfresh.graph.reach import Stamp
-from scrapy_fedfresh.model.columns import Rows
+from scrapy_fedfresh.model.columns import Bools, Rows
+
+
+def are_at_rest(frontier: Frontier, rows: Rows) -> Bools:
+    """Say which pages await no fetch. The next run can still fetch one that has been reused."""
+    at_rest: Bools = (frontier.states[rows] == IDLE) | frontier.reach.stamped(rows, Stamp.REUSED)
+    return at_rest
 
 
 def uncalled(frontier: Frontier, rows: Rows, now: float) -> Rows:
@@ -15,8 +21,7 @@ def uncalled(frontier: Frontier, rows: Rows, now: float) -> Rows:
     is_fit = pages["flags"][rows] & (wanted | Flag.UNLINKED) == wanted
     is_fit &= frontier.limits.revisit[pages["rule"][rows]] & (frontier.rested_at(rows) <= now)
     is_fit &= (pages["reasons"][rows] == 0) & (pages["failures"][rows] == 0)
-    is_reused = frontier.reach.stamped(rows, Stamp.REUSED)  # the next run can still fetch it
-    return np.asarray(rows[is_fit & ((frontier.states[rows] == IDLE) | is_reused)])
+    return np.asarray(rows[is_fit & are_at_rest(frontier, rows)])
 
 
 def likeliest(frontier: Frontier, rows: Rows, count: int) -> Rows:

@@ -15,8 +15,8 @@ from scrapy_fedfresh.graph.pages import PAGE, START, Flag, Outcome, place
 from scrapy_fedfresh.graph.reasons import Reason
 from scrapy_fedfresh.graph.sources import NAMED
 from scrapy_fedfresh.hints.cards import Card
-from scrapy_fedfresh.hints.clues import Findings
-from scrapy_fedfresh.hints.engine import AutoHints
+from scrapy_fedfresh.hints.engine import Hints
+from scrapy_fedfresh.hints.interface import Findings
 from scrapy_fedfresh.lab.node import FIRST_KEY, Node, observations
 from scrapy_fedfresh.lab.run import NodeRun
 from scrapy_fedfresh.lab.sitemap import Hinting, Sitemap
@@ -82,7 +82,7 @@ class ListedRun(NodeRun):
         self._frontier = node.frontier
         self._shown: list[set[int]] = [set() for _ in rows]
         self._cells: dict[int, bytes | None] = {}
-        self._hints = AutoHints(node.frontier, self._stored, lambda keys: {})
+        self._hints = Hints(node.frontier, self._stored, lambda keys: {})
         super().__init__(trace, node, per_day)
 
     def _introduce(self, now: float) -> None:
@@ -96,7 +96,7 @@ class ListedRun(NodeRun):
                 visit = _Visit(float(self.trace.born_at[new].min()), cards)
                 rows = np.array([row])
                 self._hints.before(rows, self._readings(rows, now, Outcome.NEW), [visit])
-                self._cells |= self._hints.after()
+                self._cells |= self._hints.after(rows)
         if now == self.trace.start:
             self._frontier.reconsider(np.arange(self._lists.most))
 
@@ -133,7 +133,7 @@ class ListedRun(NodeRun):
     def _record(self, rows: Rows, found: Records, visits: Sequence[_Visit]) -> None:
         self._hints.before(rows, found, visits)
         self._frontier.record(rows, found)
-        self._cells |= self._hints.after()
+        self._cells |= self._hints.after(rows)
 
     def _stored(self, keys: Sequence[int]) -> dict[int, bytes]:
         return {key: cell for key in keys if (cell := self._cells.get(key))}

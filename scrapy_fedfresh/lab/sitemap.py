@@ -9,7 +9,7 @@ from scrapy_fedfresh.dates import DAY_S
 from scrapy_fedfresh.frontier.outcomes import OBSERVATION
 from scrapy_fedfresh.graph.pages import PAGE, START, Outcome, place
 from scrapy_fedfresh.graph.sources import NAMED
-from scrapy_fedfresh.hints.announcements import ENTRY, Announcement, Hints
+from scrapy_fedfresh.hints.announcements import ENTRY, Announcement, Announcements
 from scrapy_fedfresh.lab.node import FIRST_KEY, Node
 from scrapy_fedfresh.lab.run import NodeRun
 from scrapy_fedfresh.lab.trace import Trace
@@ -71,7 +71,7 @@ class HintedRun(NodeRun):
         node.frontier.load([source])
         node.first_row = 1
         self._sitemap = sitemap
-        self._hints = Hints(node.frontier)
+        self._hints = Announcements(node.frontier)
         super().__init__(trace, node, per_day)
 
     def _fetch(self, pages: Rows, now: float) -> int:

@@ -8,7 +8,7 @@ import numpy as np
 from scrapy_fedfresh.model import network
 from scrapy_fedfresh.model.columns import Bools, Floats, Records, Rows
 from scrapy_fedfresh.model.estimator.activity import Activity
-from scrapy_fedfresh.model.estimator.card_parts import CardParts, PartsState
+from scrapy_fedfresh.model.estimator.cues import PartsState
 from scrapy_fedfresh.model.estimator.evidence import Evidence
 from scrapy_fedfresh.model.estimator.lifetimes import Lifetimes
 from scrapy_fedfresh.model.estimator.list_news import ListNews
@@ -122,7 +122,6 @@ class ChangeModel:
         self.trust = Trust(self.activity)
         self.dates = StatedDates()
         self.lifetimes = Lifetimes()
-        self.cards = CardParts()
         self.lists = ListNews(self.trust)
         self.trains = parts.network
         # The typical time between revisits. It is the model's only sense of time scale.
@@ -293,7 +292,7 @@ class ChangeModel:
             activity=self.activity.dump(),
             trust=self.trust.dump(),
             lifetimes=self.lifetimes.dump(),
-            cards=self.cards.dump(),
+            cards=self.trust.cues.dump(),
             lists=self.lists.dump(),
             dates=self.dates.dump(),
         )
@@ -310,7 +309,7 @@ class ChangeModel:
         self.activity.restore(state.activity)
         self.trust.restore(state.trust)
         self.lifetimes.restore(state.lifetimes)
-        self.cards.restore(state.cards)
+        self.trust.cues.restore(state.cards)
         self.lists.restore(state.lists)
         self.dates.restore(state.dates)
 

@@ -12,6 +12,8 @@ Bools = NDArray[Any]
 Rows = NDArray[Any]
 Records = NDArray[Any]
 
+NO_ROWS: Rows = np.empty(0, np.int64)
+
 
 class Kind(IntEnum):
     """What a page turned out to be."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from scrapy_fedfresh.model.change_model import ChangeModel, ModelState
 from scrapy_fedfresh.model.columns import Records
-from scrapy_fedfresh.model.estimator import activity, card_parts
+from scrapy_fedfresh.model.estimator import activity, cues
 from scrapy_fedfresh.model.estimator.evidence import Groups
 
 
@@ -35,7 +35,7 @@ class Changes:
         return msgspec.structs.replace(
             state,
             activity=sorted(hosts, key=lambda host: host[1])[-activity.MOST_HOSTS :],
-            cards=(parts[-card_parts.MOST_PARTS :], debuts),
+            cards=(parts[-cues.MOST_PARTS :], debuts),
             **{name: getattr(own, name) for name in _WHOLE},
         )
 
@@ -53,7 +53,7 @@ def _groups_of(model: ChangeModel) -> Iterator[Groups]:
 
 def _entries_of(model: ChangeModel) -> list[list[Any]]:
     """Return the parts that are stored as lists of entries, each of which begins with its id."""
-    return [model.activity.dump(), *model.cards.dump()]
+    return [model.activity.dump(), *model.trust.cues.dump()]
 
 
 def _packed(entries: list[Any]) -> dict[int, int]:

@@ -15,8 +15,8 @@ from scrapy_fedfresh.hints.stored_cards import split_name
 from scrapy_fedfresh.hints.subpages import SUBPAGE_PART
 from scrapy_fedfresh.hints.sweeps import SWEEP_PART
 from scrapy_fedfresh.model.columns import Hint, Rows, source_id
-from scrapy_fedfresh.model.estimator.card_parts import CALLING_PRECISION
 from scrapy_fedfresh.model.estimator.list_news import FAIR_TRIAL, LEAST_PAGES
+from scrapy_fedfresh.model.estimator.precision import CALLING_PRECISION
 from scrapy_fedfresh.model.estimator.trust import USEFUL_COVERAGE, Credit, is_hinted
 from scrapy_fedfresh.storage.base import Store
 from scrapy_fedfresh.storage.schema import (
@@ -111,7 +111,7 @@ class HintSurvey:
 
     def _parts(self) -> dict[tuple[int, int], _Parts]:
         """Return them by host and channel."""
-        cards, parts = self._model.cards, defaultdict(list)
+        cards, parts = self._model.trust.cues, defaultdict(list)
         for cue, part in sorted(cards.parts.items(), key=lambda x: -x[1].true - x[1].false):
             if part.name not in (BLOCK_PART, DEAD_LINK_PART, SWEEP_PART):
                 parts[part.host, part.channel].append((part.name, cards.precision(cue, part.host)))

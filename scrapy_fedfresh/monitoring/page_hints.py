@@ -15,7 +15,7 @@ from scrapy_fedfresh.hints.stored_cards import split_name, unpack
 from scrapy_fedfresh.hints.subpages import SUBPAGE_PART
 from scrapy_fedfresh.hints.sweeps import SWEEP_PART
 from scrapy_fedfresh.model.columns import Hint, Records, source_id
-from scrapy_fedfresh.model.estimator.card_parts import CALLING_PRECISION
+from scrapy_fedfresh.model.estimator.precision import CALLING_PRECISION
 from scrapy_fedfresh.storage.base import Store, Table
 
 _NEWS = {
@@ -73,7 +73,7 @@ class PageHints:
         parts = {}
         for card in unpack(self._store.cells(Table.CARDS, [key]).get(key)):
             for cue, name in card.moved.items():
-                precision = self._scorer.model.cards.precision(cue, host)
+                precision = self._scorer.model.trust.cues.precision(cue, host)
                 _, part = split_name(name, host, card.channel)
                 parts[cue] = MovedPart(part, precision >= CALLING_PRECISION, precision)
         return sorted(parts.values(), key=lambda part: -part.precision)

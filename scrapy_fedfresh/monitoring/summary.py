@@ -27,7 +27,7 @@ from scrapy_fedfresh.graph.pages import (
 )
 from scrapy_fedfresh.graph.reasons import OWED, Reason
 from scrapy_fedfresh.model.columns import Bools, Records, Rows
-from scrapy_fedfresh.model.estimator.trust import belief
+from scrapy_fedfresh.model.estimator.precision import belief
 from scrapy_fedfresh.monitoring.hint_use import MOST_HOSTS, HintSurvey
 from scrapy_fedfresh.storage.base import Store
 from scrapy_fedfresh.storage.schema import (

@@ -7,13 +7,18 @@ from scrapy_fedfresh.frontier.policy import Policy
 from scrapy_fedfresh.frontier.queues import FreeSlots
 from scrapy_fedfresh.graph.pages import PAGE, START, Flag, Outcome
 from scrapy_fedfresh.graph.reasons import Reason
-from scrapy_fedfresh.hints.announcements import ENTRY, Announcement, Hints
+from scrapy_fedfresh.hints.announcements import ENTRY, Announcement
+from scrapy_fedfresh.hints.engine import Hints
 from scrapy_fedfresh.model.change_model import ChangeModel, Parts
 from scrapy_fedfresh.model.columns import Hint
 
 FETCHED_AT = 1_000_000.0
 A, B, ONE, OTHER = range(4)
 OLD = {A: 10, B: 10}
+
+
+def nothing(keys):
+    return {}
 
 
 class Site:
@@ -26,7 +31,7 @@ class Site:
         pages["key"], pages["flags"], pages["parent"] = np.arange(100, 104), Flag.FETCHED, START
         pages["born_at"] = pages["fetched_at"] = pages["changed_at"] = FETCHED_AT
         self.frontier.load([pages])
-        self.pages, self.hints = self.frontier.pages, Hints(self.frontier)
+        self.pages, self.hints = self.frontier.pages, Hints(self.frontier, nothing, nothing)
 
     def read(self, dates, source=ONE, kind="sitemap", *, complete=True, span_s=0, at=0):
         entries = np.array([(row + 100, x, x + span_s) for row, x in dates.items()], ENTRY)
@@ -80,7 +85,7 @@ def test_a_hint_outlasts_a_fetch_that_is_under_way(site):
     assert A in site.frontier.take(FETCHED_AT + 61, FreeSlots(9, 9))
     site.read({A: FETCHED_AT + 63})
     site.fetched(A, FETCHED_AT + 62)
-    site.hints.retry()
+    site.hints.after(np.array([A]))
     assert site.called == [A]
 
 

@@ -24,7 +24,7 @@ class LoggedSite(Site):
 
     def fetched(self, row, at, outcome=Outcome.CHANGED):
         super().fetched(row, at, outcome)
-        self.hints.logs.fetched(np.array([row]))
+        self.hints.after(np.array([row]))
 
     @property
     def vouched(self):

@@ -5,7 +5,7 @@ from scrapy_fedfresh.frontier.frontier import Frontier
 from scrapy_fedfresh.frontier.policy import Policy
 from scrapy_fedfresh.graph.pages import PAGE, Flag
 from scrapy_fedfresh.hints import shared_blocks
-from scrapy_fedfresh.hints.clues import Findings, Revisit
+from scrapy_fedfresh.hints.interface import Findings, Revisit
 from scrapy_fedfresh.hints.shared_blocks import BLOCK_PART, SharedBlocks, blocks_of, pack_blocks
 from scrapy_fedfresh.model.change_model import ChangeModel, Parts
 

@@ -37,9 +37,9 @@ class Receiver:
         heard = [(row, reading) for row, reading in found if row is not None]
         for row, reading in heard:
             self._take_reading(row, reading)
-        if heard and (hints := self._transaction.auto_hints):
-            hints.hear(heard)
-            self._transaction.store_cards()
+        if heard:
+            self._transaction.hints.hear(heard)
+            self._transaction.follow_hints()
 
     def _take_links(self, links: dict[int, list[Link]], now: float) -> None:
         report, hosts, surprising = Report(), [], set()

@@ -12,7 +12,7 @@ from scrapy_fedfresh.hints.cards import find_cards
 from scrapy_fedfresh.hints.stored_cards import channel_id, cue_id, digests, unpack
 from scrapy_fedfresh.model.change_model import ChangeModel
 from scrapy_fedfresh.model.columns import Hint, Records
-from scrapy_fedfresh.model.estimator.card_parts import CALLING_PRECISION
+from scrapy_fedfresh.model.estimator.precision import CALLING_PRECISION
 from scrapy_fedfresh.model.estimator.trust import USEFUL_COVERAGE
 from scrapy_fedfresh.storage.base import Table
 
@@ -45,7 +45,7 @@ class CardWatch:
         moved = self._moved.get(int(row["key"]))
         if moved is None or not row["channel"]:
             return None
-        precision = self._model.cards.precision
+        precision = self._model.trust.cues.precision
         if any(precision(cue, int(row["host"])) >= CALLING_PRECISION for cue in moved):
             return True
         return False if self._model.trust.coverage(np.array([row]))[0] >= USEFUL_COVERAGE else None

@@ -101,6 +101,6 @@ def review_of(parts: Parts, remote: Remote) -> Review:
         removals = Removals(parts.frontier, parts.items.writer, holds, remote)
         policies += [Moves(transaction, parts.items, witnesses, remote, removals), removals]
     policy = parts.frontier.policy
-    if transaction.auto_hints and policy.target is not None and not policy.continuous:
-        policies.append(Sentinels(transaction, transaction.auto_hints, witnesses))
+    if policy.auto_hints and policy.target is not None and not policy.continuous:
+        policies.append(Sentinels(transaction, witnesses))
     return Review(parts.frontier, parts.inquiries, holds, removals, policies)

@@ -14,22 +14,21 @@ import numpy as np
 from scrapy_fedfresh.coordinator.cluster import Remote
 from scrapy_fedfresh.coordinator.links import Linker
 from scrapy_fedfresh.coordinator.review.holds import Holds
-from scrapy_fedfresh.coordinator.review.witnesses import NO_ROWS, Witnesses
+from scrapy_fedfresh.coordinator.review.witnesses import Witnesses
 from scrapy_fedfresh.coordinator.transaction import Transaction
 from scrapy_fedfresh.frontier.ancestors import Mark
 from scrapy_fedfresh.frontier.queues import VISITED
 from scrapy_fedfresh.graph.life import Step, advance
 from scrapy_fedfresh.graph.lists import are_lists
-from scrapy_fedfresh.graph.pages import START, Flag, is_shelved, is_users_page, parts
+from scrapy_fedfresh.graph.pages import START, Flag, is_shelved, is_users_page
 from scrapy_fedfresh.graph.reach import Stamp
 from scrapy_fedfresh.graph.reasons import Reason
 from scrapy_fedfresh.graph.tree import are_in_doubt, cut_off
-from scrapy_fedfresh.model.columns import Bools, Rows
+from scrapy_fedfresh.model.columns import NO_ROWS, Bools, Rows
 from scrapy_fedfresh.storage.schema import PageRecord
 
 # When this many pages have all dropped a link, it was in a menu, and has left the others too.
 MENU_WITNESSES = 3
-RECORDS_PER_READ = 2000
 
 
 class _Way(NamedTuple):
@@ -143,9 +142,7 @@ class UnlinkedPages:
             yield from ((key, PageRecord.unpack(x.record)) for key, x in store.details())
             return
         keys = pages["key"][(pages["outlinks"] > 0) & (pages["flags"] & Flag.UNLINKED == 0)]
-        for part in parts(len(keys), RECORDS_PER_READ):
-            for key, (_, detail) in store.find(keys[part].tolist()).items():
-                yield key, PageRecord.unpack(detail.record)
+        yield from self._transaction.records(keys.tolist())
 
     def _adopt(self, ways: dict[int, list[_Way]], vouches: Bools, now: float) -> tuple[bool, Rows]:
         """Hang pages from those whose links can be believed, which a page that ``vouches`` can.

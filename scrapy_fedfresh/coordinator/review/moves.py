@@ -7,13 +7,13 @@ import numpy as np
 from scrapy_fedfresh.coordinator.cluster import Remote
 from scrapy_fedfresh.coordinator.items import PageItems
 from scrapy_fedfresh.coordinator.review.removals import Removals
-from scrapy_fedfresh.coordinator.review.witnesses import NO_ROWS, Witnesses
+from scrapy_fedfresh.coordinator.review.witnesses import Witnesses
 from scrapy_fedfresh.coordinator.transaction import Transaction
 from scrapy_fedfresh.dataset.entries import Update
 from scrapy_fedfresh.graph.lists import are_lists
 from scrapy_fedfresh.graph.pages import RUN, START, Flag, is_new, is_stored, is_users_page
 from scrapy_fedfresh.graph.reasons import Reason
-from scrapy_fedfresh.model.columns import Bools, Rows
+from scrapy_fedfresh.model.columns import NO_ROWS, Bools, Rows
 from scrapy_fedfresh.storage.items import Doubt, Entry
 
 MOST_SETTLED = 2000

@@ -13,7 +13,6 @@ from scrapy_fedfresh.model.columns import Bools, Rows
 MOST_FAILURES = 3
 # So is one that has for this long come only in part.
 PATIENCE_S = 3 * 86_400.0
-NO_ROWS: Rows = np.empty(0, np.int64)
 
 
 class Witnesses:

@@ -25,7 +25,7 @@ from scrapy_fedfresh.frontier.policy import Policy
 from scrapy_fedfresh.graph.pages import Flag, Outcome
 from scrapy_fedfresh.graph.reasons import MET_BY_REUSE, OWED, Reason
 from scrapy_fedfresh.hints.announcements import Announcement
-from scrapy_fedfresh.hints.clues import Findings
+from scrapy_fedfresh.hints.interface import Findings
 from scrapy_fedfresh.hints.shared_blocks import blocks_of, keeps_text, pack_blocks, unpack_blocks
 from scrapy_fedfresh.model.columns import Kind
 from scrapy_fedfresh.storage import responses

@@ -3,8 +3,9 @@
 A source is a sitemap, a feed or a list page. It vouches for the pages that it dates or shows, and
 its silence about them is evidence too: only the share of changes that hints miss is left to guess.
 
-A source that states dates or versions begins with the trust that its host has earned. A kind of
-card, or channel, is our own guess. It begins with trust for the fields whose values it shows.
+Every hint speaks for some fields: a date for all of them, and a kind of card, or channel, for those
+whose values it shows. That is the trust that it begins with, tempered by its host's record. Fetches
+then measure its *precision*, by its calls, and its *coverage*, by the changes that it has missed.
 """
 
 from dataclasses import dataclass
@@ -14,27 +15,30 @@ import numpy as np
 
 from scrapy_fedfresh.model.columns import Bools, Floats, Hint, Records, Rows, source_id
 from scrapy_fedfresh.model.estimator.activity import Activity
+from scrapy_fedfresh.model.estimator.cues import Cues
 from scrapy_fedfresh.model.estimator.evidence import Groups
+from scrapy_fedfresh.model.estimator.precision import (
+    BELIEVED,
+    MEMORY,
+    MOST_PRECISE,
+    PRIOR_FALSE,
+    PRIOR_WEIGHT,
+    belief,
+    fading,
+    false_share,
+)
 from scrapy_fedfresh.model.estimator.shown_fields import ShownFields
 
-PRIOR_FALSE = 0.1
 PRIOR_MISSED = 0.05
 PRIOR_PROVEN = 0.3
-PRIOR_WEIGHT = 1.5
 # A channel starts out as if it had had this many changes to tell of, and shown only its fields'.
 CHANNEL_DOUBT = 0.5
 LEAST_MISSED = 0.01
 # Hints that miss four changes in five are taken to miss them all.
 MISSED_MARKUP = 1.25
-# Between these two precisions, hints go from worthless to believed.
-WORTHLESS, BELIEVED = 0.2, 0.4
 USEFUL_COVERAGE = 0.2
-# A hint that tells of this share of changes is expected to tell of any one.
-RELIED_ON = 0.6
+RELIED_ON = 0.6  # a coverage
 CLOCK_SLACK_S = 30.0
-MEMORY = 0.99  # for each hint that is checked, and each change that had none
-# A site-wide edit makes any hint come true, and must not wipe out a record of lies.
-MEMORY_OF_LIES = 0.997
 
 _SUMS = [(name, "<f8") for name in ("true", "false", "could_be_false", "missed", "could_be_missed")]
 # The time for which a channel's pages were watched, and the part of it that fetches have sampled.
@@ -58,10 +62,6 @@ class Credit:
     proven: Floats  # from a little to 1, as hints come true
 
 
-def belief(precision: Floats | float) -> Floats:
-    return np.asarray(np.interp(precision, (WORTHLESS, BELIEVED), (0, 1)))
-
-
 class Trust:
     def __init__(self, activity: Activity) -> None:
         self._activity = activity
@@ -70,6 +70,7 @@ class Trust:
         self._tellers = Groups(_SUMS + _EXPOSURE)
         self._sources = Groups(_SOURCE)
         self.fields = ShownFields()
+        self.cues = Cues()
         #: At 1, so much changes that the budget cannot pay for reading and following hints.
         self.strain = 0.0
 
@@ -132,6 +133,11 @@ class Trust:
     def coverage(self, pages: Records) -> Floats:
         """Return the share of each page's changes that its source tells of."""
         return np.asarray(self.credit(pages).coverage * (self.heard_at(pages) > 0))
+
+    def relies_on(self, pages: Records) -> Bools:
+        """Say which pages have a hint that is expected to tell of any one change."""
+        relied_on: Bools = self.coverage(pages) >= RELIED_ON
+        return relied_on
 
     def dated_at(self, pages: Records) -> Floats:
         """Return the times that believed hints give to the pages' changes, or 0."""
@@ -214,13 +220,14 @@ class Trust:
     def _credit(self, hosts: Rows, sources: Rows, channels: Rows) -> Credit:
         carded = channels > 0
         host, own = self._hosts.get(hosts), self._tellers.get(np.where(carded, channels, sources))
-        false = _false_share(host, PRIOR_FALSE)
-        false = np.where(carded, false, _false_share(own, np.minimum(false, 1)))
+        false = false_share(host["false"], host["could_be_false"], PRIOR_FALSE)
+        stated = false_share(own["false"], own["could_be_false"], np.minimum(false, 1))
+        false = np.where(carded, false, stated)
         prior = np.minimum(_missed_share(host, 1, PRIOR_MISSED, PRIOR_WEIGHT), 1)
         prior = np.where(carded, 1 - self.fields.share(channels), prior)
         sampled = np.minimum((own["sampled_s"] + 1e-9) / (own["watched_s"] + 1e-9), 1)
         share = _missed_share(own, sampled, prior, np.where(carded, CHANNEL_DOUBT, PRIOR_WEIGHT))
-        precision = np.clip(1 - false, 0, 0.99)
+        precision = np.clip(1 - false, 0, MOST_PRECISE)
         missed = np.clip(MISSED_MARKUP * share, LEAST_MISSED, 1)
         true = np.where(carded, own["true"], host["true"])
         checked = (sums["missed"] + sums["true"] + sums["false"] for sums in (own, host))
@@ -268,11 +275,6 @@ def _chance(pages: Records, credit: Credit) -> Floats:
     return np.asarray(np.maximum(credit.precision * _is_moved(pages), pages["chance"] / 255))
 
 
-def _false_share(sums: Records, prior: Floats | float) -> Floats:
-    false = sums["false"] + prior * PRIOR_WEIGHT
-    return np.asarray(false / (sums["could_be_false"] + PRIOR_WEIGHT))
-
-
 def _missed_share(
     sums: Records, sampled: Floats | float, prior: Floats | float, weight: Floats | float
 ) -> Floats:
@@ -285,9 +287,7 @@ def _missed_share(
 def _add(groups: Groups, ids: Rows, sums: Records) -> None:
     places = groups.index(ids)
     of_changes = MEMORY ** (sums["true"] + np.maximum(sums["missed"], 0))
-    of_hints = MEMORY ** np.maximum(sums["false"], 0) * MEMORY_OF_LIES ** (
-        sums["true"] * sums["could_be_false"]
-    )
+    of_hints = fading(np.maximum(sums["false"], 0), sums["true"] * sums["could_be_false"])
     for name in (groups.records.dtype.names or ())[1:]:
         groups.add(name, places, sums[name])
         np.multiply.at(groups[name], places, of_hints if "false" in name else of_changes)

@@ -10,13 +10,13 @@ from itertools import product
 
 from msgspec import Struct
 
-from scrapy_fedfresh.model.estimator.trust import (
-    BELIEVED,
-    MEMORY,
-    MEMORY_OF_LIES,
+from scrapy_fedfresh.model.estimator.precision import (
+    CALLING_PRECISION,
+    MOST_PRECISE,
     PRIOR_FALSE,
-    PRIOR_WEIGHT,
     WORTHLESS,
+    fading,
+    false_share,
 )
 
 MOST_PARTS = 10_000
@@ -24,7 +24,6 @@ MOST_PARTS = 10_000
 DEBUT_WEIGHT = 5.0
 PROVEN_AFTER = 3.0
 DISCREDIT = 10.0  # false alarms
-CALLING_PRECISION = (WORTHLESS + BELIEVED) / 2
 #: The bit of a cue that is set if it may be noise.
 GUESS = 2 << 32
 
@@ -43,7 +42,7 @@ class Part(Struct, array_like=True):
 PartsState = tuple[list[tuple[int, Part]], list[tuple[int, tuple[int, int]]]]
 
 
-class CardParts:
+class Cues:
     def __init__(self) -> None:
         self.parts: dict[int, Part] = {}  # by their cues
         # For each host, how many first moves of a part were false, and how many were checked.
@@ -60,8 +59,8 @@ class CardParts:
         false, checked = self._debuts.get(host, (0, 0)) if cue & GUESS else (0, 0)
         share = (false + PRIOR_FALSE * DEBUT_WEIGHT) / (checked + DEBUT_WEIGHT)
         if part := self.parts.get(cue):
-            share = (part.false + share * PRIOR_WEIGHT) / (part.could_be_false + PRIOR_WEIGHT)
-        return min(max(1 - share, 0), 0.99)
+            share = false_share(part.false, part.could_be_false, share)
+        return min(max(1 - share, 0), MOST_PRECISE)
 
     def is_proven(self, cue: int, host: int) -> bool:
         part = self.parts.get(cue)
@@ -93,7 +92,7 @@ class CardParts:
                 if changed
                 else 1
             )
-            memory = MEMORY_OF_LIES ** (share * unchanged) if changed else MEMORY
+            memory = fading(not changed, changed * share * unchanged)
             part.true += share * changed
             part.false = memory * (part.false + (not changed))
             part.could_be_false = memory * (part.could_be_false + share * unchanged)
