@@ -10,6 +10,7 @@ from scrapy_fedfresh.coordinator.parts import Parts, open_frontier, with_valid_r
 from scrapy_fedfresh.dataset.options import Options
 from scrapy_fedfresh.frontier.policy import Policy
 from scrapy_fedfresh.storage.base import Store
+from scrapy_fedfresh.storage.old_sources import move_sources
 
 if TYPE_CHECKING:
     from scrapy_fedfresh.storage.redis.sharded import ShardedStore
@@ -23,6 +24,7 @@ def coordinate(
     crawling: bool = True,
     dataset: Options | None = None,
 ) -> Coordinator:
+    move_sources(store)
     frontier = open_frontier(store, policy, now)
     if store.shards == 1:
         frontier.load(with_valid_rules(store.pages(), policy))

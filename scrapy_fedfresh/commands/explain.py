@@ -97,12 +97,12 @@ def _estimates(scorer: Scorer, pages: Records, now: float) -> dict[str, float | 
 def _voucher(scorer: Scorer, pages: Records, hints: PageHints) -> dict[str, Any] | None:
     if hints.voucher is None:
         return None
-    (row, url), credit = hints.voucher, scorer.model.trust.credit(pages)
+    (read_at, url), credit = hints.voucher, scorer.model.trust.credit(pages)
     by_card = bool(pages["channel"][0])
     return {
         "url": url,
         "by": "card" if by_card else "version" if pages["version"][0] else "date",
-        "last_read": iso(float(row["fetched_at"])),
+        "last_read": iso(read_at),
         "trust": verdicts(credit, of_cards=by_card)[0],
         "coverage": float(credit.coverage[0]),
         "checked": float(credit.checked[0]),

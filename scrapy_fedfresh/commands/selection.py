@@ -11,7 +11,6 @@ from scrapy_fedfresh.crawl.requests.page_keys import PageKeys
 from scrapy_fedfresh.discovery.traps.session_ids import SessionIds
 from scrapy_fedfresh.discovery.traps.stored import Guesses
 from scrapy_fedfresh.errors import FedfreshError
-from scrapy_fedfresh.graph.pages import is_users_page
 from scrapy_fedfresh.settings.values import is_url
 from scrapy_fedfresh.storage.schema import IGNORED_PARAMS, TRAPS, PageRecord
 
@@ -106,15 +105,10 @@ def unknown_page(state: State, url: str) -> FedfreshError:
 
 
 def _matching(state: State, patterns: dict[str, re.Pattern[str]]) -> dict[int, str]:
-    own = {
-        key
-        for pages in state.store.pages()
-        for key in pages["key"][~is_users_page(pages["flags"])].tolist()
-    }
     chosen, unused = {}, set(patterns)
     for key, detail in state.store.details():
         hits = [text for text, pattern in patterns.items() if pattern.search(detail.url)]
-        if hits and key not in own:
+        if hits:
             chosen[key] = detail.url
             unused.difference_update(hits)
     if unused:

@@ -15,7 +15,7 @@ from scrapy_fedfresh.coordinator.coordinator import Coordinator
 from scrapy_fedfresh.dataset.mirror import Mirror
 from scrapy_fedfresh.dataset.mirror.source import Coverage, Project, Reading, Survey
 from scrapy_fedfresh.errors import SettingError
-from scrapy_fedfresh.graph.pages import RUN, Flag, is_new, is_users_page
+from scrapy_fedfresh.graph.pages import RUN, Flag, is_new
 from scrapy_fedfresh.model.columns import Floats, Records
 from scrapy_fedfresh.model.estimator.trust import USEFUL_COVERAGE, is_hinted
 from scrapy_fedfresh.settings.config import Config, project_root
@@ -81,7 +81,7 @@ class MirroredCrawl:
             readings.update(zip(pages["key"].tolist(), times, strict=True))
             is_wanted = flags & (Flag.UNLINKED | Flag.SUSPECT) == 0
             is_wanted &= chunk["misses"] == 0  # one that has answered with nothing has been read
-            failures = chunk["failures"][is_new(flags) & is_users_page(flags) & is_wanted]
+            failures = chunk["failures"][is_new(flags) & is_wanted]
             untried |= bool((failures == 0).any())
             failing |= bool(((failures > 0) & (failures < MOST_FAILURES)).any())
         policy = coordinator.policy

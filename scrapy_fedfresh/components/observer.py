@@ -60,6 +60,7 @@ from scrapy_fedfresh.errors import SettingError
 from scrapy_fedfresh.monitoring.holds import Cure
 from scrapy_fedfresh.settings import Config
 from scrapy_fedfresh.storage.dump import require_whole
+from scrapy_fedfresh.storage.old_sources import move_sources
 
 
 @dataclass(frozen=True)
@@ -102,6 +103,7 @@ class Observer:
             on_error.callback(store.close)
             require_whole(store)
             keys = PageKeys(crawler.request_fingerprinter, config.ignore_params)
+            move_sources(store)
             merge_pages(store, keys, crawler.spider)
             code = code_digest(crawler, config)
             coordinator = coordinate(store, config.policy, time(), dataset=config.dataset)
@@ -161,7 +163,7 @@ def _build(
         keeps_live,
     )
     redirects = Redirects(pages, requests)
-    finder = SourceFinder(crawler, policy.auto_hints, requests, batcher)
+    finder = SourceFinder(crawler, policy.auto_hints, requests, batcher, coordinator.sources.table)
     sources = Sources(crawler, config, requests, batcher, pages, redirects, notices, finder)
     validators = Validators(crawler, config, hosts, tracker, code)
     media = Media(crawler, config, notices)

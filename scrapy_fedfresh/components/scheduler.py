@@ -297,7 +297,8 @@ class Scheduler(BaseScheduler):
     def _return(self, requests: list[TrackedRequest]) -> None:
         for tracked in requests:
             self._tracker.close(tracked)
-            self._batcher.report.returned.append(tracked.visit.key)
+            assert tracked.visit.lease is not None
+            self._batcher.report.give_back(tracked.visit.lease)
 
     def _spider_idle(self) -> None:
         self._has_idled = self._is_ending = True
@@ -310,8 +311,9 @@ class Scheduler(BaseScheduler):
         self._publish_counts()
         self._visits.end_finished()
         self._visits.give_up_waiting()
-        unfinished = {tracked.visit.key for tracked in self._tracker if tracked.visit.lease}
-        self._batcher.report.returned += unfinished
+        for visit in {tracked.visit for tracked in self._tracker}:
+            if visit.lease:
+                self._batcher.report.give_back(visit.lease)
 
 
 @dataclass(slots=True)

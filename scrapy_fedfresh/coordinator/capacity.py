@@ -10,7 +10,7 @@ from scrapy_fedfresh.coordinator.messages import LeftOut, Link
 from scrapy_fedfresh.coordinator.transaction import Transaction
 from scrapy_fedfresh.frontier.importance import link_factors, product, weight_factors
 from scrapy_fedfresh.frontier.scoring import CHUNK
-from scrapy_fedfresh.graph.pages import START, Flag, is_users_page
+from scrapy_fedfresh.graph.pages import START, Flag
 from scrapy_fedfresh.model.columns import Floats, Hint, Records, Rows
 from scrapy_fedfresh.storage.schema import REPLACED, REPLACED_PAGE, ReplacedPages
 
@@ -57,10 +57,9 @@ class Capacity:
         return bool(self._waiting)
 
     def room(self) -> int:
-        """Return how many more pages fit. The add-on's own sources take no room."""
-        own = int(np.count_nonzero(~is_users_page(self._pages["flags"])))
+        """Return how many more pages fit."""
         pages = self._pages
-        room = self._most - len(pages) + pages.dropped - pages.elsewhere + own
+        room = self._most - len(pages) + pages.dropped - pages.elsewhere
         if room < 0 and pages.elsewhere and monotonic() < self._evicted_s + HEARD_WITHIN_S:
             return 0
         # Workers that hold other shards fill the same room, or make it, at the same time.
@@ -109,9 +108,8 @@ class Capacity:
         """Return the places of the new pages to take, and of those that must wait for a lease to
         end, and the rows that must go: for them, or to meet the limit.
         """
-        own, room = ~is_users_page(new["flags"]), self.room()
-        promise = self._promise(new)
-        ranked = np.flatnonzero(~own)[np.argsort(-promise[~own], kind="stable")]
+        room, promise = self.room(), self._promise(new)
+        ranked = np.argsort(-promise, kind="stable")
         fitting, contenders = np.split(ranked, [max(room, 0)])
         excess = max(-room, 0)
         rows, keep = self._least_important(excess + len(contenders), now)
@@ -121,7 +119,7 @@ class Capacity:
         evicted = rows[~self._frontier.is_busy(rows)]
         self._remember(self._pages.take(evicted))
         placed, waiting = np.split(winners, [max(len(evicted) - excess, 0)])
-        admitted = np.sort(np.concatenate([np.flatnonzero(own), fitting, placed]))
+        admitted = np.sort(np.append(fitting, placed))
         return admitted, waiting, evicted
 
     def _least_important(self, count: int, now: float) -> tuple[Rows, Floats]:
@@ -129,8 +127,7 @@ class Capacity:
         rows = self._least[self._pages["flags"][self._least] & Flag.DROPPED == 0]
         is_old = now > self._listed_at + len(self._pages) / 10_000
         if is_old or len(self._pages) <= SHORTLIST or len(rows) < count:
-            flags = self._pages["flags"]
-            rows = np.flatnonzero(is_users_page(flags) & (flags & Flag.DROPPED == 0))
+            rows = np.flatnonzero(self._pages["flags"] & Flag.DROPPED == 0)
             self._listed_at = now
         chunks = np.array_split(rows, len(rows) // CHUNK + 1)
         keep = np.concatenate([self._keep(self._pages.take(chunk)) for chunk in chunks])

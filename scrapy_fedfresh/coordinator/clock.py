@@ -112,6 +112,7 @@ class StateClock:
         model, documents = frontier.model, transaction.batch.documents
         rewind.apply(*_reachable(self._owner, {id(transaction.store), id(frontier.pages)}))
         frontier.planner.run_times = [at for at in frontier.planner.run_times if at <= now]
+        transaction.sources.rewind(now)
         model.activity.restore(model.activity.dump())  # which works out its estimates anew
         ahead = np.flatnonzero(np.any([frontier.pages[x] > now for x in _ROW_TIMES], axis=0))
         due = sum(_rewind_rows(frontier, ahead[part], rewind) for part in parts(len(ahead)))

@@ -9,7 +9,7 @@ import numpy as np
 from scrapy_fedfresh.coordinator.messages import Code, Effects, Result
 from scrapy_fedfresh.frontier.ancestors import Mark
 from scrapy_fedfresh.frontier.frontier import Frontier
-from scrapy_fedfresh.graph.pages import START, Flag, is_users_page
+from scrapy_fedfresh.graph.pages import START, Flag
 from scrapy_fedfresh.graph.reasons import Reason
 from scrapy_fedfresh.graph.tree import with_descendants
 from scrapy_fedfresh.model.columns import Rows
@@ -59,8 +59,7 @@ class ContextFinder:
         if before.code != code.spider and code.needs_context:  # any parent may be a context page
             parents = pages.find_all(np.unique(pages["parent"][rows]))
             parents = parents[parents >= 0]
-            flags = pages["flags"][parents]
-            parents = parents[is_users_page(flags) & (flags & Flag.CONTEXT == 0)]
+            parents = parents[pages["flags"][parents] & Flag.CONTEXT == 0]
             pages.set_bits("flags", parents, Flag.CONTEXT)
             self._ancestors.reconsider()
 

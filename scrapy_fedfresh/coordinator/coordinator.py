@@ -50,7 +50,7 @@ class Coordinator:
         self.lock = threading.RLock()
         self._cluster, self._totals, remote = cluster, cluster.totals, cluster.remote
         self._transaction = transaction = parts.transaction
-        self._linker, self._trials = parts.linker, parts.trials
+        self._linker, self.sources = parts.linker, parts.sources
         self.items, self.shortfalls = parts.items, parts.shortfalls
         self.context, self._inquiries, self._holds = (
             transaction.context,
@@ -61,16 +61,17 @@ class Coordinator:
         self._review = review_of(parts, remote)
         self._leases = Leases(transaction)
         self._history = HistoryWriter(store, now)
-        self._status = StatusWriter(store, frontier)
+        self._status = StatusWriter(store, frontier, self.sources.table)
         self.tally = FetchTally(frontier)
         self._clock = StateClock(self, transaction)
         self._clock.open(now)
+        self.sources.save(now)
         if parts.is_crawling:
             cluster.join(now)
             if self.items:
                 self.items.open(partial(self._commit_more, now))
             self._linker.trim(now)
-            self._trials.open(now)
+            self.sources.open(now)
         self._checkpoints = Checkpoints(self.pages, now, self._totals.interval_s)
         self._has_finished = False
 
@@ -130,9 +131,12 @@ class Coordinator:
             self._clock.follow(report, now)
             self._cluster.listen(now)
             self._absorb(report, now, last=True)
-            self._trials.review(now, idle=True)  # a run that is always cut short is never idle
+            self.sources.trials.review(
+                now, idle=True
+            )  # a run that is always cut short is never idle
             self._checkpoint(now, last=True)
             self._cluster.commit(report, Demand(FreeSlots(0, 0)), now, last=True)
+            self.sources.save(now)
             self._has_finished = True
             news = (
                 self.items.drain_news(with_events=events, most=math.inf)
@@ -173,11 +177,12 @@ class Coordinator:
         leases = self._take(demand, now)
         lull = self._lull(demand, now, fetching=bool(leases) or demand.fetching)
         reviewed = self._review.step(now, lull)
-        reviewed = reviewed or self._trials.review(now, idle=lull.quiet and not demand.busy)
+        reviewed = reviewed or self.sources.trials.review(now, idle=lull.quiet and not demand.busy)
         if lull.quiet and self.frontier.reach.is_on and not (reviewed or self._inquiries.has_open):
             leases, reviewed = self._go_on_whole(demand, now, settled=lull.settled)
         if reviewed or self._leases.need_commit(leases):
             self._commit_more(now)
+        self.sources.save(now)
         more = reviewed or self._inquiries.has_open or self._has_more(demand, now)
         more = more or self.frontier.reach.has_waiting
         news = ItemNews()
@@ -246,10 +251,11 @@ class Coordinator:
         rows = self.frontier.take(
             now, demand.slots, reserved=demand.reserved, starting=demand.starting
         )
-        return self._leases.grant(rows, now)
+        pages = self._leases.grant(rows, now)
+        return self.sources.grant(now) + pages
 
     def _has_more(self, demand: Demand, now: float) -> bool:
-        is_coming = self._cluster.has_more(demand)
+        is_coming = self._cluster.has_more(demand) or self.sources.polls.is_away
         waiting = bool(self._transaction.retries or self._linker.has_waiting or self._inbox)
         return waiting or self.frontier.expects_more(now, demand.slots) or is_coming
 
@@ -262,13 +268,14 @@ class Coordinator:
         peers, retries = self._cluster.peers, transaction.retries
         self._cluster.remote.borrow(report.delivered)
         transaction.now = now
+        self.sources.listen(peers.run, now, has_peers=peers.have_been_met)
         self.frontier.bucket.spend(report.spent, now)
         self._leases.take_back(report, peers.took_over, now)
-        self._trials.prune(report.own_sources, now)
         self._linker.absorb(report, retries.drain_links(), now)
         if retried := retries.drain_detached():
             transaction.detach(pages.rows(retried))
-        self._trials.absorb(report, now)
+        self.sources.absorb(report, now)
+        self._history.fetches += len(report.polls)
         transaction.run.take(report.run)
         for key, reason in report.emitting.items():
             page = pages.peek(key)
@@ -287,11 +294,10 @@ class Coordinator:
             rows = pages.rows(report.delivered)
             rows = rows[pages["reasons"][rows] & OWED == 0]
             pages.set_bits("flags", rows, off=Flag.UNDELIVERED)
-        self._trials.judge(report.results, now)
-        self._trials.save(mend=last)
         batch.hosts.update(report.hosts)
         batch.documents.update(report.documents)
-        if self._checkpoints.beats(now) or report.spent:
+        # Any write also has a shared store tell at once what another worker's source has said.
+        if self._checkpoints.beats(now) or report.spent or self.sources.has_news:
             FRONTIER.put(batch.documents, self.frontier.dump())
         transaction.ranking.update(batch, now, shared=peers.have_been_met, last=last)
         self._linker.settle(report, now, last=last)

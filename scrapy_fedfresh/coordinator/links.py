@@ -16,12 +16,11 @@ from scrapy_fedfresh.graph.pages import (
     STATED,
     Flag,
     Page,
-    is_users_page,
     place,
 )
 from scrapy_fedfresh.graph.reach import Stamp
 from scrapy_fedfresh.graph.reasons import Reason
-from scrapy_fedfresh.model.columns import Bools, Hint, Records, Rows
+from scrapy_fedfresh.model.columns import Bools, Records, Rows
 
 MOST_INLINKS = 60_000
 MOST_OFFERS = 10_000
@@ -196,7 +195,7 @@ class Linker:
         self._ancestors.mark(rows[own & (pages["arguments"] != 0)], Mark.YIELDED)
         self._hints.appear(rows)
         if self._frontier.reach.is_on:
-            self._frontier.reach.arrive(rows[is_users_page(pages["flags"])])
+            self._frontier.reach.arrive(rows)
 
     def _new_pages(self, links: list[Link], now: float) -> Records:
         values = [
@@ -221,17 +220,14 @@ class Linker:
         pages = np.zeros(len(values), PAGE)
         pages[_COLUMNS] = np.array(values, [(name, PAGE[name]) for name in _COLUMNS])
         pages["born_at"], pages["max_age_s"], pages["inlinks"] = now, -1, 1
-        sources = ~is_users_page(pages["flags"])
-        pages["rule"][sources], pages["hint"][sources] = 0, Hint.SOURCE
         self._ranking.introduce(pages)
         return pages
 
     def _start(self, rows: Rows) -> None:
-        users = rows[is_users_page(self._pages["flags"][rows])]
-        unflagged = self._pages["flags"][users] & Flag.STARTED == 0
-        advance(self._pages, users[unflagged], Step.START)
+        unflagged = self._pages["flags"][rows] & Flag.STARTED == 0
+        advance(self._pages, rows[unflagged], Step.START)
         self._ancestors.mark(rows, Mark.YIELDED)
-        self._frontier.arrive(users)
+        self._frontier.arrive(rows)
         for row in rows.tolist():
             self._frontier.start_from(row)
 

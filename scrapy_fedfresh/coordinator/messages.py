@@ -18,6 +18,8 @@ from scrapy_fedfresh.graph.pages import Outcome
 from scrapy_fedfresh.hints.announcements import Announcement
 from scrapy_fedfresh.hints.cards import Card
 from scrapy_fedfresh.hints.interface import Findings
+from scrapy_fedfresh.hints.polls import Poll
+from scrapy_fedfresh.hints.sources import Candidate, Source
 from scrapy_fedfresh.storage.base import Change
 from scrapy_fedfresh.storage.holds import Hold
 from scrapy_fedfresh.storage.items import Event
@@ -72,15 +74,13 @@ class Promotion(NamedTuple):
     relevance: int
 
 
-class Candidate(NamedTuple):
-    """A sitemap, feed or change log that a site names."""
+class Listed(NamedTuple):
+    """The sources that an index lists, or the settings if the parent is START."""
 
-    key: int
-    url: str
-    parent: int  # its index, or ORPHAN
-    depth: int
-    is_feed: bool
-    adapter: int = 0  # the one that reads it, if it is a change log
+    parent: int
+    sources: list[Candidate]
+    is_complete: bool
+    is_named: bool  # the settings lead to it
 
 
 class LeftOut(NamedTuple):
@@ -108,6 +108,7 @@ class Lease:
     reuse: bool = False  # it is not to be fetched
     last_chance: bool = False  # if its stored responses will not do, it is carried over
     responses: bytes | None = None  # the stored ones, if they may be needed and can be read
+    source: Source | None = None  # if it is for one of the add-on's own sources, and no page
     flags: int = field(init=False)
     reasons: int = field(init=False)
 
@@ -214,13 +215,14 @@ class Report:
     cited: list[int] = field(default_factory=list)  # known pages that a new page links to
     strayed: list[Link] = field(default_factory=list)  # given up as too far from the topic
     promotions: list[Promotion] = field(default_factory=list)
-    #: The add-on's own sources that the settings (under START) or an index name now.
-    own_sources: dict[int, list[int]] = field(default_factory=dict)
-    candidates: list[Candidate] = field(default_factory=list)
+    polls: list[Poll] = field(default_factory=list)
+    unpolled: list[int] = field(default_factory=list)  # sources whose leases were not used
+    repolls: list[Lease] = field(default_factory=list)  # refused, and to be read again
+    listed: list[Listed] = field(default_factory=list)
+    candidates: list[Candidate] = field(default_factory=list)  # that pages and robots.txt name
     adapters: list[int] = field(default_factory=list)  # in the settings, and 0 for other sources
     covered: dict[int, int] = field(default_factory=dict)  # pages, each with its change log or 0
     taken: list[Candidate] = field(default_factory=list)  # the spider fetches them as steps
-    found_indexes: dict[int, set[int]] = field(default_factory=dict)  # and all that each names
     starts: list[int] = field(default_factory=list)
     has_started: bool = False  # every start request has been reported
     has_idled: bool = False  # the spider is idle, and has added nothing
@@ -247,6 +249,9 @@ class Report:
 
     def __bool__(self) -> bool:
         return any(vars(self).values())
+
+    def give_back(self, lease: Lease) -> None:
+        (self.unpolled if lease.source else self.returned).append(lease.key)
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from scrapy_fedfresh.coordinator.cluster import Router
-from scrapy_fedfresh.coordinator.found_sources import SourceTrials
 from scrapy_fedfresh.coordinator.items import PageItems
 from scrapy_fedfresh.coordinator.links import Linker
 from scrapy_fedfresh.coordinator.review.holds import Holds
 from scrapy_fedfresh.coordinator.review.inquiries import Inquiries
+from scrapy_fedfresh.coordinator.sources.keeper import SourceKeeper
 from scrapy_fedfresh.coordinator.transaction import Transaction
 from scrapy_fedfresh.dataset.options import Options
 from scrapy_fedfresh.dataset.writer import DatasetWriter, mark_stale
@@ -49,7 +49,7 @@ class Parts:
         self.linker = Linker(transaction)
         self.holds = Holds(transaction)
         self.inquiries = Inquiries(transaction, self.holds)
-        self.trials = SourceTrials(transaction, self.linker)
+        self.sources = SourceKeeper(transaction)
         self.shortfalls = ShortfallLog(store, frontier.pages)
 
 

@@ -19,11 +19,12 @@ from scrapy_fedfresh.frontier.frontier import Frontier
 from scrapy_fedfresh.frontier.outcomes import OBSERVATION
 from scrapy_fedfresh.frontier.queues import LEASED
 from scrapy_fedfresh.graph.life import Step, advance
-from scrapy_fedfresh.graph.pages import START, Flag, Outcome, is_stored, is_users_page, parts
+from scrapy_fedfresh.graph.pages import START, Flag, Outcome, is_stored, parts
 from scrapy_fedfresh.graph.reach import Stamp
 from scrapy_fedfresh.graph.reasons import MET_BY_REUSE, Reason
 from scrapy_fedfresh.hints.card_checks import forget_cards
 from scrapy_fedfresh.hints.engine import Hints
+from scrapy_fedfresh.hints.sources import SourceTable
 from scrapy_fedfresh.model.columns import NO_ROWS, Hint, Records, Rows
 from scrapy_fedfresh.storage.base import (
     DATASET_TABLES,
@@ -57,7 +58,8 @@ class Transaction:
         self.items = items
         self.now = now
         self.frontier = frontier
-        self.hints = Hints(frontier, self._read_cards, self._read_blocks)
+        self.sources = SourceTable()
+        self.hints = Hints(frontier, self.sources, self._read_cards, self._read_blocks)
         self.duplicates = Duplicates(frontier)
         self.ranking = Ranking(store, frontier, now)
         self.context = ContextFinder(store, frontier)
@@ -81,7 +83,7 @@ class Transaction:
         changed = []
         for key, detail in details:
             page = self._pages.peek(key)
-            if page is None or not is_users_page(page["flags"]):
+            if page is None:
                 continue
             if page["rule"] != (rule := self.frontier.policy.rule_number(detail.url)):
                 page["rule"] = rule
@@ -135,8 +137,7 @@ class Transaction:
         unreadable = np.array([result.unreadable for result in results])
         fetches = found[~unreadable]
         self.frontier.record(rows[~unreadable], fetches)
-        logged = is_users_page(self._pages["flags"][rows[~unreadable]])
-        self.batch.observations = fetches[logged & (fetches["outcome"] <= Outcome.GONE.value)]
+        self.batch.observations = fetches[fetches["outcome"] <= Outcome.GONE.value]
         if unreadable.any():
             self._set_aside(rows[unreadable], found[unreadable])
         self._follow_up(rows, results)
@@ -210,8 +211,7 @@ class Transaction:
 
     def detach(self, rows: Rows) -> None:
         """Note that the pages' parents no longer lead to them."""
-        flags = self._pages["flags"][rows]
-        rows = rows[is_users_page(flags) & (flags & (Flag.SEEDED | Flag.DETACHED) == 0)]
+        rows = rows[self._pages["flags"][rows] & (Flag.SEEDED | Flag.DETACHED) == 0]
         if len(rows):
             advance(self._pages, rows, Step.DETACH)
             self.detached += self._pages["key"][rows].tolist()
@@ -312,7 +312,7 @@ class Transaction:
             refused=result.refused,
         )
         if result.announcement:
-            self.hints.announce(row, result.announcement)
+            self.hints.announcements.announce(row, result.announcement)
         if result.outcome in (Outcome.CHANGED, Outcome.UNCHANGED):
             self.duplicates.fetched(result.key, result.steps)
         elif result.outcome in (Outcome.GONE, Outcome.FAILED):

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from scrapy.exceptions import CloseSpider
 
-from scrapy_fedfresh.graph.pages import Flag, Outcome, is_users_page
+from scrapy_fedfresh.graph.pages import Flag, Outcome
 from scrapy_fedfresh.graph.reasons import OVERRULING
 
 if TYPE_CHECKING:
@@ -210,7 +210,7 @@ class Visit:
     @property
     def is_source(self) -> bool:
         """Whether it is for hints alone, and so a matter for ``sources/visits.py``."""
-        return self.lease is not None and not is_users_page(self.lease.flags)
+        return self.lease is not None and self.lease.source is not None
 
     @property
     def is_reuse(self) -> bool:

@@ -200,14 +200,15 @@ class Ancestors:
     def renew(self, row: int, leased_at: float, logins: list[int]) -> list[int]:
         """Have a refused page wait for its ancestors. Return the logins that must run again."""
         self.mark(row, Mark.RETRIED, off=Mark.YIELDED | Mark.ANSWERED)
-        stale = [
-            each
-            for each in (*self.above(row), *logins)
-            if each != row and self._renewed_at.get(each, -math.inf) < leased_at
-        ]
+        stale = self.expire([x for x in (*self.above(row), *logins) if x != row], leased_at)
+        return [each for each in stale if each in logins]
+
+    def expire(self, rows: list[int], leased_at: float) -> list[int]:
+        """Have pages run again, unless they have since a refused lease began. Return those."""
+        stale = [row for row in rows if self._renewed_at.get(row, -math.inf) < leased_at]
         self.mark(np.array(stale, np.int64), Mark.STALE, off=Mark.YIELDED)
         self._cleared.clear()
-        return [each for each in stale if each in logins]
+        return stale
 
     def _awaited_by(self, row: int) -> int | None:
         """Return the topmost ancestor that must be fetched first."""

@@ -38,12 +38,10 @@ from scrapy_fedfresh.graph.pages import (
     have_one_item,
     is_new,
     is_shelved,
-    is_users_page,
     parts,
 )
 from scrapy_fedfresh.graph.reach import Reach, Stamp
 from scrapy_fedfresh.graph.reasons import AHEAD, OWED, Reason
-from scrapy_fedfresh.graph.sources import is_found
 from scrapy_fedfresh.model.change_model import ChangeModel
 from scrapy_fedfresh.model.columns import Bools, Floats, Hint, Records, Rows
 
@@ -72,9 +70,12 @@ class _Spare:
     leases: int
     slots: FreeSlots
 
+    def pay(self, requests: int) -> None:
+        self.tokens -= requests
+        self.leases -= requests
+
     def use(self, rows: list[int]) -> list[int]:
-        self.tokens -= len(rows)
-        self.leases -= len(rows)
+        self.pay(len(rows))
         return rows
 
 
@@ -205,8 +206,6 @@ class Frontier:
         flags, revisit = page["flags"], self.limits.revisit[page["rule"]]
         if state == LEASED or self.limits.blocked[page["rule"]]:
             return
-        if not (is_users_page(flags) or is_new(flags)):
-            return  # it comes due as a source, which revisits wait for
         may_log_in = len(self._awaited) < POSSIBLE_LOGINS
         if is_new(flags):
             if may_log_in and state != VISITED:
@@ -224,11 +223,17 @@ class Frontier:
 
     def renew(self, row: int, leased_at: float) -> None:
         """Take back a page whose request was refused, to be fetched after its ancestors."""
-        hosts = self.pages["host"]
-        logins = [each for each in self._logins if hosts[each] == hosts[row]]
-        for login in self.ancestors.renew(row, leased_at, logins):
+        for login in self.ancestors.renew(row, leased_at, self.logins(self.pages["host"][row])):
             self._await(login)
         self.release(np.array([row]))
+
+    def logins(self, host: int) -> list[int]:
+        return [row for row in self._logins if self.pages["host"][row] == host]
+
+    def log_in_again(self, host: int, leased_at: float) -> None:
+        """Have a host's logins run, since it has refused a request that is no page's."""
+        for login in self.ancestors.expire(self.logins(host), leased_at):
+            self._await(login)
 
     def has_run(self, row: int) -> None:
         """Note that a start page's callback has run, in case it is a login."""
@@ -391,7 +396,9 @@ class Frontier:
         self.logging_in = starting or not slots.closed.issuperset(self._awaited.values())
         if self.logging_in:
             return np.array(rows + self._lease(self.states.new, spare), np.int64)
-        self._admit(now)
+        ranked = self.states.come_due(now)
+        spare.pay(self.states.own.take(now, spare.leases, slots))
+        self._admit(ranked, now)
         rows += self._lease(self.states.sources, spare)
         if (most := self.planner.new_until_read(slots)) is not None:
             return np.array(rows + self._lease(self.states.new, spare, most), np.int64)
@@ -401,7 +408,7 @@ class Frontier:
     def expects_more(self, now: float, slots: FreeSlots) -> bool:
         """Say whether pages are waiting only for their host to have a free slot."""
         queued = any(x.waits_for(slots) for x in self.states.queues if not self._is_paused(x))
-        queued = queued or bool(self.ancestors.stranded)
+        queued = queued or bool(self.ancestors.stranded) or self.states.own.waits_for(slots)
         tokens = self.bucket.balance(now) - len(self._booked)
         # The plan keeps a token for each of its pages that the run has yet to reach.
         return (queued or self.planner.has_more(slots, tokens - self.reach.held)) and tokens >= 1
@@ -411,7 +418,9 @@ class Frontier:
         lacking = 1 - self.bucket.balance(now)
         if lacking > 0:
             return now + lacking / self.bucket.rate_per_s
-        return now if any(self.states.queues) else self.planner.wake_at(now)
+        if any(self.states.queues):
+            return now
+        return min(self.planner.wake_at(now), self.states.own.next_due_at)
 
     def release(self, rows: Rows) -> None:
         """Take back leases that were not used. They keep their place at the front."""
@@ -503,7 +512,7 @@ class Frontier:
             self.states.rest(np.array([row]))
             self.ancestors.stranded.append(row)
             return True
-        if self.reach.is_on and is_users_page(flags) and self._is_out_of_turn(row):
+        if self.reach.is_on and self._is_out_of_turn(row):
             self._is_winding_up |= self.policy.continuous and self.reach.has(row, Stamp.PASSED)
             self.reach.hold(row)
             self.ancestors.stranded.append(row)
@@ -529,7 +538,7 @@ class Frontier:
         The run may reach them only by its reuses, which come after the revisits.
         """
         flags, tokens = self.pages["flags"], max(int(self.bucket.balance(now)), 0)
-        unfit = Flag.OWN | Flag.DROPPED | Flag.SUSPECT | Flag.DETACHED | Flag.UNLINKED
+        unfit = Flag.DROPPED | Flag.SUSPECT | Flag.DETACHED | Flag.UNLINKED
         rows = np.flatnonzero(is_new(flags) & (flags & unfit == 0))
         rows = rows[(self.states.due_at(rows) <= now) & (self.pages["failures"][rows] == 0)]
         if not len(rows):
@@ -628,12 +637,11 @@ class Frontier:
             rows, levels = rows[~suspect], levels[~suspect]
         self.states.queue(self.states.new, rows, levels)
 
-    def _admit(self, now: float) -> None:
+    def _admit(self, ranked: Rows, now: float) -> None:
         """Queue the pages that have come due."""
-        ranked = self.states.come_due(now)
         if self.reach.is_on:  # the others come due again when they are reached
             flags = self.pages["flags"][ranked]
-            needs_no_link = ~is_users_page(flags) | self.policy.retires(flags)
+            needs_no_link = self.policy.retires(flags)
             ranked = ranked[needs_no_link | self.reach.stamped(ranked, Stamp.REACHED)]
         for part in parts(len(ranked)):
             rows = ranked[part]
@@ -645,7 +653,6 @@ class Frontier:
             if new.any():
                 self._queue_new(rows[new])
             source = self.states.are_polled(rows) & (flags & Flag.FETCHED > 0)
-            source &= ~is_found(flags) | (self.pages["failures"][rows] == 0)
             if source.any():
                 self._admit_sources(rows[source], now)
             levels = np.zeros(len(rows))

@@ -81,15 +81,20 @@ class OncePlanner(Planner):
     def start_from(self, row: int) -> None:
         self._starts.append(row)
 
+    def admit_readings(self, count: int) -> int:
+        admitted = int(min(self._reads_left, count))
+        self._reads_left -= admitted
+        return admitted
+
     def admit_sources(self, rows: Rows) -> int:
-        first = rows[: int(min(self._reads_left, len(rows)))]
-        self._reads_left -= len(first)
+        first = rows[: self.admit_readings(len(rows))]
         hosts = self._scorer.pages["host"][first]
         self.unread.update(zip(first.tolist(), hosts.tolist(), strict=True))
         return len(first)
 
     def new_until_read(self, slots: FreeSlots) -> float | None:
-        if self._states.is_source_away or not slots.closed.issuperset(self.unread.values()):
+        is_unread = not slots.closed.issuperset(self.unread.values())
+        if is_unread or self._states.is_source_away or self._states.own.is_awaited(slots):
             return self._kept_for_new if self._scorer.policy.budget else math.inf
         return None
 

@@ -10,7 +10,6 @@ from scrapy_fedfresh.graph.pages import (
     Outcome,
     are_bare_lists,
     is_shelved,
-    is_users_page,
 )
 from scrapy_fedfresh.graph.reasons import AT_ONCE, OWED
 from scrapy_fedfresh.model.change_model import ChangeModel
@@ -76,7 +75,6 @@ def _learn_lifetimes(pages: Records, found: Records, model: ChangeModel) -> None
         (found["outcome"] <= Outcome.GONE.value),
         found["outcome"] == Outcome.GONE.value,
     )
-    answered &= is_users_page(pages["flags"])
     had = pages["flags"] & (Flag.FETCHED | Flag.GONE)
     if (live := answered & (had == Flag.FETCHED)).any():
         since = model.seen_at(pages[live])

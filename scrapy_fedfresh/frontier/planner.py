@@ -59,6 +59,10 @@ class Planner:
     def start_from(self, row: int) -> None:
         """Note a start page that has links, and may be revisited."""
 
+    def admit_readings(self, count: int) -> int:
+        """Say how many of so many readings of sources the run has room for."""
+        return count
+
     def admit_sources(self, rows: Rows) -> int:
         """Say how many of these sources, which have come due, go ahead of all revisits."""
         return len(rows)

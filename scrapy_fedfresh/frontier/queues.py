@@ -12,9 +12,8 @@ import numpy as np
 from scrapy_fedfresh.frontier import outcomes
 from scrapy_fedfresh.frontier.polling import Polling
 from scrapy_fedfresh.frontier.scoring import Scorer
-from scrapy_fedfresh.graph.pages import START, Flag, grown, parts
+from scrapy_fedfresh.graph.pages import PAGE, Flag, grown, parts
 from scrapy_fedfresh.graph.reasons import Reason
-from scrapy_fedfresh.graph.sources import is_named
 from scrapy_fedfresh.model.columns import Bools, Floats, Hint, Records, Rows, source_id
 from scrapy_fedfresh.model.estimator.trust import is_left_to_index
 
@@ -159,6 +158,46 @@ def _runs(rows: Rows, hosts: Rows, levels: Floats) -> Iterator[tuple[int, float,
     yield from zip(hosts[starts].tolist(), levels[starts].tolist(), runs, strict=True)
 
 
+class OwnSources:
+    """The sources that are not pages, as the frontier sees them. ``hints.polls`` has some."""
+
+    @property
+    def next_due_at(self) -> float:
+        return math.inf
+
+    @property
+    def is_away(self) -> bool:
+        """Whether another worker is reading one."""
+        return False
+
+    @property
+    def taken(self) -> int:
+        """How many have been set aside, and are yet to be handed on."""
+        return 0
+
+    def begin(self, run: str) -> None:
+        """Note the name of the present run, which all its workers share."""
+
+    def is_awaited(self, slots: FreeSlots) -> bool:
+        """Say whether a single run's revisits must wait for one."""
+        return False
+
+    def waits_for(self, slots: FreeSlots) -> bool:
+        """Say whether one is due on a host that is not closed."""
+        return False
+
+    def rows(self) -> Records:
+        """Describe them as if they were pages."""
+        return np.empty(0, PAGE)
+
+    def reschedule(self) -> None:
+        """Work out anew when each is due."""
+
+    def take(self, now: float, most: int, slots: FreeSlots) -> int:
+        """Set some aside to be read, and return their number."""
+        return 0
+
+
 class PageStates:
     """Where each page is in this run, and when it is next due."""
 
@@ -169,6 +208,7 @@ class PageStates:
         self._state = np.zeros(0, np.uint8)
         self._due_at = np.zeros(0)
         self._source_rows: Rows = np.empty(0, np.int64)
+        self.own = OwnSources()
         self.next_due_at = math.inf
         self.first, self.sources, self.new, self.due, self.suspects = (
             HostQueues() for _ in range(5)
@@ -196,7 +236,8 @@ class PageStates:
     @property
     def is_source_away(self) -> bool:
         """Say whether another worker is reading a source."""
-        return len(self._source_rows) > 0 and AWAY in self._state[self._source_rows]
+        rows = self._source_rows
+        return self.own.is_away or (len(rows) > 0 and AWAY in self._state[rows])
 
     def set(self, rows: Rows | int, state: int) -> None:
         """Give pages a state, in which they do not come due."""
@@ -235,17 +276,19 @@ class PageStates:
 
     def rest(self, rows: Rows, pages: Records | None = None) -> None:
         """Leave pages idle until they are due."""
-        pages = self._pages.take(rows) if pages is None else pages
+        due_at = self.schedule(self._pages.take(rows) if pages is None else pages)
+        self._state[rows], self._due_at[rows] = IDLE, due_at
+        self.next_due_at = due_at.min(initial=self.next_due_at)
+
+    def schedule(self, pages: Records) -> Floats:
+        """Note the sources among pages, and return when each page is due."""
         limits = self._scorer.limits
         due_at = outcomes.due_at(pages, limits)
         if len(sources := self.note_sources(pages)):
             read_at = np.maximum(self._polling.schedule(pages[sources]), pages["retry_at"][sources])
             read_at[~limits.revisit[pages["rule"][sources]]] = math.inf
             due_at[sources] = np.minimum(due_at[sources], read_at)
-        if not self._scorer.policy.continuous:  # each run tries what the settings name
-            due_at[is_named(pages["flags"]) & (pages["parent"] == START)] = 0
-        self._state[rows], self._due_at[rows] = IDLE, due_at
-        self.next_due_at = due_at.min(initial=self.next_due_at)
+        return due_at
 
     def note_sources(self, pages: Records) -> Rows:
         """Tell the model when any sources among the pages were read, and return their places."""
@@ -314,5 +357,6 @@ class PageStates:
             *(pages[column][carded] for column in ("source", "channel")),
         )
         self._source_rows = rows[self.are_polled(rows)]
-        self._polling.repace(pages.take(self._source_rows), now)
+        self._polling.repace(np.append(pages.take(self._source_rows), self.own.rows()), now)
         self.rest(rows[self._state[rows] == IDLE])
+        self.own.reschedule()

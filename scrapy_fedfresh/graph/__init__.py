@@ -3,8 +3,7 @@
 ``pages`` is the table: a row for each page, which hangs from the one parent that gave its request.
 ``life`` has the steps of a page's life cycle, and nothing else may take them.
 ``reasons`` lists why a page must be fetched, whatever the model thinks. ``lists`` says which pages
-lead to the others, and so are read on every run. ``sources`` are the rows that are no pages of the
-user's, but sitemaps and feeds that the add-on reads for itself.
+lead to the others, and so are read on every run.
 
 A run walks the graph from the start pages down. ``reach`` stamps each page as a link reaches it,
 and again when it has passed through the run: fetched, reused or carried over. The stamps keep a

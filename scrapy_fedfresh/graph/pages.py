@@ -67,7 +67,10 @@ _HOST = re.compile(r"[^:/]+://(?:[^/?#]*@)?([^/?#]*)")
 
 
 class Flag:
-    """Bits of the ``flags`` column. Plain integers, since numpy is slow with enums."""
+    """Bits of the ``flags`` column. Plain integers, since numpy is slow with enums.
+
+    Bits 7 and 28 are kept for ``storage/old_sources.py``.
+    """
 
     FETCHED = 1  # a version is stored
     GONE = 2
@@ -76,7 +79,6 @@ class Flag:
     STEPS = 16
     CARRIES_DATA = 32  # the request has cb_kwargs or meta from its parent
     KEPT = 64  # it is unlinked, and a hold may yet stop its removal
-    OWN = 128  # a source that is read for its hints alone, and that the spider never sees
     DROPPED = 256  # the row of a page that is no longer known
     MIRROR = 512
     SUSPECT = 1024  # it may be part of a trap
@@ -97,7 +99,6 @@ class Flag:
     ELSEWHERE = 1 << 25  # dropped from this worker's table alone, and so never stored
     UNSTORED = 1 << 26  # only the spider can make its request, which may hold credentials
     ARCHIVED = 1 << 27  # it was unlinked when such pages were kept by default
-    FOUND = 1 << 28  # a source of the add-on's own that a site has named, and no setting
     SHELVED = 1 << 29  # an unlinked list, which keeps its items and is not fetched again
 
 
@@ -147,15 +148,9 @@ def place(url: str) -> tuple[int, int]:
     return host_id(names[0]), xxh32_intdigest("/".join(names).encode())
 
 
-def is_users_page(flags: Records | int) -> Bools:
-    """Say which rows are the user's pages, and not sources that the add-on reads for itself."""
-    users: Any = flags & Flag.OWN == 0
-    return cast(Bools, users)
-
-
 def is_stored(flags: Records) -> Bools:
     """Say which pages have a version that is to be kept fresh."""
-    stored: Bools = (flags & Flag.FETCHED > 0) & is_users_page(flags)
+    stored: Bools = flags & Flag.FETCHED > 0
     return stored
 
 

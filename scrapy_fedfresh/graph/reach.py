@@ -11,7 +11,6 @@ from scrapy_fedfresh.graph.pages import (
     Flag,
     PageTable,
     grown,
-    is_users_page,
     without,
 )
 from scrapy_fedfresh.graph.tree import are_in_doubt
@@ -95,7 +94,7 @@ class Reach:
 
     def unreached(self) -> Rows:
         flags = self._pages["flags"]
-        is_page = is_users_page(flags) & (flags & Flag.DROPPED == 0)
+        is_page = flags & Flag.DROPPED == 0
         return np.flatnonzero(is_page & (self._stamps[: len(is_page)] & Stamp.REACHED == 0))
 
     def by_recorded_links(self, *, all_roots: bool) -> Rows:

@@ -8,7 +8,8 @@ Each kind of hint is a ``HintKind`` (``interface``), and ``engine.Hints`` tells 
 new page, fetch and dropped link:
 
 - ``announcements`` and ``logs`` apply the dates and versions of sitemaps, feeds and change logs,
-  and ``second_tries`` repeats the calls of those that a stale cache may have hidden.
+  and ``second_tries`` repeats the calls of those that a stale cache may have hidden. The ones that
+  the add-on reads for itself are in the table of ``sources``, and ``polls`` says when.
 - ``list_readings`` stores a list's cards, which ``card_news`` sets against the earlier ones and
   against their pages' items.
 - ``subpages``, ``shared_blocks``, ``sweeps`` and ``dead_links`` name other pages by a ``Clue``.

@@ -8,7 +8,7 @@ from scrapy_fedfresh.frontier.frontier import Frontier
 from scrapy_fedfresh.graph.pages import Flag, without
 from scrapy_fedfresh.graph.reasons import Reason
 from scrapy_fedfresh.hints.interface import HintKind
-from scrapy_fedfresh.hints.logs import MOST_WAITING, LogReading
+from scrapy_fedfresh.hints.logs import MOST_WAITING, LogHints, LogReading
 from scrapy_fedfresh.hints.marks import (
     has_moved,
     is_left_to_log,
@@ -17,6 +17,7 @@ from scrapy_fedfresh.hints.marks import (
     source_naming,
     unlist,
 )
+from scrapy_fedfresh.hints.sources import SourceTable
 from scrapy_fedfresh.model.columns import Hint, Records, Rows, source_id
 
 # The page changed between two times, which are 0 if no date is given.
@@ -46,21 +47,34 @@ class Announcement:
 
 
 class Announcements(HintKind):
-    def __init__(self, frontier: Frontier) -> None:
+    def __init__(self, frontier: Frontier, sources: SourceTable) -> None:
         self._frontier = frontier
         self._pages = frontier.pages
+        self.logs = LogHints(frontier, sources)
         self._unknown = np.empty(0, _WAITING)  # entries of pages that the spider may yet find
         self._busy = np.empty(0, _WAITING)  # and of pages that are being fetched
 
     def announce(self, row: int, announcement: Announcement) -> None:
-        """Take in what the source in ``row`` said."""
-        source = self._source_id(row)
+        """Take in what the page in ``row`` said, as a source."""
+        page = self._pages.take(np.array([row]))[0]
+        others = announcement.entries[announcement.entries["key"] != page["key"]]
+        if others["at"].any() or announcement.kind == "index":
+            self._pages.set_bits("hint", row, Hint.SOURCE)
+        news = self.read(int(page["key"]), float(page["fetched_at"]), announcement)
+        hint = int(self._pages["hint"][row])
+        if news and hint & Hint.VOUCHED:  # did its index say so?
+            self._pages.set_bits("hint", row, Hint.STRAY * (not hint & Hint.MOVED), off=Hint.STRAY)
+
+    def read(self, key: int, previous_at: float, announcement: Announcement) -> bool:
+        """Take in a reading of a source that was last read at a time. Say whether it had news."""
+        if announcement.log:
+            self.logs.read(key, announcement.log)
+            return False
+        source = int(source_id(np.array([key]))[0])
         entries = np.zeros(len(announcement.entries), _WAITING)
         entries[["key", "at", "until"]] = announcement.entries
         entries["source"], entries["kind"] = source, _KINDS.index(announcement.kind)
-        entries = newest_of_each(entries[entries["key"] != self._pages["key"][row]])
-        if entries["at"].any() or announcement.kind == "index":
-            self._pages.set_bits("hint", row, Hint.SOURCE)
+        entries = newest_of_each(entries[entries["key"] != key])
         rows = self._pages.find_all(entries["key"])
         if announcement.complete or announcement.kind == "unreadable":
             absent = np.setdiff1d(np.flatnonzero(source_naming(self._pages) == source), rows)
@@ -72,15 +86,13 @@ class Announcements(HintKind):
         logged = (rows >= 0) & is_left_to_log(self._pages.take(rows))
         rows, entries = rows[~logged], entries[~logged]
         known = rows[rows >= 0], entries[rows >= 0]
-        if self._dates_are_the_clock(row, *known, announcement.read_at) or self._is_rebuilt(*known):
+        is_clock = self._dates_are_the_clock(previous_at, *known, announcement.read_at)
+        if is_clock or self._is_rebuilt(*known):
             self._pages.set("lastmod", rows[rows >= 0], entries["at"][rows >= 0])
             entries["at"] = entries["until"] = 0
         others = self._unknown[self._unknown["source"] != source]
         self._unknown = newest_of_each(np.append(others, entries[rows < 0])[-MOST_WAITING:])
-        news = self._apply(rows[rows >= 0], entries[rows >= 0])
-        hint = int(self._pages["hint"][row])
-        if news and hint & Hint.VOUCHED:  # did its index say so?
-            self._pages.set_bits("hint", row, Hint.STRAY * (not hint & Hint.MOVED), off=Hint.STRAY)
+        return self._apply(rows[rows >= 0], entries[rows >= 0])
 
     def appear(self, rows: Rows) -> None:
         """Give new pages what sources have said of them already."""
@@ -118,12 +130,12 @@ class Announcements(HintKind):
         return int(source_id(self._pages["key"][row : row + 1])[0])
 
     def _dates_are_the_clock(
-        self, source: int, rows: Rows, entries: Records, read_at: float
+        self, previous_at: float, rows: Rows, entries: Records, read_at: float
     ) -> bool:
         """Fetches cannot expose such dates where pages change so often that any hint comes true."""
         before = self._pages["lastmod"][rows]
         dated = (before > 0) & (entries["at"] > 0)
-        clock = np.abs(before - self._pages["fetched_at"][source]) < CLOCK_S
+        clock = np.abs(before - previous_at) < CLOCK_S
         clock &= (np.abs(entries["at"] - read_at) < CLOCK_S) & (entries["at"] > before)
         return bool(clock.sum() >= max(CLOCK_SHARE * dated.sum(), CLOCK_PAGES))
 

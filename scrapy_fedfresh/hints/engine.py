@@ -8,13 +8,13 @@ import numpy as np
 from scrapy_fedfresh.frontier.frontier import Frontier
 from scrapy_fedfresh.frontier.queues import QUEUED
 from scrapy_fedfresh.graph.pages import Flag, Outcome
-from scrapy_fedfresh.hints.announcements import Announcement, Announcements
+from scrapy_fedfresh.hints.announcements import Announcements
 from scrapy_fedfresh.hints.card_checks import CardChecks
 from scrapy_fedfresh.hints.interface import Clue, Fetched, Fetches, Heard, HintKind, Revisit
 from scrapy_fedfresh.hints.list_readings import ListReadings
-from scrapy_fedfresh.hints.logs import LogHints
 from scrapy_fedfresh.hints.second_tries import SecondTries
 from scrapy_fedfresh.hints.shared_blocks import SharedBlocks
+from scrapy_fedfresh.hints.sources import SourceTable
 from scrapy_fedfresh.hints.stored_cards import CardTable, Cells
 from scrapy_fedfresh.hints.subpages import Subpages
 from scrapy_fedfresh.hints.sweeps import Sweeps
@@ -28,25 +28,21 @@ Read = Callable[[list[int]], dict[int, bytes]]
 class Hints:
     """Give it each batch of fetches ``before`` and ``after`` the frontier records them."""
 
-    def __init__(self, frontier: Frontier, read_cards: Read, read_blocks: Read) -> None:
+    def __init__(
+        self, frontier: Frontier, sources: SourceTable, read_cards: Read, read_blocks: Read
+    ) -> None:
         self._frontier = frontier
         self._pages = frontier.pages
         self._table = CardTable(self._pages, read_cards)
         self._checks = CardChecks(frontier, self._table)
-        self.announcements, self.logs = Announcements(frontier), LogHints(frontier)
+        self.announcements = Announcements(frontier, sources)
+        self.logs = self.announcements.logs
         self.blocks = SharedBlocks(frontier, read_blocks)
         self._kinds: list[HintKind] = [SecondTries(frontier), self.announcements, self.logs]
         if frontier.policy.auto_hints:
             lists = ListReadings(frontier, self._table)
             self._kinds += [lists, Subpages(self._pages), self.blocks, Sweeps(frontier)]
         self._revisits: list[Revisit] = []
-
-    def announce(self, row: int, announcement: Announcement) -> None:
-        """Take in what the source in ``row`` said."""
-        if announcement.log:
-            self.logs.read(row, announcement.log)
-        else:
-            self.announcements.announce(row, announcement)
 
     def appear(self, rows: Rows) -> None:
         for kind in self._kinds:

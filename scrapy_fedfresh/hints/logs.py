@@ -14,6 +14,7 @@ from scrapy_fedfresh.graph.pages import Flag, is_stored, without
 from scrapy_fedfresh.graph.reasons import Reason
 from scrapy_fedfresh.hints import marks
 from scrapy_fedfresh.hints.interface import HintKind
+from scrapy_fedfresh.hints.sources import SourceTable
 from scrapy_fedfresh.model.columns import Hint, Records, Rows, source_id
 
 # An entry has a date, as in a sitemap, or else a digest of the page's words.
@@ -33,7 +34,8 @@ class LogReading:
 
 
 class LogHints(HintKind):
-    def __init__(self, frontier: Frontier) -> None:
+    def __init__(self, frontier: Frontier, sources: SourceTable) -> None:
+        self._sources = sources
         self._frontier = frontier
         self._pages = frontier.pages
         self._unknown = np.empty(0, LOG_ENTRY)  # entries of pages that the spider may yet find
@@ -47,10 +49,10 @@ class LogHints(HintKind):
         self._release(rows[(pages["log"] != named) & marks.is_left_to_log(pages)])
         self._pages.set("log", rows, named)
 
-    def read(self, row: int, reading: LogReading) -> None:
-        """Take in what the log in ``row`` said."""
+    def read(self, key: int, reading: LogReading) -> None:
+        """Take in what the log with this key said."""
         entries, rows = reading.entries, self._pages.find_all(reading.entries["key"].copy())
-        covered = np.flatnonzero(self._pages["log"] == self._pages["key"][row])
+        covered = np.flatnonzero(self._pages["log"] == key)
         self._vouch(covered[~self._frontier.is_busy(covered)], rows, reading)
         unknown = np.append(entries[rows < 0], self._unknown)[:MOST_WAITING]
         self._unknown = unknown[np.unique(unknown["key"], return_index=True)[1]]
@@ -67,10 +69,12 @@ class LogHints(HintKind):
         """Leave pages to their logs from this fetch on, and apply the entries that have waited."""
         if len(rows := rows[self._pages["log"][rows] != 0]):
             pages = self._pages.take(rows)
-            logs = self._pages.find_all(pages["log"].copy())
-            usable = (logs >= 0) & is_stored(pages["flags"]) & (pages["failures"] == 0)
-            usable &= self._pages["flags"][logs] & Flag.FETCHED > 0
-            usable &= (pages["digest"] > 0) | (self._pages["digest"][logs] == 0)
+            logs = map(self._sources.used, np.unique(pages["log"]).tolist())
+            read = [log for log in logs if log and log.read_at]
+            indexes = [log.key for log in read if log.indexed_since]
+            usable = np.isin(pages["log"], [log.key for log in read])
+            usable &= is_stored(pages["flags"]) & (pages["failures"] == 0)
+            usable &= (pages["digest"] > 0) | ~np.isin(pages["log"], indexes)
             self._claim(rows[usable])
         if len(self._busy):
             entries, self._busy = self._busy, self._busy[:0]

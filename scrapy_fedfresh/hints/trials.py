@@ -7,7 +7,7 @@ from enum import StrEnum
 
 import numpy as np
 
-from scrapy_fedfresh.graph.pages import Flag, is_users_page
+from scrapy_fedfresh.graph.pages import Flag
 from scrapy_fedfresh.hints.announcements import CLOCK_S, CLOCK_SHARE
 from scrapy_fedfresh.model.columns import Bools, Hint, Records
 
@@ -91,7 +91,7 @@ def fault_of_entries(entries: Records, pages: Records, read_at: float) -> Fault 
 
 
 def is_vouched(pages: Records) -> Records:
-    live = is_users_page(pages["flags"]) & (pages["flags"] & Flag.GONE == 0)
+    live = pages["flags"] & Flag.GONE == 0
     vouched: Records = live & (pages["hint"] & Hint.VOUCHED > 0)
     return vouched
 

@@ -13,10 +13,10 @@ import numpy as np
 from scrapy_fedfresh.frontier.outcomes import OBSERVATION
 from scrapy_fedfresh.graph.pages import PAGE, START, Flag, Outcome, place
 from scrapy_fedfresh.graph.reasons import Reason
-from scrapy_fedfresh.graph.sources import NAMED
 from scrapy_fedfresh.hints.cards import Card
 from scrapy_fedfresh.hints.engine import Hints
 from scrapy_fedfresh.hints.interface import Findings
+from scrapy_fedfresh.hints.sources import SourceTable
 from scrapy_fedfresh.lab.node import FIRST_KEY, Node, observations
 from scrapy_fedfresh.lab.run import NodeRun
 from scrapy_fedfresh.lab.sitemap import Hinting, Sitemap
@@ -24,6 +24,7 @@ from scrapy_fedfresh.lab.trace import Trace
 from scrapy_fedfresh.model.columns import Hint, Records, Rows
 
 PAGES_PER_LIST = 20
+LIST_WORTH = 1e-9  # as a page
 
 Cards = dict[int, list[Card]]
 
@@ -74,7 +75,8 @@ class ListedRun(NodeRun):
         rows["key"] = -1 - np.arange(lists.most)
         rows["parent"] = np.append(START, rows["key"][:-1])
         rows[["host", "section"]] = place(trace.urls[0])
-        rows["flags"], rows["outlinks"] = NAMED | Flag.FETCHED, PAGES_PER_LIST
+        rows["flags"], rows["outlinks"] = Flag.FETCHED, PAGES_PER_LIST
+        rows["worth"] = LIST_WORTH
         rows["born_at"] = rows["fetched_at"] = trace.start
         node.frontier.load([rows])
         node.first_row = lists.most
@@ -82,7 +84,7 @@ class ListedRun(NodeRun):
         self._frontier = node.frontier
         self._shown: list[set[int]] = [set() for _ in rows]
         self._cells: dict[int, bytes | None] = {}
-        self._hints = Hints(node.frontier, self._stored, lambda keys: {})
+        self._hints = Hints(node.frontier, SourceTable(), self._stored, lambda keys: {})
         super().__init__(trace, node, per_day)
 
     def _introduce(self, now: float) -> None:

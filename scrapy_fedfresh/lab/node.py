@@ -48,12 +48,14 @@ class Node:
     def choose(self, now: float, tokens: float) -> Rows:
         if self._run_gap_s and not self._running:
             self.frontier.begin_run(now)
+            self.frontier.states.own.begin(str(now))
             self._next_run_at = now + self._run_gap_s
         most = int(min(tokens, _NO_LIMIT))
         rows = self.frontier.take(now, FreeSlots(most, _NO_LIMIT))
-        self.frontier.bucket.spend(len(rows), now)
+        spent = len(rows) + self.frontier.states.own.taken
+        self.frontier.bucket.spend(spent, now)
         self._running = bool(
-            self._run_gap_s and len(rows) and now + 2 * SHORTEST_STEP_S < self._next_run_at
+            self._run_gap_s and spent and now + 2 * SHORTEST_STEP_S < self._next_run_at
         )
         return rows - self.first_row
 

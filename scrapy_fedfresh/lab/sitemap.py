@@ -6,14 +6,13 @@ from typing import Literal
 import numpy as np
 
 from scrapy_fedfresh.dates import DAY_S
-from scrapy_fedfresh.frontier.outcomes import OBSERVATION
-from scrapy_fedfresh.graph.pages import PAGE, START, Outcome, place
-from scrapy_fedfresh.graph.sources import NAMED
 from scrapy_fedfresh.hints.announcements import ENTRY, Announcement, Announcements
+from scrapy_fedfresh.hints.polls import Poll, Polls
+from scrapy_fedfresh.hints.sources import Candidate, SourceTable
 from scrapy_fedfresh.lab.node import FIRST_KEY, Node
 from scrapy_fedfresh.lab.run import NodeRun
 from scrapy_fedfresh.lab.trace import Trace
-from scrapy_fedfresh.model.columns import Hint, Records, Rows
+from scrapy_fedfresh.model.columns import Records
 
 Manner = Literal["honest", "now", "frozen"]
 
@@ -62,31 +61,24 @@ class Sitemap:
 
 
 class HintedRun(NodeRun):
-    """The sitemap is the frontier's first row. Each reading costs a fetch."""
+    """The settings name the sitemap. Each reading costs a fetch."""
 
     def __init__(self, trace: Trace, node: Node, per_day: float | None, sitemap: Sitemap) -> None:
-        source = np.zeros(1, PAGE)
-        source[["key", "parent", "flags", "hint"]] = (-1, START, NAMED, Hint.SOURCE)
-        source[["host", "section"]] = place(trace.urls[0])
-        node.frontier.load([source])
-        node.first_row = 1
+        table = SourceTable()
+        table.add(Candidate(-1, trace.urls[0]), is_named=True)
+        self._polls = Polls(node.frontier, table, Announcements(node.frontier, table))
+        self._polls.catch_up()
         self._sitemap = sitemap
-        self._hints = Announcements(node.frontier)
         super().__init__(trace, node, per_day)
 
-    def _fetch(self, pages: Rows, now: float) -> int:
-        polled = bool((pages < 0).any())
-        pages = pages[pages >= 0]
-        paid = super()._fetch(pages, now) if len(pages) else 0
-        if polled:
-            self._poll(now)
-        return paid + polled
-
-    def _poll(self, now: float) -> None:
-        self.polls += 1
-        if len(entries := self._sitemap.read(now)):
-            entries["key"] += FIRST_KEY
-            self._hints.announce(0, Announcement("sitemap", entries, complete=False, read_at=now))
-        found = np.zeros(1, OBSERVATION)
-        found[["key", "at", "outcome"]] = (-1, now, Outcome.UNCHANGED)
-        self.schedule.frontier.record(np.array([0]), found)
+    def _step(self, now: float) -> None:
+        super()._step(now)
+        for source in self._polls.drain_taken():
+            self.polls += 1
+            self._bucket.spend(1, now)
+            poll = Poll(source, now)
+            if len(entries := self._sitemap.read(now)):
+                entries["key"] += FIRST_KEY
+                poll.announcement = Announcement("sitemap", entries, complete=False, read_at=now)
+            self._polls.record(poll)
+            self._polls.catch_up()

@@ -11,10 +11,11 @@ from scrapy_fedfresh.frontier.scoring import CHUNK
 from scrapy_fedfresh.graph.pages import Flag, host_name, is_stored
 from scrapy_fedfresh.hints.dead_links import DEAD_LINK_PART
 from scrapy_fedfresh.hints.shared_blocks import BLOCK_PART
+from scrapy_fedfresh.hints.sources import SourceTable, as_rows
 from scrapy_fedfresh.hints.stored_cards import split_name
 from scrapy_fedfresh.hints.subpages import SUBPAGE_PART
 from scrapy_fedfresh.hints.sweeps import SWEEP_PART
-from scrapy_fedfresh.model.columns import Hint, Rows, source_id
+from scrapy_fedfresh.model.columns import Hint, Records, Rows, source_id
 from scrapy_fedfresh.model.estimator.list_news import FAIR_TRIAL, LEAST_PAGES
 from scrapy_fedfresh.model.estimator.precision import CALLING_PRECISION
 from scrapy_fedfresh.model.estimator.trust import USEFUL_COVERAGE, Credit, is_hinted
@@ -46,8 +47,9 @@ def verdicts(credit: Credit, *, of_cards: bool) -> list[str]:
 class HintSurvey:
     """Counts all of a crawl's hints, and names the few that vouch for most pages."""
 
-    def __init__(self, store: Store, frontier: Frontier) -> None:
+    def __init__(self, store: Store, frontier: Frontier, own: SourceTable) -> None:
         self._store = store
+        self._own = own
         self._pages = frontier.pages
         self._model = frontier.model
         self._auto_hints = frontier.policy.auto_hints
@@ -60,8 +62,9 @@ class HintSurvey:
         # A list may have a card too, in its pager, but it is counted as a reading.
         vouched = np.flatnonzero(pages["hint"] & (Hint.VOUCHED | Hint.LIST) == Hint.VOUCHED)
         vouched = vouched[is_stored(pages["flags"][vouched])]
-        tellers = np.flatnonzero(pages["hint"] & (Hint.SOURCE | Hint.LIST))
-        tellers = tellers[pages["flags"][tellers] & Flag.FETCHED > 0]
+        rows = np.flatnonzero(pages["hint"] & (Hint.SOURCE | Hint.LIST))
+        tellers = np.append(pages.take(rows), as_rows(self._own.in_use()))
+        tellers = tellers[tellers["flags"] & Flag.FETCHED > 0]
         is_carded = pages["channel"][vouched] > 0
         subpages = _subpages(parts)
         kinds = self._kinds(vouched[is_carded], tellers, parts)
@@ -94,7 +97,7 @@ class HintSurvey:
             ],
         )
 
-    def _saving(self, vouched: Rows, tellers: Rows) -> HintSaving:
+    def _saving(self, vouched: Rows, tellers: Records) -> HintSaving:
         """Set the pages that the sources' last readings found unchanged against those readings."""
         trust, step = self._model.trust, len(vouched) // CHUNK + 1
         sample = self._pages.take(vouched[::step])
@@ -105,8 +108,8 @@ class HintSurvey:
         channels, places = np.unique(self._pages["channel"][vouched], return_inverse=True)
         is_trusted = trust.of_channels(channels).coverage[places] >= USEFUL_COVERAGE
         vouchers = self._pages["source"][vouched[is_trusted]]
-        is_read = np.isin(source_id(self._pages["key"][tellers]), vouchers)
-        readings = int(np.sum(is_read | (self._pages["hint"][tellers] & Hint.SOURCE > 0)))
+        is_read = np.isin(source_id(tellers["key"]), vouchers)
+        readings = int(np.sum(is_read | (tellers["hint"] & Hint.SOURCE > 0)))
         return HintSaving(readings, step * len(shown), round(step * float(shown.sum())) - readings)
 
     def _parts(self) -> dict[tuple[int, int], _Parts]:
@@ -118,21 +121,21 @@ class HintSurvey:
         return dict(parts)
 
     def _kinds(
-        self, carded: Rows, tellers: Rows, parts: dict[tuple[int, int], _Parts]
+        self, carded: Rows, tellers: Records, parts: dict[tuple[int, int], _Parts]
     ) -> list[tuple[int, int, CardKind]]:
         """Return each with its host and the key of a list that has it, or 0."""
         pages = self._pages
         channels, first, counts = np.unique(
             pages["channel"][carded], return_index=True, return_counts=True
         )
-        keys = pages["key"][tellers]
+        keys, hosts = tellers["key"], dict(tellers[["key", "host"]].tolist())
         by_id = dict(zip(source_id(keys).tolist(), keys.tolist(), strict=True))
         lists = [by_id.get(source, 0) for source in pages["source"][carded[first]].tolist()]
         # The parts of a kind that vouches for no page, since a sitemap does, still call pages.
         found = {channel: (host, 0, 0) for host, channel in parts}
         for channel, key, count in zip(channels.tolist(), lists, counts.tolist(), strict=True):
             if key and (count >= LEAST_PAGES or channel in found):  # and not a lone link
-                found[channel] = int(pages.peek(key)["host"]), key, count
+                found[channel] = hosts[key], key, count
         moved = {channel: each for (_, channel), each in parts.items()}
         credit = self._model.trust.of_channels(np.array(list(found), np.uint32))
         trust, kinds = verdicts(credit, of_cards=True), []
@@ -145,9 +148,9 @@ class HintSurvey:
                 )
         return kinds
 
-    def _sources(self, dated: Rows, tellers: Rows) -> list[tuple[int, int, HintSource]]:
+    def _sources(self, dated: Rows, tellers: Records) -> list[tuple[int, int, HintSource]]:
         """Return each with its host and its key."""
-        sources = self._pages.take(tellers[self._pages["hint"][tellers] & Hint.SOURCE > 0])
+        sources = tellers[tellers["hint"] & Hint.SOURCE > 0]
         ids, vouchers = source_id(sources["key"]), np.sort(self._pages["source"][dated])
         counts = vouchers.searchsorted(ids, "right") - vouchers.searchsorted(ids)
         credit = self._model.trust.of_sources(sources)
@@ -163,15 +166,16 @@ class HintSurvey:
             )
         ]
 
-    def _key_on(self, host: int, tellers: Rows) -> int:
+    def _key_on(self, host: int, tellers: Records) -> int:
         """Rows know a host by its id alone, so its name must come from one of its pages."""
-        hosts = self._pages["host"]
-        if not len(rows := tellers[hosts[tellers] == host]):
-            rows = np.flatnonzero((hosts == host) & is_stored(self._pages["flags"]))
-        return int(self._pages["key"][rows[0]]) if len(rows) else 0
+        pages = self._pages
+        if not len(keys := tellers["key"][tellers["host"] == host]):
+            keys = pages["key"][(pages["host"] == host) & is_stored(pages["flags"])]
+        return int(keys[0]) if len(keys) else 0
 
     def _look_up(self, keys: Iterable[int]) -> None:
         keys = set(keys) - {0}
+        self._urls |= {x.key: x.url for x in map(self._own.used, keys) if x}
         found = self._store.find(list(keys - self._urls.keys()))
         self._urls = {key: self._urls[key] for key in keys & self._urls.keys()}
         self._urls |= {key: detail.url for key, (_, detail) in found.items()}

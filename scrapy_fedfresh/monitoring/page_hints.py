@@ -17,6 +17,7 @@ from scrapy_fedfresh.hints.sweeps import SWEEP_PART
 from scrapy_fedfresh.model.columns import Hint, Records, source_id
 from scrapy_fedfresh.model.estimator.precision import CALLING_PRECISION
 from scrapy_fedfresh.storage.base import Store, Table
+from scrapy_fedfresh.storage.old_sources import stored_sources
 
 _NEWS = {
     SUBPAGE_PART: "the page above it has changed",
@@ -49,20 +50,23 @@ class PageHints:
     _now: float
 
     @cached_property
-    def voucher(self) -> tuple[Records, str] | None:
-        """The row and the URL of the list, sitemap or feed that vouches for the page."""
+    def voucher(self) -> tuple[float, str] | None:
+        """The last reading and the URL of the list, sitemap or feed that vouches for the page."""
         if not self._page["hint"] & Hint.VOUCHED:
             return None
         keys = np.array([self._page["parent"]])
         if source_id(keys)[0] != self._page["source"]:
+            for source in stored_sources(self._store):
+                if source.is_used and source_id(np.array([source.key])) == self._page["source"]:
+                    return source.read_at, source.url
             chunks = (
                 x["key"][source_id(x["key"]) == self._page["source"]] for x in self._store.pages()
             )
             keys = np.concatenate([keys[:0], *chunks])
-        found = self._store.find(keys.tolist()).values()
-        return next(
-            ((row, x.url) for (row,), x in found if row["hint"] & (Hint.SOURCE | Hint.LIST)), None
-        )
+        for (row,), detail in self._store.find(keys.tolist()).values():
+            if row["hint"] & (Hint.SOURCE | Hint.LIST):
+                return float(row["fetched_at"]), detail.url
+        return None
 
     @cached_property
     def moved(self) -> list[MovedPart]:

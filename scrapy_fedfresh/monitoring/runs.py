@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from scrapy_fedfresh.errors import CorruptError
 from scrapy_fedfresh.frontier.frontier import Frontier
-from scrapy_fedfresh.graph.pages import Outcome, is_users_page
+from scrapy_fedfresh.graph.pages import Outcome
 from scrapy_fedfresh.graph.reasons import Reason
 from scrapy_fedfresh.model.columns import Records
 from scrapy_fedfresh.model.estimator.trust import USEFUL_COVERAGE
@@ -110,7 +110,7 @@ class FetchTally:
             is_covered = trust.coverage(pages) >= USEFUL_COVERAGE
         deadlines = pages["fetched_at"] + frontier.limits.longest_s(pages)
         conditions = {
-            "": ~is_users_page(pages["flags"]) | (pages["fetched_at"] == 0),
+            "": pages["fetched_at"] == 0,
             "full": reasons & Reason.FULL > 0,
             "lists": reasons & Reason.LIST > 0,
             "hints": is_hinted,

@@ -22,10 +22,10 @@ from scrapy_fedfresh.graph.pages import (
     host_name,
     is_new,
     is_stored,
-    is_users_page,
     parts,
 )
 from scrapy_fedfresh.graph.reasons import OWED, Reason
+from scrapy_fedfresh.hints.sources import SourceTable
 from scrapy_fedfresh.model.columns import Bools, Records, Rows
 from scrapy_fedfresh.model.estimator.precision import belief
 from scrapy_fedfresh.monitoring.hint_use import MOST_HOSTS, HintSurvey
@@ -64,7 +64,7 @@ def requests_sent(overview: Overview, now: float, within_s: float) -> int:
 class StatusWriter:
     """Adds one worker's part to the stored overview, which other workers may be writing too."""
 
-    def __init__(self, store: Store, frontier: Frontier) -> None:
+    def __init__(self, store: Store, frontier: Frontier, sources: SourceTable) -> None:
         self._store = store
         self._frontier = frontier
         self._worker = uuid4().hex[:12]
@@ -73,7 +73,7 @@ class StatusWriter:
         self._listed: set[int] = set()
         self._settled: set[int] = set()
         self._names: dict[int, str] = {}
-        self._survey = HintSurvey(store, frontier)
+        self._survey = HintSurvey(store, frontier, sources)
 
     def note(self, spent: int, records: dict[int, PageRecord], now: float) -> None:
         """Take in the requests sent, and the records that their visits left, by page."""
@@ -226,7 +226,7 @@ def _are_stored(pages: Records, limits: Limits) -> Bools:
 def _counts(pages: Records, limits: Limits, now: float, began_at: float) -> Counter[str]:
     """Count pages under the names of the summary's fields."""
     flags, rules = pages["flags"].copy(), pages["rule"].astype(int)
-    counted, gone = is_users_page(flags) & (flags & Flag.DROPPED == 0), flags & Flag.GONE > 0
+    counted, gone = flags & Flag.DROPPED == 0, flags & Flag.GONE > 0
     unlinked = (flags & Flag.UNLINKED > 0) & ~gone
     context = (flags & (Flag.CONTEXT | Flag.ALWAYS) > 0) | limits.always[rules]
     is_linked = _are_stored(pages, limits) & (flags & (Flag.UNLINKED | Flag.DETACHED) == 0)

@@ -27,6 +27,7 @@ class Table(StrEnum):
     RESPONSES = "responses"
     DICTIONARIES = "dictionaries"
     CARDS = "cards"
+    SOURCES = "sources"
     SPLITS = "splits"
     SHARED = "shared"
 

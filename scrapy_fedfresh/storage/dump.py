@@ -130,7 +130,7 @@ def _other_records(store: Store, contents: Contents) -> Iterator[list[Any]]:
 def _cell_records(store: Store, head: Head | None) -> Iterator[list[Any]]:
     """Give the dataset as it was at ``head``. If it has changed since, the pages may be ahead."""
     of_dataset = (Table.DIGESTS, Table.DOUBTS, Table.HOLDERS) if head else ()
-    for table in (Table.RESPONSES, Table.DICTIONARIES, Table.CARDS, *of_dataset):
+    for table in (Table.RESPONSES, Table.DICTIONARIES, Table.CARDS, Table.SOURCES, *of_dataset):
         for cells in store.scan(table):
             yield ["cells", table.value, list(cells.items())]
     if head is None:

@@ -14,7 +14,7 @@ from numpy.lib.recfunctions import assign_fields_by_name
 
 from scrapy_fedfresh.errors import require_format
 from scrapy_fedfresh.frontier.outcomes import OBSERVATION
-from scrapy_fedfresh.graph.pages import HEAD, PAGE, START, TAIL, Flag
+from scrapy_fedfresh.graph.pages import HEAD, ORPHAN, PAGE, START, TAIL, Flag
 from scrapy_fedfresh.graph.reasons import Reason
 from scrapy_fedfresh.model.columns import Records
 from scrapy_fedfresh.model.network import FEATURES
@@ -24,6 +24,9 @@ _FEATURES = "example.features"
 # A string of rows just fits one of Redis's allocations. Smaller ones would waste less in the last,
 # but a script has to declare them all.
 _STRING_BYTES = 2**24 - 64
+# Up to format 4, these flags marked the rows of sources, whose keys were salted.
+OWN, FOUND = 1 << 7, 1 << 28
+NAMED_SALT, FOUND_SALT = 0x5EED_FEED_5EED_FEED, 0x0F0D_FEED_0F0D_FEED
 
 _words = str.split
 # Format 1 stored no layout. This is the one that it had.
@@ -74,7 +77,7 @@ def _guess_flags(stored: Records, pages: Records) -> None:
     flags = pages["flags"]
     was_unlinked = flags & Flag.UNLINKED > 0
     flags[was_unlinked] ^= Flag.UNLINKED | Flag.DETACHED
-    flags[(flags & (Flag.FETCHED | Flag.OWN) == Flag.FETCHED) & (pages["outlinks"] == 0)] |= (
+    flags[(flags & (Flag.FETCHED | OWN) == Flag.FETCHED) & (pages["outlinks"] == 0)] |= (
         Flag.HAS_ITEMS
     )
     flags[pages["outlinks"] > 0] |= Flag.REPARSE  # which puts its links in its record
@@ -89,6 +92,9 @@ def _give_reasons(stored: Records, pages: Records) -> None:
     flags &= ~np.uint32(forced | called)
     flags[flags & (Flag.DETACHED | Flag.UNLINKED) > 0] |= Flag.ARCHIVED
     pages["tokens"] = 0  # URLs are digested in another way, and each link gives the new digest
+    # ``old_sources`` does the rest. Until then, no command must take a source for a start page.
+    pages["log"][pages["log"] != 0] ^= FOUND_SALT
+    pages["parent"][(flags & OWN > 0) & (pages["parent"] == START)] = ORPHAN
 
 
 def _cell_tables(names: str) -> list[str]:
@@ -101,7 +107,7 @@ STEPS = [
     Step(pages=_guess_flags),
     Step(tables=_cell_tables("item_entries item_events item_digests item_doubts snapshots cards")),
     Step(
-        tables=_cell_tables("item_holders responses dictionaries"),
+        tables=_cell_tables("item_holders responses dictionaries sources"),
         dropped_tables=["snapshots"],
         pages=_give_reasons,
         documents={"outages": lambda _: None},  # the next run judges such a host anew

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from scrapy_fedfresh.graph.pages import Flag, have_only_links, is_users_page
-from scrapy_fedfresh.graph.sources import is_named
+from scrapy_fedfresh.graph.pages import Flag, have_only_links
 from scrapy_fedfresh.model.columns import Bools, Hint, Records, Rows
 
 # A host of more pages is split if there are few hosts, or else if it would fill a shard.
@@ -60,9 +59,10 @@ class Placement:
     def are_shared(self, pages: Records) -> Bools:
         """Say which pages bear on those of other shards: logins, sources, and lists."""
         flags = pages["flags"]
-        shared = is_named(flags)
-        shared |= ((flags & Flag.STARTED > 0) & (flags & _LOGIN > 0)) | (flags & Flag.ALWAYS > 0)
-        leads = ~is_users_page(flags) | (flags & Flag.MANY_ITEMS > 0) | have_only_links(pages)
+        shared: Bools = ((flags & Flag.STARTED > 0) & (flags & _LOGIN > 0)) | (
+            flags & Flag.ALWAYS > 0
+        )
+        leads = (flags & Flag.MANY_ITEMS > 0) | have_only_links(pages)
         leads |= pages["hint"] & (Hint.LIST | Hint.SOURCE) > 0
         if leads.any():
             shared |= leads & np.isin(pages["host"], list(self.splits))

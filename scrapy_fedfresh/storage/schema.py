@@ -425,23 +425,11 @@ class RunRecord(Struct):
     undelivered: dict[str, str] = {}
 
 
-class FoundSource(Struct, frozen=True, array_like=True):
-    """A sitemap or feed that a site named, and that has been tried. Add new fields at the end."""
+class SourceWrites(Struct):
+    """How many sources have been written, and the keys of the latest."""
 
-    key: int
-    url: str
-    revision: int = 0  # of two workers' records, the higher holds
-    is_feed: bool = False
-    is_index: bool = False
-    strikes: int = 0  # readings in a row that have not paid
-    fault: str = ""  # why it was dropped, as a ``hints.trials.Fault``, or nothing if it is in use
-    dropped_at: float = 0.0
-    drops: int = 0
-    pages: int = 0  # that its host had then
-
-
-class FoundSources(Struct):
-    sources: list[FoundSource] = []
+    count: int = 0
+    latest: list[int] = []
 
 
 class ShardProgress(Struct):
@@ -494,7 +482,7 @@ DATE_FIELDS = Document("date_fields", DateFields, "record of date fields")
 RUN_RECORD = Document("run", RunRecord, "record of the start's items")
 DICTIONARIES = Document("dictionaries", dict[str, int], "record of dictionaries")
 REPLACED = Document("replaced", ReplacedPages, "record of replaced pages")
-FOUND_SOURCES = Document("found_sources", FoundSources, "record of found sources")
+SOURCE_WRITES = Document("source_writes", SourceWrites, "record of sources")
 # Each shard has its own, and dumps leave them out.
 SHARD_PROGRESS = Document("shard:progress", ShardProgress, "record of a shard's mail")
 SHARD_SETTINGS = Document("shard:settings", ShardSettings, "record of a shard's settings")

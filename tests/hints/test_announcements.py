@@ -9,6 +9,7 @@ from scrapy_fedfresh.graph.pages import PAGE, START, Flag, Outcome
 from scrapy_fedfresh.graph.reasons import Reason
 from scrapy_fedfresh.hints.announcements import ENTRY, Announcement
 from scrapy_fedfresh.hints.engine import Hints
+from scrapy_fedfresh.hints.sources import SourceTable
 from scrapy_fedfresh.model.change_model import ChangeModel, Parts
 from scrapy_fedfresh.model.columns import Hint
 
@@ -31,11 +32,12 @@ class Site:
         pages["key"], pages["flags"], pages["parent"] = np.arange(100, 104), Flag.FETCHED, START
         pages["born_at"] = pages["fetched_at"] = pages["changed_at"] = FETCHED_AT
         self.frontier.load([pages])
-        self.pages, self.hints = self.frontier.pages, Hints(self.frontier, nothing, nothing)
+        self.pages, self.sources = self.frontier.pages, SourceTable()
+        self.hints = Hints(self.frontier, self.sources, nothing, nothing)
 
     def read(self, dates, source=ONE, kind="sitemap", *, complete=True, span_s=0, at=0):
         entries = np.array([(row + 100, x, x + span_s) for row, x in dates.items()], ENTRY)
-        self.hints.announce(source, Announcement(kind, entries, complete, at))
+        self.hints.announcements.announce(source, Announcement(kind, entries, complete, at))
 
     def fetched(self, row, at, outcome=Outcome.CHANGED):
         found = np.zeros(1, OBSERVATION)

@@ -3,6 +3,7 @@ import pytest
 
 from scrapy_fedfresh.graph.pages import Outcome
 from scrapy_fedfresh.hints.logs import LOG_ENTRY, LogReading
+from scrapy_fedfresh.hints.sources import Candidate
 from scrapy_fedfresh.model.columns import Hint
 from tests.hints.test_announcements import FETCHED_AT, ONE, OTHER, A, B, Site
 
@@ -14,13 +15,14 @@ class LoggedSite(Site):
 
     def __init__(self):
         super().__init__()
+        self.sources.add(Candidate(ONE + 100, "log"), was_found=True, read_at=FETCHED_AT)
         self.hints.logs.cover({A + 100: ONE + 100, B + 100: ONE + 100})
 
     def log(self, dates=(), digests=(), since=1, previous_at=0, *, is_inventory=False):
         entries = [(row + 100, at, at + 1, 0) for row, at in dict(dates).items()]
         entries += [(row + 100, 0, 0, digest) for row, digest in dict(digests).items()]
         reading = LogReading(np.array(entries, LOG_ENTRY), since, previous_at, is_inventory)
-        self.hints.logs.read(ONE, reading)
+        self.hints.logs.read(ONE + 100, reading)
 
     def fetched(self, row, at, outcome=Outcome.CHANGED):
         super().fetched(row, at, outcome)

@@ -55,7 +55,10 @@ def test_a_failure_does_not_end_a_row_of_changes():
 
 
 def test_workers_requests_add_up_and_are_forgotten_after_a_day(coordinator):
-    one, other = (StatusWriter(coordinator.store, coordinator.frontier) for _ in range(2))
+    one, other = (
+        StatusWriter(coordinator.store, coordinator.frontier, coordinator.sources.table)
+        for _ in range(2)
+    )
     tell(coordinator, one, Report(spent=3))
     tell(coordinator, other, Report(spent=4))
     overview = tell(coordinator, one, Report(spent=5), NOW + 7200)
@@ -68,7 +71,7 @@ def test_workers_requests_add_up_and_are_forgotten_after_a_day(coordinator):
 
 def test_many_runs_leave_one_entry(coordinator):
     for _ in range(20):
-        writer = StatusWriter(coordinator.store, coordinator.frontier)
+        writer = StatusWriter(coordinator.store, coordinator.frontier, coordinator.sources.table)
         tell(coordinator, writer, Report(spent=1), alone=True)
         overview = tell(coordinator, writer, Report(spent=1), alone=True)
     assert (len(overview.spending), requests_sent(overview, NOW, 3600)) == (2, 40)
@@ -76,7 +79,7 @@ def test_many_runs_leave_one_entry(coordinator):
 
 def test_the_latest_volatile_pages_are_listed_until_they_are_quiet(coordinator):
     writer, volatile = (
-        StatusWriter(coordinator.store, coordinator.frontier),
+        StatusWriter(coordinator.store, coordinator.frontier, coordinator.sources.table),
         record_of(*[Outcome.CHANGED] * 3, volatile=b"x"),
     )
     results = [Result(key, NOW, Outcome.CHANGED, volatile) for key in range(MOST_VOLATILE + 5)]

@@ -6,7 +6,7 @@ import time
 import pytest
 from w3lib.url import url_query_parameter
 
-from scrapy_fedfresh.coordinator.found_sources import found_sources
+from scrapy_fedfresh.storage.old_sources import stored_sources
 from tests.harness.shop import SHOP, catalogue, offers, product_html
 from tests.harness.site import Reply
 from tests.harness.sitemaps import BY_SITEMAP, LONG_AGO, iso, serve, urlset
@@ -74,7 +74,7 @@ class Docs(Logged):
 
 def faults(project):
     with sqlite_state(project) as store:
-        urls = {x.url.partition("?")[0]: x.fault for x in found_sources(store)}
+        urls = {x.url.partition("?")[0]: x.fault for x in stored_sources(store)}
     return {url.removeprefix(project.site.url): fault for url, fault in urls.items()}
 
 

@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from scrapy_fedfresh.coordinator.found_sources import found_sources
 from scrapy_fedfresh.model.columns import Hint
+from scrapy_fedfresh.storage.old_sources import stored_sources
 from tests.harness.shop import SHOP, catalogue, links_html, offers, product_html
 from tests.harness.site import Reply
 from tests.harness.sitemaps import BY_SITEMAP, LONG_AGO, DatedShop, index, iso, serve, urlset
@@ -36,7 +36,8 @@ def advertising(html, *feeds, kind="application/rss+xml"):
 def faults(project):
     """Return, by path, why each found source was dropped, or nothing for one in use."""
     with sqlite_state(project) as store:
-        return {x.url.removeprefix(project.site.url): x.fault for x in found_sources(store)}
+        found = sorted((x.url, x.fault) for x in stored_sources(store) if x.was_found)
+    return {url.removeprefix(project.site.url): fault for url, fault in found}
 
 
 def vouched(project):

@@ -3,13 +3,15 @@
 import gzip
 import time
 from email.utils import formatdate
+from itertools import count
 
 import pytest
 
-from tests.harness.shop import SHOP, catalogue, offer, offers
+from tests.harness.shop import SHOP, catalogue, links_html, offer, offers
 from tests.harness.site import Reply
 from tests.harness.sitemaps import BY_SITEMAP, LONG_AGO, DatedShop, index, iso, serve, urlset
 from tests.harness.workers import crawl_together, items_of, shared, sqlite_state
+from tests.scenarios.test_shards import ONCE_BALANCED
 
 pytestmark = pytest.mark.crawl
 
@@ -86,6 +88,17 @@ def test_two_workers_read_the_sitemap_once_and_catch_each_change_once(site, proj
     assert len(site.hits) <= 10
 
 
+def test_workers_on_shards_read_the_sitemap_once_and_all_hear_of_it(site, project, redis_server):
+    project.settings |= shared(redis_server, 4) | {"FEDFRESH_BETA": 1000}
+    use_hints(project)
+    shop = DatedShop(site, 40)
+    project.crawl(SHOP)
+    shop.change(changes := dict.fromkeys(shop.paths[-6:], 2))
+    site.hits.clear()
+    assert items_of(crawl_together(project, SHOP + ONCE_BALANCED, {}, workers=2)) == offers(changes)
+    assert [hit.path for hit in site.hits].count("/sitemap.xml") == 1
+
+
 def test_a_source_is_read_conditionally_and_is_none_of_the_users_pages(site, project):
     use_hints(project)
     shop = DatedShop(site, 20)
@@ -114,6 +127,23 @@ def test_a_source_is_read_conditionally_and_is_none_of_the_users_pages(site, pro
 
     del project.settings["FEDFRESH_HINT_URLS"]
     assert "/sitemap.xml" not in project.crawl(SHOP, {"FEDFRESH_FULL": True}).paths
+
+
+@pytest.mark.parametrize("status", [200, 403])
+def test_a_source_that_is_refused_is_read_once_more_after_the_login(site, project, status):
+    use_hints(project)
+    shop, sessions = DatedShop(site, 5), count()
+    site.route(
+        "/",
+        lambda hit: Reply(links_html(shop.paths), headers={"Set-Cookie": f"id={next(sessions)}"}),
+    )
+    statuses = iter([200, 403, status])
+    site.route("/sitemap.xml", lambda hit: Reply(urlset(shop.dates), status=next(statuses)))
+    project.crawl(SHOP)
+    run = project.crawl(SHOP)
+    assert run.paths[:4] == ["/", "/sitemap.xml"] * 2
+    assert run.stats["fedfresh/hints/polls"] == 1
+    assert bool(run.lines("WARNING", "answers 403")) == (status == 403)
 
 
 class SplitShop(DatedShop):

@@ -31,6 +31,7 @@ class Shards:
     def __init__(self, store: ShardedStore, parts: Parts, router: Router) -> None:
         self._store, self._transaction = store, parts.transaction
         self._frontier = frontier = parts.frontier
+        self._router, self._sources = router, parts.sources
         self._workers = workers = Workers(parts)
         self._mail = mail = Mail(store)
         self._roster = roster = Roster(store, mail.read)
@@ -46,7 +47,9 @@ class Shards:
         self._handover = handover = Handover(
             store, parts, workers, roster, holdings, guests, news, router, relay, self.totals
         )
-        self._receiver = receiver = Receiver(store, parts.transaction, parts.linker, guests)
+        self._receiver = receiver = Receiver(
+            store, parts.transaction, parts.linker, guests, parts.sources
+        )
         self._rounds = Rounds(
             parts.transaction, mail, receiver, relay, new_pages, news, activity, handover.listen
         )
@@ -73,7 +76,9 @@ class Shards:
 
     def commit(self, report: Report, demand: Demand, now: float, *, last: bool) -> None:
         activity = self._activity
-        if any(result.announcement or result.cards for result in report.results):
+        self._router.tell_of_polls(report.polls)
+        has_hints = any(poll.announcement for poll in report.polls)
+        if has_hints or any(result.announcement or result.cards for result in report.results):
             activity.note_hints()
         if not last:
             self._rounds.trim(now)
@@ -87,7 +92,7 @@ class Shards:
         self._roster.review()
         if self._handover.rebalance(now):
             activity.note_work()
-        self._rounds.make(now, is_idle=not demand.busy)
+        self._rounds.make(now, is_idle=not demand.busy or self._sources.has_news)
         activity.review()
         self._frontier.spares_budget = activity.spares_budget
 

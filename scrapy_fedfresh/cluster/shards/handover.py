@@ -115,7 +115,7 @@ class Handover:
                 self._upkeep.apply(shard, rows, settings)
                 self._take_up(rows, now)
         self._transaction.survey()
-        self._parts.trials.open(now)
+        self._parts.sources.open(now)
         if self._frontier.model.trust:
             self._frontier.states.repace(now)
         self._frontier.planner.called_off()

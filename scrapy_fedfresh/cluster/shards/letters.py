@@ -14,6 +14,7 @@ from scrapy_fedfresh.discovery.traps.detector import Sighting
 from scrapy_fedfresh.hints.announcements import ENTRY, Announcement
 from scrapy_fedfresh.hints.cards import Card
 from scrapy_fedfresh.hints.logs import LOG_ENTRY, LogReading
+from scrapy_fedfresh.hints.sources import Source
 from scrapy_fedfresh.model.columns import Rows
 from scrapy_fedfresh.storage.base import Change
 from scrapy_fedfresh.storage.items import Doubt
@@ -68,6 +69,12 @@ class Reading(Struct, array_like=True):
     cards: dict[int, list[Card]] | None
     listing: Listing | None
     sighting: Sighting | None = None
+    source: Source | None = None  # as it was before, if the visit was to no page
+
+    @classmethod
+    def of_source(cls, source: Source, said: Announcement) -> Self:
+        blank = False, False, False, False, None, None, None
+        return cls(source.key, source.host, said.read_at, *blank, Listing.of(said), source=source)
 
     def subjects(self) -> Rows:
         """Return the keys of the pages that it has news of."""

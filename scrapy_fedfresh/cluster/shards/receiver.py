@@ -7,6 +7,7 @@ from scrapy_fedfresh.cluster.shards.letters import Reading
 from scrapy_fedfresh.cluster.shards.mail import Delivery
 from scrapy_fedfresh.coordinator.links import Linker
 from scrapy_fedfresh.coordinator.messages import Link, Report
+from scrapy_fedfresh.coordinator.sources.keeper import SourceKeeper
 from scrapy_fedfresh.coordinator.transaction import Transaction
 from scrapy_fedfresh.discovery.traps.detector import Sighting
 from scrapy_fedfresh.graph.pages import STATED, Flag, Page, host_id, host_name
@@ -15,12 +16,18 @@ from scrapy_fedfresh.storage.redis.sharded import ShardedStore
 
 class Receiver:
     def __init__(
-        self, store: ShardedStore, transaction: Transaction, linker: Linker, guests: Guests
+        self,
+        store: ShardedStore,
+        transaction: Transaction,
+        linker: Linker,
+        guests: Guests,
+        sources: SourceKeeper,
     ) -> None:
         self._store = store
         self._transaction, self._pages = transaction, transaction.frontier.pages
         self._linker = linker
         self._guests = guests
+        self._polls = sources.polls
         self._sightings: list[Sighting] = []
 
     def drain_sightings(self) -> list[Sighting]:
@@ -31,7 +38,10 @@ class Receiver:
         self._sightings += [x.sighting for x in delivery.readings if x.sighting]
         if delivery.links:
             self._take_links(delivery.links, now)
-        readings = [reading for reading in delivery.readings if self._concerns_us(reading)]
+        for reading in delivery.readings:
+            if reading.source and reading.listing:
+                self._polls.hear(reading.source, reading.listing.announcement)
+        readings = [x for x in delivery.readings if not x.source and self._concerns_us(x)]
         self._guests.borrow([x.key for x in readings], [x.host for x in readings])
         found = ((self._pages.find(reading.key), reading) for reading in readings)
         heard = [(row, reading) for row, reading in found if row is not None]
@@ -67,7 +77,7 @@ class Receiver:
         if reading.dropped:
             transaction.disown(row, self._pages.rows(reading.dropped))
         if reading.listing:
-            transaction.hints.announce(row, reading.listing.announcement)
+            transaction.hints.announcements.announce(row, reading.listing.announcement)
         if reading.alters_spider:
             transaction.context.note_altered(row)
 

@@ -19,6 +19,7 @@ from scrapy_fedfresh.graph.pages import (
     host_name,
     parts,
 )
+from scrapy_fedfresh.hints.polls import Poll
 from scrapy_fedfresh.model.columns import Bools, Rows
 from scrapy_fedfresh.storage.base import Batch, Change
 from scrapy_fedfresh.storage.items import Doubt
@@ -76,6 +77,13 @@ class Router:
     def tell(self, results: list[Result], alters_spider: Callable[[Result], bool]) -> None:
         for result in results:
             self._tell(result, alters_spider=alters_spider(result))
+
+    def tell_of_polls(self, polls: list[Poll]) -> None:
+        """The first shard has the table of sources, and so keeps what they have said."""
+        for poll in polls:
+            if poll.announcement and poll.announcement.kind != "index":
+                reading = Reading.of_source(poll.source, poll.announcement)
+                self._store.send(0, Letter(EVERYONE, pack(reading)))
 
     def log(self, batch: Batch, key: int, change: Change) -> None:
         self._relay(key, LogEntry(change))

@@ -5,19 +5,19 @@ from heapq import nlargest
 from typing import Any
 
 from scrapy_fedfresh.commands.printing import counted, iso
-from scrapy_fedfresh.coordinator.found_sources import found_sources
 from scrapy_fedfresh.hints.trials import Fault
 from scrapy_fedfresh.monitoring.hint_use import ON_TRIAL, TRUSTED, UNTRUSTED, VERDICTS
 from scrapy_fedfresh.storage.base import Store
+from scrapy_fedfresh.storage.old_sources import stored_sources
 from scrapy_fedfresh.storage.schema import Overview
 
 MOST_DROPPED = 10
 
 
 def hints_status(store: Store, overview: Overview) -> dict[str, Any]:
-    use, found = overview.hint_use, found_sources(store)
-    dropped = [source for source in found if source.fault]
-    in_use = {source.url for source in found if not source.fault}
+    use, sources = overview.hint_use, sorted(stored_sources(store), key=lambda source: source.url)
+    dropped = [source for source in sources if source.fault]
+    in_use = {source.url for source in sources if source.is_found}
     return {
         "believed": overview.believed_hosts,
         "doubted": overview.hint_hosts - overview.believed_hosts,

@@ -41,7 +41,7 @@ from scrapy_fedfresh.crawl.requests.page_keys import PageKeys
 from scrapy_fedfresh.crawl.responses.classifier import body_of
 from scrapy_fedfresh.crawl.responses.validators import validator
 from scrapy_fedfresh.crawl.serialisation.requests import RequestCodec, Unreadable, Unserialisable
-from scrapy_fedfresh.graph.pages import RUN, START, Flag, PageTable, is_users_page
+from scrapy_fedfresh.graph.pages import RUN, START, Flag, PageTable
 from scrapy_fedfresh.model.columns import Records
 from scrapy_fedfresh.storage.schema import RUN_RECORD, PageRecord, RunRecord
 
@@ -147,7 +147,7 @@ class Recorder:
         """Yield the pages with a stored version that no response was compared with."""
         for key, detail in self._state.store.details():
             row = self.table.find(key)
-            if row is None or key in self._compared or not is_users_page(self.table["flags"][row]):
+            if row is None or key in self._compared:
                 continue
             if (record := PageRecord.unpack(detail.record)).version:
                 yield Page(key, detail.url, row=self.table.take(np.array([row]))[0], record=record)
@@ -394,7 +394,7 @@ class Recorder:
         requested = {key for key, _ in self._requested}
         flags = self.table["flags"]
         roots = (self.table["parent"] == START) | (flags & Flag.SEEDED > 0)
-        roots &= is_users_page(flags) & (flags & Flag.IN_MEMORY == 0)
+        roots &= flags & Flag.IN_MEMORY == 0
         unrequested = set(self.table["key"][roots].tolist()) - requested
         for key, (rows, detail) in self._state.store.find(list(unrequested)).items():
             try:

@@ -11,7 +11,7 @@ import numpy as np
 from scrapy_fedfresh.change.faults import BLANK_CELLS, Fault
 from scrapy_fedfresh.change.rows import Version
 from scrapy_fedfresh.coordinator.transaction import Transaction
-from scrapy_fedfresh.graph.pages import Flag, have_one_item, is_new, is_users_page
+from scrapy_fedfresh.graph.pages import Flag, have_one_item, is_new
 from scrapy_fedfresh.graph.reasons import Reason
 from scrapy_fedfresh.graph.tree import cut_off
 from scrapy_fedfresh.model.columns import Bools, Floats, Rows
@@ -53,7 +53,7 @@ class Census:
         counts = (flags & Flag.UNLINKED == 0) | (flags & (Flag.KEPT | Flag.HELD) > 0)
         counts |= (pages["reasons"][rows] & Reason.UNLINKED > 0) | (pages["misses"][rows] > 0)
         counts &= flags & (Flag.FETCHED | Flag.HAS_ITEMS) == Flag.FETCHED | Flag.HAS_ITEMS
-        self.rows: Rows = rows[counts & is_users_page(flags) & ~policy.retires(flags)]
+        self.rows: Rows = rows[counts & ~policy.retires(flags)]
         is_lost = np.isin(rows, lost) | (flags & Flag.HELD > 0) & (pages["misses"][rows] > 0)
         #: The lists that have lost all their links.
         self.lists: Rows = rows[is_lost & ~have_one_item(flags) & (pages["outlinks"][rows] > 0)]

@@ -20,7 +20,7 @@ from scrapy_fedfresh.frontier.ancestors import Mark
 from scrapy_fedfresh.frontier.queues import VISITED
 from scrapy_fedfresh.graph.life import Step, advance
 from scrapy_fedfresh.graph.lists import are_lists
-from scrapy_fedfresh.graph.pages import START, Flag, is_shelved, is_users_page
+from scrapy_fedfresh.graph.pages import START, Flag, is_shelved
 from scrapy_fedfresh.graph.reach import Stamp
 from scrapy_fedfresh.graph.reasons import Reason
 from scrapy_fedfresh.graph.tree import are_in_doubt, cut_off
@@ -223,7 +223,7 @@ class UnlinkedPages:
         detached[ready] = True
         if pages.elsewhere:  # the worker that judged a page has not seen all that hangs from it
             detached |= flags & (Flag.DETACHED | Flag.UNLINKED) == Flag.DETACHED | Flag.UNLINKED
-        was_linked = is_users_page(flags) & (flags & Flag.UNLINKED == 0)
+        was_linked = flags & Flag.UNLINKED == 0
         rows = np.flatnonzero(cut_off(pages, detached) & was_linked)
         advance(pages, rows, Step.UNLINK)
         self._frontier.shelve(rows, is_list)

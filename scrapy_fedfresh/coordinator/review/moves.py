@@ -11,7 +11,7 @@ from scrapy_fedfresh.coordinator.review.witnesses import Witnesses
 from scrapy_fedfresh.coordinator.transaction import Transaction
 from scrapy_fedfresh.dataset.entries import Update
 from scrapy_fedfresh.graph.lists import are_lists
-from scrapy_fedfresh.graph.pages import RUN, START, Flag, is_new, is_stored, is_users_page
+from scrapy_fedfresh.graph.pages import RUN, START, Flag, is_new, is_stored
 from scrapy_fedfresh.graph.reasons import Reason
 from scrapy_fedfresh.model.columns import NO_ROWS, Bools, Rows
 from scrapy_fedfresh.storage.items import Doubt, Entry
@@ -141,7 +141,7 @@ class Moves:
     def _unknown(self) -> Rows:
         """Return the pages whose items are not known yet."""
         flags = self._pages["flags"]
-        new = is_new(flags) & is_users_page(flags) & (flags & (Flag.DROPPED | Flag.SUSPECT) == 0)
+        new = is_new(flags) & (flags & (Flag.DROPPED | Flag.SUSPECT) == 0)
         is_owed = is_stored(flags) & (self._pages["reasons"] & _MAY_HAVE_OTHER_ITEMS > 0)
         is_unknown = new | is_owed | self._items.unfilled()
         return np.flatnonzero(is_unknown | self._witnesses.are_back(slice(None)))

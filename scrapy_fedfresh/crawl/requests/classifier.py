@@ -178,7 +178,8 @@ class RequestClassifier:
                 self._url_filter.count(key, request.url, "irrelevant")
                 report.strayed.append(link)
                 return False
-            self.add_link(link)
+            self._batcher.report.links.append(link)
+            self._unsent.add(link.key)
         self._note_link(request, yielded, page, differs=differs, new=new)
         if is_first:
             self._live.reach(key)
@@ -205,10 +206,6 @@ class RequestClassifier:
         if yielded.is_page and not yielded.flags & Flag.UNSTORED:
             self.add_page(request, yielded)
         return yielded.key in visit.links.pages
-
-    def add_link(self, link: Link) -> None:
-        self._batcher.report.links.append(link)
-        self._unsent.add(link.key)
 
     def blocks(self, request: Request, key: int, visit: Visit | None) -> bool:
         """Say whether a rule blocks a request, which then counts against the page that made it."""

@@ -23,14 +23,12 @@ from scrapy_fedfresh.crawl.requests.page_keys import PageKeys
 from scrapy_fedfresh.crawl.serialisation.requests import RequestCodec, Unreadable
 from scrapy_fedfresh.dataset.writer import mark_stale
 from scrapy_fedfresh.errors import StateInUseError
-from scrapy_fedfresh.graph import sources
 from scrapy_fedfresh.graph.pages import (
     PAGE,
     START,
     STATED,
     WITHOUT_LINK,
     Flag,
-    is_users_page,
     parts,
     without,
 )
@@ -108,13 +106,8 @@ class _Merge:
         )
 
     def _plan(self) -> None:
-        salts: dict[int, int] = {}
         starts, before = set(), self._keys.ignoring(self._stored.names)
         for pages in self._store.pages():
-            own = pages[~is_users_page(pages["flags"])]
-            salts.update(
-                zip(own["key"].tolist(), sources.salts(own["flags"]).tolist(), strict=True)
-            )
             starts.update(pages["key"][pages["parent"] == START].tolist())
         for key, detail in self._store.details():
             for url in self._affected(detail.url, PageRecord.unpack(detail.record).final_url):
@@ -123,10 +116,9 @@ class _Merge:
                     self._cells[old] = _cell(without_params(text, self._keys.ignored))
             if not any(self._affected(detail.url)):
                 continue
-            salt = salts.get(key, 0)
             # Start requests that share a URL are told apart by more than what is stored of them.
-            is_variant = key in starts and self._key(before, detail) ^ salt != key
-            if not is_variant and (new := self._key(self._keys, detail) ^ salt) != key:
+            is_variant = key in starts and self._key(before, detail) != key
+            if not is_variant and (new := self._key(self._keys, detail)) != key:
                 self._moves[key] = new
 
     def _affected(self, *urls: str | None) -> Iterator[str]:

@@ -15,15 +15,15 @@ from scrapy.robotstxt import RobotParser
 from scrapy.settings import BaseSettings
 from scrapy.utils.url import url_is_from_any_domain
 
-from scrapy_fedfresh.coordinator.messages import Candidate, Lease
+from scrapy_fedfresh.coordinator.messages import Lease
 from scrapy_fedfresh.crawl.batcher import Batcher
 from scrapy_fedfresh.crawl.requests.classifier import RequestClassifier
 from scrapy_fedfresh.crawl.scrapy_internals import exempt_from_page_count
 from scrapy_fedfresh.crawl.sources.logs import Adapters
 from scrapy_fedfresh.crawl.tracker import TrackedRequest
-from scrapy_fedfresh.graph.pages import ORPHAN, host_name
-from scrapy_fedfresh.graph.sources import FOUND_SALT, twins
+from scrapy_fedfresh.graph.pages import host_name
 from scrapy_fedfresh.hints.adverts import advertised_feeds, named_sitemaps
+from scrapy_fedfresh.hints.sources import Candidate, SourceTable
 
 MOST_BYTES = 64 * 2**20  # a little over what is read, so that its first part can be
 # A run's revisits wait for its sources.
@@ -46,6 +46,7 @@ class SourceFinder:
     _enabled: bool
     _requests: RequestClassifier
     _batcher: Batcher
+    _table: SourceTable
 
     def __post_init__(self) -> None:
         self._seen: defaultdict[str, _Seen] = defaultdict(_Seen)  # by host
@@ -86,10 +87,9 @@ class SourceFinder:
 
     def may_follow(self, lease: Lease, redirect: Request) -> bool:
         """A found source may not leave its site, or lead to what is fetched anyway."""
-        others = set(twins(self._requests.key(redirect))) - {lease.key}
-        return self._scope(lease.url)(redirect.url) and not any(
-            map(self._requests.is_known, others)
-        )
+        key = self._requests.key(redirect)
+        is_fetched = self._requests.is_known(key) or (key != lease.key and self._table.used(key))
+        return self._scope(lease.url)(redirect.url) and not is_fetched
 
     def _look_for_log(self, lease: Lease, response: Response, host: str) -> None:
         before, key = lease.page["log"], 0
@@ -105,8 +105,8 @@ class SourceFinder:
             self._logs[url] = 0
             with suppress(ValueError):
                 if self._scope(named_by)(url) and self._is_allowed(url):
-                    key = self._logs[url] = self._requests.keys.of_url(url) ^ FOUND_SALT
-                    candidate = self._named[url] = Candidate(key, url, ORPHAN, 0, False, adapter)
+                    key = self._logs[url] = self._requests.keys.of_url(url)
+                    candidate = self._named[url] = Candidate(key, url, adapter=adapter)
                     self._batcher.report.candidates.append(candidate)
         return self._logs[url]
 
@@ -126,8 +126,8 @@ class SourceFinder:
             self._named[url] = None
             if self._scope(named_by)(url):
                 with suppress(ValueError):
-                    key = self._requests.keys.of_url(url) ^ FOUND_SALT
-                    candidate = self._named[url] = Candidate(key, url, ORPHAN, 0, are_feeds)
+                    key = self._requests.keys.of_url(url)
+                    candidate = self._named[url] = Candidate(key, url, is_feed=are_feeds)
                     self._batcher.report.candidates.append(candidate)
         return len(urls)
 

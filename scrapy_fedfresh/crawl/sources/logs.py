@@ -39,7 +39,7 @@ class LogPage(NamedTuple):
 
 
 class Adapters:
-    """Each has a number, by which the row of a log remembers which of them can read it."""
+    """Each has a number, by which a log remembers which of them can read it."""
 
     def __init__(self, crawler: Crawler) -> None:
         paths = crawler.settings.get_component_priority_dict_with_base("FEDFRESH_CHANGE_LOGS")
