@@ -53,17 +53,16 @@ class Capacity:
 
     @property
     def has_waiting(self) -> bool:
-        """Whether new pages wait for the end of a lease on those that they replace."""
-        return bool(self._waiting)
+        """Whether new pages wait for the end of a lease on those that they replace, or pages over
+        the limit for news of the room that other workers have made.
+        """
+        return bool(self._waiting) or self._is_excess_unsure()
 
     def room(self) -> int:
         """Return how many more pages fit."""
-        pages = self._pages
-        room = self._most - len(pages) + pages.dropped - pages.elsewhere
-        if room < 0 and pages.elsewhere and monotonic() < self._evicted_s + HEARD_WITHIN_S:
-            return 0
+        room = 0 if self._is_excess_unsure() else self._all_room()
         # Workers that hold other shards fill the same room, or make it, at the same time.
-        return int(math.copysign(math.ceil(abs(room) * pages.share), room))
+        return int(math.copysign(math.ceil(abs(room) * self._pages.share), room))
 
     def admit(self, links: list[Link], pages: Records, now: float) -> Rows:
         """Make room for new pages, and return the places of those that may come in now."""
@@ -103,6 +102,14 @@ class Capacity:
             self._merge_stored()  # other workers may have replaced pages too
             pages = np.array(list(self._replaced.items()), REPLACED_PAGE).tobytes()
             REPLACED.put(self._transaction.batch.documents, ReplacedPages(pages))
+
+    def _all_room(self) -> int:
+        pages = self._pages
+        return self._most - len(pages) + pages.dropped - pages.elsewhere
+
+    def _is_excess_unsure(self) -> bool:
+        is_recent = monotonic() < self._evicted_s + HEARD_WITHIN_S
+        return is_recent and self._pages.elsewhere > 0 and self._all_room() < 0
 
     def _choose(self, new: Records, now: float) -> tuple[Rows, Rows, Rows]:
         """Return the places of the new pages to take, and of those that must wait for a lease to

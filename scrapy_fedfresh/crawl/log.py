@@ -106,7 +106,7 @@ class Progress:
             shortfalls = self._shortfalls(summary, failed=failed)
             if failed:
                 sentences.append("The run ended with an error, and is not complete.")
-            elif not (fetch_counts(self._crawler) or shortfalls):
+            elif not (fetch_counts(self._crawler) or shortfalls or self._coordinator.has_peers):
                 sentences.append(f"Nothing was due: {self._excuse(summary)}.")
             elif summary.unfetched and summary.balance is not None and summary.balance < 1:
                 sentences.append("The budget is spent, and the rest waits for a later run.")

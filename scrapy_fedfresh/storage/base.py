@@ -85,10 +85,6 @@ class Presence:
     budget: Allowance | None
     note: bytes = b""  # the others get it as it is
 
-    @property
-    def gist(self) -> tuple[int, bool]:
-        return self.reserved, self.busy
-
 
 @dataclass(frozen=True)
 class News:
@@ -106,6 +102,7 @@ class News:
     run: str  # the same for them all, until one dies
     notes: Sequence[bytes] = ()
     last_mail: int = 0
+    journal: int = 0  # the number of the last commit that wrote rows or hosts
     size: int = 0  # the pages that are stored
 
 

@@ -26,7 +26,7 @@ TIMEOUT_S = 180
 #: A continuous crawl has done its day's work once it is idle at so many looks in a row.
 #: Together they outlast the second for which an idle crawl sleeps.
 QUIET_LOOKS, LOOK_S = 16, 0.1
-#: Workers on shards wait two seconds more before they remove an item.
+#: Workers on shards exchange acknowledgements before they remove an item.
 SHARDS_LOOKS = 22
 _UNUSED_MIDDLEWARES = ("httpauth", "httpcache", "httpcompression", "httpproxy", "stats")
 SETTINGS = {

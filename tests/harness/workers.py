@@ -1,10 +1,13 @@
 """Several processes of one project on one frontier in Redis."""
 
 import os
+import time
 from contextlib import closing
 
 from scrapy.settings import Settings
 
+from scrapy_fedfresh.cluster.shards.assignment import assign
+from scrapy_fedfresh.components.observer import crawl_of
 from scrapy_fedfresh.coordinator.stores import open_store
 from scrapy_fedfresh.settings import Config
 from scrapy_fedfresh.storage.sqlite import SqliteStore
@@ -12,19 +15,38 @@ from scrapy_fedfresh.storage.sqlite import SqliteStore
 #: Set TEST_SHARDS to repeat the tests that use Redis on a sharded frontier.
 SHARDS = int(os.environ.get("TEST_SHARDS", "1"))
 
-#: Put before a spider. No worker starts before all have joined, however slow the machine.
+#: Put before a spider. No worker starts before all have joined and have their share of any shards,
+#: however slow or fast the machine.
 TOGETHER = """
 import asyncio, os, pathlib
+from scrapy_fedfresh.components import scheduler
+from tests.harness.workers import has_its_share
+
+scheduler.START_PATIENCE_S = 60
 
 async def start(self):
-    pathlib.Path(f"{self.settings['CREW']}-{os.getpid()}").touch()
     while len(list(pathlib.Path().glob(self.settings["CREW"] + "-*"))) < WORKERS:
+        if has_its_share(self.crawler, WORKERS):
+            pathlib.Path(f"{self.settings['CREW']}-{os.getpid()}").touch()
         await asyncio.sleep(0.02)
     async for request in scrapy.Spider.start(self):
         yield request
 
 Base.start = start
 """
+
+
+def has_its_share(crawler, workers):
+    """Say whether a worker holds the shards that it will keep while so many work together."""
+    coordinator = crawl_of(crawler).coordinator
+    if (shards := coordinator.store.shards) == 1:
+        return True
+    with coordinator.lock:
+        roster, held = coordinator._cluster._roster, coordinator._cluster._holdings.shards
+        notes = sorted([roster.own, *roster.notes], key=lambda note: note.revision)
+        claims = {note.name: note.shards for note in notes}
+        is_at_rest = len(claims) >= workers and assign(claims, shards) == claims
+        return is_at_rest and held == sorted(roster.claimed)
 
 
 def shared(server, shards=SHARDS):
@@ -54,6 +76,24 @@ def crawl_together(project, spider, settings=None, *, workers=3):
 
 def worker_of(hit):
     return int(hit.headers["User-Agent"])
+
+
+def share_out(site, prefix="/p", *, workers=2):
+    """Answer no path that begins so until that many workers have asked for one, since the hits
+    were cleared. A quick worker then cannot fetch all before a slow one has had its turn.
+    """
+    answer = site.answer
+
+    def is_shared():
+        return len({worker_of(x) for x in site.hits if x.path.startswith(prefix)}) >= workers
+
+    def answer_all(hit):
+        deadline_s = time.monotonic() + 30
+        while hit.path.startswith(prefix) and not is_shared() and time.monotonic() < deadline_s:
+            time.sleep(0.02)
+        return answer(hit)
+
+    site.answer = answer_all
 
 
 def items_of(runs):

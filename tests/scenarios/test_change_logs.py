@@ -12,7 +12,6 @@ from tests.harness.site import Reply
 from tests.harness.sitemaps import BY_SITEMAP, LONG_AGO, iso, serve, urlset
 from tests.harness.workers import crawl_together, items_of, shared, sqlite_state
 from tests.scenarios.test_found_sources import name_sitemaps, vouched
-from tests.scenarios.test_shards import ONCE_BALANCED
 
 pytestmark = pytest.mark.crawl
 
@@ -234,5 +233,5 @@ def test_a_log_reaches_the_pages_in_other_workers_shards(site, project, redis_se
     docs, edits = Docs(site, 60), dict.fromkeys(list(catalogue(60))[-6:], 2)
     project.crawl(SHOP)
     docs.change(edits)
-    runs = crawl_together(project, SHOP + ONCE_BALANCED, {"FEDFRESH_BUDGET": "30/day"}, workers=2)
+    runs = crawl_together(project, SHOP, {"FEDFRESH_BUDGET": "30/day"}, workers=2)
     assert items_of(runs) == offers(edits)

@@ -7,7 +7,7 @@ import pytest
 from tests.harness.project import only_due
 from tests.harness.shop import SHOP, catalogue, links_html, offer, offers, product_html
 from tests.harness.site import Reply
-from tests.harness.workers import crawl_together, items_of, shared, worker_of
+from tests.harness.workers import crawl_together, items_of, share_out, shared, worker_of
 
 pytestmark = pytest.mark.crawl
 
@@ -110,6 +110,7 @@ def test_a_full_run_gives_the_items_of_a_stock_run(site, project):
 
 def test_each_worker_runs_the_context_pages(site, project, redis_server, hits):
     project.settings |= shared(redis_server)
+    share_out(site)
     for price in (1, 2):
         hits.clear()
         prices = catalogue(40, price)

@@ -47,24 +47,12 @@ def in_two(project, spider=SHOP, settings=None):
     return crawl_together(project, spider, settings, workers=2)
 
 
-# Shards are handed over a moment after a worker has joined, and a small crawl may be over by then.
-ONCE_BALANCED = """
-    async def start(self):
-        from scrapy_fedfresh.components.observer import crawl_of
-
-        while crawl_of(self.crawler).coordinator._cluster._holdings.held.sum() != 2:
-            await asyncio.sleep(0.02)
-        async for request in super().start():
-            yield request
-"""
-
-
 @pytest.mark.core
 def test_a_large_host_is_split_and_every_command_sees_all_of_it(site, project, hits, state):
     project.settings |= KEY
     prices = catalogue(60)
     site.shop(prices)
-    assert items_of(in_two(project, SHOP + ONCE_BALANCED)) == offers(prices)
+    assert items_of(in_two(project)) == offers(prices)
     assert sorted(hit.path for hit in hits) == ["/", *prices]
     assert min(Counter(map(worker_of, hits)).values()) in range(15, 31)
 
@@ -97,7 +85,6 @@ def test_hosts_stay_together_where_there_are_enough(project, hits, state):
         spider = f"{SHOP}    start_urls = {[each.url + '/' for each in sites]}"
         assert len(items_of(in_two(project, spider))) == 20 * 21
     assert len(hits) == 20 * 22
-    # Shards may still change hands as the first pages are fetched, so ask where those are stored.
     with state() as store:
         hosts = [set(pages["host"]) for shard in store.numbers for pages in store.pages_of(shard)]
     assert sum(map(len, hosts)) == len(sites)
@@ -308,7 +295,7 @@ def test_the_target_of_a_permanent_redirect_is_emitted_once_in_a_session(site, p
         site.redirect(f"/old{path}", path, 301)
     links = links_html([*(f"/old{x}" for x in prices), *prices])
     site.route("/", lambda hit: Reply(links, headers={"Set-Cookie": "session=1"}))
-    assert items_of(in_two(project, SHOP + ONCE_BALANCED)) == offers(prices)
+    assert items_of(in_two(project)) == offers(prices)
 
 
 def test_a_redirect_to_a_signed_url_stays_one_page(site, project):

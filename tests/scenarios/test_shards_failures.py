@@ -1,8 +1,10 @@
 """Sharded crawls on a cluster whose workers and nodes come and go."""
 
 import random
+import threading
 import time
 from collections import Counter
+from functools import partial
 
 import pytest
 
@@ -33,19 +35,25 @@ SLOTS = [slot_of(name) for name in shard_names("shop", SHARDS)]
 QUICK = constants("storage.redis.store", LEASE_S=4) + constants(
     "storage.redis.shard_set", AWAY_AFTER_S=1
 )
+#: Held to change the prices of pages that have yet to be asked for.
+REPRICING = threading.Lock()
 
 
 def serve_tree(site, prices, delay_s=0):
     """Each product links to four more."""
+
+    def answer(hit, children):
+        with REPRICING:
+            return Reply(product_html(hit.path, prices[hit.path], children), delay_s=delay_s)
+
     paths = list(prices)
     for number, path in enumerate(paths):
         children = links_html(paths[4 * number + 1 : 4 * number + 5])
-        site.route(
-            path,
-            lambda hit, children=children: Reply(
-                product_html(hit.path, prices[hit.path], children), delay_s=delay_s
-            ),
-        )
+        site.route(path, partial(answer, children=children))
+
+
+def wait_for_workers(run, hits, count):
+    run.wait_until(lambda: len(set(map(worker_of, hits))) == count)
 
 
 def go_on(run, hits, count):
@@ -70,6 +78,7 @@ def test_the_dataset_ends_equal_to_the_site_whatever_happens_to_workers_and_node
     project.settings |= {"DOWNLOAD_DELAY": 0.015, "FEDFRESH_BUDGET": "2000/day"}
     killed, paused, *runs = start_workers(project, QUICK + SHOP, workers=4)
     go_on(runs[0], hits, 150)
+    wait_for_workers(runs[0], hits, 4)
     assert all(node.client.dbsize() for node in redis_cluster)
     killed.kill()
     go_on(runs[0], hits, 50)
@@ -79,8 +88,9 @@ def test_the_dataset_ends_equal_to_the_site_whatever_happens_to_workers_and_node
     paused.resume()
     runs += [paused, project.scrapy("crawl", "shop", settings={"CREW": "crew0", "USER_AGENT": 4})]
     go_on(runs[0], hits, 50)
-    unfetched = sorted(prices.keys() - {hit.path for hit in hits})
-    prices |= dict.fromkeys(random.Random(1).sample(unfetched, 20), 2)
+    with REPRICING:
+        unfetched = sorted(prices.keys() - {hit.path for hit in hits})
+        prices |= dict.fromkeys(random.Random(1).sample(unfetched, 20), 2)
     fail_over(failing, replica, takeover=True)
 
     assert {run.wait().stats["finish_reason"] for run in runs} == {"finished"}
@@ -139,6 +149,7 @@ def test_the_other_shards_go_on_while_a_node_is_away_and_the_run_waits_for_it(
     project.settings |= shared(next(x for x in redis_cluster if x is not absent), SHARDS) | KEY
     runs = start_workers(project, QUICK + SHOP, {"CONCURRENT_REQUESTS": 1}, workers=2)
     go_on(runs[0], hits, 30)
+    wait_for_workers(runs[0], hits, 2)  # so neither has links to read in the absent shards
     with absent.frozen():
         runs[0].wait_until(lambda: all(run.lines("WARNING", "are away") for run in runs))
         go_on(runs[0], hits, 100)

@@ -19,6 +19,7 @@ from tests.harness.workers import (
     crawl_together,
     items_of,
     redis_state,
+    share_out,
     shared,
     start_workers,
     worker_of,
@@ -71,14 +72,15 @@ def test_no_page_is_lost_when_a_worker_is_killed_and_redis_goes_away(
 @pytest.mark.core
 def test_workers_share_a_host_and_a_second_run_emits_each_change_once(site, project, hits):
     prices = catalogue(60)
-    site.shop(prices, delay_s=0.05)
+    site.shop(prices)
+    share_out(site)
     assert items_of(crawl_together(project, SHOP, NARROW, workers=2)) == offers(prices)
     assert sorted(hit.path for hit in hits) == ["/", *prices]
     assert set(map(worker_of, hits)) == {0, 1}
 
     hits.clear()
     changes = dict.fromkeys(list(prices)[::7], 2) | {"/q": 1}
-    site.shop(prices | changes, delay_s=0.05)
+    site.shop(prices | changes)
     assert items_of(crawl_together(project, SHOP, NARROW, workers=2)) == offers(changes)
     assert sorted(hit.path for hit in hits) == ["/", *prices, "/q"]
     assert not project.state_dir.exists()
@@ -86,7 +88,8 @@ def test_workers_share_a_host_and_a_second_run_emits_each_change_once(site, proj
 
 def test_a_worker_waits_while_another_may_add_work_and_status_works(site, project, hits):
     released = threading.Event()
-    site.shop(catalogue(40), delay_s=0.1)
+    site.shop(catalogue(40))
+    share_out(site)
     site.route("/", lambda hit: released.wait(60) and Reply(links_html(catalogue(40))))
     runs = start_workers(project, SHOP, NARROW, workers=2)
     runs[0].wait_until(lambda: hits and project.status()["pages"] == 1)
@@ -100,6 +103,7 @@ def test_a_worker_waits_while_another_may_add_work_and_status_works(site, projec
 
 def test_one_run_of_all_workers_spends_one_budget(site, project, hits):
     site.shop(catalogue(80), delay_s=0.1)
+    share_out(site)
     project.settings["FEDFRESH_BUDGET"] = "40/day"
     crawl_together(project, SHOP, NARROW)
     assert len(hits) == 40
@@ -233,6 +237,7 @@ def test_what_workers_leave_out_and_learn_of_traps_and_the_topic_is_merged(
 
     site.links("/", [f"/list?page={number}" for number in range(30)])
     site.route("/list", page)
+    share_out(site, "/list")
     settings = {"FEDFRESH_RULES": [{"match": "/ad", "block": True}], "FEDFRESH_TOPIC": ["solar"]}
     crawl_together(project, SHOP, NARROW | settings, workers=2)
     assert set(map(worker_of, hits)) == {0, 1}

@@ -1,7 +1,6 @@
 """Real crawls go on while Redis moves their slot or fails over, and stop when they are told to."""
 
 import threading
-import time
 
 import pytest
 
@@ -60,7 +59,8 @@ def test_a_crawl_goes_on_through_resharding_and_the_death_of_the_node_in_its_url
     runs = start_workers(project, SHOP, NARROW | first.settings, workers=2)
     fetch_some(runs)
     with moving_slot(slot, redis_cluster):
-        time.sleep(2)
+        for run in runs:
+            run.wait_until(lambda run=run: run.lines("WARNING", "moving the frontier's slot"))
     fetch_some(runs)
     move_slot(slot, redis_cluster, first)
     fetch_some(runs)
@@ -69,7 +69,6 @@ def test_a_crawl_goes_on_through_resharding_and_the_death_of_the_node_in_its_url
     fail_over(first, replica)
     unhurried.set()
     assert_complete(runs, hits)
-    assert all(run.lines("WARNING", "moving the frontier's slot") for run in runs)
 
 
 def test_a_crawl_goes_on_through_a_failover_under_sentinel(

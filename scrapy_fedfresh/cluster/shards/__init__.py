@@ -19,6 +19,7 @@ visit that gave it, and the shard that it is for stores how far it has read with
   are needed, and ``remote`` lends them to the coordinator.
 * Letters: ``routing`` sends them. On each of the ``rounds``, ``mail`` collects them, ``receiver``
   applies them, and ``relay`` carries changes and claims to the first shard.
-* When the run is over: ``activity`` says who is busy, and ``new_pages`` who may yet find an item.
+* Waiting for others, by their notes in the roster: ``activity`` says when the run is over,
+  ``new_pages`` when an item is nowhere else, and ``hinted`` when the budget is free for revisits.
 * The whole state: ``totals`` merges the model, and adds up the ``summaries``.
 """

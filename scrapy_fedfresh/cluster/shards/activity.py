@@ -1,47 +1,61 @@
-"""Whether this worker and the others are busy, which with mail under way no one shard can say."""
+"""When a run on shards is over, which no one shard can say, and no length of silence either.
 
-from time import monotonic
+The *version* of the stored state is a digest of how far each shard's journal and mail have come.
+Every worker's note has a stage, and the version at which it was reached:
 
-from scrapy_fedfresh.cluster.shards.roster import Roster
+* ``IDLE``: it has taken in that version, has loaded its shards, and has nothing to do.
+* ``DONE``: it has seen all others idle at that version, and its reviews then found nothing either.
+
+An idle worker gets work only by a write, which makes a new version. So when every shard is claimed
+and all workers are idle at one version, there is none left to make that write, however old their
+notes are and in whatever order the shards were read. Reviews may then decide. When all are done at
+one version, no decision has given another worker more to do, and the run is over.
+"""
+
+from scrapy_fedfresh.cluster.shards.roster import Roster, Stage
+from scrapy_fedfresh.cluster.workers import Workers
 from scrapy_fedfresh.coordinator.messages import Demand, Reply
-from scrapy_fedfresh.frontier.policy import Policy
-from scrapy_fedfresh.storage.redis.store import POLL_S
-
-# Shards are not polled at one moment, so others count as busy until all have been silent this long.
-QUIET_S = 2.5 * POLL_S
+from scrapy_fedfresh.storage.redis.sharded import ShardedStore
 
 
 class Activity:
-    def __init__(self, policy: Policy, roster: Roster) -> None:
-        self._policy = policy
-        self._roster = roster
-        #: This worker has work, although its event loop may have none yet.
-        self.is_working = True
-        #: At the last exchange, no worker had anything left to do.
-        self.is_done = False
-        #: Work is on its way to others, or from them, although none is busy.
-        self.expects_work = False
-        self._quiet_from = self._hints_until = 0.0  # on the monotonic clock
+    def __init__(self, store: ShardedStore, roster: Roster, workers: Workers) -> None:
+        self._store, self._roster, self._workers = store, roster, workers
+        self._version = 0  # which this exchange acts on
+        #: At the last exchange, every worker was done.
+        self.is_over = False
 
     @property
-    def spares_budget(self) -> bool:
-        """A single run spends its budget at once, and a worker that hears first would take all."""
-        return monotonic() < self._hints_until and self._roster.has_others
+    def is_working(self) -> bool:
+        return self._roster.own.stage is Stage.WORKING
 
-    def note_work(self) -> None:
-        self.is_working = True
-
-    def note_others_wrote(self) -> None:
-        self._quiet_from = monotonic() + QUIET_S
-
-    def note_hints(self) -> None:
-        if self._policy.budget and not self._policy.continuous:
-            self._hints_until = monotonic() + QUIET_S
-
-    def note_reply(self, reply: Reply, demand: Demand) -> None:
-        self.is_working = bool(reply.more or reply.leases)
-        self.is_done = not (self.is_working or demand.busy or reply.held or reply.others_busy)
+    @property
+    def others(self) -> Stage:
+        """The stage that all other workers have reached."""
+        roster = self._roster
+        if self._workers.peers.are_busy or not roster.is_complete:
+            return Stage.WORKING
+        if roster.notes and self._version != self._store.version():
+            return Stage.WORKING
+        stages = (x.stage if x.version == self._version else Stage.WORKING for x in roster.notes)
+        return min(stages, default=Stage.DONE)
 
     def review(self) -> None:
-        is_recent = monotonic() < self._quiet_from and self._roster.has_others
-        self.expects_work = self._roster.has_unread_mail or is_recent
+        """Call this before an exchange loads shards, reads mail and leases pages."""
+        self._version = self._store.version()
+
+    def note_reply(self, reply: Reply, demand: Demand) -> bool:
+        """Find this worker's stage, and say whether the others are waiting to hear of it."""
+        own, others = self._roster.own, self.others
+        has_work = reply.more or reply.leases or reply.held or demand.busy
+        # A page that another worker has leased may come back without any write.
+        if has_work or self._workers.remote.leased or self._version != self._store.version():
+            stage, version = Stage.WORKING, 0
+        elif others is Stage.WORKING or reply.has_loose_roots:
+            stage, version = Stage.IDLE, self._version
+        else:
+            stage, version = Stage.DONE, self._version
+        is_news = (stage, version) != (own.stage, own.version) and stage is not Stage.WORKING
+        own.stage, own.version = stage, version
+        self.is_over = stage is others is Stage.DONE
+        return is_news and bool(self._roster.notes)

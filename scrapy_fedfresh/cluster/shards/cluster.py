@@ -7,6 +7,7 @@ from dataclasses import replace
 from scrapy_fedfresh.cluster.shards.activity import Activity
 from scrapy_fedfresh.cluster.shards.guests import Guests
 from scrapy_fedfresh.cluster.shards.handover import Handover
+from scrapy_fedfresh.cluster.shards.hinted import Hinted
 from scrapy_fedfresh.cluster.shards.holdings import Holdings
 from scrapy_fedfresh.cluster.shards.mail import Mail
 from scrapy_fedfresh.cluster.shards.new_pages import NewPages
@@ -14,7 +15,7 @@ from scrapy_fedfresh.cluster.shards.news import NewsReader
 from scrapy_fedfresh.cluster.shards.receiver import Receiver
 from scrapy_fedfresh.cluster.shards.relay import Relay
 from scrapy_fedfresh.cluster.shards.remote import Remote
-from scrapy_fedfresh.cluster.shards.roster import Roster
+from scrapy_fedfresh.cluster.shards.roster import Roster, Stage
 from scrapy_fedfresh.cluster.shards.rounds import Rounds
 from scrapy_fedfresh.cluster.shards.routing import Router
 from scrapy_fedfresh.cluster.shards.summaries import Summaries
@@ -34,13 +35,15 @@ class Shards:
         self._router, self._sources = router, parts.sources
         self._workers = workers = Workers(parts)
         self._mail = mail = Mail(store)
-        self._roster = roster = Roster(store, mail.read)
+        self._relay = relay = Relay(store, parts.items)
+        self._roster = roster = Roster(store, self._dealt_with)
         store.follow(frontier.pages, roster.note if parts.is_crawling else None)
         guests = Guests(store, frontier, workers, parts.linker)
         self._holdings = holdings = Holdings(store, frontier, roster, mail, guests, router.held)
-        self._activity = activity = Activity(frontier.policy, roster)
-        self._news = news = NewsReader(store, parts, workers, guests, router.held, activity)
-        relay, new_pages = Relay(store, parts.items), NewPages(store, frontier, roster)
+        self._activity = Activity(store, roster, workers)
+        self._hinted = Hinted(store, frontier, roster)
+        self._news = news = NewsReader(store, parts, workers, guests, router.held)
+        self._new_pages = new_pages = NewPages(store, frontier, roster)
         summaries = Summaries(store, frontier, parts.items)
         self.remote = Remote(store, holdings, guests, new_pages, summaries)
         self.totals = Totals(store, parts, holdings, guests, summaries)
@@ -50,15 +53,12 @@ class Shards:
         self._receiver = receiver = Receiver(
             store, parts.transaction, parts.linker, guests, parts.sources
         )
-        self._rounds = Rounds(
-            parts.transaction, mail, receiver, relay, new_pages, news, activity, handover.listen
-        )
+        self._rounds = Rounds(parts.transaction, mail, receiver, relay, news, handover.listen)
         self._may_lose_links = False  # as the present exchange began
 
     @property
     def peers(self) -> Peers:
-        peers = self._workers.peers
-        return peers._replace(are_busy=peers.are_busy or self._activity.expects_work)
+        return self._workers.peers._replace(are_busy=self._activity.others is Stage.WORKING)
 
     def join(self, now: float) -> None:
         self._workers.enter(self._news.read(), now)
@@ -75,14 +75,12 @@ class Shards:
         self._handover.listen(now)
 
     def commit(self, report: Report, demand: Demand, now: float, *, last: bool) -> None:
-        activity = self._activity
         self._router.tell_of_polls(report.polls)
-        has_hints = any(poll.announcement for poll in report.polls)
-        if has_hints or any(result.announcement or result.cards for result in report.results):
-            activity.note_hints()
         if not last:
             self._rounds.trim(now)
-        busy = demand.busy or activity.is_working
+        if self._transaction.items:
+            self._new_pages.announce(report, loading=self._handover.is_loading)
+        busy = demand.busy or self._activity.is_working
         presence = self._workers.presence(report.spent, demand.reserved, now, busy=busy)
         self._transaction.commit_report(report, presence)
         self.listen(now)
@@ -90,11 +88,12 @@ class Shards:
             self._rounds.relay_all(now)
             return
         self._roster.review()
-        if self._handover.rebalance(now):
-            activity.note_work()
-        self._rounds.make(now, is_idle=not demand.busy or self._sources.has_news)
-        activity.review()
-        self._frontier.spares_budget = activity.spares_budget
+        self._activity.review()
+        self._handover.rebalance(now)
+        has_hints = self._rounds.make(now, is_idle=not demand.busy or self._sources.has_news)
+        has_hints |= any(poll.announcement for poll in report.polls)
+        has_hints |= any(result.announcement or result.cards for result in report.results)
+        self._hinted.review(has_hints=has_hints)
 
     def has_more(self, demand: Demand) -> bool:
         store, has_absent = self._store, self._holdings.has_absent
@@ -105,14 +104,18 @@ class Shards:
         return is_loading or self._rounds.has_more or self._workers.has_more(demand)
 
     def close_exchange(self, reply: Reply, demand: Demand, now: float) -> Reply:
-        self._activity.note_reply(reply, demand)
+        self._hinted.note_reply(reply, demand)
+        if self._activity.note_reply(reply, demand):
+            reply = replace(reply, wake_at=now)
+        if self._roster.notes and not reply.has_loose_roots:  # which the event loop sees to first
+            reply = replace(reply, others_busy=not self._activity.is_over)
         reply = self._workers.close_exchange(reply, demand, now)
         resend_links = self._may_lose_links or self._holdings.has_absent
         return replace(reply, resend_links=resend_links, sightings=self._receiver.drain_sightings())
 
     @contextmanager
     def leaving(self, report: Report, now: float) -> Iterator[None]:
-        is_done = self._activity.is_done and not (report.results or report.links)
+        is_done = self._activity.is_over and not (report.results or report.links)
         if is_done and not self._frontier.policy.continuous:
             self._mail.mark_done(self._workers.peers.run)
         yield
@@ -127,3 +130,8 @@ class Shards:
         yield
         self._rounds.relay_all(now)
         self._store.set.require_all()
+
+    def _dealt_with(self, shard: int) -> int:
+        """Return how far a shard's mail has been read here, and relayed if the shard is held."""
+        read = self._mail.read[shard]
+        return min(read, self._relay.done.get(shard, read))

@@ -66,8 +66,8 @@ class Handover:
             self._workers.note_loss()
         self._news.listen(now)
 
-    def rebalance(self, now: float) -> bool:
-        """Change what is held, and say whether any was loaded. Nothing may wait for a commit."""
+    def rebalance(self, now: float) -> None:
+        """Change what is held. Nothing may wait for a commit."""
         holdings = self._holdings
         if back := holdings.recover():
             if 0 in back:
@@ -78,14 +78,13 @@ class Handover:
             self._totals.store_model()
             self._give_up(spare)
         wanted = holdings.to_gain(self._workers.peers.run)
-        if gains := bool(wanted) and not holdings.must_wait(wanted):
+        if wanted and not holdings.must_wait(wanted):
             sizes = np.cumsum([holdings.size([shard]) for shard in wanted])
             self._pages.reserve(int(sizes[-1]))
             self._gain(wanted[: sizes.searchsorted(FEW_PAGES) + 1], now)
         self.is_loading = not holdings.held[wanted].all()
         self.has_loaded |= not self.is_loading
         holdings.count_elsewhere()
-        return gains
 
     def gain_all(self, now: float) -> None:
         self._beat(now)

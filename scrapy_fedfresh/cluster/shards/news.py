@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from scrapy_fedfresh.cluster.shards.activity import Activity
 from scrapy_fedfresh.cluster.shards.guests import Guests
 from scrapy_fedfresh.cluster.workers import Workers
 from scrapy_fedfresh.coordinator.parts import Parts
@@ -16,17 +15,10 @@ from scrapy_fedfresh.storage.redis.sharded import ShardedStore
 
 class NewsReader:
     def __init__(
-        self,
-        store: ShardedStore,
-        parts: Parts,
-        workers: Workers,
-        guests: Guests,
-        held: Bools,
-        activity: Activity,
+        self, store: ShardedStore, parts: Parts, workers: Workers, guests: Guests, held: Bools
     ) -> None:
         self._store, self._pages, self._linker = store, parts.frontier.pages, parts.linker
         self._workers, self._guests, self._held = workers, guests, held
-        self._activity = activity
         #: How often others have written rows that this table had, as when they visit its guests.
         self.rewrites = 0
 
@@ -38,7 +30,6 @@ class NewsReader:
         """Return the store's news, without the rows that do not belong in this table."""
         if (news := self._store.news()) is None or not len(news.pages):
             return news
-        self._activity.note_others_wrote()
         pages = self._guests.select(news.pages, self._held)
         rows = self._pages.find_all(np.ascontiguousarray(pages["key"]))
         # Another worker has judged a page, and the pages under it here must follow.

@@ -3,9 +3,7 @@
 from collections.abc import Callable
 from time import monotonic
 
-from scrapy_fedfresh.cluster.shards.activity import Activity
 from scrapy_fedfresh.cluster.shards.mail import Mail
-from scrapy_fedfresh.cluster.shards.new_pages import NewPages
 from scrapy_fedfresh.cluster.shards.news import NewsReader
 from scrapy_fedfresh.cluster.shards.receiver import Receiver
 from scrapy_fedfresh.cluster.shards.relay import Relay
@@ -23,14 +21,12 @@ class Rounds:
         mail: Mail,
         receiver: Receiver,
         relay: Relay,
-        new_pages: NewPages,
         news: NewsReader,
-        activity: Activity,
         listen: Callable[[float], None],
     ) -> None:
         self._transaction, self._listen = transaction, listen
         self._mail, self._receiver, self._relay = mail, receiver, relay
-        self._new_pages, self._news, self._activity = new_pages, news, activity
+        self._news = news
         self._mail_due = self._trim_due = 0.0  # on the monotonic clock
         self._rewrites = 0  # those of the news, when the mail was last read
 
@@ -38,19 +34,19 @@ class Rounds:
     def has_more(self) -> bool:
         return self._mail.has_unread or self._relay.has_more
 
-    def make(self, now: float, *, is_idle: bool) -> None:
+    def make(self, now: float, *, is_idle: bool) -> bool:
+        """Say whether the mail had hints."""
+        has_hints = False
         if monotonic() >= self._mail_due or is_idle:
             self._mail_due = monotonic() + POLL_S
             self._relay.run(now)
-            relaying = self._relay.has_more
-            self._read_mail(now)
-            if self._transaction.items:
-                self._new_pages.announce(relaying=relaying)
+            has_hints = self._read_mail(now)
         # The pages that waited for a guest's visit must have its links before they are fetched.
         for _ in range(MOST_ATTEMPTS):
             if self._rewrites == self._news.rewrites:
                 break
-            self._read_mail(now)
+            has_hints |= self._read_mail(now)
+        return has_hints
 
     def trim(self, now: float) -> None:
         if monotonic() >= self._trim_due:
@@ -63,14 +59,12 @@ class Rounds:
             if self._relay.has_more:
                 self._relay.run(now)
 
-    def _read_mail(self, now: float) -> None:
+    def _read_mail(self, now: float) -> bool:
         self._rewrites = self._news.rewrites
         delivery, transaction = self._mail.collect(), self._transaction
         if delivery.links or delivery.readings:
-            self._activity.note_work()
-            if any(reading.listing or reading.cards for reading in delivery.readings):
-                self._activity.note_hints()
             self._receiver.receive(delivery, now)
             transaction.retries.note_detached(transaction.detached)
             transaction.commit(None)
             self._listen(now)
+        return any(reading.listing or reading.cards for reading in delivery.readings)

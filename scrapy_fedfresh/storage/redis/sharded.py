@@ -13,6 +13,7 @@ from itertools import chain
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
 from scrapy_fedfresh.frontier.outcomes import OBSERVATION
 from scrapy_fedfresh.graph.pages import PAGE, Flag, PageTable, host_id
@@ -77,6 +78,15 @@ class ShardedStore:
     def pages_of(self, shard: int) -> Iterator[Records]:
         """Yield a shard's rows. They end early if it goes away."""
         return (self.locator.seen(pages, shard) for pages in self.set.each(shard, RedisStore.pages))
+
+    def version(self) -> int:
+        """Return a digest that is the same for all workers who have had the same news."""
+        marks = [(x.run, x.journal, x.last_mail) for _, x in sorted(self.latest.items())]
+        return xxh3_64_intdigest(repr(marks).encode())
+
+    def last_mail(self) -> dict[int, int]:
+        """Return the number of the last letter in each shard that is not away."""
+        return {n: x.last_mail for n, x in self.latest.items() if n not in self.set.away}
 
     def shared_keys(self) -> list[int]:
         """Return the keys of the pages that were written as ones that every worker keeps."""

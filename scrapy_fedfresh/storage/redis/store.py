@@ -17,7 +17,7 @@ from redis import Redis
 from scrapy_fedfresh.errors import SettingError, StateError
 from scrapy_fedfresh.graph.pages import PAGE
 from scrapy_fedfresh.model.columns import Records
-from scrapy_fedfresh.storage.base import Batch, Detail, News, Outdated
+from scrapy_fedfresh.storage.base import Batch, Detail, News, Outdated, Presence
 from scrapy_fedfresh.storage.migrations import LAYOUT
 from scrapy_fedfresh.storage.redis import connection, records
 from scrapy_fedfresh.storage.redis.batches import names_for, pack_batch
@@ -138,7 +138,9 @@ class RedisStore(RedisReader):
         if self._link.patience_s == connection.START_PATIENCE_S:
             self._link.patience_s = connection.PATIENCE_S
         presence = batch.presence
-        eventful = presence is not None and (presence.spent > 0 or presence.gist != self._presence)
+        eventful = presence is not None and (
+            presence.spent > 0 or _gist(presence) != self._presence
+        )
         if eventful or monotonic() >= self._poll_at or batch:
             self._send(batch)
 
@@ -200,7 +202,7 @@ class RedisStore(RedisReader):
                 "spent": presence.spent,
                 "note": presence.note,
             }
-            self._presence, budget = presence.gist, presence.budget
+            self._presence, budget = _gist(presence), presence.budget
             self._budget = {x: getattr(budget, x) for x in budget.__slots__} if budget else None
         answer = self._commit(call, writes)
         if b"outdated" in answer:
@@ -252,6 +254,7 @@ class RedisStore(RedisReader):
             run=f"{answer[b'began_at']} {answer[b'deaths']}",
             notes=answer[b"notes"],
             last_mail=answer[b"last_mail"],
+            journal=answer[b"cursor"],
             size=answer[b"size"],
         )
         self._has_order, self._has_others = answer[b"order"], answer[b"others"] > 0
@@ -277,3 +280,8 @@ class RedisStore(RedisReader):
         theirs, after = seconds + microseconds / 1e6, time()
         same = before - SAME_CLOCK_S <= theirs <= after + SAME_CLOCK_S
         return 0.0 if same else float(theirs - (before + after) / 2)
+
+
+def _gist(presence: Presence) -> object:
+    """Return what the others must hear of at once. They may be waiting for an idle one's note."""
+    return presence.reserved, presence.busy or presence.note
