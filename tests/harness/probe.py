@@ -2,11 +2,13 @@
 
 import json
 import os
+import random
 import sys
 import sysconfig
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 
+import numpy as np
 from itemadapter import ItemAdapter
 from scrapy import signals
 from scrapy.cmdline import execute
@@ -26,10 +28,20 @@ def run_scrapy(arguments, project_path, run_path, days_ahead=0):
     for descriptor, name in enumerate(["stdout", "stderr"], start=1):
         os.dup2(os.open(run_path / name, os.O_WRONLY | os.O_APPEND), descriptor)
     _cache_only_installed_bytecode()
+    _seed_generators(f"{os.environ.get('TEST_SEED', '0')} {project_path.name} {run_path.name}")
     # Use the bundled public suffix list instead of downloading one.
     cookies._split_domain = TLDExtract(suffix_list_urls=(), cache_dir=None)
     sys.argv = ["scrapy", *arguments]
     execute()
+
+
+def _seed_generators(seed):
+    """Have a test draw the same numbers each time, and each of its commands different ones."""
+    random.seed(seed)
+    seeds, default_rng = np.random.SeedSequence(random.getrandbits(64)), np.random.default_rng
+    np.random.default_rng = lambda seed=None: default_rng(
+        seeds.spawn(1)[0] if seed is None else seed
+    )
 
 
 def _cache_only_installed_bytecode():
