@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.harness.project import only_due
 from tests.harness.shop import SHOP, product_html
 from tests.harness.sitemaps import DatedShop, serve, urlset
 from tests.scenarios.test_cards import SPIDER, Shop, products
@@ -74,6 +75,8 @@ def test_each_command_tells_of_trusted_cards(project, site):
 
 def test_cards_that_earn_no_trust_save_nothing(project):
     shop = Shop(project, 60, "<b>Seen {views} times</b>")
+    # A default run may leave some of these for the next, and the cards' trial would end later.
+    shop.day(list(shop.prices)[:10], only_due(r"/p\d"))
     shop.teach()
     hints = project.status()["hints"]
     kind = hints["by_host"][0]["cards"][0]
