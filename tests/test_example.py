@@ -102,6 +102,7 @@ def seed(copy, redis_server, shop):
 @pytest.mark.crawl
 def test_a_later_cron_run_writes_only_new_and_updated_articles_to_a_file_of_its_own(copy, newsroom):
     copy.crawl("cron", *news(newsroom))
+    time.sleep(1)  # a feed's name has the time in whole seconds
     newsroom.update(2)
     newsroom.publish()
     copy.crawl("cron", *news(newsroom), "-s", "FEDFRESH_MIN_INTERVAL=0")
@@ -203,7 +204,7 @@ def row(output, name):
 
 @pytest.mark.crawl
 def test_the_demo_catches_changes_and_compares_at_the_same_number_of_fetches():
-    result = demo("--seconds", "12")
+    result = demo("--seconds", "16")
 
     assert result.returncode == 0, result.stderr
     fetches, caught, freshness = row(result.stdout, "scrapy-fedfresh")
@@ -220,4 +221,4 @@ def test_the_demo_refuses_a_run_too_short_to_measure():
     result = demo("--seconds", "1")
 
     assert result.returncode == 2
-    assert "--seconds must be 12 or more" in result.stderr
+    assert "--seconds must be 16 or more" in result.stderr

@@ -50,12 +50,12 @@ def test_explain_says_why_a_page_was_not_fetched(project, site):
     site.redirect("/moved", "/target")
     site.product("/target", 1)
     project.crawl(SHOP)
+    rested = datetime.now(UTC) + timedelta(seconds=30)
     assert explained(project, "/once")["next_visit"] is None
     for path, why in {"/once": "revisits off", "/broken": "backing off", "/gone": "gone"}.items():
         assert why in explained(project, path)["reason"]
     assert "start page" in explained(project, "/")["reason"]
     assert explained(project, "/target")["url"] == site.url + "/moved"
-    rested = datetime.now(UTC) + timedelta(seconds=30)
     assert datetime.fromisoformat(explained(project, "/usual")["next_visit"]) > rested
     assert "blocks it" in project.command("explain", "shop", site.url + "/cart", fails=True).log
 

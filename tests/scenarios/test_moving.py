@@ -1,11 +1,13 @@
 """``scrapy fedfresh dump`` and ``load``, between real crawls."""
 
 import json
+import threading
 
 import pytest
 
 from scrapy_fedfresh.storage.dump import Archive
 from tests.harness.shop import SHOP, catalogue, links_html, offer, product_html
+from tests.harness.site import Reply
 from tests.harness.workers import items_of, redis_state, shared, sqlite_state
 
 pytestmark = pytest.mark.crawl
@@ -52,11 +54,14 @@ def test_a_dump_from_mid_crawl_leads_to_every_page(site, project, redis_server, 
     for number, path in enumerate(paths):
         children = links_html(paths[2 * number + 1 : 2 * number + 3])
         site.page(path, product_html(path, 1, children), etag=True, delay_s=0.01)
+    dumped, last = threading.Event(), Reply(product_html(paths[-1], 1))
+    site.route(paths[-1], lambda hit: dumped.wait(60) and last)
     project.settings = redis_server.settings | {"FEDFRESH_STORE": store}
     first = project.start(SHOP, {"CONCURRENT_REQUESTS": 1})
     first.wait_until(lambda: len(first.items) >= 20)
     project.command("dump", "shop", "-o", "shop.dump")
     first.kill()
+    dumped.set()
 
     project.settings["FEDFRESH_STATE"] = "restored"
     project.command("load", "shop", "shop.dump")

@@ -95,10 +95,10 @@ def test_continuous_mode_revisits_on_its_own_clock_until_it_is_stopped(site, pro
     run = project.start(SHOP, reactor)
     run.wait_until(lambda: len(run.visits("/a")) >= 3)
     site.product("/a", 2)
-    run.wait_until(lambda: len(run.items) == 2 and len(run.visits("/a")) >= 5).stop()
+    run.wait_until(lambda: len(run.items) == 2 and len(run.visits("/a")) >= 5)
+    run.wait_until(lambda: len(run.lines("INFO", "^Recrawl: ")) >= 3).stop()
     assert run.items == [offer("/a", 1), offer("/a", 2)]
     assert run.stats["finish_reason"] == "shutdown"
-    assert len(run.lines("INFO", "^Recrawl: ")) >= 3
 
     gaps_s = [later.time_s - earlier.time_s for earlier, later in pairwise(run.visits("/a"))]
     # The engine's own heartbeat would make them 5 s.
