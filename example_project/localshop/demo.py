@@ -19,7 +19,7 @@ from localshop.trial import run_trial
 
 _REQUESTS_PER_S = 10
 # The first half must be long enough to find every product at that rate.
-_SHORTEST_S = 12
+_SHORTEST_S = 16
 _SHOWN_CHANGES = 5
 # Reading the catalogue often is how a product that leaves is noticed soon.
 _SETTINGS = {"FEDFRESH_RULES": json.dumps([{"match": r"/(page/\d+)?$", "max_interval": "3s"}])}
@@ -43,8 +43,9 @@ def main() -> None:
     )
     try:
         with console.status("Learning which pages change..."):
+            # Those that leave are listed first, so that the crawl has them by then.
             trial = run_trial(
-                products + leaving, _REQUESTS_PER_S, options.seconds, options.report, _SETTINGS
+                leaving + products, _REQUESTS_PER_S, options.seconds, options.report, _SETTINGS
             )
     except CrawlError as error:
         sys.exit(str(error))
