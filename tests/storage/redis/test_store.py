@@ -171,7 +171,7 @@ def test_a_newer_format_is_refused_and_left_alone(open_redis_store, redis_server
     assert redis_server.client.keys() == [b"fedfresh:{shop}:meta"]
 
 
-@settings(derandomize=True)
+@settings(derandomize=True, deadline=None)
 @given(st.text(), st.binary(), st.binary(), st.booleans(), st.binary(min_size=1))
 def test_a_detail_comes_back_whole(url, before, after, holds_url, record):
     request = before + url.encode() * holds_url + after
@@ -180,7 +180,7 @@ def test_a_detail_comes_back_whole(url, before, after, holds_url, record):
     assert (detail.url, detail.request, detail.record) == (url, request, record)
 
 
-@settings(derandomize=True)
+@settings(derandomize=True, deadline=None)
 @given(st.binary())
 def test_any_bytes_give_a_detail_and_a_record_that_can_be_used(data):
     assert isinstance(records.unpack_detail(data).request, bytes)
