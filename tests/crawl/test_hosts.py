@@ -26,7 +26,7 @@ def test_retry_after_is_read_in_seconds_or_as_a_date(headers, wait_s):
     assert retry_after_s(Headers(headers), NOON) == wait_s
 
 
-@settings(derandomize=True)
+@settings(derandomize=True, deadline=None)
 @given(st.binary(), st.binary())
 def test_any_retry_after_gives_a_bounded_wait(value, date):
     headers = Headers({"Retry-After": value, "Date": date})

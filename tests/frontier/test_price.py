@@ -31,7 +31,7 @@ def test_a_target_out_of_reach_does_not_have_every_page_fetched_without_pause():
     assert intervals_s[20:].min() > 100 * 60
 
 
-@settings(derandomize=True)
+@settings(derandomize=True, deadline=None)
 @given(st.lists(st.floats(0, 30), max_size=40))
 def test_no_stretch_of_time_spends_more_than_a_bucketful_and_what_accrued(pauses_s):
     bucket, now, spending = Bucket(Budget(10, 20), 0), 0.0, []

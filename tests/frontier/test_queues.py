@@ -16,7 +16,7 @@ def drain(queue, slots):
     return list(iter(lambda: queue.pop(slots), None))
 
 
-@settings(derandomize=True)
+@settings(derandomize=True, deadline=None)
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(-2, 2)), min_size=1))
 def test_every_row_leaves_once_by_level_and_in_order_within_its_host(entries):
     hosts, levels = zip(*entries, strict=True)

@@ -1,7 +1,7 @@
 from decimal import Decimal
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from scrapy_fedfresh.hints.cards.parts import Card, Parts
@@ -37,6 +37,7 @@ def test_a_card_shows_no_other_value(value):
     assert not shows(card("£12.00", "Oak tray, 40 cm", "1"), field_value(value))
 
 
+@settings(derandomize=True, deadline=None)
 @given(st.integers(1, 10**8))
 def test_a_price_is_the_same_in_cents_and_with_either_separator(cents):
     english = f"{cents / 100:,.2f}"

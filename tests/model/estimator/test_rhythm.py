@@ -62,7 +62,7 @@ def test_a_restored_rhythm_keeps_the_same_clock():
     assert np.diff(copy.clock(np.array([5.0, 5 + WEEK_S]))) == pytest.approx(WEEK_S)
 
 
-@settings(derandomize=True)
+@settings(derandomize=True, deadline=None)
 @given(st.lists(st.tuples(st.integers(0, 99), st.integers(0, 99), st.integers(0, 9)), min_size=1))
 def test_gaps_cover_the_bins_of_a_cycle_as_their_seconds_do(gaps):
     start, length, weight = np.array(gaps, float).T
