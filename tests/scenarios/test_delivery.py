@@ -91,8 +91,8 @@ def test_kill_9_loses_nothing_and_repeats_little(site, project, requests_before)
     restarted = project.crawl(SHOP, {"CONCURRENT_REQUESTS": 16}, feed)
     assert {item["name"] for item in killed.items + restarted.items} == set(prices)
     assert {item["name"] for item in project.feed("items.jsonl")} == set(prices)
-    # Half a second of finished work, and as much again for what was still on its way.
-    settled = {hit.path for hit in killed.hits if hit.time_s < killed.ended_s - 1}
+    # Under a second's work at full speed. It is counted in requests, since a process may stall.
+    settled = set(killed.paths[:-60])
     assert settled & set(restarted.paths) <= {"/"}
 
 
