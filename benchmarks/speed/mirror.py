@@ -2,13 +2,13 @@
 
 import re
 import shutil
-from functools import partial
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from uuid import uuid4
 from zlib import crc32
 
-from speed.runs import fedfresh, judge, medians, run, show
+from speed.runs import fedfresh, judge, medians_of, run, show
 from speed.web import answering
 
 ROWS_PER_PAGE = 50
@@ -44,7 +44,6 @@ def mirror(options):
     with TemporaryDirectory() as directory, answering(site.answer) as address:
         urls = {"none": None, "SQLite": f"sqlite:///{directory}/mirror.db"}
         urls["PostgreSQL"] = options.postgresql
-        days = dict.fromkeys(urls, 0)
 
         def crawl(name, **settings):
             if urls[name]:
@@ -53,17 +52,23 @@ def mirror(options):
             return run("lists", settings, start_urls=[f"{address}/list/0"])
 
         def next_day(name):
-            site.day = days[name] = days[name] + 1
             figures = crawl(name, RULES=ALWAYS_DUE)
             return {"CPU s": figures["cpu_s"], "rows changed": figures["changed"]}
+
+        def race():
+            """The contenders run at once, since a shared machine's speed changes by the minute."""
+            site.day += 1
+            with ThreadPoolExecutor(len(urls)) as pool:
+                return dict(zip(urls, pool.map(next_day, urls), strict=True))
 
         crawl("none")
         try:
             for name in ("SQLite", "PostgreSQL"):
                 shutil.copytree(Path(directory, "none"), Path(directory, name))
-                # Nothing is due, not even a list, so this only fills the table.
+            for name in urls:
+                # Nothing is due, not even a list, so this only fills a table.
                 crawl(name, WHOLE_RUN=False, MIN_INTERVAL="1d")
-            results = medians({name: partial(next_day, name) for name in urls}, options.repeats)
+            results = medians_of([race() for _ in range(options.repeats)])
         finally:
             _drop(options.postgresql, table)
     show(f"The crawler's CPU for a run that changes 1% of {options.rows:,} rows", results)

@@ -43,7 +43,10 @@ def run(spider, settings, *, proxy=None, python=None, days_ahead=0, **arguments)
 
 def medians(contenders, repeats):
     """Run the contenders in turn, so that all see the same noise. Each returns named numbers."""
-    rounds = [{name: measure() for name, measure in contenders.items()} for _ in range(repeats)]
+    return medians_of([{name: x() for name, x in contenders.items()} for _ in range(repeats)])
+
+
+def medians_of(rounds):
     return {
         name: {figure: median(each[name][figure] for each in rounds) for figure in figures}
         for name, figures in rounds[0].items()

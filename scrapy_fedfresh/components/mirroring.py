@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Callable
 from functools import cache
 from time import time
 
@@ -13,7 +14,7 @@ from scrapy.crawler import Crawler
 from scrapy_fedfresh.components.observer import crawl_of
 from scrapy_fedfresh.coordinator.coordinator import Coordinator
 from scrapy_fedfresh.dataset.mirror import Mirror
-from scrapy_fedfresh.dataset.mirror.source import Coverage, Project, Reading, Survey
+from scrapy_fedfresh.dataset.mirror.source import Coverage, Project, Survey
 from scrapy_fedfresh.errors import SettingError
 from scrapy_fedfresh.graph.pages import RUN, Flag, is_new
 from scrapy_fedfresh.model.columns import Floats, Records
@@ -63,22 +64,22 @@ class MirroredCrawl:
         crawler.signals.connect(self._spider_opened, signals.spider_opened)
         crawler.signals.connect(self._spider_closed, signals.spider_closed)
 
-    def survey(self) -> Survey:
+    def survey(self, note_activity: Callable[[], None]) -> Survey:
         crawl = crawl_of(self._crawler)
         coordinator = crawl.coordinator
         is_over = self.has_ended and self._reason == "finished" and not crawl.lifecycle.failed
-        readings: dict[int, Reading] = {}
+        confirmed_at: dict[int, float] = {}
         untried = failing = False
         chunks = coordinator.store.pages()  # unlike the table, it has other workers' shards
         while True:
+            note_activity()
             with coordinator.lock:
                 if (chunk := next(chunks, None)) is None:
                     break
                 flags = chunk["flags"]
                 pages = chunk[flags & (Flag.HAS_ITEMS | Flag.GONE) == Flag.HAS_ITEMS]
-                confirmed_at = self._confirmed_at(pages)
-            times = map(Reading, pages["changed_at"].tolist(), confirmed_at.tolist())
-            readings.update(zip(pages["key"].tolist(), times, strict=True))
+                times = self._confirmed_at(pages)
+            confirmed_at.update(zip(pages["key"].tolist(), times.tolist(), strict=True))
             is_wanted = flags & (Flag.UNLINKED | Flag.SUSPECT) == 0
             is_wanted &= chunk["misses"] == 0  # one that has answered with nothing has been read
             failures = chunk["failures"][is_new(flags) & is_wanted]
@@ -89,9 +90,9 @@ class MirroredCrawl:
             has_finished = coordinator.has_fetched and not untried
         else:
             has_finished = is_over and not (untried and policy.budget)
-        readings[RUN] = Reading(0, self._began_at if is_over else 0)
+        confirmed_at[RUN] = self._began_at if is_over else 0
         coverage = Coverage.FAILING if failing else Coverage.WHOLE
-        return Survey(readings, coverage if has_finished else Coverage.PARTIAL)
+        return Survey(confirmed_at, coverage if has_finished else Coverage.PARTIAL)
 
     def may_remove(self, hold: Hold, lost: int, *, is_whole: bool) -> bool:
         coordinator, now = self._coordinator, time()

@@ -17,9 +17,21 @@ from scrapy_fedfresh.dataset import values
 from scrapy_fedfresh.dataset.claims import Claim, PageClaims
 from scrapy_fedfresh.dataset.holders import Reserve
 from scrapy_fedfresh.storage.base import Cells, Table
-from scrapy_fedfresh.storage.items import Doubt, Entry, Event, Head, Holder, ItemReader, Op, encode
+from scrapy_fedfresh.storage.items import (
+    Doubt,
+    Entry,
+    Event,
+    Head,
+    Holder,
+    ItemReader,
+    Move,
+    Op,
+    encode,
+)
 
 MOST_FIELDS = 1000
+#: Each takes about 30 bytes. A mirror that falls further behind must look at all its rows.
+MOST_MOVES = 100_000
 # A scrape time may have been read off the clock this long before its item was stored.
 _STAMPING_S = 600.0
 
@@ -40,10 +52,13 @@ class Update:
         self._now = now
         self._fields = set(head.fields)
         self._entries: dict[int, Entry] = {}
+        self._origins: dict[int, tuple[int, str]] = {}  # of the items, before this commit
         self._reserve = Reserve(reader, self.cells[Table.HOLDERS])
 
     def load(self, ids: Iterable[int]) -> None:
-        self._entries |= self._reader.entries(set(ids).difference(self._entries))
+        entries = self._reader.entries(set(ids).difference(self._entries))
+        self._entries |= entries
+        self._origins |= {number: x.origin for number, x in entries.items() if x.value}
 
     def load_claimed(self, pages: list[PageClaims]) -> None:
         claims = [(number, page.page) for page in pages for number in page.claims]
@@ -214,6 +229,13 @@ class Update:
         entry.added_at = self._now if op == "add" else entry.added_at
         entry.value, entry.at, entry.cursor = after, self._now, head.last
 
+    def _log_move(self, number: int) -> None:
+        self.head.moves += 1
+        moves = self.cells[Table.MOVES]
+        moves[self.head.moves] = encode(Move(self._now, number))
+        if self.head.moves > MOST_MOVES:
+            moves[self.head.moves - MOST_MOVES] = None
+
     def _set_doubt(self, number: int, entry: Entry, doubt: Doubt | None) -> None:
         if doubt or entry.in_doubt:
             self.head.doubts += (doubt is not None) - entry.in_doubt
@@ -251,6 +273,9 @@ class Update:
             )
             for x in self._reserve.shorten(number, entry, holders)
         ]
+        if entry.value and number in self._origins and self._origins[number] != entry.origin:
+            del self._origins[number]  # one move stands for all of this commit's
+            self._log_move(number)
         is_kept = holders or entry.value or entry.cursor >= self.head.first
         self.cells[Table.ENTRIES][number] = encode(entry) if is_kept else None
 

@@ -7,16 +7,18 @@ import threading
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager, suppress
 from time import monotonic, time
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from msgspec.structs import replace
 
 from scrapy_fedfresh.errors import FedfreshError, SettingError, StateError
 from scrapy_fedfresh.storage.base import Store
-from scrapy_fedfresh.storage.items import Delivery, ItemReader
+from scrapy_fedfresh.storage.items import Delivery, Entry, Event, ItemReader
 from scrapy_fedfresh.storage.schema import Document
 
 logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 POLL_S = 0.5  # a shorter one delivers sooner, in smaller batches
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.25, 300.0
@@ -44,6 +46,11 @@ class TargetError(FedfreshError):
 class Target(Protocol):
     document: Document[Delivery]
     address: str  # a digest
+    most_polls: int  # the events of up to this many go together, while they keep coming
+
+    @property
+    def active_at(self) -> float:
+        """The monotonic time of its latest sign of life within a step, which may be long."""
 
     def begin(self, state: str, cursor: int) -> None:
         """Learn the state's name, and the cursor at which this run has found it."""
@@ -59,6 +66,25 @@ class Target(Protocol):
 
 class _InterruptedError(Exception):
     """The turn has lapsed, or the crawl has ended."""
+
+
+class _WatchedReader(ItemReader):
+    """A target that goes through a large dataset is at work, though it takes no step."""
+
+    def __init__(self, store: Store, note_progress: Callable[[], None]) -> None:
+        super().__init__(store)
+        self._note_progress = note_progress
+
+    def all_entries(self) -> Iterator[dict[int, Entry]]:
+        return self._watched(super().all_entries())
+
+    def events(self, after: int, last: int) -> Iterator[Event]:
+        return self._watched(super().events(after, last))
+
+    def _watched(self, parts: Iterator[T]) -> Iterator[T]:
+        for part in parts:
+            self._note_progress()
+            yield part
 
 
 class Follower:
@@ -79,7 +105,7 @@ class Follower:
         self._store: Store | None = None
         self._delivery = Delivery(target.address)
         self._problem: str | None = None
-        self._pause_s = FIRST_PAUSE_S
+        self._pause_s, self._polls = FIRST_PAUSE_S, 1
         self._has_caught_up = self._is_draining = self._is_drained = self._has_left = False
         self._has_set_aside = self._has_delivered = False  # in this run
         # A fill moves without advancing the cursor, and may do so anew after each failure.
@@ -99,7 +125,8 @@ class Follower:
 
     @property
     def is_worth_waiting_for(self) -> bool:
-        return self.thread.is_alive() and monotonic() < self._moved_at + SILENCE_S
+        heard_at = max(self._moved_at, self._target.active_at)
+        return self.thread.is_alive() and monotonic() < heard_at + SILENCE_S
 
     def leave(self) -> None:
         """Write no more to the state, whatever the thread is stuck in. This blocks."""
@@ -125,12 +152,14 @@ class Follower:
 
     def _step(self) -> float | None:
         """Return the time until the next step, or None if there is none."""
-        is_last = self._is_draining
+        is_last, cursor = self._is_draining, self._delivery.cursor
         try:
             self._store = self._store or self._open_store()
             if self._catch_up(self._store, check=is_last or not self._has_caught_up):
                 self._is_drained = is_last
-                return None if is_last else POLL_S
+                is_busy = self._delivery.cursor > cursor
+                self._polls = min(2 * self._polls, self._target.most_polls) if is_busy else 1
+                return None if is_last else self._polls * POLL_S
             if not (wait_s := self._asked_wait_s()):  # it is another worker's turn
                 return POLL_S / 10 if is_last else POLL_S
             self._problem = self._delivery.problem
@@ -148,7 +177,7 @@ class Follower:
 
     def _catch_up(self, store: Store, *, check: bool) -> bool:
         """Say whether the target is up to date. Only a ``check`` asks it when nothing is new."""
-        reader = ItemReader(store)
+        reader = _WatchedReader(store, self._note_progress)
         self._read(store)
         head = reader.head()
         if not (check or self._delivery.problem) and head and head.last == self._delivery.cursor:
@@ -182,12 +211,15 @@ class Follower:
     def _note_step(self, step: Delivery) -> None:
         before = self._delivery
         self._save(replace(step, problem=before.problem, refused=before.refused))
-        self._moved_at = monotonic()
+        self._note_progress()
         if step.cursor > before.cursor:
             is_set_aside = step.set_aside > before.set_aside
             self._has_set_aside |= is_set_aside
             self._has_delivered |= bool(before.sending) and not is_set_aside
             self._note_success()
+
+    def _note_progress(self) -> None:
+        self._moved_at = monotonic()
 
     def _note_success(self) -> None:
         self._save(replace(self._delivery, problem=None, refused=False, retry_at=0.0))
@@ -220,7 +252,7 @@ class Follower:
         elif stored.target != self._target.address:  # it may be the same receiver
             stored = Delivery(self._target.address, removals_after=stored.knows_removals_to)
         if stored != self._delivery:  # by another worker
-            self._moved_at = monotonic()
+            self._note_progress()
         self._delivery = stored
 
     def _save(self, delivery: Delivery) -> None:

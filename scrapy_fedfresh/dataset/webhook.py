@@ -71,6 +71,8 @@ class Webhook:
     """See ``follower.Target``. A batch's end is stored before it leaves, so a retry is the same."""
 
     document = WEBHOOK
+    most_polls = 1
+    active_at = 0.0  # each of its steps is one request
 
     def __init__(self, url: str, key: bytes | None, proxy: str | None = None) -> None:
         self._began = 0

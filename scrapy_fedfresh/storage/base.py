@@ -24,6 +24,7 @@ class Table(StrEnum):
     DIGESTS = "item_digests"
     DOUBTS = "item_doubts"
     HOLDERS = "item_holders"
+    MOVES = "item_moves"
     RESPONSES = "responses"
     DICTIONARIES = "dictionaries"
     CARDS = "cards"
@@ -32,7 +33,7 @@ class Table(StrEnum):
     SHARED = "shared"
 
 
-DATASET_TABLES = (Table.ENTRIES, Table.EVENTS, Table.DIGESTS, Table.DOUBTS, Table.HOLDERS)
+DATASET_TABLES = tuple(table for table in Table if table.startswith("item_"))
 #: Writes to tables. None deletes.
 Cells = defaultdict[Table, dict[int, bytes | None]]
 

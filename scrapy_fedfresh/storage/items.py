@@ -34,6 +34,7 @@ class Head(Struct):
     first: int = 1  # the cursors of the events that are kept
     last: int = 0
     trimmed_at: float = 0.0  # the time of the latest event that is not
+    moves: int = 0  # the number of the latest ``Move``
     items: int = 0
     doubts: int = 0
     conflicts: int = 0  # keys that pages give different items for
@@ -93,6 +94,14 @@ class Entry(Struct, array_like=True):
     def __post_init__(self) -> None:
         self.url = masked(self.url)
 
+    @property
+    def origin(self) -> tuple[int, str]:
+        """The key and the URL of the page that yields it. The key is 0 while none does."""
+        for holder in self.holders:
+            if holder.value is not None:
+                return holder.page, holder.url or self.url
+        return 0, self.url
+
 
 class Event(Struct, array_like=True):
     """Values are packed by ``dataset.values``."""
@@ -109,6 +118,13 @@ class Event(Struct, array_like=True):
 
     def __post_init__(self) -> None:
         self.url = masked(self.url)
+
+
+class Move(Struct, array_like=True):
+    """An entry's page or URL has changed, of which no event tells. Only the latest are kept."""
+
+    at: float
+    entry: int
 
 
 class Doubt(Struct, array_like=True):
@@ -158,7 +174,7 @@ WEBHOOK = Document("webhook", Delivery, "record of the webhook")
 
 encode = Encoder().encode
 _ENTRY, _EVENT, _DOUBT = Decoder(Entry), Decoder(Event), Decoder(Doubt)
-_PLACE, _HOLDERS = Decoder(Place), Decoder(list[Holder])
+_PLACE, _HOLDERS, _MOVE = Decoder(Place), Decoder(list[Holder]), Decoder(Move)
 _PAGE_OF_ENTRY, _PLACE_OF_ENTRY = struct.Struct("<qq"), struct.Struct("<q?q")
 
 
@@ -207,6 +223,9 @@ class ItemReader:
 
     def doubts(self) -> Iterator[dict[int, Doubt]]:
         return (_decoded(_DOUBT, cells) for cells in self._store.scan(Table.DOUBTS))
+
+    def moves(self, numbers: Iterable[int]) -> dict[int, Move]:
+        return _decoded(_MOVE, self._store.cells(Table.MOVES, list(numbers)))
 
     def events(self, after: int, last: int) -> Iterator[Event]:
         """Yield in order those of the events up to ``last`` that are still kept."""

@@ -107,7 +107,7 @@ STEPS = [
     Step(pages=_guess_flags),
     Step(tables=_cell_tables("item_entries item_events item_digests item_doubts snapshots cards")),
     Step(
-        tables=_cell_tables("item_holders responses dictionaries sources"),
+        tables=_cell_tables("item_holders item_moves responses dictionaries sources"),
         dropped_tables=["snapshots"],
         pages=_give_reasons,
         documents={"outages": lambda _: None},  # the next run judges such a host anew

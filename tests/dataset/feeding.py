@@ -8,7 +8,7 @@ from scrapy_fedfresh.dataset.claims import Claim, PageClaims
 from scrapy_fedfresh.dataset.entries import Update
 from scrapy_fedfresh.dataset.events import as_json
 from scrapy_fedfresh.dataset.values import pack
-from scrapy_fedfresh.storage.base import Batch
+from scrapy_fedfresh.storage.base import DATASET_TABLES, Batch
 from scrapy_fedfresh.storage.items import HEAD, Delivery, Doubt, Head, ItemReader, entry_id
 
 
@@ -33,6 +33,18 @@ class Dataset:
                 url = f"http://shop.example/{page if page > 1 else ''}"
                 update.claim(PageClaims(page, url, 0, {number: claims}), lambda: Doubt(page, 0))
         self._commit(update)
+
+    def settle(self, key, standing):
+        update = self._update([key])
+        update.settle(entry_id(key), standing)
+        self._commit(update)
+
+    def copy(self, other):
+        batch = Batch(documents={HEAD.name: other.store.document(HEAD.name)})
+        for table in DATASET_TABLES:
+            for cells in other.store.scan(table):
+                batch.cells[table] |= cells
+        self.store.commit(batch)
 
     def trim(self):
         events = list(self.reader.events(0, self.reader.head().last))

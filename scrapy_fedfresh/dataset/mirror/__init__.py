@@ -4,11 +4,11 @@ The database records, for each table, its columns and the states that own rows i
 A state finds its owner there (``owners``), and has the tables made or altered (``schema``, through
 ``dialects``) in short transactions of their own, since an alteration locks readers out. Events then
 go to its rows and to the history (``table``), in one transaction with the owner's cursors. Rows
-that cannot follow the events are filled from the dataset, in place.
+that cannot follow the events are filled from the dataset, in place. An item's move to another page
+is no event, and the dataset logs those apart.
 
-What no event tells is left to a review, at the end of a run and now and then during a long one:
-that a page was confirmed, that an item has moved to another, or that a lost state's row has not
-come back.
+What no log tells is left to a review, at the end of a run and now and then during a long one:
+that a page was confirmed, or that a lost state's row has not come back.
 """
 
 import logging
@@ -16,8 +16,12 @@ import math
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from itertools import compress
 from pathlib import Path
 from time import monotonic, time
+
+import numpy as np
+from numpy.typing import NDArray
 
 from scrapy_fedfresh.dataset.follower import TargetError
 from scrapy_fedfresh.dataset.mirror import columns, layout, owners, schema
@@ -30,19 +34,26 @@ from scrapy_fedfresh.dataset.mirror.source import (
     Crawl,
     EntryFinder,
     Project,
-    Reading,
     added_at,
     head_of,
     place_of,
+    time_of_move,
 )
-from scrapy_fedfresh.dataset.mirror.table import MirrorTable, Place, Row, chunks
+from scrapy_fedfresh.dataset.mirror.table import MirrorTable, Place, Row, chunks, row_key
 from scrapy_fedfresh.dataset.values import Fields, unpack
 from scrapy_fedfresh.storage.holds import EXAMPLES, Hold
-from scrapy_fedfresh.storage.items import EVENTS_PER_READ, MIRROR, Delivery, ItemReader, entry_id
+from scrapy_fedfresh.storage.items import (
+    EVENTS_PER_READ,
+    MIRROR,
+    Delivery,
+    Entry,
+    ItemReader,
+    entry_id,
+)
 
 logger = logging.getLogger(__name__)
 
-#: A review reads every page and row. It comes this often at most, and takes this share of the time.
+#: A review reads every page. It comes this often at most, and takes this share of the time.
 REVIEW_S, REVIEW_SHARE = 30.0, 0.02
 PAGES_PER_TRANSACTION = 5000
 _SAME_TIME_S = 1e-3  # a database rounds times
@@ -54,6 +65,7 @@ class Mirror:
     """See ``follower.Target``. The cursor that counts is the one in the database."""
 
     document = MIRROR
+    most_polls = 8  # a delivery costs as much CPU as a hundred of its events
 
     def __init__(
         self, url: str, root: Path, table: str, crawl: Crawl, project: Project, history_s: float
@@ -64,8 +76,14 @@ class Mirror:
         self._state = self._label = ""
         self._is_open = self._has_counted = False
         self._review_at = math.inf
+        #: A digest of each page and its time at the last review, which spares the next the table.
+        self._confirmed: NDArray[np.int64] | None = None
         self._warn = cache(logger.warning)  # once, though a delivery may be tried many times
         self.address = self._database.digest(table)
+
+    @property
+    def active_at(self) -> float:
+        return self._database.active_at
 
     def begin(self, state: str, cursor: int) -> None:
         self._state, self._review_at = state, monotonic() + REVIEW_S
@@ -74,15 +92,18 @@ class Mirror:
         # The pages are read first, so that no row is confirmed before it has its latest values.
         is_due = self._crawl.has_ended or monotonic() >= self._review_at
         began_at = monotonic()
-        survey = self._crawl.survey() if is_due else None
+        survey = self._crawl.survey(self._database.note_activity) if is_due else None
         surveying_s = monotonic() - began_at
         was_open, self._is_open = self._is_open, False  # after a failure, all is looked at again
+        self._confirmed = self._confirmed if was_open else None
         if survey or not was_open:
             self._open(reader)
         owner = yield from self._catch_up(reader, delivery)
+        step = Delivery(self.address, owner.cursor)
+        yield from (step for _ in self._follow_moves(reader, owner))
         if survey:
-            began_at, step = monotonic() - surveying_s, Delivery(self.address, owner.cursor)
-            yield from (step for _ in self._confirm(reader, survey.pages))
+            began_at = monotonic() - surveying_s
+            yield from (step for _ in self._confirm(survey.confirmed_at))
             self._settle(reader, survey.coverage)
             self._review_at = monotonic() + max(REVIEW_S, (monotonic() - began_at) / REVIEW_SHARE)
         self._is_open = True
@@ -177,7 +198,8 @@ class Mirror:
 
     def _fill(self, reader: ItemReader, cursor: int) -> Steps:
         """Write every item as it was at a cursor, in a transaction for each chunk."""
-        done, is_exact = 0, True
+        done, is_exact, moves = 0, True, head_of(reader).moves
+        moved_at = time_of_move(moves, reader)
         for chunk in reader.items(cursor):
             rows = {
                 x.key: Row(unpack(x.value), place_of(x), added_at(x, reader), x.at)
@@ -190,32 +212,45 @@ class Mirror:
                 table.upsert(rows)
             yield Delivery(self.address, filled=(done := done + len(chunk)))
         with self._rows() as table:
-            table.owner.needs_fill = not is_exact
-            strays = [] if table.owner.inherited else _strays(table, reader)
-        self._retire(strays)
+            table.owner.needs_fill, table.owner.arrivals = not is_exact, None
+            has_strays, inherited = table.count() > done, table.owner.inherited
+            # Rows that were not written have yet to lose their pages.
+            table.owner.moves, table.owner.moved_at = moves, None if has_strays else moved_at
+        if has_strays and not inherited:
+            self._retire(self._strays(reader))
 
-    def _confirm(self, reader: ItemReader, pages: dict[int, Reading]) -> Iterator[None]:
-        """Write only the rows whose page has been confirmed since they were."""
-        finder = EntryFinder(reader)
+    def _follow_moves(self, reader: ItemReader, owner: Owner) -> Iterator[None]:
+        """Give the rows whose items have moved their new pages."""
+        last = head_of(reader).moves
+        moved_at = time_of_move(last, reader)
+        if (owner.moves, owner.moved_at) == (last, moved_at):
+            return
+        moved = owners.moved_since(owner, last, reader)
+        suspects = self._entries_of_rows(reader) if moved is None else _entries(moved, reader)
+        for entries in suspects:
+            with self._rows() as table:
+                table.move({k: place_of(x) if x and x.value else None for k, x in entries.items()})
+            yield
         with self._rows() as table:
-            checked = table.pages()
-        # An item moves without an event, but only from a page that has changed or gone.
-        left = [x for x, at in checked.items() if x not in pages or pages[x].changed_at > at]
-        for some in chunks(left):
+            table.owner.moves, table.owner.moved_at = last, moved_at
+
+    def _confirm(self, confirmed_at: dict[int, float]) -> Iterator[None]:
+        """Write only the rows whose page has been confirmed since they were."""
+        digests = np.fromiter(map(hash, confirmed_at.items()), np.int64)
+        with self._rows() as table:
+            if self._confirmed is None or (arrivals := table.owner.arrivals) is None:
+                checked_at = table.pages().items()
+                pages = [x for x, at in checked_at if confirmed_at.get(x, 0) > at + _SAME_TIME_S]
+            else:
+                news = compress(confirmed_at, ~np.isin(digests, self._confirmed))
+                pages = [x for x in {*news, *arrivals} if confirmed_at.get(x)]
+        for some in chunks(pages, PAGES_PER_TRANSACTION):
             with self._rows() as table:
-                moved = dict(_moves(table.places(some), finder))
-                table.move(moved)
-            checked |= {x.page: 0 for x in moved.values()}
+                table.confirm({page: confirmed_at[page] for page in some})
             yield
-        times = [
-            (page, pages[page].confirmed_at)
-            for page, at in checked.items()
-            if page in pages and pages[page].confirmed_at > at + _SAME_TIME_S
-        ]
-        for chunk in chunks(times, PAGES_PER_TRANSACTION):
-            with self._rows() as table:
-                table.confirm(dict(chunk))
-            yield
+        with self._rows() as table:
+            table.owner.arrivals = []
+        self._confirmed = digests
 
     def _settle(self, reader: ItemReader, coverage: Coverage) -> None:
         """Drop old history, and the rows of a lost state that this one has not found."""
@@ -224,7 +259,7 @@ class Mirror:
             inherited = table.owner.inherited
             if inherited and coverage is Coverage.PARTIAL:
                 return
-            strays = _strays(table, reader) if inherited else []
+        strays = self._strays(reader) if inherited else []
         if strays:
             examples = tuple(strays[:EXAMPLES])
             hold = Hold(
@@ -239,13 +274,36 @@ class Mirror:
                 table.owner.inherited = 0
         self._crawl.end_hold()
 
+    def _strays(self, reader: ItemReader) -> list[str]:
+        """Return the keys of the rows that have no item, and no event to come."""
+        with self._rows() as table:
+            cursor = table.owner.cursor
+        return [
+            key
+            for entries in self._entries_of_rows(reader)
+            for key, x in entries.items()
+            if x is None or not (x.value or x.cursor > cursor)
+        ]
+
+    def _entries_of_rows(self, reader: ItemReader) -> Iterator[dict[str, Entry | None]]:
+        """Go through all rows in chunks, and hold no lock in between."""
+        finder, keys = EntryFinder(reader), list[str]()
+        while True:
+            with self._rows() as table:
+                keys = table.keys_after(keys[-1] if keys else None)
+            if not keys:
+                return
+            entries = finder.find(keys)
+            yield {key: entries.get(key) for key in keys}
+
     def _retire(self, keys: list[str]) -> None:
         if keys:
             with self._changing() as (dialect, found):  # an old row may have any of the columns
                 needs = {x.field: x.stored for x in found.rows.columns if x.field is not None}
                 Schema(dialect, found, self._warn).make_room(needs)
-            with self._rows() as table:
-                table.retire(keys, time())
+            for some in chunks(keys):
+                with self._rows() as table:
+                    table.retire(some, time())
             logger.info("The mirror has removed %d rows that the dataset lacks.", len(keys))
 
     def _make_room(self, items: Iterable[Fields]) -> bool:
@@ -272,23 +330,7 @@ class Mirror:
             yield MirrorTable(dialect, found, owner)
 
 
-def _moves(places: dict[str, Place], finder: EntryFinder) -> Iterator[tuple[str, Place]]:
-    """Yield the rows whose items are elsewhere now, each with its new place."""
-    # Entries that pile up outlive the young collections, and bring on full ones.
-    for keys in chunks(list(places)):
-        entries = finder.find(keys)
-        for key in keys:
-            old, entry = places[key], entries.get(key)
-            new = place_of(entry) if entry and entry.value else Place(0, old.url or "")
-            if new != old:
-                yield key, new
-
-
-def _strays(table: MirrorTable, reader: ItemReader) -> list[str]:
-    """Return the keys of the rows that have no item, and no event to come."""
-    finder, cursor = EntryFinder(reader), table.owner.cursor
-    strays: list[str] = []
-    for keys in table.keys():  # noqa: SIM118
-        known = {key for key, x in finder.find(keys).items() if x.value or x.cursor > cursor}
-        strays += (key for key in keys if key not in known)
-    return strays
+def _entries(ids: list[int], reader: ItemReader) -> Iterator[dict[str, Entry | None]]:
+    """Yield entries in chunks, by the keys of their rows."""
+    for some in chunks(ids):
+        yield {row_key(x.key): x for x in reader.entries(some).values()}

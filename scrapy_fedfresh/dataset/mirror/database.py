@@ -1,14 +1,16 @@
 """The connection to the mirror's database, whose password no message shows."""
 
+import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from hashlib import sha256
 from importlib.util import find_spec
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
-from sqlalchemy import URL, Engine, create_engine, make_url
+from sqlalchemy import URL, Engine, create_engine, event, make_url
 from sqlalchemy.exc import (
     ArgumentError,
     InterfaceError,
@@ -26,6 +28,7 @@ _PRIVATE_OPTION = re.compile("pass|pwd|secret|token|odbc", re.IGNORECASE)
 # Without them, a server that has vanished is waited for for hours.
 _LIBPQ_OPTIONS = {"connect_timeout": "10", "keepalives_idle": "30", "keepalives_interval": "10"}
 _EXTRAS = {"psycopg": "postgresql", "pymysql": "mysql"}  # by driver
+_SQLITE_STEPS = 1_000_000  # between signs of life, each of which must wait for the interpreter
 _LOCKED = re.compile("lock timeout|lock wait timeout|database is locked", re.IGNORECASE)
 
 
@@ -35,6 +38,11 @@ class Database:
     def __init__(self, url: str, root: Path) -> None:
         self._url = _completed(_parsed(url), root)
         self._engine = _engine(self._url)
+        #: When it last finished a statement, or showed that it was working on one.
+        self.active_at = -math.inf
+        event.listen(self._engine, "after_cursor_execute", self.note_activity)
+        if self._url.get_backend_name() == "sqlite":
+            event.listen(self._engine, "connect", self._watch_sqlite)
         self._kind = DIALECTS[self._url.get_backend_name()]
         self.dialect = self._kind.name
         options = self._url.normalized_query.items()
@@ -68,8 +76,14 @@ class Database:
             problem = f"Its database gave an error: {first_line}.{cure}"
             raise TargetError(problem, refused=_is_refusal(error, first_line)) from None
 
+    def note_activity(self, *_: object) -> None:
+        self.active_at = monotonic()
+
     def close(self) -> None:
         self._engine.dispose()
+
+    def _watch_sqlite(self, driver: Any, _: object) -> None:
+        driver.set_progress_handler(self.note_activity, _SQLITE_STEPS)
 
 
 def _is_refusal(error: SQLAlchemyError, text: str) -> bool:

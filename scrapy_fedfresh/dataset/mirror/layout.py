@@ -50,6 +50,10 @@ class Owner(msgspec.Struct):
     cursor: int = 0
     event_at: float | None = None  # tells that event from the one with its cursor in another state
     logged: int = 0  # the history's cursor
+    moves: int = 0  # the latest move that it has followed,
+    moved_at: float | None = None  # and its time, or None if any row may be on another page
+    #: The pages that rows have moved to since the last review, or None if that may be any.
+    arrivals: list[int] | None = None
     needs_fill: bool = True
     inherited: int = 0  # the rows that a lost state had left, until those not found again have gone
 

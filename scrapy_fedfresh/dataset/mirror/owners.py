@@ -6,8 +6,8 @@ from pathlib import Path
 
 from scrapy_fedfresh.dataset.mirror.layout import Owner
 from scrapy_fedfresh.dataset.mirror.schema import MOST_LABEL_LENGTH
-from scrapy_fedfresh.dataset.mirror.source import Project, head_of, time_of
-from scrapy_fedfresh.storage.items import ItemReader
+from scrapy_fedfresh.dataset.mirror.source import Project, head_of, time_of, time_of_move
+from scrapy_fedfresh.storage.items import EVENTS_PER_READ, ItemReader
 
 
 def find(owners: list[Owner], state: str, project: Project, reader: ItemReader) -> Owner | None:
@@ -31,6 +31,19 @@ def new(owners: list[Owner], state: str, project: Project) -> Owner:
 def has_followed(owner: Owner, reader: ItemReader) -> bool:
     """Say whether the events that come after an owner's cursor are the rest of its dataset's."""
     return owner.event_at is not None and owner.event_at == time_of(owner.cursor, reader)
+
+
+def moved_since(owner: Owner, last: int, reader: ItemReader) -> list[int] | None:
+    """Return the entries of the moves that an owner has yet to follow, or None if any may have."""
+    if owner.moves > last or owner.moved_at != time_of_move(owner.moves, reader):
+        return None
+    entries: set[int] = set()
+    for first in range(owner.moves + 1, last + 1, EVENTS_PER_READ):
+        numbers = range(first, last + 1)[:EVENTS_PER_READ]
+        if len(moves := reader.moves(numbers)) < len(numbers):
+            return None
+        entries.update(move.entry for move in moves.values())
+    return sorted(entries)
 
 
 def start_over(owner: Owner, reader: ItemReader) -> None:

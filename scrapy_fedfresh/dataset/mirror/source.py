@@ -1,6 +1,6 @@
 """What the mirror needs of the crawl and of its dataset."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple, Protocol
@@ -27,13 +27,10 @@ class Coverage(Enum):
     WHOLE = auto()
 
 
-class Reading(NamedTuple):
-    changed_at: float
-    confirmed_at: float  # by a fetch or a trusted hint, or 0 while its items are in question
-
-
 class Survey(NamedTuple):
-    pages: dict[int, Reading]  # those that have items, by key
+    #: By the key of each page that has items: when a fetch or a trusted hint last confirmed it, or
+    #: 0 while its items are in question.
+    confirmed_at: dict[int, float]
     coverage: Coverage
 
 
@@ -43,8 +40,8 @@ class Crawl(Protocol):
     @property
     def has_ended(self) -> bool: ...
 
-    def survey(self) -> Survey:
-        """Say what the state has committed of its pages."""
+    def survey(self, note_activity: Callable[[], None]) -> Survey:
+        """Say what the state has committed of its pages, which takes long if they are many."""
 
     def may_remove(self, hold: Hold, lost: int, *, is_whole: bool) -> bool:
         """Judge a net loss of rows, and keep the hold on them for as long as it is too great."""
@@ -66,11 +63,14 @@ def time_of(cursor: int, reader: ItemReader) -> float | None:
     return head.trimmed_at if cursor == head.first - 1 else None
 
 
+def time_of_move(number: int, reader: ItemReader) -> float:
+    """This does the same for a move. It is 0 if the move is not kept."""
+    move = reader.moves([number]).get(number)
+    return move.at if move else 0.0
+
+
 def place_of(entry: Entry) -> Place:
-    for holder in entry.holders:
-        if holder.value is not None:
-            return Place(holder.page, holder.url or entry.url)
-    return Place(0, entry.url)
+    return Place(*entry.origin)
 
 
 def added_at(entry: Entry, reader: ItemReader) -> float:

@@ -22,11 +22,11 @@ from scrapy_fedfresh.storage.items import Event
 T = TypeVar("T")
 
 KEYS_PER_STATEMENT = 500
+#: Each transaction reads them all. With more, the next review reads the whole table instead.
+MOST_ARRIVALS = 500
 
 
-class Place(msgspec.Struct, frozen=True, gc=False):
-    """A review makes two for each row of a changed page, and a named tuple is slower to make."""
-
+class Place(NamedTuple):
     page: int  # or 0 while no page yields the item
     url: str
 
@@ -54,12 +54,10 @@ class MirrorTable:
         query = sa.select(sa.func.count()).select_from(self._table).where(self._is_ours)
         return self._execute(query).scalar_one()
 
-    def keys(self) -> Iterator[list[str]]:
+    def keys_after(self, last: str | None) -> list[str]:
         key = self._c["_key"]
-        query = rest = sa.select(key).where(self._is_ours).order_by(key).limit(KEYS_PER_STATEMENT)
-        while keys := list(self._execute(rest).scalars()):
-            yield keys
-            rest = query.where(key > keys[-1])
+        query = sa.select(key).where(self._is_ours).order_by(key).limit(KEYS_PER_STATEMENT)
+        return list(self._execute(query if last is None else query.where(key > last)).scalars())
 
     def delete(self, keys: Iterable[str]) -> None:
         for chosen in self._among("_key", map(row_key, keys)):
@@ -130,15 +128,19 @@ class MirrorTable:
         query = sa.select(page, checked_at).where(self._is_ours, page.is_not(None)).group_by(page)
         return {page: x.timestamp() if (x := _utc(at)) else 0 for page, at in self._execute(query)}
 
-    def places(self, pages: Iterable[int]) -> dict[str, Place]:
-        """Return the keys of some pages' rows, and what the table says of each."""
+    def move(self, places: Mapping[str, Place | None]) -> None:
+        """Write the places that differ. A row that has none loses its page, and keeps its URL."""
         query = sa.select(self._c["_key"], self._c["_page"], self._c["_url"])
-        found = (self._execute(query.where(x)).all() for x in self._among("_page", pages))
-        return {key: Place(page, url) for rows in found for key, page, url in rows}
-
-    def move(self, places: Mapping[str, Place]) -> None:
-        rows = [{"known": k, "_page": x.page, "_url": self._text(x.url)} for k, x in places.items()]
+        rows = []
+        for chosen in self._among("_key", places):
+            for key, *old in self._execute(query.where(chosen)).all():
+                page, url = places[key] or (0, old[1])
+                if [page, url := self._text(url)] != old:
+                    rows.append({"known": key, "_page": page, "_url": url})
         self._update("_key", rows)
+        if self.owner.arrivals is not None:
+            pages = sorted({*self.owner.arrivals, *(row["_page"] for row in rows)})
+            self.owner.arrivals = pages if len(pages) <= MOST_ARRIVALS else None
 
     def confirm(self, times: Mapping[int, float]) -> None:
         """Note when pages were confirmed. One reading of a sitemap may confirm thousands."""
