@@ -14,7 +14,7 @@ from xxhash import xxh3_64_intdigest
 
 from scrapy_fedfresh.change.content import Body, content_digest
 from scrapy_fedfresh.change.detection import Detection
-from scrapy_fedfresh.change.faults import Fault, FieldWatch, gains, losses, shows
+from scrapy_fedfresh.change.faults import Fault, FieldWatch, gains, losses, shows, wordings
 from scrapy_fedfresh.change.pdf import is_pdf
 from scrapy_fedfresh.change.rows import (
     CELL_BYTES,
@@ -196,6 +196,13 @@ class Comparison:
         """Whether all the items last added look like those with a fault."""
         is_concerned = fault.item_class in self._items.classes
         return is_concerned and all(rows and shows(rows[0], fault) for rows in self._items.latest)
+
+    def wordings(self) -> set[Fault]:
+        """What the first item says in words, as the faults that a wall could have given it."""
+        items = self._items
+        if not items.rows:
+            return set()
+        return wordings(items.rows[0], items.first[0], next(iter(items.classes)))
 
     def losses(self, limit: float) -> dict[Fault, int]:
         return losses(self._previous.classes, self._items.classes, limit) if self._previous else {}

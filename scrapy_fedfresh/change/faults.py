@@ -25,6 +25,9 @@ class Fault(NamedTuple):
     def column(self) -> bytes:
         return self.mark[:COLUMN_BYTES]
 
+    def with_any_words(self) -> "Fault":
+        return Fault("same", self.item_class, self.column)
+
 
 def gains(before: Classes, after: Classes) -> dict[str, int]:
     """Count the items that a page has gained, or lost. To change their class is neither."""
@@ -99,6 +102,12 @@ class FieldWatch:
             for fault, count in found.items()
             if count > limit * min(self._classes[fault.item_class], before.items)
         }
+
+
+def wordings(row: Row, fields: Fields, item_class: str) -> set[Fault]:
+    """Return the faults that an item would have if other items came to say what it does."""
+    worded = {column_of(path) for path, values in fields.items() if is_wording(values[0][1])}
+    return {Fault("same", item_class, x + cell) for x, cell in row.pairs() if x in worded}
 
 
 def shows(row: Row, fault: Fault) -> bool:

@@ -222,7 +222,7 @@ class Coordinator:
             # They may be due, which the next exchange shows.
             quiet = idle = not reach.has_waiting
         settled = idle and not self._cluster.peers.are_busy
-        return Lull(quiet, settled, not (fetching or demand.working), demand.halted)
+        return Lull(quiet, settled, not (fetching or demand.working), demand.halted, self.has_peers)
 
     def _go_on_whole(
         self, demand: Demand, now: float, *, settled: bool

@@ -106,6 +106,8 @@ class Leases:
             )
             if self._transaction.store.is_shared:  # each worker runs the context pages
                 was_read = was_read or bool(page["fetched_at"] >= ancestors.began_at)
+            if frontier.policy.full and 0 < page["fetched_at"] < ancestors.began_at:
+                lease.reasons |= int(Reason.FULL)  # which the row of another shard's page lacks
             lease.repeated = was_read and not frontier.policy.continuous
         return leases, rows[[key not in details for key in keys]]
 

@@ -100,6 +100,8 @@ class Ancestors:
     def begin_take(self, now: float) -> None:
         self._now = now
         for row, since in self._draining.items():
+            if self._states[row] in (LEASED, AWAY):
+                continue
             queue = self._states.first if self.has(row, Mark.SUMMONED) else self._states.due
             self._states.queue(queue, np.array([row]), 0)
             if now > since + DRAIN_S:

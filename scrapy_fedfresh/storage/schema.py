@@ -142,6 +142,7 @@ class PageRecord(Struct, array_like=True):
     dropped: bytes = b""  # digests of the items that a pipeline dropped, to be offered again
     failing_since: int = 0  # the first of the fetches that have failed in a row
     blocks: bytes = b""  # digests of the pieces of its items' text
+    was_missing: bool = False  # its last failure was a 404
 
     def pack(self) -> bytes:
         values = list(astuple(self))

@@ -60,6 +60,12 @@ def test_a_page_whose_request_changes_during_its_fetch_stays_due(store):
     assert stored(store, "reasons") == {10: Reason.NEW_DATA, 11: 0}
 
 
+def test_a_full_run_fetches_in_full_a_page_that_is_leased_only_as_an_ancestor(store):
+    coordinator = coordinate(store, Policy(full=True), NOW + 1)
+    coordinator.pages.set("reasons", coordinator.pages.rows(KEYS), 0)  # as a guest's row has it
+    assert [lease.reasons for lease in exchange(coordinator, Report())] == [Reason.FULL] * 2
+
+
 def with_rules(*patterns):
     return Policy(rules=tuple(Rule(re.compile(pattern)) for pattern in patterns))
 

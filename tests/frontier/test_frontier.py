@@ -7,8 +7,8 @@ from scrapy_fedfresh.frontier.frontier import Frontier
 from scrapy_fedfresh.frontier.once import plan_run
 from scrapy_fedfresh.frontier.policy import Budget, Policy
 from scrapy_fedfresh.frontier.price import Pacer
-from scrapy_fedfresh.frontier.queues import FreeSlots
-from scrapy_fedfresh.graph.pages import PAGE, Flag
+from scrapy_fedfresh.frontier.queues import LEASED, FreeSlots
+from scrapy_fedfresh.graph.pages import PAGE, START, Flag
 from scrapy_fedfresh.model.change_model import ChangeModel, Parts
 from scrapy_fedfresh.monitoring.summary import Summary
 
@@ -112,3 +112,26 @@ def test_an_ancestor_is_fetched_before_all_the_pages_that_wait_for_it_have_been_
 
     assert leased == [last]
     assert len(seen) < COUNT / 10
+
+
+def test_a_context_page_that_has_waited_to_run_again_is_leased_once():
+    pages = np.zeros(4, PAGE)
+    pages["key"], pages["parent"] = [10, 11, 12, 13], [START, 10, 11, 12]
+    pages["flags"], pages["fetched_at"] = Flag.FETCHED, NOW
+    login, home, currency, product = range(4)
+    pages["flags"][:product] |= Flag.CONTEXT
+    policy = Policy(continuous=True, target=None)
+    frontier = Frontier(policy, ChangeModel(np.random.default_rng(0), Parts()), NOW)
+    frontier.load([pages])
+    ancestors = frontier.ancestors
+    for row in (login, home, currency):
+        ancestors.visited(row, NOW, ran=True, failed=False, refused=False)
+
+    def take():
+        return frontier.take(NOW, FreeSlots(9, 9)).tolist()
+
+    frontier.states.set(product, LEASED)
+    ancestors.summon(home)
+    assert take() == []
+    ancestors.visited(login, NOW, ran=True, failed=False, refused=False)
+    assert [take(), take()] == [[home], []]

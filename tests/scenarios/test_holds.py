@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from scrapy_fedfresh.graph.reasons import Reason
 from scrapy_fedfresh.storage.holds import HoldBook
 from tests.harness.dataset import KEY, LISTS, serve_list, serve_rows, stored_items, table
 from tests.harness.project import only_due
@@ -296,3 +297,124 @@ def test_pages_that_never_had_a_field_are_no_witnesses_for_it(project, site, loc
         site.links("/", PATHS + abouts)
         run = crawl(project, DETAILS)
     assert (told(run), held(local)) == ([], ["empty"])
+
+
+RESTING = {"match": "/p", "min_interval": "30d"}
+
+
+def due(pattern):
+    return {"match": pattern, "min_interval": 0, "max_interval": 0}
+
+
+def serve_tree(site, tree, unpriced=()):
+    """Serve products that only those above them link to."""
+    site.links("/", tree)
+    for path in PATHS:
+        links = "".join(f'<a href="{other}">More</a>' for other in tree.get(path, ()))
+        html = product_html(path, 1, links)
+        site.page(path, html.replace("price", "cost") if path in unpriced else html)
+
+
+#: A whole run comes to most of these pages only when it reuses the first few.
+TREE = {"/p000": []} | {PATHS[1 + x]: PATHS[7 + x :: 6] for x in range(6)}
+
+
+@pytest.mark.parametrize(
+    ("breakage", "gone"), [("not found", ["/p001"]), ("captcha", []), ("renamed class", [])]
+)
+def test_a_404_after_a_hold_is_believed_only_if_it_came_during_the_hold_too(
+    project, site, local, breakage, gone
+):
+    project.settings |= only_due("/p")
+    serve_details(site)
+    crawl(project, DETAILS)
+    BREAKAGES[breakage][0](site)
+    assert crawl(project, DETAILS).status == 4
+    serve_details(site)
+    site.page("/p001", status=404)
+    run = crawl(project, DETAILS)
+    assert (run.signals("page_gone"), run.status) == (gone, 0)
+
+
+def test_pages_whose_items_a_pipeline_fails_on_show_that_the_site_answers(project, site, local):
+    spider = NEEDS_PRICE.replace("raise DropItem", "raise OSError") + SHOP
+    project.settings |= only_due("/p") | {"ITEM_PIPELINES": {"shop_spider.NeedsPrice": 1}}
+    site.shop(PRICES)
+    crawl(project, spider)
+    site.shop(dict.fromkeys(PATHS, "1,00"))
+    site.page("/p001", status=410)
+    project.days_ahead += 1
+    assert project.crawl(spider, errors=True).signals("page_gone") == ["/p001"]
+
+
+@pytest.mark.parametrize(
+    ("new", "rules"),
+    [(["/p100"], [due("/p000")]), (["/p100", "/p101"], [])],
+    ids=["an old page is due", "two are new"],
+)
+def test_new_pages_behind_a_wall_are_held_with_the_others(project, site, local, new, rules):
+    project.settings["FEDFRESH_RULES"] = [*rules, RESTING]
+    serve_details(site)
+    crawl(project, DETAILS)
+    serve_details(site, PATHS + new, words="Please log in")
+    site.links("/", new + PATHS)
+    run = crawl(project, DETAILS)
+    assert (told(run), held(local)) == ([], ["same"])
+
+
+def test_the_words_of_new_pages_cost_no_fetch_if_they_differ(project, site, local):
+    project.settings["FEDFRESH_RULES"] = [RESTING]
+    serve_details(site)
+    crawl(project, DETAILS)
+    serve_details(site, new := ["/p024", "/p025"])
+    site.links("/", new + PATHS)
+    run = crawl(project, DETAILS)
+    assert sorted(x["name"] for x in run.items) == sorted(x for x in run.paths if "/p0" in x) == new
+
+
+def test_a_page_that_is_reached_after_all_reuses_has_witnesses_in_the_next_run(
+    project, site, local
+):
+    project.settings["FEDFRESH_RULES"] = [due("/p023"), RESTING]
+    chain = {"/p000": ["/p023"]} | dict.fromkeys(PATHS[1:23], ())
+    serve_tree(site, chain)
+    crawl(project, DETAILS)
+    serve_tree(site, chain, unpriced=["/p023"])
+    project.settings["FEDFRESH_RULES"] = [due("/p023"), RESTING | {"min_interval": "36h"}]
+    assert crawl(project, DETAILS).items == []
+    with local() as store:
+        assert any((pages["reasons"] & Reason.WITNESS).any() for pages in store.pages())
+    items = crawl(project, DETAILS).items
+    assert [(x["name"], x["price"]) for x in items] == [("/p023", None)]
+
+
+def test_workers_fetch_witnesses_that_they_have_reused(project, site, redis_server):
+    project.settings |= KEY | shared(redis_server) | {"FEDFRESH_WHOLE_RUN": True}
+    project.settings["FEDFRESH_RULES"] = [due("/p023"), RESTING]
+    chain = {"/p000": ["/p023"]} | dict.fromkeys(PATHS[1:23], ())
+    for unpriced in ([], ["/p023"]):
+        serve_tree(site, chain, unpriced)
+        crawl_together(project, DETAILS, workers=2)
+    items = stored_items(lambda: redis_state(redis_server)).values()
+    assert [x["name"] for x in items if not x["price"]] == ["/p023"]
+
+
+def test_pages_go_in_the_run_that_lifts_their_hold(project, site, local):
+    project.settings["FEDFRESH_RULES"] = [RESTING | {"match": "/p00[1-6]"}, due("/p")]
+    serve_tree(site, TREE)
+    crawl(project, DETAILS)
+    for path in ["/p000", *PATHS[7:]]:
+        site.page(path, status=404)
+    assert crawl(project, DETAILS).status == 4
+    serve_tree(site, TREE)
+    site.page("/p000", status=404)
+    run = crawl(project, DETAILS)
+    assert (run.signals("page_gone"), run.status) == (["/p000"], 0)
+
+
+def test_an_empty_field_goes_through_in_the_run_that_lifts_its_hold(project, site, local):
+    project.settings |= only_due("/p") | {"FEDFRESH_WHOLE_RUN": False}
+    for unpriced in ([], PATHS, ["/p000"]):
+        serve_tree(site, {"/p000": PATHS[1:]}, unpriced)
+        run = crawl(project, DETAILS)
+    assert ([(x["name"], x["price"]) for x in run.items], run.status) == ([("/p000", None)], 0)

@@ -1,7 +1,7 @@
 """Counts a host's items by class, and how many of them a fault concerns."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
@@ -11,6 +11,7 @@ import numpy as np
 from scrapy_fedfresh.change.faults import BLANK_CELLS, Fault
 from scrapy_fedfresh.change.rows import Version
 from scrapy_fedfresh.coordinator.transaction import Transaction
+from scrapy_fedfresh.frontier.ancestors import Mark
 from scrapy_fedfresh.graph.pages import Flag, have_one_item, is_new
 from scrapy_fedfresh.graph.reasons import Reason
 from scrapy_fedfresh.graph.tree import cut_off
@@ -68,6 +69,16 @@ class Census:
     def __getitem__(self, column: str) -> Floats:
         return np.asarray(self._pages[column][self.rows])
 
+    @cached_property
+    def answered_at(self) -> Floats:
+        """A visit whose items a pipeline has failed on stores nothing, but shows a sound page."""
+        if self._policy.continuous:  # where it may have been long ago
+            return self["fetched_at"]
+        ancestors = self._transaction.frontier.ancestors
+        has_run = ancestors.marked(self.rows, Mark.RAN) & ~ancestors.marked(self.rows, Mark.FAILED)
+        is_undelivered = (self["flags"] & Flag.UNDELIVERED > 0) & (self["failures"] > 0)
+        return np.where(has_run & is_undelivered, self["retry_at"], self["fetched_at"])
+
     def classes(self, where: Bools) -> set[str]:
         """Name the classes of some pages' items."""
         read = (x for place, x in self._versions.items() if where[place])
@@ -101,8 +112,7 @@ class Census:
     def tells_apart(self, column: bytes) -> bool:
         rows = (row for version in self._versions.values() for row in version.rows[:SAMPLE])
         cells = Counter(cell for row in rows for x, cell in row.pairs() if x == column)
-        filled = [count for cell, count in cells.items() if cell not in BLANK_CELLS]
-        return len(filled) >= max(TELLING * sum(filled), LEAST_OF_ALL)
+        return are_telling([count for cell, count in cells.items() if cell not in BLANK_CELLS])
 
     def per_page(self, counts: Mapping[int, float]) -> Floats:
         """Lay out numbers that are given by row."""
@@ -136,6 +146,11 @@ class Census:
         """Say whether any page that is still linked fails to answer, be it a list."""
         rows = self._on_host[self._pages["flags"][self._on_host] & Flag.UNLINKED == 0]
         return bool(self._pages["misses"][rows].any())
+
+    def has_sound_page(self, fault: Fault, since: float) -> bool:
+        """Say whether a page that could show a fault has answered without any since a time."""
+        is_sound = (self.answered_at >= since) & (self["misses"] == 0) & ~self.is_newcomer
+        return bool((is_sound & self.concerned(fault)).any())
 
     def has_answers(self) -> bool:
         return bool((self._pages["fetched_at"][self._on_host] >= self.since).any())
@@ -176,6 +191,11 @@ class Census:
                     stored = PageRecord.unpack(detail.record).version
                     versions[place_of[key]] = Version.unpack(stored or b"")
         return versions
+
+
+def are_telling(counts: Collection[int]) -> bool:
+    """Say whether a field tells items apart, given how many have each of its values."""
+    return len(counts) >= max(TELLING * sum(counts), LEAST_OF_ALL)
 
 
 def _has_value(version: Version, column: bytes) -> bool:

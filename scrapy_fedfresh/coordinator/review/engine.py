@@ -35,6 +35,7 @@ class Lull:
     #: Every open visit waits for a verdict.
     still: bool
     halted: bool
+    has_peers: bool
 
 
 class Policy(Protocol):
@@ -65,6 +66,7 @@ class Review:
 
     def step(self, now: float, lull: Lull) -> bool:
         """Take the next step, and say whether there was one."""
+        self._holds.second_looks.has_peers = lull.has_peers
         # Open visits may be holding other pages back, so they are judged first.
         self._moved_at = self._moved_at if lull.still and not lull.quiet else now
         halted = lull.halted or now > self._moved_at + STALLED_S

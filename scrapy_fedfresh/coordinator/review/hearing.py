@@ -9,15 +9,14 @@ from scrapy_fedfresh.change.faults import Fault
 from scrapy_fedfresh.coordinator.messages import Doubt, Loss
 from scrapy_fedfresh.coordinator.review.census import Census, Tally
 from scrapy_fedfresh.coordinator.review.holds import Holds
+from scrapy_fedfresh.coordinator.review.probes import Probes
 from scrapy_fedfresh.frontier.frontier import Frontier
-from scrapy_fedfresh.frontier.queues import IDLE, QUEUED
 from scrapy_fedfresh.graph.pages import Flag
 from scrapy_fedfresh.graph.reach import Stamp
 from scrapy_fedfresh.model.columns import Bools
 from scrapy_fedfresh.storage.holds import LEAST_OF_ALL
 
 LEAST_FINE = 3
-MOST_PROBES = 24
 
 
 class Finding(Enum):
@@ -33,8 +32,8 @@ class Inquiry:
 
     host: int
     since: float
+    probes: Probes
     doubts: dict[int, Doubt] = field(default_factory=dict)
-    probes: set[int] = field(default_factory=set)
 
     def by_fault(self) -> dict[Fault, dict[int, Doubt]]:
         faults: dict[Fault, dict[int, Doubt]] = {}
@@ -83,21 +82,12 @@ class Hearing:
 
     def probe(self) -> bool:
         """Have some more siblings fetched, chosen at random, and say whether there were any."""
-        frontier, census, probes = self._frontier, self._census, self._inquiry.probes
-        if len(self._doubts) < LEAST_OF_ALL and all(x.is_first_sign for x in self._doubts.values()):
+        doubts = self._doubts
+        may_be_held = max(len(doubts), self.tally.certain) >= LEAST_OF_ALL
+        if not may_be_held and all(x.is_first_sign for x in doubts.values()):
             return False
-        is_fit = census.concerned(self._fault) & ~census.is_newcomer
-        is_fit &= frontier.limits.revisit[census["rule"]] & (census["flags"] & Flag.SHELVED == 0)
-        is_fit &= np.isin(frontier.states[census.rows], (IDLE, QUEUED))
-        rows = np.setdiff1d(census.rows[is_fit], [*probes, *self._doubts]).astype(np.int64)
-        if (reach := frontier.reach).is_on:
-            rows = rows[reach.stamped(rows, Stamp.REACHED) & ~reach.stamped(rows, Stamp.PASSED)]
-        count = max(min(len(self._doubts), LEAST_FINE), len(probes))
-        count = min(count, MOST_PROBES - len(probes), len(rows))
-        rows = frontier.model.rng.choice(rows, count, replace=False)
-        probes.update(rows.tolist())
-        frontier.hurry(rows)
-        return count > 0
+        least = min(len(doubts), LEAST_FINE)
+        return self._inquiry.probes.send(self._census, self._fault, doubts, least)
 
     def guess(self) -> Finding:
         """Judge by the pages that have been heard, as no more can be."""
@@ -121,7 +111,7 @@ class Hearing:
         is_fine &= (hurt == 0) & census.concerned(fault) & ~census.is_newcomer
         sample = is_fine | (hurt > 0)
         # Hints call the pages that have changed, so only probes are a fair sample.
-        if (probed := sample & np.isin(census.rows, list(inquiry.probes))).any():
+        if (probed := sample & np.isin(census.rows, list(inquiry.probes.rows))).any():
             sample = probed
         gained = self._holds.gained(inquiry.host, fault, census.since)
         tally = census.tally(fault, hurt, answered | is_fine | is_heard, sample, gained)
@@ -133,10 +123,10 @@ class Hearing:
         since = min(doubt.at for doubt in doubts)
         is_in_run = frontier.reach.is_on or not frontier.policy.continuous
         began_at = min(since, frontier.ancestors.began_at) if is_in_run else since
-        answered: Bools = (census["fetched_at"] >= began_at) & (census["misses"] == 0)
+        answered: Bools = (census.answered_at >= began_at) & (census["misses"] == 0)
         # A site may break in mid-run, so earlier fetches speak only for the last few pages.
         is_tail = self._is_last and len(doubts) < LEAST_OF_ALL
-        speaks: Bools = answered & (is_tail | (census["fetched_at"] >= since))
+        speaks: Bools = answered & (is_tail | (census.answered_at >= since))
         if any(doubt.reused for doubt in doubts):
             speaks |= frontier.reach.stamped(census.rows, Stamp.REUSED)
         parsed = [row for row, x in self._inquiry.doubts.items() if x.loss is Loss.PARTIAL]

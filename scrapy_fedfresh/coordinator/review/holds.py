@@ -14,9 +14,12 @@ from msgspec.structs import replace
 from scrapy_fedfresh.change.faults import Fault
 from scrapy_fedfresh.coordinator.messages import Result
 from scrapy_fedfresh.coordinator.review.census import Census, Tally
+from scrapy_fedfresh.coordinator.review.probes import MOST_PROBES, Probes, SecondLooks
 from scrapy_fedfresh.coordinator.transaction import Transaction
+from scrapy_fedfresh.frontier.queues import VISITED
 from scrapy_fedfresh.graph.life import Step, advance
 from scrapy_fedfresh.graph.pages import Flag, host_id, host_name
+from scrapy_fedfresh.graph.reach import Stamp
 from scrapy_fedfresh.graph.reasons import Reason
 from scrapy_fedfresh.graph.tree import are_in_doubt, cut_off
 from scrapy_fedfresh.model.columns import Bools, Floats, Rows
@@ -36,6 +39,8 @@ class Holds:
         self._transaction = transaction
         self._frontier = frontier = transaction.frontier
         self._pages, self._policy = frontier.pages, frontier.policy
+        self.second_looks = SecondLooks(frontier)
+        self._probes: dict[_Subject, Probes] = {}  # of holds that rest on too small a sample
         #: The items that each row has had held in this process.
         self._hurt: dict[_Subject, dict[int, float]] = {}
         self._sizes: dict[_Subject, int] = {}  # in pages, at the last count
@@ -110,6 +115,7 @@ class Holds:
             self._begun.add(subject)
         self.book.put(replace(hold, field=field, since=now, counts_from=counts_from))
         self._hurt.setdefault(subject, {})
+        self._probes.pop(subject, None)
         if subject[1].kind != "gone":  # new pages may have shown it before it was known
             newcomers = census.rows[census.is_newcomer]
             self._frontier.ask(newcomers, Reason.NO_RESPONSE)
@@ -212,6 +218,8 @@ class Holds:
             if len(rows) < self._sizes.get(subject, 0):  # some are mended, so the rest may be
                 self._frontier.retry(census.rows[is_held])
             self._sizes[subject] = len(rows)
+            if not census.is_too_many(tally.certain, tally.total):
+                self._check_estimate(census, subject, census.rows[answered])
         elif self._hurt.get(subject, {}).keys() & {*census.rows[is_held], *census.lists}:
             # What these few pages have found is true, then.
             self.book.put(replace(hold, is_estimate=False, is_lifted=True))
@@ -221,6 +229,24 @@ class Holds:
         else:
             self._hurt.pop(subject, None)
             self.book.end(hold)
+
+    def _check_estimate(self, census: Census, subject: _Subject, heard: Rows) -> None:
+        """Fetch the witnesses that could not be had when a hold began."""
+        if len(heard) < MOST_PROBES:
+            probes = self._probes.setdefault(subject, Probes(self._frontier, self.second_looks))
+            if not probes.are_out():
+                probes.send(census, subject[1], heard.tolist(), least=len(heard))
+
+    def _look_again(self, hold: Hold, rows: Rows) -> None:
+        """Let pages through in the single run that has held them, as far as that is safe."""
+        frontier, looks = self._frontier, self.second_looks
+        if self._policy.snapshot:  # which has their stored items by now
+            return
+        is_safe = np.full(len(rows), looks.may_parse)
+        if hold.kind == "gone":
+            is_safe |= frontier.reach.stamped(rows, Stamp.REUSED)  # its fetch gave no output
+            is_safe &= self._pages["misses"][rows] > 1  # one bad run may be a glitch
+        looks.take(rows[is_safe & looks.are_possible(rows) & (frontier.states[rows] == VISITED)])
 
     def _judge_unlinked(self, host: int, kept: Rows, now: float) -> bool:
         """Let unlinked pages go, unless too many items would. Say whether any may."""
@@ -285,6 +311,8 @@ class Holds:
         pages.set("failures", rows, 0)
         rows = rows[~self._frontier.is_busy(rows)]
         self._frontier.ask(rows, Reason.APPROVED, again=again and self._policy.continuous)
+        if hold.is_lifted:
+            self._look_again(hold, rows)
 
     def _retire(self, rows: Rows) -> None:
         advance(self._pages, rows, Step.RETIRE)

@@ -8,6 +8,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import cache
 from time import monotonic
 
 import numpy as np
@@ -19,9 +20,10 @@ from scrapy_fedfresh.coordinator.review.census import Census
 from scrapy_fedfresh.coordinator.review.hearing import Finding, Hearing, Inquiry
 from scrapy_fedfresh.coordinator.review.holds import Holds
 from scrapy_fedfresh.coordinator.review.notices import MOST_OPEN, Notices
+from scrapy_fedfresh.coordinator.review.probes import Probes
 from scrapy_fedfresh.coordinator.review.usual_fields import UsualFields
 from scrapy_fedfresh.coordinator.transaction import Transaction
-from scrapy_fedfresh.frontier.queues import QUEUED
+from scrapy_fedfresh.frontier.queues import AWAY
 from scrapy_fedfresh.graph.life import Step, advance
 from scrapy_fedfresh.graph.pages import Flag
 from scrapy_fedfresh.model.columns import Rows
@@ -30,6 +32,8 @@ from scrapy_fedfresh.model.columns import Rows
 MOST_FAILURES = 5
 # Open visits hold their responses, so old ones are judged early.
 PATIENCE_S = 60.0
+# Other workers' visits may be waiting for ours in turn, so they are waited for only briefly.
+PEER_PATIENCE_S = 3.0
 # While other pages are being fetched, inquiries take at most this share of the time.
 TIME_SHARE = 0.05
 
@@ -84,7 +88,7 @@ class Inquiries:
         awaits_budget = self._policy.continuous and self._frontier.bucket.balance(now) < 1
         for inquiry in list(self._inquiries.values()):
             is_overdue = halted or now > inquiry.since + PATIENCE_S
-            is_probing = self._is_probing(inquiry)
+            is_probing = inquiry.probes.are_out(but=inquiry.doubts)
             awaits_probes = is_probing and (awaits_budget or not idle)
             is_last = is_overdue or ((idle or is_crowded) and not awaits_probes)
             acted |= self._judge(
@@ -120,16 +124,21 @@ class Inquiries:
         is_list_of_approved = not doubt.faults and self._holds.is_approved(host, None, row)
         if (doubt.faults and not faults) or is_list_of_approved:
             self._believe(doubt, self.notices.of_host(host, {row: doubt}))
+        elif row in self._holds.second_looks and _has_lost_items(doubt):
+            self._decide(doubt, Verdict.WAIT)  # the spider may skip the items that it has seen
         elif not self._is_held(host, row, doubt := replace(doubt, faults=faults)):
-            inquiry = self._inquiries.setdefault(host, Inquiry(host, now))
+            probes = Probes(self._frontier, self._holds.second_looks)
+            inquiry = self._inquiries.setdefault(host, Inquiry(host, now, probes))
             inquiry.doubts[row] = doubt
             advance(self._pages, row, Step.UNHOLD)  # by what it showed before
             if doubt.is_first_sign:
                 self._decide(doubt, Verdict.WAIT)
 
-    def _is_probing(self, inquiry: Inquiry) -> bool:
-        rows = np.fromiter(inquiry.probes - inquiry.doubts.keys(), np.int64)
-        return bool(((self._frontier.states[rows] == QUEUED) | self._frontier.is_busy(rows)).any())
+    def _awaits_peers(self, inquiry: Inquiry, now: float) -> bool:
+        """Say whether other workers are fetching witnesses, or the pages that those wait for."""
+        if now > inquiry.since + PEER_PATIENCE_S:
+            return False
+        return inquiry.host in self._pages["host"][self._frontier.states.among(AWAY)]
 
     def _is_held(self, host: int, row: int, doubt: Doubt) -> bool:
         """Have a visit wait if a hold concerns it. A list without items waits with the rest."""
@@ -148,25 +157,52 @@ class Inquiries:
         for row in inquiry.doubts.keys() & census.lists.tolist():  # it takes its pages with it
             for name in census.classes(census.is_kept):
                 inquiry.doubts[row].faults.setdefault(Fault("gone", name), 0)
-        findings, has_probed = {}, False
-        for fault, doubts in inquiry.by_fault().items():
+        by_fault, has_probed = inquiry.by_fault(), False
+        findings = self._judge_new_words(inquiry, census, by_fault, is_last=is_last)
+        for fault, doubts in by_fault.items():
+            if fault in findings:
+                continue
             hearing = Hearing(self._frontier, self._holds, census, inquiry, fault, doubts, is_last)
             if (finding := hearing.weigh()) is Finding.UNSURE:
                 has_probed = has_probed or (may_probe and hearing.probe())  # they answer for all
-                finding = Finding.PENDING if has_probed else hearing.guess()
+                is_awaited = has_probed or self._awaits_peers(inquiry, now)
+                finding = Finding.PENDING if is_awaited else hearing.guess()
             if finding is Finding.HELD:
                 subject, rows = (inquiry.host, fault), np.fromiter(doubts, np.int64)
                 name = self._field_name(fault, doubts.values())
                 self._holds.begin(census, subject, rows, hearing.tally, name, now)
             findings[fault] = finding
+        for fault, finding in findings.items():
+            if fault.kind == "same" and finding is Finding.HARMLESS:
+                self._usual.trust(inquiry.host, fault)
         inquiry.since = now if has_probed else inquiry.since
         return self._conclude(inquiry, census, findings, is_last=is_last) or has_probed
+
+    def _judge_new_words(
+        self,
+        inquiry: Inquiry,
+        census: Census,
+        by_fault: dict[Fault, dict[int, Doubt]],
+        *,
+        is_last: bool,
+    ) -> dict[Fault, Finding]:
+        """What one new page alone says is worth no probe. It waits for a page that is due."""
+        held, findings = self._holds.faults()[inquiry.host], {}
+        since = inquiry.since if self._policy.continuous else self._frontier.ancestors.began_at
+        is_sound = cache(lambda fault: is_last or census.has_sound_page(fault, since))
+        for fault, doubts in by_fault.items():
+            items = [doubt.faults[fault] for doubt in doubts.values()]
+            if fault.kind == "same" and items == [0] and fault not in held:
+                is_harmless = is_sound(fault.with_any_words())
+                findings[fault] = Finding.HARMLESS if is_harmless else Finding.PENDING
+        return findings
 
     def _conclude(
         self, inquiry: Inquiry, census: Census, findings: dict[Fault, Finding], *, is_last: bool
     ) -> bool:
         """Decide the doubts that have no fault pending, and say whether there were any."""
         notices, count = self.notices.of_host(inquiry.host, inquiry.doubts), len(inquiry.doubts)
+        is_host_held = bool(self._holds.faults()[inquiry.host])
         for row, doubt in list(inquiry.doubts.items()):
             found = {findings[fault] for fault in doubt.faults or findings}
             for fault in doubt.faults:
@@ -179,10 +215,11 @@ class Inquiries:
             if doubt.loss is Loss.FAILING:  # errors say that a page has gone only if others answer
                 is_unsure = Finding.UNSURE in found or not census.has_answers()
             else:
-                is_unsure = Finding.UNSURE in found and self._pages["failures"][row] < MOST_FAILURES
+                may_wait = is_host_held or self._pages["failures"][row] < MOST_FAILURES
+                is_unsure = Finding.UNSURE in found and may_wait
             if doubt.is_first_sign:  # it has had its verdict
                 continue
-            is_in_outage = not doubt.faults and bool(self._holds.faults()[inquiry.host])
+            is_in_outage = not doubt.faults and is_host_held
             if Finding.HELD in found or is_unsure or is_in_outage:
                 self._decide(doubt, Verdict.WAIT)
             else:
@@ -211,3 +248,9 @@ class Inquiries:
         if verdict is Verdict.GONE and page["flags"] & Flag.FETCHED:
             # The signal fires before the result is stored, and a crash may come between them.
             page["flags"] = page["flags"] | Flag.UNDELIVERED | Flag.REPORTED_GONE
+
+
+def _has_lost_items(doubt: Doubt) -> bool:
+    """Say whether a page has answered, and the spider has made fewer items of it."""
+    is_parsed = doubt.loss in (Loss.EMPTY, Loss.PARTIAL)
+    return is_parsed and any(fault.kind == "gone" for fault in doubt.faults)

@@ -4,7 +4,7 @@ A new page has no earlier version, and is often the first to be fetched after a 
 """
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
@@ -12,6 +12,7 @@ import numpy as np
 
 from scrapy_fedfresh.change.faults import BLANK_CELLS, Fault
 from scrapy_fedfresh.change.rows import Version
+from scrapy_fedfresh.coordinator.review.census import are_telling
 from scrapy_fedfresh.coordinator.transaction import Transaction
 from scrapy_fedfresh.graph.pages import Flag
 from scrapy_fedfresh.storage.schema import PageRecord
@@ -25,9 +26,15 @@ MOST_HOSTS, SAMPLE, INTERVAL_S = 200, 32, 3600.0
 class UsualFields:
     def __init__(self, transaction: Transaction) -> None:
         self._transaction = transaction
-        #: By host, the fault that each usual field would have if it were empty.
+        #: By host, the fault that each usual field would have if it were empty. And, until it is
+        #: trusted, that of each field which tells items apart, whatever its words.
         self.faults: dict[int, set[Fault]] = {}
         self._read_at = -math.inf
+
+    def trust(self, host: int, fault: Fault) -> None:
+        """Have no more new pages wait for their words in a field."""
+        if host in self.faults:  # the event loop may be reading the set
+            self.faults[host] = self.faults[host] - {fault.with_any_words()}
 
     def refresh(self, now: float) -> None:
         frontier = self._transaction.frontier
@@ -55,12 +62,15 @@ class UsualFields:
 
 def _usual(versions: Iterable[Version]) -> set[Fault]:
     items: Counter[str] = Counter()
-    filled: Counter[Fault] = Counter()
+    values: defaultdict[tuple[str, bytes], Counter[bytes]] = defaultdict(Counter)
     for version in versions:
         if len(version.classes) == 1:  # a row does not name its class
             (name,) = version.classes
             for row in version.rows[:SAMPLE]:
                 items[name] += 1
-                columns = {column for column, cell in row.pairs() if cell not in BLANK_CELLS}
-                filled.update(Fault("empty", name, column) for column in columns)
-    return {fault for fault, count in filled.items() if count >= USUAL * items[fault.item_class]}
+                for column, cell in dict(row.pairs()).items():
+                    if cell not in BLANK_CELLS:
+                        values[name, column][cell] += 1
+    usual = [x for x, cells in values.items() if cells.total() >= USUAL * items[x[0]]]
+    telling = [x for x, cells in values.items() if are_telling(cells.values())]
+    return {Fault("empty", *x) for x in usual} | {Fault("same", *x) for x in telling}

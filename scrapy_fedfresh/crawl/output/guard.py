@@ -32,6 +32,8 @@ class Guard:
             return {}
         faults = comparison.field_faults(self._limit)
         if not comparison.had_items and (known := self._known.get(int(lease.page["host"]))):
+            if not visit.is_reuse and any(fault.kind == "same" for fault in known):
+                known = known | {x for x in comparison.wordings() if x.with_any_words() in known}
             faults = {fault: 0 for fault in known if comparison.shows(fault)}
         return {fault: x for fault, x in faults.items() if fault not in visit.trace.harmless}
 

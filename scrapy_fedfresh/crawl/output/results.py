@@ -293,7 +293,7 @@ def _keep_version(visit: Visit, state: State, lease: Lease, result: Result) -> N
     if state is State.UNDELIVERED or visit.emitted:
         result.set_flags = Flag.UNDELIVERED * visit.emitted
         result.reasons = Reason.RESEND if lease.reuse else Reason.UNDELIVERED
-    result.record = replace(lease.record)
+    result.record = replace(lease.record, was_missing=state is State.MISSING)
     if state is not State.FAILED or visit.trace.has_output or visit.trace.was_left_alone:
         result.record.failing_since = 0
     elif not lease.record.failing_since:

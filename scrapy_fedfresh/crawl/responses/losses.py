@@ -82,7 +82,7 @@ class LossClassifier:
             return Doubt(visit.key, Loss.LINKS, notice)
         elif state in (State.MISSING, State.EMPTY):
             loss = Loss.MISSING if state is State.MISSING else Loss.EMPTY
-            is_first_sign = not _is_borne_out(visit, lease)
+            is_first_sign = not _is_borne_out(visit, lease, notice)
             if not visit.is_revisit:  # nothing is lost by it
                 return None if is_first_sign else Doubt(visit.key, Loss.CERTAIN)
         else:
@@ -110,9 +110,11 @@ class LossClassifier:
         return visit.may_lack_context or self._limit < 1
 
 
-def _is_borne_out(visit: Visit, lease: Lease) -> bool:
-    """One bad answer may be a glitch."""
-    was_bad = (lease.page["misses"] or lease.page["notice"]) and not visit.had(Flag.HELD)
+def _is_borne_out(visit: Visit, lease: Lease, notice: int) -> bool:
+    """One bad answer may be a glitch. One that was held says nothing of a different one."""
+    was_bad = lease.page["misses"] or lease.page["notice"]
+    if was_bad and visit.had(Flag.HELD):
+        was_bad = notice == lease.page["notice"] if notice else lease.record.was_missing
     if was_bad or visit.is_refreshed:
         return True
     if visit.state is State.MISSING and visit.had(Flag.UNLINKED | Flag.SENT):
