@@ -19,6 +19,7 @@ from scrapy_fedfresh.versions import require_known_scrapy
 _HERE = "scrapy_fedfresh.components"
 _SCHEDULER = f"{_HERE}.scheduler.Scheduler"
 _OBSERVER = f"{_HERE}.observer.Observer"
+_NOTICES = f"{_HERE}.notices.NoticeExchange"
 _FEDERATION = f"{_HERE}.federation.FederationSync"
 _TARGETS = f"{_HERE}.targets.Targets"
 _METRICS = f"{_HERE}.metrics.MetricsServer"
@@ -103,6 +104,8 @@ class Addon:
             _add(settings, "DOWNLOADER_MIDDLEWARES", {_NOT_MODIFIED: 1})
         if config.federation:
             _add(settings, "EXTENSIONS", {_FEDERATION: 110})
+            if config.federation.shared_hosts is not None:
+                _add(settings, "EXTENSIONS", {_NOTICES: 111})
         if config.has_targets:
             # Before the observer, so that a missing driver is found before the state is opened.
             _add(settings, "EXTENSIONS", {_TARGETS: 90})

@@ -17,6 +17,7 @@ from scrapy_fedfresh.commands.printing import brief
 from scrapy_fedfresh.dates import DAY_S, format_time, parse_time
 from scrapy_fedfresh.errors import FedfreshError, SettingError
 from scrapy_fedfresh.frontier.policy import Policy
+from scrapy_fedfresh.lab.members import Lie, Sharing
 from scrapy_fedfresh.lab.metrics import Metrics, mean_ratio
 from scrapy_fedfresh.lab.replay import OURS, POLICIES, Setup, replay
 from scrapy_fedfresh.lab.sitemap import Hinting, Manner
@@ -24,7 +25,7 @@ from scrapy_fedfresh.lab.trace import find_traces, load_traces
 from scrapy_fedfresh.model.change_model import Parts
 from scrapy_fedfresh.settings import Config, parse_duration
 from scrapy_fedfresh.settings.table import read_given
-from scrapy_fedfresh.settings.values import parse_non_negative, parse_share
+from scrapy_fedfresh.settings.values import parse_non_negative, parse_share, parse_share_or_zero
 
 T = TypeVar("T")
 
@@ -79,6 +80,14 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     for name, (field, parse, metavar, text) in _HINT_OPTIONS.items():
         add(name, dest=field, type=_option(parse), metavar=metavar, help=text)
     add("--dates", action="store_true", help="have each fetch show when its page last changed")
+    add("--nodes", type=at_least(1), metavar="K", help="give each site K nodes that pass notices")
+    add(
+        "--overlap",
+        type=_option(parse_share_or_zero),
+        metavar="SHARE",
+        help="of the pages that each node but the first has (default: 1)",
+    )
+    add("--liar", choices=get_args(Lie), help="have the last node say this of all that it fetches")
     add("--seed", type=at_least(0), default=1, metavar="N", help="default: 1")
     add("--jobs", type=at_least(0), metavar="N", help="processes (default: one for each core)")
     add("--fetch-log", type=Path, metavar="DIR", help="write each site's fetches to DIR/SITE.csv")
@@ -110,6 +119,7 @@ def run(opts: argparse.Namespace, settings: Settings) -> None:
         "parts": asdict(setup.parts) if setup.policy in OURS else None,
         "hints": setup.hinting and asdict(setup.hinting),
         "dates": setup.dates,
+        "sharing": setup.sharing and asdict(setup.sharing),
         "sites": {name: asdict(metrics) for name, metrics in result.sites.items()},
         "overall": _overall(list(result.sites.values())),
     }
@@ -142,7 +152,20 @@ def _setup(opts: argparse.Namespace, settings: Settings) -> Setup:
         parts=Parts(**{"reinforcement": policy.reinforce} | switches),
         hinting=hinting,
         dates=opts.dates,
+        sharing=_sharing(opts, has_hints=bool(hinting or opts.dates)),
     )
+
+
+def _sharing(opts: argparse.Namespace, *, has_hints: bool) -> Sharing | None:
+    if (opts.nodes or 1) == 1:
+        if opts.overlap is not None or opts.liar:
+            raise FedfreshError("--overlap and --liar need --nodes of 2 or more.")
+        return None
+    if has_hints or opts.policy not in OURS:
+        raise FedfreshError(
+            f"--nodes takes no --hints or --dates, and is for the policies {', '.join(OURS)}."
+        )
+    return Sharing(opts.nodes, 1.0 if opts.overlap is None else opts.overlap, opts.liar)
 
 
 def _hinting(opts: argparse.Namespace) -> Hinting | None:
@@ -235,6 +258,8 @@ def _print(report: dict[str, Any]) -> None:
             terms.append(f"{key.removesuffix('_s')} {show(report[key])}")
     if report["dates"]:
         terms.append("stated dates")
+    if sharing := report["sharing"]:
+        terms.append(f"the first of {sharing['nodes']} nodes, overlap {share(sharing['overlap'])}")
     print_wide(", ".join(terms), table)
 
 

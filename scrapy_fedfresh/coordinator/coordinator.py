@@ -3,6 +3,7 @@
 import math
 import threading
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -57,6 +58,7 @@ class Coordinator:
             parts.inquiries,
             parts.holds,
         )
+        self.notices = transaction.hints.notices
         self._inbox = Inbox(transaction, self._linker, remote, parts.holds.book)
         self._review = review_of(parts, remote)
         self._leases = Leases(transaction)
@@ -124,6 +126,8 @@ class Coordinator:
         """Store what happened, and lease what to fetch next."""
         with self.lock:
             demand = self._cluster.open_exchange(demand)
+            if self.notices.is_awaited:
+                demand = replace(demand, starting=True)
             return self._cluster.close_exchange(self._exchange(report, demand, now), demand, now)
 
     def finish(self, report: Report, now: float, *, events: bool = False) -> Reply:
@@ -131,9 +135,9 @@ class Coordinator:
             self._clock.follow(report, now)
             self._cluster.listen(now)
             self._absorb(report, now, last=True)
-            self.sources.trials.review(
-                now, idle=True
-            )  # a run that is always cut short is never idle
+            self.notices.catch_up(now)
+            # A run that is always cut short is never idle.
+            self.sources.trials.review(now, idle=True)
             self._checkpoint(now, last=True)
             self._cluster.commit(report, Demand(FreeSlots(0, 0)), now, last=True)
             self.sources.save(now)
@@ -170,6 +174,8 @@ class Coordinator:
         self._cluster.listen(now)
         self._inbox.obey(now)
         self._absorb(report, now)
+        if not demand.starting:  # by when a worker has its shards
+            self.notices.catch_up(now)
         if self._checkpoints.is_due(now):
             self._checkpoint(now)
         self._cluster.commit(report, demand, now, last=False)

@@ -1,6 +1,8 @@
 """Joins a federation as the settings say, with a coordinator's model."""
 
 import logging
+import threading
+from functools import cache
 from pathlib import Path
 from time import time
 
@@ -13,10 +15,11 @@ from scrapy_fedfresh.errors import SettingError, StateError
 from scrapy_fedfresh.federation import learner
 from scrapy_fedfresh.federation.admission import Admission
 from scrapy_fedfresh.federation.averaging import Update
-from scrapy_fedfresh.federation.board import RedisBoard
+from scrapy_fedfresh.federation.board import Board, RedisBoard
 from scrapy_fedfresh.federation.events import Listener
 from scrapy_fedfresh.federation.identity import Identity
 from scrapy_fedfresh.federation.member import Member
+from scrapy_fedfresh.federation.notices.circle import circle_key
 from scrapy_fedfresh.federation.pacing import Revisits
 from scrapy_fedfresh.model.columns import Floats
 from scrapy_fedfresh.settings.config import Config
@@ -28,6 +31,9 @@ logger = logging.getLogger(__name__)
 
 SHORT_SECRET = 16
 MOST_ROUNDS = 100
+
+# Stretching a secret is slow on purpose, so the threads for rounds and for notices share the work.
+_STRETCHING, _by_secret = threading.Lock(), cache(Admission.by_secret)
 
 
 def key_path(config: Config) -> Path:
@@ -110,7 +116,7 @@ class Membership:
         federation = self._federation
         own = ModelLearner(coordinator, federation.name)
         if self._roster:
-            identity, admission = self._identity, self._roster
+            identity = self._identity
             try:
                 self._key_lock.acquire(blocking=False)
             except filelock.Timeout:
@@ -119,12 +125,10 @@ class Membership:
                     "Give each its own FEDFRESH_DIR and line in the roster."
                 ) from None
         else:
-            assert federation.secret is not None
             identity = self._identity.derive(state)
-            admission = Admission.by_secret(federation.name, federation.secret)
         return Member(
             identity,
-            admission,
+            self.admission(),
             RedisBoard(self._client),
             own,
             interval_s=federation.round_interval_s,
@@ -133,6 +137,17 @@ class Membership:
             eager=eager,
             listener=listener,
         )
+
+    def admission(self) -> Admission:
+        if self._roster:
+            return self._roster
+        with _STRETCHING:
+            return _by_secret(self._federation.name, self._federation.secret or "")
+
+    def circle(self) -> tuple[Board, bytes]:
+        """Return the board and the key for notices, which need no seat in the rounds."""
+        board = RedisBoard(self._client)
+        return board, circle_key(self.admission(), self._identity, board)
 
     def close(self) -> None:
         self._key_lock.release()

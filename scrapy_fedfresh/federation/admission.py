@@ -29,6 +29,10 @@ class Admission(ABC):
         # Equal among nodes that can admit each other, and safe to show.
         self.fingerprint = fingerprint
         self._refusal = refusal
+        #: A key for notices that every member can work out, if there is one.
+        self.common_key = b""
+        #: It differs between lists of members.
+        self.members_digest = b""
 
     @staticmethod
     def by_secret(federation: str, secret: str) -> "Admission":
@@ -70,6 +74,7 @@ class _Secret(Admission):
         self._key = Scrypt(salt, KEY_BYTES, n=2**15, r=8, p=1).derive(secret.encode())
         refusal = "its secret and ours differ, so one of them is the wrong secret"
         super().__init__(federation, derive_key(self._key, b"circle"), refusal)
+        self.common_key = derive_key(self._key, b"notices")
 
     def card(self, public: bytes) -> bytes:
         return public + derive_key(self._key, b"card", public, size=_PROOF_BYTES)
@@ -98,6 +103,8 @@ class _Roster(Admission):
                 self._boxes[public] = box
         if not self._boxes:
             raise ValueError("the roster lists no members")
+        keys = sorted(public + box for public, box in self._boxes.items())
+        self.members_digest = digest_of(federation.encode(), *keys)
 
     def card(self, public: bytes) -> bytes:
         return public + bytes(_PROOF_BYTES)

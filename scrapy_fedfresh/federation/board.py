@@ -50,6 +50,9 @@ class Board(Protocol):
     def read(self, feed: str, start: int) -> list[bytes]:
         """Return the frames that follow the first ``start``."""
 
+    def ahead_s(self, now: float) -> float:
+        """Return how far a clock that shows this time is ahead of the board's."""
+
 
 class MemoryBoard:
     """A board for members on one thread. Having no clock, it forgets its oldest feeds instead."""
@@ -78,6 +81,9 @@ class MemoryBoard:
 
     def read(self, feed: str, start: int) -> list[bytes]:
         return list(map(_capped, self.feeds.get(feed, [])[start : start + MOST_FRAMES]))
+
+    def ahead_s(self, now: float) -> float:
+        return 0.0
 
 
 def _capped(value: bytes) -> bytes:
@@ -109,6 +115,7 @@ for _, name in ipairs(redis.call('HKEYS', KEYS[1])) do
 end
 return names
 """
+_TIME = "return redis.call('TIME')"
 _READ = f"""
 local frames = redis.call('LRANGE', KEYS[1], ARGV[1], ARGV[2])
 for i, frame in ipairs(frames) do
@@ -124,7 +131,8 @@ class RedisBoard:
     def __init__(self, client: redis.Redis | Client) -> None:
         self._client: Any = client
         self._scripts = {
-            source: self._client.register_script(source) for source in (_WRITE, _GET, _NAMES, _READ)
+            source: self._client.register_script(source)
+            for source in (_WRITE, _GET, _NAMES, _READ, _TIME)
         }
 
     def put(self, table: str, fields: Mapping[bytes, bytes], ttl_s: float) -> None:
@@ -145,6 +153,12 @@ class RedisBoard:
 
     def read(self, feed: str, start: int) -> list[bytes]:
         return self._fetch(_READ, feed, start, start + MOST_FRAMES - 1)
+
+    def ahead_s(self, now: float) -> float:
+        seconds, _ = self._fetch(_TIME, "time", count=2)
+        if not (seconds.isdigit() and len(seconds) < 12):
+            raise BoardError("Redis gave a time that is no number")
+        return now - int(seconds)
 
     def _run(self, source: str, key: str, *args: bytes | str | int) -> Any:
         with _as_board_error():

@@ -70,6 +70,12 @@ class ContinuousPlanner(Planner):
         moment_s = min(max(self._sweep_s / 8, SHORTEST_PAUSE_S), 60)
         self._sweep_at = min(self._sweep_at, now + moment_s)
 
+    def hear_of_news(self, rows: Rows, now: float) -> None:
+        self._wanted = self._wanted[np.isin(self._wanted, rows, invert=True)]
+        alarmed = rows[self._scorer.pages["alarm"][rows] > 0]
+        self._shortlist = np.union1d(self._shortlist, alarmed[:SHORTLIST])
+        self._sweep_at = min(self._sweep_at, now)
+
     def _sweep(self, now: float, tokens: float, idle: Bools, slots: FreeSlots) -> None:
         if now >= self._price_at:
             self._reprice(now)

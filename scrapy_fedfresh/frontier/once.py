@@ -34,6 +34,9 @@ OPENING_SHARE = 0.25
 # A target is an average, which many quiet pages would let a few busy ones fall far below. So a run
 # also fetches each page whose chance of being out of date is this many times what it allows.
 MOST_STALE = 1.75
+# The member of a federation that runs first would make all the checks. So each makes this share of
+# what the others do, but no more than that share of what it would need alone.
+DUTY_SHARE, MOST_DUTY = 0.9, 0.5
 
 
 class OncePlanner(Planner):
@@ -191,6 +194,8 @@ def plan_run(
     model = scorer.model
     rows = scorer.stored()
     order, worth_s, odds = _rank(scorer, rows, now, idle)
+    if pacer.duty:
+        order = np.append(order, _for_others(scorer, pacer, now, rows, order, worth_s))
     if model.activity.has_rhythm:
         # Once hours can be told apart, a later run may have a better use for the tokens.
         order = order[: pacer.affordable(worth_s[order], tokens, scorer.run_gap_s)]
@@ -200,6 +205,19 @@ def plan_run(
     probes = first_of_each(draw(odds, pacer.probes(elapsed_s, tokens), model.rng))
     pacer.probed.update(rows[probes].tolist())
     return np.append(rows[probes], rows[order[np.isin(order, probes, invert=True, kind="table")]])
+
+
+def _for_others(
+    scorer: Scorer, pacer: Pacer, now: float, rows: Rows, order: Rows, worth_s: Floats
+) -> Rows:
+    """Return the places of the best pages that the run needs to check only to do its share."""
+    pages, gap_s = scorer.pages, scorer.run_gap_s
+    duty = min(DUTY_SHARE * pacer.duty, MOST_DUTY * pacer.fetches_per_s * gap_s)
+    duty -= np.count_nonzero(pages["alarm"][rows[order]] == 0)
+    pacer.duty = 0
+    open_s = now - pages["fetched_at"][rows] - pages["quiet_s"][rows]
+    places = np.setdiff1d(np.flatnonzero((worth_s > 0) & (open_s > gap_s / 2)), order)
+    return np.asarray(places[np.argsort(-worth_s[places])[: max(int(duty), 0)]])
 
 
 def plan_opening(scorer: Scorer, pacer: Pacer, now: float, tokens: float, idle: Bools) -> Rows:

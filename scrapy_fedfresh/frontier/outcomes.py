@@ -14,6 +14,7 @@ from scrapy_fedfresh.graph.pages import (
 from scrapy_fedfresh.graph.reasons import AT_ONCE, OWED
 from scrapy_fedfresh.model.change_model import ChangeModel
 from scrapy_fedfresh.model.columns import Bools, Floats, Hint, Records, source_id
+from scrapy_fedfresh.model.estimator.notices import NOTICED
 from scrapy_fedfresh.model.estimator.stated_dates import is_plausible
 from scrapy_fedfresh.model.estimator.trust import USEFUL_COVERAGE
 from scrapy_fedfresh.model.network.training import EXAMPLE
@@ -58,6 +59,7 @@ def apply(pages: Records, found: Records, model: ChangeModel) -> None:
         pages[taught] = revisited
     pages["hint"][outcome <= Outcome.GONE.value] &= _KEEP_WHEN_CHECKED
     pages["chance"][outcome <= Outcome.GONE.value] = 0
+    pages[NOTICED][outcome <= Outcome.GONE.value] = 0
     pages["changed_at"] = np.where(outcome <= Outcome.CHANGED.value, at, pages["changed_at"])
     # A date belongs to a version. One that moves while the content rests says nothing of it.
     redated = (outcome <= Outcome.CHANGED.value) | (seen & (pages["stated"] == 0))

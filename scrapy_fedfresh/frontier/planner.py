@@ -83,6 +83,9 @@ class Planner:
     def returned(self, rows: Rows, *, done: bool) -> None:
         """Note that pages are back: ``done`` with, or else to be leased again."""
 
+    def hear_of_news(self, rows: Rows, now: float) -> None:
+        """Note that the odds of these pages have moved without a fetch."""
+
     def called_off(self) -> None:
         """Note that a page that was due has gone back to rest."""
 

@@ -135,6 +135,7 @@ class Pacer:
         self._probes = self._checks_per_s = 0.0
         self.fetches_per_s = 0.0
         self.coverage = 0.0  # the share of changes that can be left to hints
+        self.duty = 0.0  # the checks that each other member of a federation has made for us
         self.probed: set[int] = set()  # rows drawn at random, until a fetch has been counted
 
     @property

@@ -52,6 +52,7 @@ class Scorer:
         self.model = model
         self.limits = Limits(policy)
         self.run_began_at = math.inf  # if it is a single run
+        self.has_notices = False
 
     @property
     def run_gap_s(self) -> float:
@@ -100,12 +101,14 @@ class Scorer:
 
     def count_silence(self) -> None:
         """Have the time for which hints vouch count as evidence of pages' rates."""
-        if self.model.trust:
-            rows = np.flatnonzero(self.pages["hint"] & Hint.VOUCHED)
+        if self.model.trust or self.has_notices:
+            rows = np.flatnonzero(
+                (self.pages["hint"] & Hint.VOUCHED > 0) | (self.pages["told_s"] > 0)
+            )
             step = len(rows) // CHUNK + 1
             pages = self.pages.take(rows[::step])
             pages = pages[is_stored(pages["flags"])]
-            self.model.evidence.count_silence(pages, step * self.model.trust.silent_s(pages))
+            self.model.evidence.count_silence(pages, step * self.model.silent_s(pages))
 
     def score(self, pages: Records, now: float) -> Scores:
         importance = self.importance(pages)

@@ -50,6 +50,9 @@ PAGE = np.dtype(
         ("more_items", "<u2"),  # than one
         ("field_age", "<u2"),  # a mark of ``FieldAges``
         ("passed_at", "<f8"),  # through a whole run or by a miss, if workers share the state
+        ("told_s", "<f4"),  # how far past its fetch other members' notices of no change reach
+        ("quiet_s", "<f4"),  # the part of that time which they cover
+        ("alarm", "u1"),  # that a change which they found came after its fetch, in 255ths
     ]
 )
 # From the model's last column on, all are 0 in a crawl that has no use for them. A row is

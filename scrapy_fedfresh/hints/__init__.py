@@ -13,6 +13,7 @@ new page, fetch and dropped link:
 - ``list_readings`` stores a list's cards, which ``card_news`` sets against the earlier ones and
   against their pages' items.
 - ``subpages``, ``shared_blocks``, ``sweeps`` and ``dead_links`` name other pages by a ``Clue``.
+- ``notices`` applies what other members of a federation have found, and gathers what to tell them.
 
 Cards and clues leave a *cue* with a page's stored cards. ``card_checks`` calls the pages whose cues
 are believed, and tests those when the fetches come.

@@ -12,6 +12,7 @@ from scrapy_fedfresh.hints.announcements import Announcements
 from scrapy_fedfresh.hints.card_checks import CardChecks
 from scrapy_fedfresh.hints.interface import Clue, Fetched, Fetches, Heard, HintKind, Revisit
 from scrapy_fedfresh.hints.list_readings import ListReadings
+from scrapy_fedfresh.hints.notices import Notices
 from scrapy_fedfresh.hints.second_tries import SecondTries
 from scrapy_fedfresh.hints.shared_blocks import SharedBlocks
 from scrapy_fedfresh.hints.sources import SourceTable
@@ -38,7 +39,13 @@ class Hints:
         self.announcements = Announcements(frontier, sources)
         self.logs = self.announcements.logs
         self.blocks = SharedBlocks(frontier, read_blocks)
-        self._kinds: list[HintKind] = [SecondTries(frontier), self.announcements, self.logs]
+        self.notices = Notices(frontier)
+        self._kinds: list[HintKind] = [
+            SecondTries(frontier),
+            self.announcements,
+            self.logs,
+            self.notices,
+        ]
         if frontier.policy.auto_hints:
             lists = ListReadings(frontier, self._table)
             self._kinds += [lists, Subpages(self._pages), self.blocks, Sweeps(frontier)]

@@ -5,8 +5,7 @@ that a page is gone. The lists thus serve for their cards alone, and do not coun
 """
 
 import math
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -15,9 +14,8 @@ from scrapy_fedfresh.graph.pages import PAGE, START, Flag, Outcome, place
 from scrapy_fedfresh.graph.reasons import Reason
 from scrapy_fedfresh.hints.cards import Card
 from scrapy_fedfresh.hints.engine import Hints
-from scrapy_fedfresh.hints.interface import Findings
 from scrapy_fedfresh.hints.sources import SourceTable
-from scrapy_fedfresh.lab.node import FIRST_KEY, Node, observations
+from scrapy_fedfresh.lab.node import FIRST_KEY, Node, Visit, observations
 from scrapy_fedfresh.lab.run import NodeRun
 from scrapy_fedfresh.lab.sitemap import Hinting, Sitemap
 from scrapy_fedfresh.lab.trace import Trace
@@ -58,15 +56,6 @@ def _card(price: float, now: float) -> list[Card]:
     return [Card("product", {"price": str(price), "views": str(now)})]
 
 
-@dataclass
-class _Visit:
-    at: float
-    cards: Cards | None = None
-    links: Collection[int] | None = None
-    dropped: Sequence[int] | None = None
-    findings: Findings | None = None
-
-
 class ListedRun(NodeRun):
     """The lists are the frontier's first rows, and each links to the next. Readings are paid."""
 
@@ -95,7 +84,7 @@ class ListedRun(NodeRun):
         for row, pages in enumerate(self._lists.pages(now)):
             if cards := self._lists.first_cards(new := pages[pages >= known]):
                 self._shown[row].update(cards)
-                visit = _Visit(float(self.trace.born_at[new].min()), cards)
+                visit = Visit(float(self.trace.born_at[new].min()), cards)
                 rows = np.array([row])
                 self._hints.before(rows, self._readings(rows, now, Outcome.NEW), [visit])
                 self._cells |= self._hints.after(rows)
@@ -107,7 +96,7 @@ class ListedRun(NodeRun):
         if len(pages):
             changed, gone, paid = self.world.fetch(pages, now)
             found = observations(pages, changed, gone, now)
-            self._record(pages + self._lists.most, found, [_Visit(now)] * len(pages))
+            self._record(pages + self._lists.most, found, [Visit(now)] * len(pages))
             self.schedule.model.train()
         if len(rows):
             self._read(rows, now)
@@ -119,7 +108,7 @@ class ListedRun(NodeRun):
         for row in rows.tolist():
             cards = self._lists.cards(lists[row], now) if row in lists else {}
             links = [*cards, -2 - row] if row + 1 in lists else [*cards]
-            visits.append(_Visit(now, cards, links, sorted(self._shown[row].difference(cards))))
+            visits.append(Visit(now, cards, links, sorted(self._shown[row].difference(cards))))
             self._shown[row] = set(cards)
         self._record(rows, self._readings(rows, now, Outcome.UNCHANGED), visits)
         # A list page that has just come into being is found by its link.
@@ -132,7 +121,7 @@ class ListedRun(NodeRun):
         found["key"], found["at"], found["outcome"] = -1 - rows, now, outcome
         return found
 
-    def _record(self, rows: Rows, found: Records, visits: Sequence[_Visit]) -> None:
+    def _record(self, rows: Rows, found: Records, visits: Sequence[Visit]) -> None:
         self._hints.before(rows, found, visits)
         self._frontier.record(rows, found)
         self._cells |= self._hints.after(rows)

@@ -1,5 +1,8 @@
 """The crawler's own frontier and model, as a schedule for the lab."""
 
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
 import numpy as np
 
 from scrapy_fedfresh.frontier.frontier import Frontier
@@ -7,6 +10,8 @@ from scrapy_fedfresh.frontier.outcomes import OBSERVATION
 from scrapy_fedfresh.frontier.policy import Policy
 from scrapy_fedfresh.frontier.queues import FreeSlots
 from scrapy_fedfresh.graph.pages import PAGE, Flag, Outcome, place
+from scrapy_fedfresh.hints.cards import Card
+from scrapy_fedfresh.hints.interface import Findings
 from scrapy_fedfresh.model.change_model import ChangeModel, Parts
 from scrapy_fedfresh.model.columns import Bools, Floats, Kind, Records, Rows
 from scrapy_fedfresh.model.estimator.stated_dates import is_plausible
@@ -26,17 +31,23 @@ class Node:
         self.model = ChangeModel(np.random.default_rng(seed), parts)
         self.frontier = Frontier(policy, self.model, start)
         self.first_row = 0  # that of page 0
-        self._run_gap_s = run_gap_s
+        self.keys: Rows | None = None  # of the pages, unless they are numbered in order
+        self.run_gap_s = run_gap_s
         self._next_run_at = start
         self._running = False
         if policy.budget:  # the lab's bucket starts empty
             self.frontier.bucket.restore([0.0, start])
 
+    @property
+    def is_between_runs(self) -> bool:
+        return bool(self.run_gap_s) and not self._running
+
     def add(
         self, urls: list[str], created_at: Floats, *, existing: bool, stated: Floats | float = 0
     ) -> None:
         pages = np.zeros(len(urls), PAGE)
-        pages["key"] = len(self.frontier.pages) - self.first_row + np.arange(len(urls)) + FIRST_KEY
+        numbers = len(self.frontier.pages) - self.first_row + np.arange(len(urls))
+        pages["key"] = numbers + FIRST_KEY if self.keys is None else self.keys[numbers]
         pages[["host", "section"]] = [place(url) for url in urls]
         pages["rule"] = [self.frontier.policy.rule_number(url) for url in urls]
         pages["born_at"] = pages["fetched_at"] = pages["changed_at"] = created_at
@@ -46,16 +57,16 @@ class Node:
         self.frontier.load([pages])
 
     def choose(self, now: float, tokens: float) -> Rows:
-        if self._run_gap_s and not self._running:
+        if self.is_between_runs:
             self.frontier.begin_run(now)
             self.frontier.states.own.begin(str(now))
-            self._next_run_at = now + self._run_gap_s
+            self._next_run_at = now + self.run_gap_s
         most = int(min(tokens, _NO_LIMIT))
         rows = self.frontier.take(now, FreeSlots(most, _NO_LIMIT))
         spent = len(rows) + self.frontier.states.own.taken
         self.frontier.bucket.spend(spent, now)
         self._running = bool(
-            self._run_gap_s and spent and now + 2 * SHORTEST_STEP_S < self._next_run_at
+            self.run_gap_s and spent and now + 2 * SHORTEST_STEP_S < self._next_run_at
         )
         return rows - self.first_row
 
@@ -68,7 +79,7 @@ class Node:
         self.model.train()
 
     def wake_at(self, now: float) -> float:
-        if self._run_gap_s:
+        if self.run_gap_s:
             return now + SHORTEST_STEP_S if self._running else self._next_run_at
         return max(self.frontier.wake_at(now), now + SHORTEST_STEP_S)
 
@@ -82,3 +93,14 @@ def observations(pages: Rows, changed: Bools, gone: Bools, now: float) -> Record
     found["example"]["changed"] = changed
     found["outcome"] = np.where(gone, Outcome.GONE.value, Outcome.UNCHANGED.value - changed)
     return found
+
+
+@dataclass
+class Visit:
+    """What hints need of a fetch's result."""
+
+    at: float
+    cards: dict[int, list[Card]] | None = None
+    links: Collection[int] | None = None
+    dropped: Sequence[int] | None = None
+    findings: Findings | None = None

@@ -1,6 +1,6 @@
 """Replaying a policy on several sites at once."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -8,10 +8,12 @@ from typing import Any
 
 from scrapy_fedfresh.dates import DAY_S
 from scrapy_fedfresh.errors import FedfreshError
+from scrapy_fedfresh.federation.board import MemoryBoard
 from scrapy_fedfresh.frontier.policy import Budget, Policy
 from scrapy_fedfresh.lab import learning
 from scrapy_fedfresh.lab.baselines import BASELINES, Baseline
 from scrapy_fedfresh.lab.lists import ListedRun, Lists
+from scrapy_fedfresh.lab.members import Member, Members, Sharing, share_of
 from scrapy_fedfresh.lab.metrics import Metrics, measure
 from scrapy_fedfresh.lab.node import Node
 from scrapy_fedfresh.lab.process_pool import assemble
@@ -28,6 +30,7 @@ _BASELINE_STEP_S = 3_600.0
 _STEPS_PER_INTERVAL = 24
 # Much of a node's work is the same whatever its size: about as much as this many pages add.
 _OVERHEAD_PAGES = 500
+_SEEDS_APART = 1_000_003
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,8 @@ class Setup:
     cards: bool = False
     #: Whether a fetch shows when its page last changed. It does not go with ``hinting``.
     dates: bool = False
+    #: The nodes that pass notices of each site. It goes with neither of the two above.
+    sharing: Sharing | None = None
 
     def per_day(self, trace: Trace) -> float | None:
         return trace.mean_pages * DAY_S / self.interval_s if self.interval_s else None
@@ -84,17 +89,41 @@ def replay(
 
 
 def node_run(trace: Trace, setup: Setup) -> NodeRun:
-    per_day = setup.per_day(trace)
-    budget = Budget(per_day, DAY_S) if per_day else None
-    policy = replace(setup.settings, continuous=not setup.every_s, budget=budget)
-    node = Node(policy, setup.parts, trace.start, setup.seed, setup.every_s)
-    if setup.weights is not None:
-        node.model.adopt(setup.weights.copy())
+    node, per_day = _node(trace, setup, setup.seed), setup.per_day(trace)
+    if setup.sharing:
+        first = Members(trace, node, per_day, board := MemoryBoard())
+        first.others = list(_other_members(trace, setup, setup.sharing, board))
+        return first
     if setup.hinting and setup.cards:
         return ListedRun(trace, node, per_day, Lists(trace, setup.hinting, setup.seed))
     if setup.hinting:
         return HintedRun(trace, node, per_day, Sitemap(trace, setup.hinting, setup.seed))
     return (DatedRun if setup.dates else NodeRun)(trace, node, per_day)
+
+
+def _node(trace: Trace, setup: Setup, seed: int) -> Node:
+    per_day = setup.per_day(trace)
+    budget = Budget(per_day, DAY_S) if per_day else None
+    policy = replace(setup.settings, continuous=not setup.every_s, budget=budget)
+    node = Node(policy, setup.parts, trace.start, seed, setup.every_s)
+    if setup.weights is not None:
+        node.model.adopt(setup.weights.copy())
+    return node
+
+
+def _other_members(
+    trace: Trace, setup: Setup, sharing: Sharing, board: MemoryBoard
+) -> Iterator[Member]:
+    """Each has the same allowance for a page as the first. Their runs are evenly spaced."""
+    for number in range(1, sharing.nodes):
+        part, keys = share_of(trace, sharing.overlap, [setup.seed, number])
+        if part.urls:
+            node = _node(part, setup, setup.seed + _SEEDS_APART * number)
+            node.keys = keys
+            lie = sharing.lie if number == sharing.nodes - 1 else None
+            member = Member(part, node, setup.per_day(part), board, lie)
+            member.wake_at += setup.every_s * number / sharing.nodes
+            yield member
 
 
 def baseline_run(trace: Trace, setup: Setup) -> Run[Baseline]:

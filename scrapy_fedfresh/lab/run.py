@@ -50,20 +50,25 @@ class Run(Generic[S_co]):
         self._bucket = Bucket(Budget(per_day, DAY_S) if per_day else None, trace.start)
         self._bucket.capacity += 1
         self._bucket.restore([0.0, trace.start])
-        self._wake_at = trace.start
+        self.wake_at = trace.start
         self._introduce(trace.start)
 
     def advance(self, until: float) -> None:
         """Take every step that comes before ``until``."""
         until = min(until, self.trace.end)
-        while (now := self._wake_at) < until:
-            self._introduce(now)
-            self._step(now)
-            self._wake_at = self.schedule.wake_at(now)
-            if self._wake_at == math.inf:
-                self._wake_at = self.world.next_birth_at
-            if not self._wake_at > now:
-                raise ValueError("A schedule asked to be woken at a time that has come already.")
+        while self.wake_at < until:
+            self.step()
+
+    def step(self) -> None:
+        self._introduce(now := self.wake_at)
+        self._step(now)
+        self.wake_at = self._next_step_at(now)
+        if not self.wake_at > now:
+            raise ValueError("A schedule asked to be woken at a time that has come already.")
+
+    def _next_step_at(self, now: float) -> float:
+        at = self.schedule.wake_at(now)
+        return self.world.next_birth_at if at == math.inf else at
 
     def _introduce(self, now: float) -> None:
         if self.world.next_birth_at <= now:

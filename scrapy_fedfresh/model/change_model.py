@@ -1,6 +1,6 @@
 """The change model: local evidence and activity, corrected by the network."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import msgspec
 import numpy as np
@@ -12,6 +12,7 @@ from scrapy_fedfresh.model.estimator.cues import PartsState
 from scrapy_fedfresh.model.estimator.evidence import Evidence
 from scrapy_fedfresh.model.estimator.lifetimes import Lifetimes
 from scrapy_fedfresh.model.estimator.list_news import ListNews
+from scrapy_fedfresh.model.estimator.notices import are_noticed
 from scrapy_fedfresh.model.estimator.stated_dates import StatedDates
 from scrapy_fedfresh.model.estimator.trust import Trust, is_hinted
 from scrapy_fedfresh.model.network import FEATURES, Estimate, features
@@ -150,10 +151,17 @@ class ChangeModel:
             fresh *= np.exp(-told_per_s * self.trust.unheard_s(pages, at))
         return fresh
 
+    def silent_s(self, pages: Records) -> Floats:
+        """Return the time since each page's fetch for which hints show that it has not changed."""
+        silent_s = self.trust.silent_s(pages) if self.trust else np.zeros(len(pages))
+        if are_noticed(pages):
+            return np.maximum(silent_s, self.trust.notices.silent_s(pages))
+        return silent_s
+
     def seen_at(self, pages: Records) -> Floats:
-        """Return when each page was last known to be there, by a fetch or by a source."""
+        """Return when each page was last known to be there, by a fetch or by a hint."""
         heard_at = self.trust.heard_at(pages) if self.trust else 0
-        return np.asarray(np.maximum(pages["fetched_at"], heard_at))
+        return np.asarray(np.maximum(pages["fetched_at"] + pages["told_s"], heard_at))
 
     def alive(self, pages: Records, at: Floats | float) -> Floats:
         """Return each page's chance of being there."""
@@ -184,8 +192,9 @@ class ChangeModel:
         examples["features"] = inputs = features(pages, estimate, at, self.scale_s)
         examples["page"], examples["gap_s"] = pages["key"], at - pages["fetched_at"]
         scores = self._score(inputs, estimate, np.ones(len(pages)))
+        was_led = is_hinted(pages) | (self.trust.notices.chance(pages) > 0)
         # What a hint foretold says nothing of how well the other pages are judged.
-        self.calibration.observe(scores, changed, float(at.max()), self.scale_s, ~is_hinted(pages))
+        self.calibration.observe(scores, changed, float(at.max()), self.scale_s, ~was_led)
         examples["hazard"] = hazard = estimate.hazard
         examples["changed"] = changed
         self.trainer.remember(examples)
@@ -198,11 +207,14 @@ class ChangeModel:
         modified_at = np.where(made_at > 0, made_at, modified_at)
         if self.trust:
             self.trust.observe(pages, estimate.rate_per_s * estimate.active_s, changed, at)
+        if are_noticed(pages):
+            self.trust.notices.observe(pages, estimate.rate_per_s * estimate.active_s, changed, at)
+        unsaid = estimate.blind * estimate.unnoticed
         # A page that a hint led to is no sample of its host, unless the hint dates the change.
         dated = pages["lastmod"] > 0
-        if (fair := dated | ~is_hinted(pages)).any():
-            rate_per_s = estimate.rate_per_s * np.where(dated, 1, estimate.blind)
-            unsaid_per_s = estimate.rate_per_s * estimate.blind * ~is_hinted(pages)
+        if (fair := dated | ~was_led).any():
+            rate_per_s = estimate.rate_per_s * np.where(dated, 1, unsaid)
+            unsaid_per_s = estimate.rate_per_s * unsaid * ~was_led
             rates_per_s = rate_per_s[fair], unsaid_per_s[fair], rates.host[fair]
             self.activity.observe(
                 pages[fair],
@@ -213,7 +225,7 @@ class ChangeModel:
                 self.scale_s,
             )
         # Where hints tell of each change, a changed page has changed once and no more.
-        unsaid_s = estimate.active_s * estimate.blind
+        unsaid_s = estimate.active_s * unsaid
         quiet_s = self.activity.since_change(pages, made_at, at)
         self.evidence.record(
             pages, rates, changed, estimate.usual_s, unsaid_s, quiet_s, at, self.scale_s
@@ -326,9 +338,25 @@ class ChangeModel:
         return score(self.weights, inputs, *base, importance, reinforced=self.parts.reinforcement)
 
     def _estimate(self, pages: Records, at: Floats | float) -> Estimate:
-        silent_s = self.trust.silent_s(pages) if self.trust else 0.0
+        silent_s = self.silent_s(pages)
         by_date = self.dates.factor(pages, self.scale_s)
         rates = self.evidence.rates(pages, self.scale_s, float(np.max(at)), silent_s, by_date)
         usual_s, active_s = self.activity.since_fetch(pages, at)
         blind, hinted = self.trust.weigh(pages) if self.trust else (1.0, 0.0)
-        return Estimate(rates, rates.page * rates.stage, usual_s, active_s, blind, hinted)
+        estimate = Estimate(rates, rates.page * rates.stage, usual_s, active_s, blind, hinted)
+        if not are_noticed(pages):
+            return estimate
+        notices = self.trust.notices
+        return replace(
+            estimate,
+            hinted=np.maximum(hinted, -np.log1p(-notices.chance(pages))),
+            unnoticed=1 - notices.coverage(pages) * self._quiet_share(pages, at, active_s),
+        )
+
+    def _quiet_share(self, pages: Records, at: Floats | float, active_s: Floats) -> Floats:
+        """Return the share of the activity since each page's fetch that notices have covered."""
+        told = pages.copy()
+        told["fetched_at"] += pages["told_s"]
+        later_s = self.activity.since_fetch(told, at)[1]
+        told_share = np.maximum(1 - later_s / np.maximum(active_s, 1e-3), 0)
+        return np.asarray(told_share * pages["quiet_s"] / np.maximum(pages["told_s"], 1e-3))

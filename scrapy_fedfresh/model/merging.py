@@ -44,7 +44,7 @@ _WHOLE = ("weights", "shared", "unshared", "scale_s", "calibration")
 
 
 def _groups_of(model: ChangeModel) -> Iterator[Groups]:
-    yield from model.trust.fields.groups
+    yield from (*model.trust.fields.groups, model.trust.notices.hosts)
     for part in (model.evidence, model.trust, model.dates, model.lifetimes, model.lists):
         for value in vars(part).values():
             members = value if isinstance(value, tuple) else [value]

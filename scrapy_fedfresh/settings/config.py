@@ -250,11 +250,15 @@ class Federation:
     roster: Path | None
     round_interval_s: float | None  # None leaves the pace to the evidence
     min_nodes: int
+    shared_hosts: tuple[str, ...] | None  # of which notices are passed: any, if it is empty
 
     @classmethod
     def from_values(cls, values: Mapping[str, Any], root: Path) -> Self | None:
         name, secret, roster = values[_NAME], values[_SECRET], values[_ROSTER]
+        shares = values["FEDFRESH_SHARE_CHANGES"]
         if name is None:
+            if shares:
+                raise SettingError(f"FEDFRESH_SHARE_CHANGES needs a federation. Set {_NAME}.")
             return None
         if secret is None and roster is None:
             raise SettingError(
@@ -265,4 +269,5 @@ class Federation:
                 f"{_ROSTER} = {str(roster)!r} conflicts with {_SECRET}. Keep one of them."
             )
         interval_s, min_nodes = values["FEDFRESH_ROUND_INTERVAL"], values["FEDFRESH_MIN_NODES"]
-        return cls(name, secret, roster and root / roster, interval_s, min_nodes)
+        hosts = () if shares is True else shares or None
+        return cls(name, secret, roster and root / roster, interval_s, min_nodes, hosts)

@@ -135,6 +135,7 @@ SETTINGS = {
     "FEDFRESH_FEDERATION": Setting(values.parse_name),
     "FEDFRESH_FEDERATION_SECRET": Setting(values.parse_name),
     "FEDFRESH_ROSTER": Setting(values.parse_path),
+    "FEDFRESH_SHARE_CHANGES": Setting(values.parse_hosts_or_flag, "False"),
     "FEDFRESH_ROUND_INTERVAL": Setting(values.parse_round_interval),
     "FEDFRESH_MIN_NODES": Setting(values.parse_min_nodes, "3"),
 }

@@ -9,6 +9,7 @@ import os
 import re
 from base64 import b64decode
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from datetime import timedelta
 from decimal import Decimal
 from difflib import get_close_matches
@@ -96,6 +97,16 @@ def parse_flag(value: object) -> bool:
     if flag is None:
         raise ValueError("Use True or False.")
     return flag
+
+
+def parse_hosts_or_flag(value: object) -> bool | tuple[str, ...]:
+    with suppress(ValueError):
+        return parse_flag(value)
+    fix = "Use True, False, or a list of hosts such as example.com."
+    hosts = tuple(host.lower() for host in parse_list(value, fix))
+    if not all(re.fullmatch(r"[\w.:\[\]-]+", host) for host in hosts):
+        raise ValueError(fix)
+    return hosts
 
 
 def parse_name(value: object) -> str:

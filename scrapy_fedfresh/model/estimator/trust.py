@@ -17,14 +17,15 @@ from scrapy_fedfresh.model.columns import Bools, Floats, Hint, Records, Rows, so
 from scrapy_fedfresh.model.estimator.activity import Activity
 from scrapy_fedfresh.model.estimator.cues import Cues
 from scrapy_fedfresh.model.estimator.evidence import Groups
+from scrapy_fedfresh.model.estimator.notices import NoticeTrust
 from scrapy_fedfresh.model.estimator.precision import (
     BELIEVED,
-    MEMORY,
     MOST_PRECISE,
     PRIOR_FALSE,
     PRIOR_WEIGHT,
+    SUMS,
+    add_to_records,
     belief,
-    fading,
     false_share,
 )
 from scrapy_fedfresh.model.estimator.shown_fields import ShownFields
@@ -40,7 +41,6 @@ USEFUL_COVERAGE = 0.2
 RELIED_ON = 0.6  # a coverage
 CLOCK_SLACK_S = 30.0
 
-_SUMS = [(name, "<f8") for name in ("true", "false", "could_be_false", "missed", "could_be_missed")]
 # The time for which a channel's pages were watched, and the part of it that fetches have sampled.
 _EXPOSURE = [("watched_s", "<f8"), ("sampled_s", "<f8")]
 _SOURCE = [
@@ -65,12 +65,13 @@ class Credit:
 class Trust:
     def __init__(self, activity: Activity) -> None:
         self._activity = activity
-        self._hosts = Groups(_SUMS)
+        self._hosts = Groups(SUMS)
         # Sources and channels, whose ids differ in the top bit.
-        self._tellers = Groups(_SUMS + _EXPOSURE)
+        self._tellers = Groups(SUMS + _EXPOSURE)
         self._sources = Groups(_SOURCE)
         self.fields = ShownFields()
         self.cues = Cues()
+        self.notices = NoticeTrust()
         #: At 1, so much changes that the budget cannot pay for reading and following hints.
         self.strain = 0.0
 
@@ -176,7 +177,7 @@ class Trust:
         moved, stated = _is_moved(pages), pages["channel"] == 0
         # A page that another hint has called is no fair sample of those that the source leaves.
         silent = stated & (pages["hint"] & (Hint.MOVED | Hint.SOURCE) == 0) & (pages["chance"] == 0)
-        silent &= self.heard_at(pages) > pages["fetched_at"]
+        silent &= (self.heard_at(pages) > pages["fetched_at"]) & (pages["alarm"] == 0)
         if not (moved.any() or silent.any()):
             return
         sums = self._misses(pages, silent, hazard, changed, at)
@@ -185,9 +186,9 @@ class Trust:
         sums["true"] = moved & changed
         sums["false"] = moved * np.where(is_second, -1.0 * changed, ~changed)
         sums["could_be_false"] = (moved & ~is_second) * np.exp(-hazard)
-        _add(self._hosts, pages["host"], sums)
+        add_to_records(self._hosts, pages["host"], sums)
         own = (moved | silent) & stated & (pages["source"] > 0)
-        _add(self._tellers, pages["source"][own], sums[own])
+        add_to_records(self._tellers, pages["source"][own], sums[own])
         untold = self._sources.index(pages["source"][silent & changed])
         self._sources.add("untold", untold, np.ones(len(untold)))
 
@@ -200,7 +201,7 @@ class Trust:
         forestalled = told & ~changed & (pages["outcomes"] & 1 > 0)
         sums["true"] = told & changed | forestalled
         sums["missed"] -= forestalled * self.credit(pages).missed
-        _add(self._tellers, pages["channel"][told | silent], sums[told | silent])
+        add_to_records(self._tellers, pages["channel"][told | silent], sums[told | silent])
 
     def watch(self, channels: Rows, watched_s: Floats) -> None:
         """Note that a reading has covered so much time, summed over a channel's pages."""
@@ -215,7 +216,7 @@ class Trust:
 
     @property
     def _groups(self) -> tuple[Groups, ...]:
-        return self._hosts, self._sources, self._tellers, *self.fields.groups
+        return self._hosts, self._sources, self._tellers, *self.fields.groups, self.notices.hosts
 
     def _credit(self, hosts: Rows, sources: Rows, channels: Rows) -> Credit:
         carded = channels > 0
@@ -246,7 +247,7 @@ class Trust:
         age_s = np.maximum(self._activity.since_fetch(pages, at)[1], 1e-3)
         heard = silent * np.maximum(1 - self.unheard_s(pages, at) / age_s, 0)
         odds = self.credit(pages).missed * heard
-        sums = np.zeros(len(pages), _SUMS + _EXPOSURE)
+        sums = np.zeros(len(pages), SUMS + _EXPOSURE)
         sums["sampled_s"] = heard * (at - pages["fetched_at"])
         sums["missed"] = changed * odds / (odds + 1 - heard)
         sums["could_be_missed"] = -np.expm1(-hazard * heard)
@@ -282,14 +283,3 @@ def _missed_share(
     # known, and against those to be expected, which are too many while rates are overestimated.
     chances = np.minimum(sums["missed"] + sampled * sums["true"], sums["could_be_missed"])
     return np.asarray((sums["missed"] + prior * weight) / (chances + weight))
-
-
-def _add(groups: Groups, ids: Rows, sums: Records) -> None:
-    places = groups.index(ids)
-    of_changes = MEMORY ** (sums["true"] + np.maximum(sums["missed"], 0))
-    of_hints = fading(np.maximum(sums["false"], 0), sums["true"] * sums["could_be_false"])
-    for name in (groups.records.dtype.names or ())[1:]:
-        groups.add(name, places, sums[name])
-        np.multiply.at(groups[name], places, of_hints if "false" in name else of_changes)
-    for name in ("missed", "false"):
-        groups[name][places] = np.maximum(groups[name][places], 0)

@@ -61,10 +61,12 @@ class Estimate:
     active_s: Floats
     blind: Floats | float = 1.0  # the share of changes that hints leave unsaid
     hinted: Floats | float = 0.0  # the hazard that a hint adds
+    unnoticed: Floats | float = 1.0  # the share of the activity that notices leave open
 
     @property
     def hazard(self) -> Floats:
-        return np.asarray(self.rate_per_s * self.active_s * self.blind + self.hinted)
+        unsaid_s = self.active_s * self.blind * self.unnoticed
+        return np.asarray(self.rate_per_s * unsaid_s + self.hinted)
 
 
 def features(pages: Records, estimate: Estimate, at: Floats | float, scale_s: float) -> Floats:
