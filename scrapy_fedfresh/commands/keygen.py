@@ -19,7 +19,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 def run(opts: argparse.Namespace, settings: Settings) -> None:
     # The roster is still to be written, so the federation's settings need not be complete.
     settings = settings.copy()
-    settings.set("FEDFRESH_FEDERATION", None, "cmdline")
+    settings.setdict({"FEDFRESH_FEDERATION": None, "FEDFRESH_SHARE_CHANGES": False}, "cmdline")
     path = key_path(Config.from_settings(settings))
     line = Identity.load_or_create(path).roster_line()
     print_result(opts, {"line": line, "key_file": str(path)}, line)

@@ -67,11 +67,13 @@ class Document(Generic[T]):
         with reading(self.title):
             if isinstance(stored, dict):
                 require_format(f"The stored {self.title}", stored.get("format", 1), self.version)
-            return msgspec.convert(stored, self.type, builtin_types=[bytes], dec_hook=_from_plain)
+            return msgspec.convert(
+                stored, self.type, builtin_types=[bytes], str_keys=True, dec_hook=_from_plain
+            )
 
 
 def to_plain(value: Any) -> Any:
-    return msgspec.to_builtins(value, builtin_types=[bytes], enc_hook=_to_plain)
+    return msgspec.to_builtins(value, builtin_types=[bytes], str_keys=True, enc_hook=_to_plain)
 
 
 def _to_plain(value: np.generic | re.Pattern[str]) -> Any:
