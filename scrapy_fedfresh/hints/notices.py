@@ -24,8 +24,8 @@ from scrapy_fedfresh.model.estimator.notices import NOTICED
 NOTICE = np.dtype(
     [("key", "<i8"), ("host", "<u4"), ("word", "u1"), ("since", "<f8"), ("until", "<f8")]
 )
-# A change is taken to be known already if it is this likely to have come before the last fetch.
-LIKELY = 0.5
+# A change that is less likely than this to have come after the last fetch is taken to be known.
+LEAST_ALARM = 0.1
 # Batches of findings beyond this many are forgotten, as when Redis is away.
 MOST_WAITING = 4096
 
@@ -69,7 +69,7 @@ class Notices(HintKind):
         changed = found["taught"] & (found["outcome"] == Outcome.CHANGED)
         gone = (found["outcome"] == Outcome.GONE) & (pages["flags"] & Flag.FETCHED > 0)
         unchanged = fetches.are_revisits & found["taught"] & ~changed
-        was_told = self._trust.chance(pages) >= LIKELY
+        was_told = self._trust.chance(pages) > 0
         self.learned += int(np.count_nonzero(was_told & (changed | gone)))
         edited = self._are_edited(fetches, unchanged)
         notices = np.zeros(len(pages), NOTICE)
@@ -130,7 +130,7 @@ class Notices(HintKind):
         rows, old, new = rows[differs], old[differs], new[differs]
         self._pages.put(rows, new)
         if not self._frontier.policy.budget:  # or else the planner knows what it can afford
-            self._frontier.ask(rows[self._trust.chance(new) >= LIKELY], Reason.HINT)
+            self._frontier.ask(rows[self._trust.chance(new) > 0], Reason.HINT)
         is_free = old["reasons"] == 0
         gained_s = self._trust.silent_s(new) - self._trust.silent_s(old)
         self.spared += float(np.minimum(gained_s / self._frontier.model.scale_s, 1) @ is_free)
@@ -144,7 +144,7 @@ def noticed(pages: Records, places: Rows, notices: Records) -> Records:
     # The last change that a fetch here has found may be the very one that a notice tells of.
     earlier_s = np.maximum(pages["changed_at"][places] - notices["since"], 0)
     is_later = to_s / (to_s + earlier_s * (notices["word"] == Word.CHANGED))
-    is_alarm = (notices["word"] != Word.UNCHANGED) & (is_later >= LIKELY)
+    is_alarm = (notices["word"] != Word.UNCHANGED) & (is_later >= LEAST_ALARM)
     np.maximum.at(pages["alarm"], places, (255 * is_later * is_alarm).astype(np.uint8))
 
     is_quiet = notices["word"] == Word.UNCHANGED

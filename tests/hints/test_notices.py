@@ -56,6 +56,7 @@ def test_notices_cover_no_more_time_than_they_name_and_a_repeat_adds_none(seed):
         (1, 500, 1010, True),  # no fetch here has found it yet
         (1000, 500, 1010, False),  # the last fetch most likely has
         (1000, 990, 2000, True),
+        (1000, 400, 1200, True),  # as for the last of several daily runs
     ],
 )
 def test_a_change_calls_its_page_unless_a_fetch_here_accounts_for_it(

@@ -66,9 +66,7 @@ def feeds(redis_server):
 
 
 @pytest.mark.core
-@pytest.mark.parametrize("store", ["sqlite", "redis"])
-def test_a_follower_gets_every_change_and_is_spared_most_other_pages(pair, store):
-    pair.follower.settings["FEDFRESH_STORE"] = store
+def test_a_follower_gets_every_change_and_is_spared_most_other_pages(pair):
     pair.meet()
     for changes in ({"/p003": 7, "/p030": 8}, {"/p003": 9, "/p011": 5}):
         assert notices(pair.scout_on_next_day(changes), "sent") == 41
@@ -77,6 +75,16 @@ def test_a_follower_gets_every_change_and_is_spared_most_other_pages(pair, store
         assert (notices(run, "read"), notices(run, "learned")) == (41, 2)
         assert len(run.paths) <= 20
         assert notices(run, "spared") >= 20
+
+
+def test_a_follower_may_keep_its_state_in_redis(pair):
+    # Such a state goes by the server's clock, so no day can be skipped.
+    pair.follower.settings |= {"FEDFRESH_STORE": "redis", "FEDFRESH_MIN_INTERVAL": 0}
+    pair.follow()
+    pair.scout.crawl(PATIENT + SHOP)
+    pair.site.product("/p003", 7)
+    pair.scout.crawl(PATIENT + SHOP)
+    assert pair.follow(ONLY_CALLED).items == offers({"/p003": 7})
 
 
 def test_a_roster_gives_its_members_one_key(pair, tmp_path):

@@ -149,7 +149,7 @@ class Courier:
         """Count the others with pages in common, each of whom greets about once a day or run."""
         find, span_s = self._frontier.pages.find, max(DAY_S, self._frontier.scorer.run_gap_s)
         times = [x.at for x in feeds.greetings if any(find(key) is not None for key in x.keys)]
-        return max(sum(at > now - span_s for at in times), bool(times))
+        return max(sum(at > now - span_s for at in times), min(len(times), 1))
 
     def _due(
         self, host: int, feeds: HostFeeds, now: float, *, is_heard: bool, last: bool
