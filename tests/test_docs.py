@@ -20,6 +20,7 @@ from scrapy_fedfresh.commands import VERBS, Command
 from scrapy_fedfresh.federation.events import Stats
 from scrapy_fedfresh.graph.pages import Outcome
 from scrapy_fedfresh.settings.table import SETTINGS
+from scrapy_fedfresh.storage.notices import NoticeTally
 from tests.harness.dataset import KEY
 from tests.harness.project import SETTINGS as PROJECT_SETTINGS
 from tests.harness.redis_failures import watch
@@ -311,6 +312,9 @@ def test_the_reference_lists_exactly_the_stats_in_the_source():
     families = {
         "fedfresh/fetches/": [outcome.name.lower() for outcome in Outcome],
         "fedfresh/federation/": [field.name for field in fields(Stats)],
+        "fedfresh/notices/": [
+            name.replace("dropped", "dropped/CAUSE") for name in NoticeTally.__struct_fields__
+        ],
         "fedfresh/hints/problems/": ["CAUSE"],
         "fedfresh/left_out/": ["REASON"],
     }

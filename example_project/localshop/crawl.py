@@ -82,10 +82,6 @@ class Crawl:
         found = re.search(rf"'{name}': (\d+)", self.log)
         return int(found[1]) if found else 0
 
-    def status(self) -> Any:
-        command = self._command("fedfresh", "status", "--json")
-        return json.loads(subprocess.check_output(command, cwd=_PROJECT))
-
     def events(self) -> list[Any]:
         command = self._command("fedfresh", "changes", "--items")
         return list(map(json.loads, subprocess.check_output(command, cwd=_PROJECT).splitlines()))

@@ -17,6 +17,8 @@ class Fetch:
     time_s: float
     #: None for a page that is not a product's.
     product: int | None
+    #: The request's User-Agent.
+    visitor: str = ""
 
 
 @dataclass(frozen=True)

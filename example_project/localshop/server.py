@@ -39,18 +39,18 @@ class Shop(ThreadingHTTPServer):
     def now_s(self) -> float:
         return time.monotonic() - self._opened_at if self._fetches else 0.0
 
-    def fetches(self) -> list[Fetch]:
+    def fetches(self, visitor: str | None = None) -> list[Fetch]:
         with self._lock:
-            return list(self._fetches)
+            return [fetch for fetch in self._fetches if visitor in (None, fetch.visitor)]
 
-    def visit(self, path: str) -> str | None:
+    def visit(self, path: str, visitor: str) -> str | None:
         """Record a fetch, and return the page as it is now."""
         product = self._products.get(path)
         with self._lock:
             if not self._fetches:
                 self._opened_at = time.monotonic()
             now_s = self.now_s()
-            self._fetches.append(Fetch(now_s, product.number if product else None))
+            self._fetches.append(Fetch(now_s, product.number if product else None, visitor))
             if product and now_s < product.leaves_s:
                 return _product_page(product, product.version_at(now_s))
         return _listings([x for x in self._products.values() if now_s < x.leaves_s]).get(path)
@@ -70,7 +70,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         if self.path == "/robots.txt":
             self._send("User-agent: *\nDisallow: /basket\n", "text/plain")
-        elif page := self.server.visit(self.path):
+        elif page := self.server.visit(self.path, self.headers.get("User-Agent", "")):
             self._send(page, "text/html")
         else:
             self.send_error(HTTPStatus.NOT_FOUND)

@@ -20,7 +20,7 @@ from scrapy_fedfresh.model.columns import Hint, Records
 from scrapy_fedfresh.monitoring.hint_use import verdicts
 from scrapy_fedfresh.monitoring.holds import describe, hold_on
 from scrapy_fedfresh.monitoring.next_visit import next_visit
-from scrapy_fedfresh.monitoring.page_hints import PageHints
+from scrapy_fedfresh.monitoring.page_hints import PageHints, Told
 from scrapy_fedfresh.storage.schema import PageRecord, host_records
 
 
@@ -71,6 +71,7 @@ def _account(state: State, key: int, now: float) -> dict[str, Any]:
         "hint": _hint(page, hints),
         "vouched_by": _voucher(scorer, pages, hints),
         "moved": [part._asdict() for part in hints.moved],
+        "notices": hints.told and _notices(hints.told),
         "as_list": (plan := hints.as_list) and {"pages": plan.pages, "polled": plan.polled},
         **_next_visit(state, scorer, pages, hints, detail.url, now),
     }
@@ -109,8 +110,12 @@ def _voucher(scorer: Scorer, pages: Records, hints: PageHints) -> dict[str, Any]
     }
 
 
+def _notices(told: Told) -> dict[str, Any]:
+    return told._asdict() | {"unchanged_until": iso(told.unchanged_until)}
+
+
 def _hint(page: Records, hints: PageHints) -> str | None:
-    if hints.news:
+    if hints.news or (hints.told and hints.told.is_believed):
         return "a change has been announced"
     return "no change has been announced" if page["hint"] & Hint.VOUCHED else None
 
@@ -174,6 +179,7 @@ def _print(account: dict[str, Any], now: float) -> None:
         "Rule": account["rule"],
         "Hint": account["hint"],
         **_hint_rows(account, now),
+        **_notice_rows(account["notices"], now),
         "Next visit": "due now" if soon == iso(now) else when("next_visit") or "never",
         "Why": account["reason"],
     }
@@ -198,4 +204,19 @@ def _hint_rows(account: dict[str, Any], now: float) -> dict[str, str | None]:
     if plan := account["as_list"]:
         use = "is read for its cards" if plan["polled"] else "is revisited as any page is"
         rows["As a list"] = f"it has the cards of {counted(plan['pages'], 'page')}, and {use}"
+    return rows
+
+
+def _notice_rows(told: dict[str, Any] | None, now: float) -> dict[str, str]:
+    rows = {}
+    if told and told["unchanged_until"]:
+        rows["Unchanged until"] = f"{_when(told['unchanged_until'], now)}, say other members"
+        rows["  their notices"] = (
+            f"cover {brief(told['quiet_s'])} since its fetch, "
+            f"and rule out about {told['coverage']:.0%} of changes"
+        )
+    if told and told["changed"]:
+        rows["Another member"] = (
+            f"has told of a change, which is {told['chance']:.0%} likely to show here"
+        )
     return rows

@@ -13,6 +13,8 @@ from scrapy_fedfresh.graph.reasons import OWED, TERMS, Reason, first_of
 from scrapy_fedfresh.model.columns import Hint, Records
 from scrapy_fedfresh.monitoring.page_hints import PageHints
 
+_TOLD = "another member has told of a change in it"
+
 
 @dataclass(frozen=True)
 class NextVisit:
@@ -52,6 +54,8 @@ def next_visit(
         return NextVisit(plan.due_at, f"it is a list, which is read for its cards{pace}")
     if due_at <= now:
         return NextVisit(due_at, "it has reached its maximum interval")
+    if hints.told and hints.told.is_believed:
+        return NextVisit(min(rested_at, due_at), f"{_TOLD}, so it is among the first to be fetched")
     return _by_worth(scorer, pages, price_s, now)
 
 
@@ -68,6 +72,10 @@ def _by_worth(scorer: Scorer, pages: Records, price_s: float, now: float) -> Nex
         too_fast = scores.rate_per_s[0] * scorer.model.scale_s > 1
         why = "changes too often to be kept fresh" if too_fast else "is unlikely to change"
         return NextVisit(due_at, f"it {why}, so it waits for its maximum interval")
+    vouched_s = float(scorer.model.trust.notices.silent_s(pages)[0])
+    if vouched_s and worth_at + vouched_s > rested_at:
+        at = min(worth_at + vouched_s, due_at)
+        return NextVisit(at, "other members have found it unchanged, which puts its fetch off")
     if worth_at <= rested_at:
         return NextVisit(rested_at, "it is worth a fetch as soon as its minimum interval allows")
     if page["hint"] & Hint.VOUCHED and scorer.model.trust.weigh(pages)[0][0] < 0.5:
@@ -95,6 +103,7 @@ def _fixed_reason(scorer: Scorer, page: Records, hints: PageHints, due_at: float
         (not flags & (Flag.FETCHED | Flag.GONE), "it is new, and waits for its first fetch"),
         (reason is Reason.HINT and page["hint"] & Hint.LEFT, "it has left its sitemap"),
         (reason is Reason.HINT and hints.news, hints.news),
+        (reason is Reason.HINT and page["alarm"], _TOLD),
         (reason, reason and TERMS[reason].says),
     )
     return next((str(says) for holds, says in reasons if holds), None)

@@ -10,11 +10,13 @@ from scrapy_fedfresh.frontier.queues import PageStates
 from scrapy_fedfresh.frontier.scoring import Scorer
 from scrapy_fedfresh.graph.pages import PageTable
 from scrapy_fedfresh.hints.dead_links import DEAD_LINK_PART
+from scrapy_fedfresh.hints.notices import LIKELY
 from scrapy_fedfresh.hints.shared_blocks import BLOCK_PART
 from scrapy_fedfresh.hints.stored_cards import split_name, unpack
 from scrapy_fedfresh.hints.subpages import SUBPAGE_PART
 from scrapy_fedfresh.hints.sweeps import SWEEP_PART
 from scrapy_fedfresh.model.columns import Hint, Records, source_id
+from scrapy_fedfresh.model.estimator.notices import are_noticed
 from scrapy_fedfresh.model.estimator.precision import CALLING_PRECISION
 from scrapy_fedfresh.storage.base import Store, Table
 from scrapy_fedfresh.storage.old_sources import stored_sources
@@ -38,6 +40,20 @@ class ListPlan(NamedTuple):
     polled: bool  # it is read for its cards, rather than revisited as any page is
     quiet: bool
     due_at: float
+
+
+class Told(NamedTuple):
+    """What other members' notices have said of a page since its last fetch."""
+
+    changed: bool  # or gone
+    chance: float  # that this is so, as far as notices are believed
+    unchanged_until: float  # or 0
+    quiet_s: float  # the part of the time until then that they cover
+    coverage: float  # the share of changes that such notices rule out
+
+    @property
+    def is_believed(self) -> bool:
+        return self.chance >= LIKELY
 
 
 @dataclass
@@ -81,6 +97,19 @@ class PageHints:
                 _, part = split_name(name, host, card.channel)
                 parts[cue] = MovedPart(part, precision >= CALLING_PRECISION, precision)
         return sorted(parts.values(), key=lambda part: -part.precision)
+
+    @cached_property
+    def told(self) -> Told | None:
+        page, trust = self._page, self._scorer.model.trust.notices
+        if not are_noticed(pages := np.atleast_1d(page)):
+            return None
+        return Told(
+            bool(page["alarm"]),
+            float(trust.chance(pages)[0]),
+            float(page["told_s"] and page["fetched_at"] + page["told_s"]),
+            float(page["quiet_s"]),
+            float(trust.coverage(pages)[0]),
+        )
 
     @property
     def news(self) -> str | None:

@@ -14,6 +14,7 @@ from scrapy_fedfresh.commands.report import plots
 from scrapy_fedfresh.commands.report.figures import figures
 from scrapy_fedfresh.commands.state import add_spider_options, opened
 from scrapy_fedfresh.commands.status.hints import describe_saving, describe_subpages, describe_trust
+from scrapy_fedfresh.commands.status.notices import describe_notices, traffic_rows
 from scrapy_fedfresh.errors import FedfreshError
 from scrapy_fedfresh.model.estimator.rhythm import DAY_S
 from scrapy_fedfresh.monitoring.holds import MOST_TOLD
@@ -49,12 +50,14 @@ def render(found: dict[str, Any]) -> str:
         "brief": brief,
         "counted": counted,
         "name": _name,
+        "notices": describe_notices,
         "number": _number,
         "percent": lambda share: f"{share:.1%}",
         "period": _period,
         "plain": plain,
         "saving": describe_saving,
         "subpages": describe_subpages,
+        "traffic": traffic_rows,
         "trust": describe_trust,
         "utc": lambda time: f"{time[:10]} {time[11:19]} UTC",
     }

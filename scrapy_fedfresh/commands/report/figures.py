@@ -12,6 +12,7 @@ from scrapy_fedfresh.commands.report.places import Survey, survey
 from scrapy_fedfresh.commands.state import State
 from scrapy_fedfresh.commands.status.hints import hints_status
 from scrapy_fedfresh.commands.status.holds import holds_status
+from scrapy_fedfresh.commands.status.notices import notices_status
 from scrapy_fedfresh.commands.status.runs import runs_status
 from scrapy_fedfresh.frontier.price import Market, reachable
 from scrapy_fedfresh.frontier.scoring import Scorer
@@ -76,6 +77,7 @@ def figures(state: State, now: float) -> dict[str, Any]:
         "calibration": _calibration(model.calibration),
         "sections": places.sections(state.store, pages),
         "hints": hints_status(state.store, read_overview(state.store)),
+        "notices": notices_status(state.store),
         "dataset": item_changes(state),
         "federation": _federation(FEDERATION.read(state.store)),
     }

@@ -16,6 +16,7 @@ from scrapy_fedfresh.commands.status.dataset import dataset_status
 from scrapy_fedfresh.commands.status.hints import hints_status
 from scrapy_fedfresh.commands.status.holds import holds_status
 from scrapy_fedfresh.commands.status.metrics import print_metrics
+from scrapy_fedfresh.commands.status.notices import notices_status
 from scrapy_fedfresh.commands.status.overview import print_overview
 from scrapy_fedfresh.commands.status.runs import runs_status
 from scrapy_fedfresh.commands.status.screen import print_screen
@@ -125,6 +126,7 @@ def read_status(state: State, now: float) -> dict[str, Any]:
         "validators": _validators(state, hosts, now),
         "model": agreed_model(state),
         "federation": _federation(state),
+        "notices": notices_status(store),
         "dataset": dataset_status(state, now),
         "restless": volatile_pages(state, overview.volatile),
     }

@@ -88,7 +88,7 @@ def advice(status: dict[str, Any], state: State, now: float) -> list[str]:
         *_on_parameters(state),
         *_on_dataset(status, state),
         *_on_targets(status),
-        *_on_federation(status["federation"]),
+        *_on_federation(status["federation"], status["notices"]),
     ]
 
 
@@ -261,12 +261,15 @@ def _on_targets(status: dict[str, Any]) -> Iterator[str]:
             )
 
 
-def _on_federation(federation: dict[str, Any] | None) -> Iterator[str]:
+def _on_federation(
+    federation: dict[str, Any] | None, notices: dict[str, Any] | None
+) -> Iterator[str]:
+    """Members that pass notices may well be two, or never run at the same time."""
     if federation is None:
         return
     if federation["problem"]:
         yield f"The federation has had no round since this: {federation['problem'].rstrip('.')}."
-    elif federation["waiting"]:
+    elif federation["waiting"] and not (notices and notices["members"]):
         yield (
             f"The federation has {federation['members']} of the {federation['members_needed']} "
             "members that a round needs. Start more, or have nodes that run from cron call "

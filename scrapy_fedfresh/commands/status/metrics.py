@@ -90,6 +90,8 @@ def of_status(status: dict[str, Any]) -> Iterator[Family]:
     if federation := status["federation"]:
         yield Family("federation_round", "The last agreed round.", federation["round"])
         yield Family("federation_members", "Members last seen.", federation["members"])
+    if notices := status["notices"]:
+        yield from _of_notices(notices)
     if dataset := status["dataset"]:
         yield from _of_dataset(dataset)
 
@@ -100,6 +102,17 @@ def _of_hints(hints: dict[str, Any]) -> Iterator[Family]:
     yield Family("hint_sources", "Sitemaps, feeds and listings.", hints["sources"], "trust")
     yield Family("hint_confirmed_pages", "Pages that hints show unchanged.", saved["confirmed"])
     yield Family("hint_saved_fetches", "Fetches that hints save on a pass.", saved["fetches"])
+
+
+def _of_notices(notices: dict[str, Any]) -> Iterator[Family]:
+    counts = {way: notices[way] for way in ("sent", "read")}
+    sizes = {way: notices[f"bytes_{way}"] for way in counts}
+    yield Family("notice_members", "Other members with pages in common.", notices["members"])
+    yield Family("notice_spared_fetches_total", "Fetches spared, by estimate.", notices["spared"])
+    yield Family("notice_learned_changes_total", "Changes learned from others.", notices["learned"])
+    yield Family("notices_total", "Notices passed.", counts, "direction")
+    yield Family("notice_bytes_total", "Bytes of notices passed.", sizes, "direction")
+    yield Family("notice_dropped_batches_total", "Batches dropped.", notices["dropped"], "cause")
 
 
 def _of_dataset(dataset: dict[str, Any]) -> Iterator[Family]:

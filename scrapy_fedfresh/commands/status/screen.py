@@ -7,6 +7,7 @@ from typing import Any
 
 from scrapy_fedfresh.commands.printing import counted, plain, relative
 from scrapy_fedfresh.commands.status.dataset import TARGETS
+from scrapy_fedfresh.commands.status.notices import describe_notices
 from scrapy_fedfresh.commands.status.table import describe_budget, describe_progress
 from scrapy_fedfresh.dates import parse_time
 from scrapy_fedfresh.monitoring.runs import describe_sample
@@ -69,6 +70,8 @@ def _state(status: dict[str, Any], now: float) -> Iterator[str]:
         yield text
     if budget["requests"] is not None:
         yield f"The budget is {describe_budget(budget)}."
+    if notices := status["notices"]:
+        yield describe_notices(notices)
     if targets := [(name, dataset[name]) for name in TARGETS if dataset.get(name)]:
         yield " ".join(f"The {name} is {describe_progress(x)}." for name, x in targets)
 

@@ -7,6 +7,7 @@ from typing import Any
 from scrapy_fedfresh.commands.printing import brief, counted, plain, print_table, relative
 from scrapy_fedfresh.commands.status.dataset import TARGETS
 from scrapy_fedfresh.commands.status.hints import describe_saving, host_rows
+from scrapy_fedfresh.commands.status.notices import describe_notices, traffic_rows
 from scrapy_fedfresh.dataset.keys import describe
 from scrapy_fedfresh.dates import parse_time
 from scrapy_fedfresh.model.estimator.trust import USEFUL_COVERAGE
@@ -40,6 +41,8 @@ def print_status(status: dict[str, Any], now: float) -> None:
         [(host["host"], f"until {_when(host['until'], now)}") for host in resting["hosts"]],
     )
     _print_hints(hints)
+    if notices := status["notices"]:
+        _section(describe_notices(notices), list(traffic_rows(notices)))
     _section(
         "Validators (ETag and Last-Modified)" + _answers(status["runs"]),
         [(host["host"], _validator_trust(host, now)) for host in validators["hosts"]],
