@@ -11,7 +11,6 @@ from tests.harness.shop import SHOP, catalogue, links_html, offer, offers
 from tests.harness.site import Reply
 from tests.harness.sitemaps import BY_SITEMAP, LONG_AGO, DatedShop, index, iso, serve, urlset
 from tests.harness.workers import crawl_together, items_of, shared, sqlite_state
-from tests.scenarios.test_shards import ONCE_BALANCED
 
 pytestmark = pytest.mark.crawl
 
@@ -95,7 +94,7 @@ def test_workers_on_shards_read_the_sitemap_once_and_all_hear_of_it(site, projec
     project.crawl(SHOP)
     shop.change(changes := dict.fromkeys(shop.paths[-6:], 2))
     site.hits.clear()
-    assert items_of(crawl_together(project, SHOP + ONCE_BALANCED, {}, workers=2)) == offers(changes)
+    assert items_of(crawl_together(project, SHOP, {}, workers=2)) == offers(changes)
     assert [hit.path for hit in site.hits].count("/sitemap.xml") == 1
 
 
