@@ -50,7 +50,8 @@ class Crawler:
                 notice_bytes=sum(
                     run.stats.get(f"fedfresh/notices/bytes_{way}", 0) for way in ("sent", "read")
                 ),
-                notices=stats["sent"] + stats["read"],
+                notices_sent=run.stats.get("fedfresh/notices/sent", 0),
+                their_bytes=run.stats.get("fedfresh/notices/bytes_sent", 0),
             )
 
 
