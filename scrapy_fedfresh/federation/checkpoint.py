@@ -8,11 +8,10 @@ import numpy as np
 from scrapy_fedfresh.federation.admission import CARD_BYTES
 from scrapy_fedfresh.federation.crypto import digest_of, threshold
 from scrapy_fedfresh.federation.identity import is_signed
-from scrapy_fedfresh.federation.learner import first_weights
 from scrapy_fedfresh.federation.messages import Blobs, PeerError, Record, decode, encode
 from scrapy_fedfresh.federation.parameters import Parameters
 from scrapy_fedfresh.model.columns import Floats
-from scrapy_fedfresh.model.network import SIZE
+from scrapy_fedfresh.model.network import SIZE, initial_weights
 
 # A larger federation signs with one full group's threshold, which keeps certificates small.
 FULL_GROUP = 12
@@ -31,7 +30,7 @@ class Checkpoint:
 
     @classmethod
     def initial(cls) -> "Checkpoint":
-        return cls(0, 0, first_weights().astype("<f4").tobytes())
+        return cls(0, 0, initial_weights().astype("<f4").tobytes())
 
     @classmethod
     def from_record(cls, parameters: Parameters, data: bytes) -> "Checkpoint":

@@ -1,19 +1,8 @@
 """What a change model gives to a federation, in live rounds and in the lab's alike."""
 
-from functools import cache
-
-import numpy as np
-
 from scrapy_fedfresh.federation.averaging import Update
 from scrapy_fedfresh.federation.pacing import Revisits
-from scrapy_fedfresh.model.change_model import ChangeModel, Parts
-from scrapy_fedfresh.model.columns import Floats
-
-
-@cache
-def first_weights() -> Floats:
-    """Return the model that a federation has before its first round: that of a new crawl."""
-    return ChangeModel(np.random.default_rng(0), Parts()).shared
+from scrapy_fedfresh.model.change_model import ChangeModel
 
 
 def revisits(model: ChangeModel) -> Revisits:

@@ -17,7 +17,6 @@ from scrapy_fedfresh.federation.identity import (
     is_signed,
     name_of,
 )
-from scrapy_fedfresh.federation.learner import first_weights
 from scrapy_fedfresh.federation.messages import KINDS, M, Message, PeerError, decode, encode
 from scrapy_fedfresh.model import network
 
@@ -25,11 +24,15 @@ PROTOCOL_VERSION = 3
 # The protocol version that last changed what a checkpoint holds, or what its signers vouch for.
 # Raising it makes every federation start again from round 0.
 CHECKPOINT_VERSION = 2
+# Stored checkpoints are signed under the digest that their schema was released with, which also
+# covered that release's first weights. A schema that is not listed goes by its own digest.
+_RELEASED_DIGESTS = {bytes.fromhex("e65a8a589d2e75c7"): bytes.fromhex("6ac92c67287978e8")}
 
 
 def schema_digest() -> bytes:
     layout = (network.FEATURES, network.WIDTHS, averaging.BITS, averaging.MOST_NORM)
-    return digest_of(repr(layout).encode(), first_weights().astype("<f4").tobytes())[:8]
+    digest = digest_of(repr(layout).encode())[:8]
+    return _RELEASED_DIGESTS.get(digest, digest)
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,6 @@ class Parts:
     rhythm: bool = True
     neighbours: bool = True
     network: bool = True
-    pretrained: bool = True
     reinforcement: bool = False
 
 
@@ -111,9 +110,8 @@ class ChangeModel:
     def __init__(self, rng: np.random.Generator, parts: Parts) -> None:
         self.rng = rng
         self.parts = parts
-        pretrained = parts.network and parts.pretrained
-        #: The weights that came with the package or from a federation. No training here moves them.
-        self.shared = network.pretrained_weights() if pretrained else network.initial_weights()
+        #: A federation's weights, or else blank ones. No training here moves them.
+        self.shared = network.initial_weights()
         #: The weights in use, which are the shared ones plus a correction for this crawl.
         self.weights = self.shared
         self.evidence = Evidence(neighbours=parts.neighbours)

@@ -11,7 +11,7 @@ from scrapy_fedfresh.frontier.policy import Policy
 from scrapy_fedfresh.model import network
 from scrapy_fedfresh.storage.base import Batch
 
-BLANK = network.silenced(network.pretrained_weights())
+BLANK = network.initial_weights()
 
 
 def biased(log_factor):

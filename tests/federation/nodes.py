@@ -8,10 +8,9 @@ from scrapy_fedfresh.federation.admission import Admission
 from scrapy_fedfresh.federation.averaging import Update, average, contribution
 from scrapy_fedfresh.federation.board import MemoryBoard
 from scrapy_fedfresh.federation.identity import Identity
-from scrapy_fedfresh.federation.learner import first_weights
 from scrapy_fedfresh.federation.member import Member
 from scrapy_fedfresh.federation.pacing import Revisits
-from scrapy_fedfresh.model.network import SIZE
+from scrapy_fedfresh.model.network import SIZE, initial_weights
 
 INTERVAL_S = 600
 
@@ -28,7 +27,7 @@ class Node:
         rng = np.random.default_rng(seed)
         self.offer = Update(rng.normal(0, 0.03, SIZE), int(rng.integers(50, 400)), rng.random() / 4)
         self.identity = identity
-        self.weights, self.record, self.agreed = first_weights(), None, []
+        self.weights, self.record, self.agreed = initial_weights(), None, []
         self.spent, self.wake, self.skew_s, self.alive = 0, 0.0, 0.0, True
         self.member = None
 
@@ -79,7 +78,7 @@ class Federation:
 
 
 def plain_average(nodes):
-    return average(first_weights(), sum(contribution(node.offer) for node in nodes))
+    return average(initial_weights(), sum(contribution(node.offer) for node in nodes))
 
 
 def holds_average(node, contributors):

@@ -8,6 +8,7 @@ import pytest
 from scrapy_fedfresh.federation import learner
 from scrapy_fedfresh.federation.pacing import FIRST_EXAMPLES, PATIENCE_S
 from scrapy_fedfresh.model.change_model import ChangeModel, Parts
+from scrapy_fedfresh.model.network import initial_weights
 from scrapy_fedfresh.model.network.training import EXAMPLE
 from tests.federation.nodes import INTERVAL_S, Federation, Node
 
@@ -77,7 +78,7 @@ def test_a_long_log_does_not_make_a_nodes_updates_alike():
 def test_a_busy_crawl_makes_no_more_than_its_share_of_a_step():
     federation = Federation(10, kind=Crawler)
     crawl(federation, [12_800] + [128] * 9, 1.9)
-    step = federation.nodes[0].weights - learner.first_weights()
+    step = federation.nodes[0].weights - initial_weights()
     parts = np.linalg.lstsq(
         np.array([node.sent[0] for node in federation.nodes]).T, step, rcond=None
     )[0]

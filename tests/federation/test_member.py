@@ -9,8 +9,7 @@ from scrapy_fedfresh.federation.admission import Admission
 from scrapy_fedfresh.federation.averaging import MOST_NORM, Update
 from scrapy_fedfresh.federation.board import BoardError
 from scrapy_fedfresh.federation.identity import Identity
-from scrapy_fedfresh.federation.learner import first_weights
-from scrapy_fedfresh.model.network import SIZE
+from scrapy_fedfresh.model.network import SIZE, initial_weights
 from tests.federation.nodes import INTERVAL_S, Federation, by_secret, holds_average
 
 
@@ -94,7 +93,7 @@ def test_an_idle_member_that_has_died_is_forgotten_and_one_that_lives_is_not():
 def test_a_huge_update_moves_the_model_no_further_than_the_bound():
     federation = Federation(3)
     federation.nodes[1].offer = Update(np.full(SIZE, 1e30), 10**9, regret=1e9)
-    moved = federation.run().nodes[0].weights - first_weights()
+    moved = federation.run().nodes[0].weights - initial_weights()
     assert 0 < np.linalg.norm(moved) <= MOST_NORM
 
 
@@ -245,7 +244,7 @@ def test_a_node_with_a_hundred_times_the_traffic_steers_no_more_than_another():
         node.offer = Update(node.offer.delta / 50, 256)
     busy = federation.nodes[0]
     busy.offer = Update(100 * busy.offer.delta, 25_600)
-    step = federation.run().nodes[0].weights - first_weights()
+    step = federation.run().nodes[0].weights - initial_weights()
     deltas = np.array([node.offer.delta for node in federation.nodes])
     lengths = np.linalg.norm(deltas, axis=1)
     parts = np.linalg.lstsq(deltas.T, step, rcond=None)[0] * lengths

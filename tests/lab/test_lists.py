@@ -1,4 +1,3 @@
-from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -9,7 +8,6 @@ from scrapy_fedfresh.lab.lists import PAGES_PER_LIST, Lists
 from scrapy_fedfresh.lab.node import FIRST_KEY
 from scrapy_fedfresh.lab.replay import Setup, node_run, replay
 from scrapy_fedfresh.lab.sitemap import Hinting
-from scrapy_fedfresh.model.change_model import Parts
 from tests.lab import sites
 
 DAYS = 3
@@ -62,8 +60,7 @@ def test_the_estimate_holds_once_cards_are_proven():
     errors = []
     for seed in (1, 2, 3):  # one run of so small a site can be off by several points
         setup = Setup("local", INTERVAL_S, seed=seed, hinting=Hinting(), cards=True)
-        # The shipped weights expect a real site's bursts, and put this one 2.3 points too low.
-        run = node_run(TRACE, replace(setup, parts=Parts(pretrained=False)))
+        run = node_run(TRACE, setup)
         for now in np.linspace(TRACE.start + 2 * DAY_S, TRACE.end, 24):
             run.advance(now)
             estimate = run.schedule.estimated_freshness(now)

@@ -132,17 +132,11 @@ def test_scoring_unknown_pages_changes_nothing():
     assert site.model.dump() == before
 
 
-def test_a_new_model_starts_from_the_shipped_weights_unless_told_not_to():
-    assert (Site().model.weights == network.pretrained_weights()).all()
-    for part in ("pretrained", "network"):
-        assert (Site(**{part: False}).model.weights == network.initial_weights()).all()
-
-
 def test_a_crawl_corrects_the_shared_weights_and_leaves_them_as_they_were():
     site = Site()
     site.live(20, np.linspace(0, 0.6, 200))
     model, weights = site.model, site.model.weights
-    assert (model.shared == network.pretrained_weights()).all()
+    assert (model.shared == network.initial_weights()).all()
     assert (weights != model.shared).any()
     model.adopt(model.shared)
     assert (model.weights == weights).all()
@@ -168,7 +162,7 @@ def test_a_correction_outlives_a_round_as_far_as_the_federation_has_not_learned_
         network.layers(weights)[-1][1][0] = log_factor
         return weights
 
-    model = Site(pretrained=False).model
+    model = Site().model
     examples = np.zeros(1000, EXAMPLE)
     examples["hazard"], examples["changed"] = 0.11, np.arange(1000) < 200
     model.trainer.remember(examples)

@@ -112,7 +112,7 @@ def test_the_exported_model_holds_the_weights_in_use(state, project, site):
     project.command("export-model", "shop", "-o", "model.onnx")
     with state() as store:
         weights = np.frombuffer(store.document("model")["weights"], "<f4")
-    assert not np.array_equal(weights, network.pretrained_weights())
+    assert not np.array_equal(weights, network.initial_weights())
     session = onnxruntime.InferenceSession(project.path / "model.onnx")
     names = session.get_modelmeta().custom_metadata_map["features"].split(",")
     features, ones = np.random.default_rng(0).normal(size=(5, len(names))).astype("f4"), np.ones(5)

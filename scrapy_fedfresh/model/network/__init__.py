@@ -7,7 +7,6 @@ of a factor on the crawl value, so that an untrained policy is already sound.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from pathlib import Path
 
 import numpy as np
 
@@ -48,7 +47,6 @@ WIDTHS = (len(FEATURES), 24, 12, 2)
 SIZE = sum((inputs + 1) * outputs for inputs, outputs in pairwise(WIDTHS))
 # The output is squashed to this bound, so that no weights can overrule the evidence for good.
 OUTPUT_BOUND = 3.0
-PRETRAINED_PATH = Path(__file__).with_name("pretrained.npy")
 
 
 @dataclass(frozen=True)
@@ -129,12 +127,6 @@ def initial_weights() -> Floats:
     weights = np.zeros(SIZE, np.float32)
     for matrix, _ in layers(weights)[:-1]:
         matrix[:] = rng.normal(0, np.sqrt(2 / len(matrix)), matrix.shape)
-    return weights
-
-
-def pretrained_weights() -> Floats:
-    """Return the weights that ship with the package, which ``benchmarks/pretrain.py`` makes."""
-    weights: Floats = np.load(PRETRAINED_PATH)
     return weights
 
 

@@ -156,7 +156,7 @@ class Trainer:
             weights = weights - self._step(self._gradient(weights, caution, anchor))
         return weights
 
-    def propose(self, shared: Floats, steps: int = UPDATE_STEPS) -> Floats:
+    def propose(self, shared: Floats) -> Floats:
         """Return the change that the examples call for in a federation's weights.
 
         It takes plain, clipped steps, whose average over sites is truer than that of Adam's.
@@ -164,7 +164,7 @@ class Trainer:
         # A quiet site's gradients are small, and it has as much to teach as a busy one.
         gain = float(self.examples["changed"].mean() + 0.01) ** -0.5
         weights = shared
-        for _ in range(steps):
+        for _ in range(UPDATE_STEPS):
             gradient = gain * self._gradient(weights) + WEIGHT_DECAY * weights
             length = max(float(np.linalg.norm(gradient)), 1)
             weights = weights - UPDATE_LEARNING_RATE / length * gradient

@@ -134,17 +134,6 @@ def test_the_same_shape_is_kept_exactly_and_a_deeper_one_starts_anew():
     assert (network.convert(weights, FEATURES, widths) == network.initial_weights()).all()
 
 
-def test_the_shipped_weights_correct_the_hazard_and_ignore_what_traces_cannot_show():
-    weights = network.pretrained_weights()
-    assert (weights.shape, weights.dtype) == ((network.SIZE,), np.float32)
-    inputs = np.random.default_rng(6).normal(size=(9, len(FEATURES)))
-    outputs = network.forward(weights, inputs)[-1]
-    assert outputs[:, 0].all()
-    assert not outputs[:, 1].any()
-    inputs[:, FEATURES.index("depth") : FEATURES.index("cache_lifetime") + 1] = 0
-    assert (network.forward(weights, inputs)[-1] == outputs).all()
-
-
 def test_local_training_stays_near_the_shared_network_while_examples_are_few():
     rng = np.random.default_rng(7)
     shared, trainer = network.initial_weights(), Trainer(rng)
