@@ -71,4 +71,13 @@ def test_the_estimate_holds_once_cards_are_proven():
 def test_useless_cards_cost_little():
     useless = replayed(Hinting("frozen"))
     assert useless.stale_ratio < 1.15 * replayed(None).stale_ratio
-    assert useless.polls < 0.03 * useless.fetches
+
+
+def test_the_readings_of_useless_cards_end_with_their_trial():
+    longer = sites.trace(sites.lives(1, pages=70, days=2 * DAYS), 2 * DAYS)
+    run = node_run(longer, Setup("local", INTERVAL_S, hinting=Hinting("frozen"), cards=True))
+    run.advance(longer.start + DAYS * DAY_S)
+    of_trial = run.polls
+    run.advance(longer.end)
+    assert run.polls - of_trial < of_trial / 2
+    assert run.polls < 0.03 * len(run.world.fetches.page)
