@@ -15,7 +15,7 @@ from scrapy.utils.asyncio import create_looping_call, sleep
 
 from scrapy_fedfresh.components.observer import crawl_of
 from scrapy_fedfresh.coordinator.membership import Membership
-from scrapy_fedfresh.crawl.privacy import PublicHosts
+from scrapy_fedfresh.crawl.privacy import HostPrivacy
 from scrapy_fedfresh.crawl.scrapy_internals import Invocation
 from scrapy_fedfresh.errors import CorruptError, FedfreshError
 from scrapy_fedfresh.federation.board import BoardError
@@ -40,7 +40,7 @@ class NoticeExchange:
         assert config.federation is not None
         self._domains = config.federation.shared_hosts or ()
         self._membership = Membership(config, crawler.settings)
-        self._public = PublicHosts(self._domains)
+        self._privacy = HostPrivacy(self._domains)
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="fedfresh-notices", daemon=True)
         self._timer = create_looping_call(self._tick)
@@ -50,7 +50,7 @@ class NoticeExchange:
         self._waiting_from = self._answered = math.inf  # until the thread first asks Redis
         self._is_away = False
         crawler.signals.connect(self._spider_opened, signals.spider_opened)
-        crawler.signals.connect(self._public.note, signals.response_downloaded)
+        crawler.signals.connect(self._privacy.note, signals.response_downloaded)
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self:
@@ -63,7 +63,7 @@ class NoticeExchange:
         with suppress(CorruptError):  # the feeds are then read again
             if stored := NOTICES.read(crawl.coordinator):
                 self._record, self._earlier = stored, NOTICES.decode(NOTICES.encode(stored)).tally
-        self._notices.public = self._public
+        self._notices.public, self._notices.private = self._privacy.public, self._privacy.private
         self._notices.is_awaited = bool(self._record.hosts)
         crawl.lifecycle.before_closing.append(self._leave)
         self._thread.start()
@@ -110,7 +110,7 @@ class NoticeExchange:
             unexpected = not isinstance(error, FedfreshError)
             logger.error("Notices: this node sits out. %s", error, exc_info=unexpected)
         finally:
-            self._notices.is_awaited, self._notices.public = False, ()
+            self._notices.is_awaited, self._notices.public = False, set()
             self._membership.close()
 
     def _exchanges(self) -> Iterator[float]:

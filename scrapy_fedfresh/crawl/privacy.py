@@ -16,7 +16,7 @@ _JUDGED_APART = (b"Cookie", b"Proxy-Authorization")
 MOST_COOKIES = 10_000
 
 
-class PublicHosts:
+class HostPrivacy:
     """One request that may have proved who is asking makes its host private for the process.
 
     A cookie proves nothing if the host gave it to an anonymous visitor, and nothing has been sent
@@ -25,26 +25,31 @@ class PublicHosts:
 
     def __init__(self, domains: Sequence[str]) -> None:
         self._domains = domains  # all of them, if it is empty
-        self._is_public: dict[int, bool] = {}
+        #: A host is in one of these from its first download on. Any thread may look one up.
+        self.public: set[int] = set()
+        self.private: set[int] = set()
         self._anonymous_cookies: set[int] = set()
         self._may_have_logged_in = False
-
-    def __contains__(self, host: object) -> bool:
-        return isinstance(host, int) and self._is_public.get(host, False)
 
     def note(self, response: Response, request: Request) -> None:
         """Take in a download, which may be that of a redirect."""
         host = host_id(host_name(request.url))
         if has_credentials := _has_credentials(request):
             self._may_have_logged_in = True
-        if host not in self._is_public:
-            self._is_public[host] = self._is_listed(request.url)
-        if not self._is_public[host]:
+        if host in self.private:
             return
         sent = (x for line in request.headers.getlist(b"Cookie") for x in line.split(b";"))
         cookies = {hash((host, cookie.strip())) for cookie in sent}
         has_session = cookies and (self._may_have_logged_in or cookies - self._anonymous_cookies)
-        self._is_public[host] = not (has_credentials or has_session)
+        if (
+            has_credentials
+            or has_session
+            or not (host in self.public or self._is_listed(request.url))
+        ):
+            self.private.add(host)
+            self.public.discard(host)
+            return
+        self.public.add(host)
         if len(self._anonymous_cookies) > MOST_COOKIES:
             self._anonymous_cookies = cookies
         for line in response.headers.getlist(b"Set-Cookie"):

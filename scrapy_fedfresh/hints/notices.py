@@ -6,7 +6,6 @@ Time that no notice covers stays in doubt, so one that is lost or repeated does 
 """
 
 from collections import deque
-from collections.abc import Container
 from enum import IntEnum
 from itertools import compress
 from typing import NamedTuple
@@ -51,8 +50,10 @@ class Notices(HintKind):
     def __init__(self, frontier: Frontier) -> None:
         self._frontier, self._pages = frontier, frontier.pages
         self._trust = frontier.model.trust.notices
-        #: The hosts whose pages may be told of.
-        self.public: Container[int] = ()
+        #: The hosts whose pages may be told of, and those that may show us what others do not see.
+        self.public: set[int] = set()
+        self.private: set[int] = set()
+        self._heard_of: set[int] = set()  # hosts
         self.outbox: deque[Records] = deque(maxlen=MOST_WAITING)
         self.inbox: deque[Delivery] = deque()
         #: Revisits should wait, since the first delivery is on its way.
@@ -98,6 +99,12 @@ class Notices(HintKind):
             if len(rows := self._apply(notices)):
                 frontier.pacer.duty += len(rows) / max(members, 1)
                 frontier.planner.hear_of_news(rows, now)
+        # A run reads its notices before it logs in.
+        if hosts := [host for host in self._heard_of if host in self.private]:
+            self._heard_of.difference_update(hosts)
+            rows = np.flatnonzero(np.isin(self._pages["host"], hosts))
+            for column in NOTICED:
+                self._pages.set(column, rows, 0)
 
     def _are_edited(self, fetches: Fetches, unchanged: Bools) -> Bools:
         """Say which pages have changed in what only another spider may take.
@@ -129,6 +136,7 @@ class Notices(HintKind):
         differs = new[NOTICED] != old[NOTICED]
         rows, old, new = rows[differs], old[differs], new[differs]
         self._pages.put(rows, new)
+        self._heard_of.update(new["host"].tolist())
         if not self._frontier.policy.budget:  # or else the planner knows what it can afford
             self._frontier.ask(rows[self._trust.chance(new) > 0], Reason.HINT)
         is_free = old["reasons"] == 0

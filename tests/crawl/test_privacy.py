@@ -2,7 +2,7 @@ import pytest
 from scrapy import FormRequest, Request
 from scrapy.http import Response
 
-from scrapy_fedfresh.crawl.privacy import PublicHosts
+from scrapy_fedfresh.crawl.privacy import HostPrivacy
 from scrapy_fedfresh.graph.pages import host_id
 
 URL = "https://shop.example/a"
@@ -10,10 +10,10 @@ WITH_COOKIE = Request(URL, headers={"Cookie": "visit=1"})
 
 
 def is_public(*requests, domains=()):
-    hosts = PublicHosts(domains)
+    hosts = HostPrivacy(domains)
     for request in (Request(URL), *requests):
         hosts.note(Response(request.url, headers={"Set-Cookie": "visit=1; Path=/"}), request)
-    return host_id("shop.example") in hosts
+    return host_id("shop.example") in hosts.public
 
 
 def test_an_anonymous_visitor_may_have_cookies_and_a_proxy():

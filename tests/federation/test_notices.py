@@ -121,3 +121,10 @@ def test_a_roster_takes_no_key_from_outside_and_a_new_roster_has_a_new_one():
     forgery = after.seal(after.card(first.public) + planted + struck_off.sign(planted))
     board.append(f"circle:{after.members_digest.hex()[:24]}", forgery, DAY_S)
     assert circle_key(after, first, board) == circle_key(after, second, board) not in (old, planted)
+
+
+def test_nothing_is_posted_of_a_host_that_has_proved_private_since():
+    node = Node(board := MemoryBoard(), range(100, 150))
+    node.notices.private.add(HOST)
+    node.run(NOW)
+    assert (board.feeds, node.courier.record.hosts) == ({}, {})

@@ -76,3 +76,12 @@ def test_notices_that_fetches_belie_lose_their_say(word):
     assert (trust.chance(pages) + trust.silent_s(pages) / 1000 > 0.8).all()
     trust.observe(pages, np.full(20, 0.2), truth, np.full(20, 2000.0))
     assert not (trust.chance(pages) + trust.silent_s(pages)).any()
+
+
+def test_notices_are_forgotten_when_their_host_proves_private():
+    reader = Reader()
+    reader.hear([(10, Word.UNCHANGED, 0, 3000)])
+    assert reader.pages["quiet_s"][0] == 2000
+    reader.notices.private.add(HOST)
+    reader.hear([])
+    assert reader.pages["quiet_s"][0] == 0

@@ -56,6 +56,7 @@ class Courier:
         self._began_at = min(self._began_at, now)
         ahead_s = cache(partial(self._board.ahead_s, now))
         self._collect(now)
+        self._forget(now)
         room, most_members = MOST_NOTICES, 0
         for host, feeds in list(self.record.hosts.items()):
             if last or self._is_worth_a_look(host, feeds, now):
@@ -79,8 +80,6 @@ class Courier:
         found = np.concatenate(
             [np.empty(0, NOTICE), *(outbox.popleft() for _ in range(len(outbox)))]
         )
-        for host in [x for x, feeds in hosts.items() if 0 < feeds.greeted_at < _long_ago(now)]:
-            del hosts[host]
         for host in np.unique(found["host"]).tolist():
             if host not in hosts and len(hosts) >= MOST_HOSTS:
                 continue
@@ -93,6 +92,13 @@ class Courier:
             self._samples[host] = sample[
                 np.unique(sample["key"], return_index=True)[1][: SIZES[-1]]
             ]
+
+    def _forget(self, now: float) -> None:
+        """Give up the hosts that are no longer crawled, or have proved to be private."""
+        for host, feeds in list(self.record.hosts.items()):
+            is_old = host not in self._samples and feeds.greeted_at < _long_ago(now)
+            if is_old or host in self._notices.private:
+                del self.record.hosts[host]
 
     def _is_worth_a_look(self, host: int, feeds: HostFeeds, now: float) -> bool:
         """A feed on which nobody has greeted us is read less and less often."""
