@@ -128,3 +128,11 @@ def test_nothing_is_posted_of_a_host_that_has_proved_private_since():
     node.notices.private.add(HOST)
     node.run(NOW)
     assert (board.feeds, node.courier.record.hosts) == ({}, {})
+
+
+def test_findings_that_have_waited_a_day_for_a_reader_are_not_posted():
+    first, second = (Node(board, range(100, 150)) for board in [MemoryBoard()] * 2)
+    first.run(NOW)
+    second.run(NOW + DAY_S)
+    deque(first.courier.exchange(NOW + DAY_S + 1, last=True), 0)
+    assert (first.courier.record.members, first.tally.sent) == (1, 0)

@@ -85,8 +85,8 @@ class Courier:
                 continue
             hosts.setdefault(host, HostFeeds())
             own = found[found["host"] == host]
-            waiting = np.append(self._waiting.get(host, own[:0]), own[own["word"] != Word.SEEN])
-            self._waiting[host] = waiting[waiting["until"] > now - OLDEST_S]
+            told = own[own["word"] != Word.SEEN]
+            self._waiting[host] = np.append(self._waiting.get(host, own[:0]), told)
             # Keys are hashes, so the lowest are a fair sample.
             sample = np.append(own, self._samples.get(host, own[:0]))
             self._samples[host] = sample[
@@ -99,6 +99,8 @@ class Courier:
             is_old = host not in self._samples and feeds.greeted_at < _long_ago(now)
             if is_old or host in self._notices.private:
                 del self.record.hosts[host]
+                self._waiting.pop(host, None)
+                self._samples.pop(host, None)
 
     def _is_worth_a_look(self, host: int, feeds: HostFeeds, now: float) -> bool:
         """A feed on which nobody has greeted us is read less and less often."""
@@ -164,6 +166,7 @@ class Courier:
         if host not in self._samples:
             return
         sample, waiting = self._samples[host], self._waiting[host]
+        waiting = self._waiting[host] = waiting[waiting["until"] > now - OLDEST_S]
         is_ready = last or len(sample) == SIZES[-1] or now > self._began_at + 8 * self.pause_s
         if is_ready and len(sample) and abs(now - feeds.greeted_at) >= GREETING_GAP_S:
             sample[["word", "since", "until"]] = Word.SEEN, now, now
