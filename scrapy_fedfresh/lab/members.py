@@ -1,7 +1,7 @@
 """Several members of a federation on one site, who pass notices through a board in memory."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -10,7 +10,8 @@ import numpy as np
 from scrapy_fedfresh.federation.board import MemoryBoard
 from scrapy_fedfresh.federation.crypto import KEY_BYTES
 from scrapy_fedfresh.federation.notices.courier import Courier
-from scrapy_fedfresh.graph.pages import place
+from scrapy_fedfresh.frontier.frontier import Frontier
+from scrapy_fedfresh.graph.pages import Outcome, place
 from scrapy_fedfresh.hints.interface import Fetches
 from scrapy_fedfresh.hints.notices import Notices, Word
 from scrapy_fedfresh.lab.node import FIRST_KEY, SHORTEST_STEP_S, Node, Visit, observations
@@ -29,8 +30,32 @@ class Sharing:
     lie: Lie | None = None  # what the last node says of every page that it fetches
 
 
+class Mailbox:
+    """A frontier's notices, which are exchanged at a live member's pace."""
+
+    def __init__(
+        self, frontier: Frontier, urls: Iterable[str], board: MemoryBoard, start: float
+    ) -> None:
+        self._pages = frontier.pages
+        self.notices = Notices(frontier)
+        self.notices.public = {place(url)[0] for url in urls}
+        self.courier = Courier(board, bytes(KEY_BYTES), NoticeRecord(), frontier, self.notices)
+        self.exchange_at = start
+
+    def exchange(self, now: float) -> None:
+        deque(self.courier.exchange(now), 0)
+        self.notices.catch_up(now)
+        self.exchange_at = now + max(self.courier.pause_s, SHORTEST_STEP_S)
+
+    def tell(self, rows: Rows, found: Records, now: float) -> None:
+        """Write the notices of fetches that the frontier has yet to record."""
+        are_revisits = np.isin(found["outcome"], (Outcome.CHANGED, Outcome.UNCHANGED))
+        visits = [Visit(now)] * len(rows)
+        self.notices.before(Fetches(rows, self._pages.take(rows), found, visits, are_revisits))
+
+
 class Member(NodeRun):
-    """A node that exchanges notices at a live member's pace."""
+    """A node with a mailbox."""
 
     def __init__(
         self,
@@ -41,35 +66,26 @@ class Member(NodeRun):
         lie: Lie | None = None,
     ) -> None:
         self._lie = lie
-        self._notices = notices = Notices(node.frontier)
-        notices.public = {place(url)[0] for url in trace.urls}
-        self.courier = Courier(board, bytes(KEY_BYTES), NoticeRecord(), node.frontier, notices)
-        self._exchange_at = self._step_at = trace.start
+        self.mailbox = Mailbox(node.frontier, trace.urls, board, trace.start)
         super().__init__(trace, node, per_day)
 
     def _step(self, now: float) -> None:
-        node = self.schedule
-        if node.is_between_runs or (not node.run_gap_s and now >= self._exchange_at):
-            deque(self.courier.exchange(now), 0)
-            self._notices.catch_up(now)
-            self._exchange_at = now + max(self.courier.pause_s, SHORTEST_STEP_S)
+        node, mailbox = self.schedule, self.mailbox
+        if node.is_between_runs or (not node.run_gap_s and now >= mailbox.exchange_at):
+            mailbox.exchange(now)
         super()._step(now)
         if node.is_between_runs:
-            deque(self.courier.exchange(now, last=True), 0)
+            deque(mailbox.courier.exchange(now, last=True), 0)
 
     def _next_step_at(self, now: float) -> float:
         at = super()._next_step_at(now)
-        return at if self.schedule.run_gap_s else min(at, self._exchange_at)
+        return at if self.schedule.run_gap_s else min(at, self.mailbox.exchange_at)
 
     def _fetch(self, pages: Rows, now: float) -> int:
         changed, gone, paid = self.world.fetch(pages, now)
-        rows, found = (
-            self.schedule.frontier.pages.take(pages),
-            observations(pages, changed, gone, now),
-        )
-        self._notices.before(Fetches(pages, rows, found, [Visit(now)] * len(pages), ~gone))
+        self.mailbox.tell(pages, observations(pages, changed, gone, now), now)
         if self._lie:
-            self._falsify(self._notices.outbox[-1])
+            self._falsify(self.mailbox.notices.outbox[-1])
         self.schedule.observe(pages, changed, gone, now)
         return paid
 

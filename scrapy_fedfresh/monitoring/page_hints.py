@@ -10,7 +10,6 @@ from scrapy_fedfresh.frontier.queues import PageStates
 from scrapy_fedfresh.frontier.scoring import Scorer
 from scrapy_fedfresh.graph.pages import PageTable
 from scrapy_fedfresh.hints.dead_links import DEAD_LINK_PART
-from scrapy_fedfresh.hints.notices import LIKELY
 from scrapy_fedfresh.hints.shared_blocks import BLOCK_PART
 from scrapy_fedfresh.hints.stored_cards import split_name, unpack
 from scrapy_fedfresh.hints.subpages import SUBPAGE_PART
@@ -53,7 +52,7 @@ class Told(NamedTuple):
 
     @property
     def is_believed(self) -> bool:
-        return self.chance >= LIKELY
+        return self.chance > 0
 
 
 @dataclass

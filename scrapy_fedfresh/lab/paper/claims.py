@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from scrapy_fedfresh.lab.paper.calibration import HEURISTICS
 from scrapy_fedfresh.lab.paper.results import AIM, Results
-from scrapy_fedfresh.lab.paper.trials import HEURISTICS
 from scrapy_fedfresh.model.columns import Floats
 
 # The paper gives no number for "near-constant".

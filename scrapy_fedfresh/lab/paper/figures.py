@@ -1,5 +1,6 @@
-"""Figures 3 to 6. Only this module needs matplotlib."""
+"""Figures 3 to 6, with a colour for each experiment. Only this module needs matplotlib."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,14 +11,17 @@ from scrapy_fedfresh.lab.paper.results import PAPER, Results
 from scrapy_fedfresh.lab.paper.tables import MEASURES
 from scrapy_fedfresh.model.columns import Floats
 
-OURS, THEIRS = "#1f6fb2", "#a6a6a6"
+OURS, THEIRS = ("#1f6fb2", "#e08a1e"), "#a6a6a6"
 _COMPARISONS = {3: ("freshness",), 4: ("coverage", "latency_s"), 5: ("efficiency", "bytes")}
 
 
-def draw(results: Results, directory: Path) -> None:
-    figures = {f"figure-{n}": _comparison(results, keys) for n, keys in _COMPARISONS.items()}
-    figures["figure-6"] = _scaling(results)
+def draw(experiments: Sequence[Results], directory: Path) -> None:
+    figures = {f"figure-{n}": _comparison(experiments, keys) for n, keys in _COMPARISONS.items()}
+    figures["figure-6"] = _scaling(experiments)
     for name, figure in figures.items():
+        figure.legend(
+            *figure.axes[0].get_legend_handles_labels(), loc="outside lower left", ncols=2
+        )
         figure.savefig(directory / f"paper-{name}.png", dpi=100)
 
 
@@ -29,14 +33,23 @@ def _grid(rows: int, columns: int, height: float) -> tuple[Figure, list[Axes]]:
     return figure, panels
 
 
-def _comparison(results: Results, keys: tuple[str, ...]) -> Figure:
-    figure, panels = _grid(len(keys), 2, 2.5)
-    methods = list(results.methods)
+def _comparison(experiments: Sequence[Results], keys: tuple[str, ...]) -> Figure:
+    figure, panels = _grid(len(keys), 2, 3.4)
+    methods, height = list(experiments[0].methods), 0.8 / len(experiments)
     for key, ours, theirs in zip(keys, panels[::2], panels[1::2], strict=True):
         measure = MEASURES[key]
-        values = measure.scale * np.array([results.methods[method][key] for method in methods])
-        bars = ours.barh(methods, values.mean(axis=1), xerr=_range(values), color=OURS, capsize=3)
-        ours.bar_label(bars, fmt="%.1f", padding=3)
+        for n, results in enumerate(experiments):
+            values = measure.scale * np.array([results.methods[method][key] for method in methods])
+            bars = ours.barh(
+                np.arange(len(methods)) + (n + 0.5) * height - 0.4,
+                values.mean(axis=1),
+                height,
+                xerr=_range(values),
+                color=OURS[n],
+                label=results.design.title,
+            )
+            ours.bar_label(bars, fmt="%.1f", padding=3)
+        ours.set_yticks(range(len(methods)), methods)
         ours.set_title(f"{measure.name} here, {measure.unit}", loc="left")
         quoted = [measure.paper_scale * PAPER[method].get(key, 0) for method in methods]
         bars = theirs.barh(methods, quoted, color=THEIRS)
@@ -51,13 +64,15 @@ def _comparison(results: Results, keys: tuple[str, ...]) -> Figure:
     return figure
 
 
-def _scaling(results: Results) -> Figure:
-    figure, panels = _grid(1, 2, 3.2)
-    sizes = list(results.scaling)
+def _scaling(experiments: Sequence[Results]) -> Figure:
+    figure, panels = _grid(1, 2, 3.4)
+    sizes = list(experiments[0].scaling)
     for key, axes in zip(("freshness", "bytes"), panels, strict=True):
         measure = MEASURES[key]
-        values = measure.scale * np.array([results.scaling[nodes][key] for nodes in sizes])
-        axes.errorbar(sizes, values.mean(axis=1), _range(values), color=OURS, fmt="o-", capsize=3)
+        for results, colour in zip(experiments, OURS, strict=False):
+            values = measure.scale * np.array([results.scaling[nodes][key] for nodes in sizes])
+            mean, label = values.mean(axis=1), results.design.title
+            axes.errorbar(sizes, mean, _range(values), color=colour, fmt="o-", label=label)
         axes.set(xlabel="Nodes", xticks=sizes)
         axes.set_title(f"{measure.name}, {measure.unit}", loc="left")
     panels[1].set_ylim(0, 1.15 * panels[1].get_ylim()[1])

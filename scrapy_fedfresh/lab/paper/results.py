@@ -28,6 +28,7 @@ PAPER: dict[str, dict[str, float]] = {
         "bytes": 66e6,
     },
 }
+PAPER["federated+RL"] = PAPER["federated"]
 #: The project's own aim for the saving in communication.
 AIM = 0.6
 
@@ -42,28 +43,27 @@ class Results:
     scaling: dict[int, dict[str, Floats]]
     #: A node's bytes in a day, for each way in which central training could be fed.
     central_bytes: dict[str, Floats]
+    #: The budget, as the time in which it would fetch each page once.
+    interval_s: Floats
 
 
-def collect(design: Design, trials: Trials) -> Results:
+def collect(design: Design, seeds: list[Trials]) -> Results:
     """Bytes are a node's in a day, as a mean over the whole run."""
-    methods = {
-        method: _measures([trial.sites for trial in trials[method, design.nodes]])
-        | {"bytes": np.zeros(len(design.seeds))}
-        for method in METHODS
-    }
-    days, scaling = 7 * design.weeks, {}
+    days, methods, scaling = 7 * design.weeks, {}, {}
+    for method in METHODS:
+        trials = [each.methods[method] for each in seeds]
+        methods[method] = _measures([trial.sites for trial in trials]) | _bytes(trials, days)
     for nodes in design.sizes:
-        federated = trials["federated", nodes]
-        common = [trial.sites[: design.sizes[0]] for trial in federated]
+        trials = [each.scaling[nodes] for each in seeds]
+        common = [trial.sites[: design.sizes[0]] for trial in trials]
         scaling[nodes] = {
             "freshness": _measures(common)["freshness"],
-            "bytes": np.array([trial.exchanged.payload_bytes / days for trial in federated]),
-            "rounds": np.array([trial.exchanged.rounds for trial in federated]),
+            **_bytes(trials, days),
+            "rounds": np.array([trial.exchanged.rounds for trial in trials]),
         }
-    central = trials["central", design.nodes]
+    central = [each.methods["central"] for each in seeds]
     examples, fetches = (_logs(central, form) / days for form in ("example_bytes", "fetch_bytes"))
     weights = np.array([trial.weights_bytes for trial in central])
-    methods["federated"]["bytes"] = scaling[design.nodes]["bytes"]
     methods["central"]["bytes"] = examples + weights
     central_bytes = {
         "Examples up, weights down": examples + weights,
@@ -71,7 +71,14 @@ def collect(design: Design, trials: Trials) -> Results:
         "Examples alone": examples,
         "Fetches alone": fetches,
     }
-    return Results(design, methods, scaling, central_bytes)
+    interval_s = np.array([each.interval_s for each in seeds])
+    return Results(design, methods, scaling, central_bytes, interval_s)
+
+
+def _bytes(trials: list[Trial], days: int) -> dict[str, Floats]:
+    rounds = np.array([trial.exchanged.payload_bytes for trial in trials]) / days
+    notices = np.array([trial.notice_bytes for trial in trials]) / days
+    return {"bytes": rounds + notices, "notice_bytes": notices}
 
 
 def _measures(seeds: list[list[Tally]]) -> dict[str, Floats]:

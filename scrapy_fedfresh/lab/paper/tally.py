@@ -30,6 +30,7 @@ class Tally:
         return {
             "freshness": _ratio(self.fresh_s, self.indexed_s),
             "coverage": _ratio(self.covered_s, self.live_s),
+            "fresh_coverage": _ratio(self.fresh_s, self.live_s),
             "latency_s": _ratio(self.delay_s, self.changes),
             "efficiency": _ratio(self.useful, self.fetches),
         }

@@ -1,4 +1,4 @@
-"""The simulated web, and the budget for crawling it. docs/paper.md gives each number's source."""
+"""The simulated web. docs/paper.md gives each number's source."""
 
 import math
 from dataclasses import dataclass
@@ -15,20 +15,20 @@ WEEK_S = 7 * DAY_S
 START = 1_754_265_600.0  # a Monday, at midnight UTC
 HOME = 0
 
+# A day here has a real week's events. At a real pace, the heuristics would have to leave each page
+# for a month to be as stale as the paper's, and the paper's run lasts no longer than that.
+PACE = 7
 PAGES = 500
 SECTION_PAGES = 25
 CROSS_LINKS = 5
 STATIC_SHARE = 0.5
-MEDIAN_GAP_S = 100 * DAY_S
+MEDIAN_GAP_S = 100 * DAY_S / PACE
 SITE_SIGMA = 1.7
 PAGE_SIGMA = 0.9
 RHYTHM_WINDOW_S = 3 * HOUR_S
 BURST_REACH = 0.8
-TURNOVER_PER_S = 0.08 / WEEK_S
+TURNOVER_PER_S = 0.08 * PACE / WEEK_S
 
-# The allowance would fetch each page this often.
-INTERVAL_S = 2 * DAY_S
-STEP_S = INTERVAL_S / 24
 ROUND_S = DAY_S
 WARM_UP_S = WEEK_S
 
@@ -53,7 +53,7 @@ class Site:
     written: list[Rows]
     #: The pages that an index lists, each for as long as it exists.
     listed: list[Rows]
-    per_day: float
+    pages: int  # at the start
 
     def links(self, page: int, now: float) -> Rows:
         listed = self.listed[page]
@@ -99,7 +99,7 @@ def make_site(seed: int, number: int, pages: int, weeks: int) -> Site:
     def numbered(links: dict[str, list[Life]]) -> list[Rows]:
         return [np.array([numbers[x.url] for x in links.get(url, [])], int) for url in trace.urls]
 
-    return Site(trace, numbered(written), numbered(listed), pages * DAY_S / INTERVAL_S)
+    return Site(trace, numbered(written), numbered(listed), pages)
 
 
 class _Editor:

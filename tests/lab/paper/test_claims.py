@@ -14,7 +14,8 @@ def verdicts(*seeds):
     ours = {key: np.array([seed[key] for seed in seeds], float) for key in RIVAL}
     rival = {key: np.full(len(seeds), value, float) for key, value in RIVAL.items()}
     methods = dict.fromkeys(METHODS, rival) | {"federated": ours}
-    return {claim.verdict for claim in judge(Results(Design(), methods, {3: rival, 9: ours}, {}))}
+    results = Results(Design(), methods, {3: rival, 9: ours}, {}, np.ones(len(seeds)))
+    return {claim.verdict for claim in judge(results)}
 
 
 def test_a_claim_holds_only_if_it_does_on_every_seed():

@@ -33,14 +33,22 @@ def printed(folder):
 
 def test_the_tables_and_figures_show_the_report(folder, printed):
     report = json.loads((folder / "out/paper.json").read_text())
-    row = next(line for line in printed.splitlines() if line.startswith("federated"))
-    (freshness,) = report["methods"]["federated"]["freshness"]
-    assert row.split() == ["federated", f"{100 * freshness:.2f}", "89"]
-    for claim in report["claims"]:
-        row = next(line for line in printed.splitlines() if line.startswith(claim["text"]))
-        assert row.split()[-1] == claim["verdict"]
+    parts = printed.split("Overlap: the nodes share 1 site")
+    for part, results in zip(parts, (report, report["overlap"]), strict=True):
+        row = next(line for line in part.splitlines() if line.startswith("federated"))
+        (freshness,) = results["methods"]["federated"]["freshness"]
+        assert row.split() == ["federated", f"{100 * freshness:.2f}", "89"]
+        for claim in results["claims"]:
+            row = next(line for line in part.splitlines() if line.startswith(claim["text"]))
+            assert row.split()[-1] == claim["verdict"]
     figures = [path.read_bytes()[:4] for path in folder.glob("out/*.png")]
     assert figures == [b"\x89PNG"] * 4
+
+
+def test_the_bytes_of_notices_are_counted_and_grow_with_overlap(folder, printed):
+    report = json.loads((folder / "out/paper.json").read_text())
+    apart, shared = (results["methods"]["federated"] for results in (report, report["overlap"]))
+    assert [0] < apart["notice_bytes"] < shared["notice_bytes"] < shared["bytes"]
 
 
 def test_results_are_the_same_in_two_processes_and_need_no_matplotlib(folder, printed):
@@ -58,6 +66,7 @@ def test_figures_without_matplotlib_say_how_to_install_it(folder):
     ("arguments", "cause"),
     [
         (("--nodes", "2"), "3 or more"),
+        (("--sharers", "0"), "1 or more"),
         (("-o", "file/out"), "cannot be made"),
         (("-s", "FEDFRESH_BUDGET=1/day"), "takes no settings"),
     ],

@@ -17,11 +17,11 @@ def test_a_site_depends_on_its_seed_and_number_alone():
     assert all(other.trace.died_at.tolist() != first.trace.died_at.tolist() for other in others)
 
 
-def test_about_eight_percent_of_pages_come_and_go_each_week(sites):
-    page_weeks = sum(site.trace.live_s for site in sites) / web.WEEK_S
+def test_about_eight_percent_of_pages_come_and_go_each_day(sites):
+    page_days = sum(site.trace.live_s for site in sites) / DAY_S
     born = sum((site.trace.born_at > web.START).sum() for site in sites)
     died = sum((site.trace.died_at < site.trace.end).sum() for site in sites)
-    assert [born / page_weeks, died / page_weeks] == pytest.approx([0.08, 0.08], abs=0.012)
+    assert [born / page_days, died / page_days] == pytest.approx([0.08, 0.08], abs=0.012)
 
 
 def test_every_live_page_can_be_reached_and_no_unborn_one(sites):
@@ -46,6 +46,7 @@ def test_a_page_changes_whenever_its_links_do(sites):
 def test_sections_are_steady_or_keep_to_hours_or_change_together(monkeypatch):
     monkeypatch.setattr(web, "MEDIAN_GAP_S", DAY_S)
     monkeypatch.setattr(web, "SITE_SIGMA", 0)
+    monkeypatch.setattr(web, "TURNOVER_PER_S", 0.08 / web.WEEK_S)
     trace = web.make_site(1, 0, 500, 4).trace
     sections, habits = {}, set()
     for page, at in zip(trace.change_page, trace.change_at, strict=True):
