@@ -59,6 +59,7 @@ def test_a_target_lifts_the_budget_and_settings_reach_the_policy(replay):
         (["traces", "--without", "rythm"], "'rythm' is not one of"),
         (["traces", "--policy", "nutch", "--target", "0.9"], "takes no --target"),
         (["traces", "--dates", "--hints", "honest"], "cannot be simulated together"),
+        (["traces", "--overlap", "0.5"], "need --nodes"),
         (["traces", "-s", "FEDFRESH_BUDGET=5/day"], "Use --interval"),
         (["traces", "--fetch-log", "traces"], "would overwrite the trace"),
     ],

@@ -288,3 +288,24 @@ def test_the_choices_of_what_counts_reach_their_fields():
     assert (config.ignore_params, config.validators) == (("qid", "ref"), False)
     assert (config.policy.max_removed, config.policy.retire) == (0, True)
     assert [(rule.always, rule.validators) for rule in config.policy.rules] == [(True, True)]
+
+
+@pytest.mark.parametrize(
+    ("value", "hosts"),
+    [
+        (False, None),
+        ([], None),
+        ("True", ()),
+        ("A.example, b.example:81", ("a.example", "b.example:81")),
+    ],
+)
+def test_changes_are_shared_of_no_host_all_or_those_listed(value, hosts):
+    parsed = config(FEDERATION="prices", FEDERATION_SECRET="s", SHARE_CHANGES=value)
+    assert parsed.federation.shared_hosts == hosts
+
+
+def test_sharing_changes_needs_a_federation_and_hosts_rather_than_urls():
+    with pytest.raises(SettingError, match="needs a federation"):
+        config(SHARE_CHANGES=True)
+    with pytest.raises(SettingError, match="a list of hosts"):
+        config(FEDERATION="prices", FEDERATION_SECRET="s", SHARE_CHANGES=["https://a.example/"])
