@@ -60,7 +60,7 @@ class Document(Generic[T]):
         documents[self.name] = self.encode(value)
 
     def encode(self, value: T) -> Any:
-        stored = to_plain(value)
+        stored = to_plain(value, str_keys=True)  # stores read maps with no other keys
         return stored | {"format": self.version} if isinstance(stored, dict) else stored
 
     def decode(self, stored: Any) -> T:
@@ -72,8 +72,8 @@ class Document(Generic[T]):
             )
 
 
-def to_plain(value: Any) -> Any:
-    return msgspec.to_builtins(value, builtin_types=[bytes], str_keys=True, enc_hook=_to_plain)
+def to_plain(value: Any, *, str_keys: bool = False) -> Any:
+    return msgspec.to_builtins(value, builtin_types=[bytes], str_keys=str_keys, enc_hook=_to_plain)
 
 
 def _to_plain(value: np.generic | re.Pattern[str]) -> Any:

@@ -28,7 +28,7 @@ def unpack(chunks: Iterable[dict[int, bytes]]) -> list[Source]:
     """A malformed source counts as none, which costs only a reading or a trial."""
     sources = []
     for cell in (cell for cells in chunks for cell in cells.values()):
-        with suppress(msgpack.UnpackException, ValueError, TypeError):
+        with suppress(msgpack.UnpackException, msgspec.DecodeError, ValueError, TypeError):
             plain = msgpack.unpackb(cell, unicode_errors="surrogatepass")
             source = msgspec.convert(plain, Source, builtin_types=[bytes])
             if source.fault in ("", *Fault):

@@ -24,6 +24,7 @@ from scrapy_fedfresh.commands.status.table import print_status
 from scrapy_fedfresh.coordinator.messages import Report
 from scrapy_fedfresh.dates import parse_time
 from scrapy_fedfresh.federation.events import StatusListener
+from scrapy_fedfresh.federation.notices import courier
 from scrapy_fedfresh.frontier.policy import Budget, Policy
 from scrapy_fedfresh.graph.pages import page_key, place
 from scrapy_fedfresh.hints.notices import NOTICE, Delivery, Word
@@ -128,7 +129,7 @@ def test_members_that_pass_notices_are_not_urged_to_hold_rounds(store, members):
 
 
 def test_every_cause_for_dropping_a_batch_has_its_words():
-    source = "".join(map(Path.read_text, ROOT.glob("scrapy_fedfresh/federation/notices/*.py")))
+    source = "".join(map(Path.read_text, Path(courier.__file__).parent.glob("*.py")))
     assert set(re.findall(r'(?:BatchError|_count_dropped)\("(\w+)"', source)) == set(FAULTS)
 
 
