@@ -80,7 +80,8 @@ def _are_among(pages: PageTable, leads: Bools) -> Bools:
     lists[kinds[leads & (flags & Flag.MANY_ITEMS > 0)]] += 1  # a list of items wins a tie
     is_list_kind = (lists > others) & (flags & Flag.HAS_ITEMS).any()
     is_list_kind[:2] = False  # the callback is not known
-    return np.asarray(is_list_kind[kinds])
+    # An empty category has no items, even where the others do.
+    return np.asarray(is_list_kind[kinds] | is_list_kind[kinds | 1])
 
 
 def _are_few_categories(pages: PageTable, leads: Bools, rest: Bools, entries: Rows) -> Bools:

@@ -132,7 +132,7 @@ def _old_sources(store: Store, rows: Records) -> list[Source]:
 
 def _trials(document: Any) -> list[Source]:
     """Each was a list of values. A malformed document counts as none."""
-    with suppress(ValueError, TypeError, KeyError):
+    with suppress(msgspec.DecodeError, ValueError, TypeError, KeyError):
         fields = (dict(zip(_TRIAL, values, strict=False)) for values in document["sources"])
         return [msgspec.convert(each | {"was_found": True}, Source) for each in fields]
     return []

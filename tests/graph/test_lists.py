@@ -35,3 +35,9 @@ def test_a_few_pages_with_one_item_and_several_links_are_categories(count, links
     below = [(n + 1, 3, True) for n in range(count)] * links
     found = lists_among(HOME, *[(0, 2, True)] * count, *below)
     assert found == list(range(1 + count * are_read))
+
+
+def test_an_empty_category_is_a_list_where_the_others_have_items():
+    categories = [(0, 2, True), (0, 2, True), (0, 2, False)]
+    products = [(1, 3, True), (2, 3, True)] * 8
+    assert lists_among(HOME, *categories, *[(0, 2, False)] * 8, *products) == list(range(12))
