@@ -50,6 +50,8 @@ class SpiderCalls:
             self._responses.download_failed(tracked)
         if tracked.is_page and isinstance(result, Response) and result.status < 400:
             visit.trace.parsed = True
+            if visit.is_alias:  # the callback runs once for a URL, with the page that emits for it
+                return ()
         output: _Output
         try:
             output = await self._watch(call_spider(result, request), visit, PAUSES_BEFORE_CALLBACK)

@@ -12,7 +12,7 @@ from tests.differential.scenario import NAMES, Scenario
 
 QUICK = [43, 156, 184, 201, 270, 336, 340, 366, 401, 426, 458, 526]
 #: Each has shown a fault, if it has no broken days.
-MENDED = [23, 54, 133, 147, 272, 330, 393]
+MENDED = [23, 54, 133, 147, 272, 330, 393, 449]
 REPRICED, RESTOCKED = 116, 248
 
 
