@@ -37,9 +37,8 @@ METERED = (
     + """
     def closed(self, reason):
         self.crawler.stats.set_value("cpu_ms", 1000 * time.process_time())
-        self.crawler.stats.set_value("notice_cpu_ms", 1000 * sum(spent_s))
 
-import functools, threading, time
+import functools, inspect, threading, time
 from scrapy_fedfresh.components.notices import NoticeExchange
 from scrapy_fedfresh.coordinator.membership import Membership
 from scrapy_fedfresh.crawl.privacy import HostPrivacy
@@ -49,13 +48,16 @@ spent_s = []
 
 def meter(owner, name, sign=1):
     method = getattr(owner, name)
+    wanted = inspect.signature(method).parameters  # of all that a signal passes
 
     @functools.wraps(method)
     def metered(*args, **named):
         began_s = time.thread_time()
-        result = method(*args, **named)
+        result = method(*args, **{x: named[x] for x in named if x in wanted})
         is_counted = sign > 0 or threading.current_thread().name == "fedfresh-notices"
         spent_s.append(is_counted * sign * (time.thread_time() - began_s))
+        if name == "_tick":  # the last comes after the thread has ended
+            args[0]._crawler.stats.set_value("notice_cpu_ms", 1000 * sum(spent_s))
         return result
 
     setattr(owner, name, metered)
@@ -65,8 +67,6 @@ for name in ("_spider_opened", "_tick", "_run"):
 for name in ("before", "after", "catch_up"):
     meter(Notices, name)
 meter(HostPrivacy, "note")
-note = HostPrivacy.note  # a signal passes only the arguments that its receiver names
-HostPrivacy.note = lambda self, response, request: note(self, response, request)
 meter(Membership, "admission", -1)  # the rounds need the secret stretched anyway
 """
 )
