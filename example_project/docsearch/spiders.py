@@ -1,0 +1,5 @@
+from scrapy_fedfresh.spiders import DocumentSpider
+
+
+class DocsSpider(DocumentSpider):
+    name = "docs"
