@@ -3,19 +3,24 @@
     python benchmarks/discovery.py /usr/share/doc/python3/html
 
 The topics are chapters of Python's documentation, and a page is on one if the chapter's table of
-contents leads to it. On another site, only PageRank is scored.
+contents leads to it. A topic is given as its keywords, as the words of a sentence that avoids
+them, and as that sentence to a model, which is downloaded.
+On another site, only PageRank is scored.
 """
 
 import argparse
 import multiprocessing
 import os
+import re
 import sys
 import tempfile
 import threading
+import time
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from statistics import mean, median
+from typing import NamedTuple
 from urllib.parse import unquote, urljoin
 
 import lxml.html
@@ -26,14 +31,53 @@ from scrapy.crawler import CrawlerProcess
 SHARE = 0.2
 START = "/index.html"
 ORDERS = ("breadth", "depth", "popularity", "authority")
-# The classifier's constants were chosen on other chapters.
+WAYS = ("keywords", "sentence", "model")
+MODEL = "Xenova/all-MiniLM-L6-v2"
+# Each chapter's keywords, and a sentence that has none of them and no word of the chapter's title.
+# The package's constants were chosen on other chapters.
 TOPICS = {
-    "/library/netdata.html": ["email", "mime", "json"],
-    "/library/tk.html": ["graphical user interface", "tk"],
-    "/library/numeric.html": ["mathematical", "numbers"],
-    "/library/debug.html": ["debugging", "profiling"],
-    "/library/archiving.html": ["compression", "archive"],
+    "/library/netdata.html": (
+        ["email", "mime", "json"],
+        "Composing and decoding electronic letters, their attachments and their envelopes",
+    ),
+    "/library/tk.html": (
+        ["graphical user interface", "tk"],
+        "Building desktop apps that people operate by clicking on the screen",
+    ),
+    "/library/numeric.html": (
+        ["mathematical", "numbers"],
+        "Doing sums, trigonometry, averages and probability",
+    ),
+    "/library/debug.html": (
+        ["debugging", "profiling"],
+        "Finding out why a program crashes or runs slowly",
+    ),
+    "/library/archiving.html": (
+        ["compression", "archive"],
+        "Shrinking and bundling documents so that they take up less room",
+    ),
 }
+STOP_WORDS = {
+    "a",
+    "and",
+    "by",
+    "on",
+    "or",
+    "out",
+    "so",
+    "that",
+    "the",
+    "their",
+    "they",
+    "up",
+    "why",
+}
+
+
+class Score(NamedTuple):
+    pagerank: float
+    cpu_ms: float
+    found: dict  # the share of each chapter
 
 
 def read_site(root):
@@ -75,7 +119,7 @@ class Site(scrapy.Spider):
                 yield scrapy.Request(self.origin + path)
 
 
-def crawl(origin, pages, settings):
+def crawl(origin, pages, settings, cpu_ms):
     os.environ["no_proxy"] = "*"
     with tempfile.TemporaryDirectory() as directory:
         process = CrawlerProcess(
@@ -89,28 +133,56 @@ def crawl(origin, pages, settings):
                 **settings,
             }
         )
-        process.crawl(Site, origin=origin, pages=pages, start_urls=[origin + START])
+        crawler, opened = process.create_crawler(Site), []
+
+        def note_start():
+            opened.append(time.process_time())
+
+        crawler.signals.connect(note_start, scrapy.signals.spider_opened)
+        process.crawl(crawler, origin=origin, pages=pages, start_urls=[origin + START])
         process.start()
+    if crawler.stats.get_value("log_count/ERROR"):
+        sys.exit(1)
+    fetches = crawler.stats.get_value("response_received_count")
+    cpu_ms.value = 1000 * (time.process_time() - opened[0]) / fetches
 
 
 def first_fetches(server, pages, settings):
-    """Crawl without a budget, and return the first paths that reach the server."""
+    """Crawl without a budget. Return the first paths that reach the server, and CPU per page.
+
+    There are fewer paths if a topic has had every branch dropped.
+    """
     count, origin = int(SHARE * len(pages)), f"http://127.0.0.1:{server.server_port}"
     server.paths = []
-    process = multiprocessing.get_context("spawn").Process(
-        target=crawl, args=(origin, pages, settings | {"CLOSESPIDER_PAGECOUNT": count})
+    context = multiprocessing.get_context("spawn")
+    cpu_ms = context.Value("d")
+    process = context.Process(
+        target=crawl, args=(origin, pages, settings | {"CLOSESPIDER_PAGECOUNT": count}, cpu_ms)
     )
     process.start()
     process.join()
-    if process.exitcode or len(server.paths) < count:
-        sys.exit(f"A crawl ended after only {len(server.paths)} fetches: {settings}")
-    return set(server.paths[:count])
+    if process.exitcode:
+        sys.exit(f"A crawl failed after {len(server.paths)} fetches: {settings}")
+    return set(server.paths[:count]), cpu_ms.value
+
+
+def ways_to_state(chapter):
+    """Return the settings for each way of giving a chapter as the topic."""
+    keywords, sentence = TOPICS[chapter]
+    # As one phrase, the sentence would match nothing.
+    words = [word for word in re.findall(r"\w+", sentence.lower()) if word not in STOP_WORDS]
+    return {
+        "keywords": {"FEDFRESH_TOPIC": keywords},
+        "sentence": {"FEDFRESH_TOPIC": words},
+        "model": {"FEDFRESH_TOPIC": sentence, "FEDFRESH_TOPIC_MODEL": MODEL},
+    }
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("directory", type=Path)
     parser.add_argument("--repeats", type=int, default=3, help="crawls for each median")
+    parser.add_argument("--rows", default="", help="a pattern for the rows to measure")
     arguments = parser.parse_args()
     if not (arguments.directory / START[1:]).is_file():
         parser.error(f"{arguments.directory} has no {START[1:]}")
@@ -125,28 +197,46 @@ def main():
     threading.Thread(target=server.serve_forever, daemon=True).start()
 
     def measure(settings):
-        runs = [first_fetches(server, pages, settings) for _ in range(arguments.repeats)]
+        runs, cpu_ms = zip(
+            *(first_fetches(server, pages, settings) for _ in range(arguments.repeats)), strict=True
+        )
         found = {c: median(len(run & on) / len(on) for run in runs) for c, on in chapters.items()}
-        return median(sum(rank[page] for page in run) for run in runs), found
+        return Score(median(sum(rank[page] for page in run) for run in runs), median(cpu_ms), found)
 
-    results = {order: measure({"FEDFRESH_DISCOVERY": order}) for order in ORDERS}
-    if chapters:
-        each = {chapter: measure({"FEDFRESH_TOPIC": TOPICS[chapter]}) for chapter in chapters}
-        found = {chapter: each[chapter][1][chapter] for chapter in chapters}
-        results["topic"] = mean(share for share, _ in each.values()), found
+    def measure_row(order, way):
+        settings = {"FEDFRESH_DISCOVERY": order}
+        if way is None:
+            return measure(settings)
+        each = {chapter: measure(settings | ways_to_state(chapter)[way]) for chapter in chapters}
+        return Score(
+            mean(score.pagerank for score in each.values()),
+            mean(score.cpu_ms for score in each.values()),
+            {chapter: score.found[chapter] for chapter, score in each.items()},
+        )
+
     count = int(SHARE * len(pages))
     best = sum(sorted(rank.values())[len(pages) - count :])
     print(
         f"{len(pages)} pages, {links.size()} links. The best {count} hold {best:.3f} of PageRank."
     )
     names = [f"{Path(chapter).stem} ({len(on)})" for chapter, on in chapters.items()]
-    print(*(f"{name:>14}" for name in ["order", "PageRank", *names]))
-    for order, (share, found) in results.items():
-        print(f"{order:>14}", *(f"{value:14.3f}" for value in [share, *found.values()]))
-    wins = results["popularity"][0] > results["breadth"][0]
+    print(*(f"{name:>16}" for name in ["order", "PageRank", "CPU ms a page", *names]))
+    rows = {order: (order, None) for order in ORDERS}
     if chapters:
-        wins &= sum(results["topic"][1].values()) > sum(results["breadth"][1].values())
-    sys.exit(0 if wins else "An order did not beat breadth on its own measure.")
+        rows |= {f"{order} {way}": (order, way) for way in WAYS for order in ("topic", "genetic")}
+    scores = {}
+    for name in filter(re.compile(arguments.rows).search, rows):
+        scores[name] = score = measure_row(*rows[name])
+        values = [score.pagerank, score.cpu_ms, *score.found.values()]
+        print(f"{name:>16}", *(f"{value:16.3f}" for value in values), flush=True)
+    if not arguments.rows and not beat_breadth(scores):
+        sys.exit("An order did not beat breadth on its own measure.")
+
+
+def beat_breadth(scores):
+    breadth, topic = scores["breadth"], scores.get("topic keywords")
+    finds_more = topic is None or sum(topic.found.values()) > sum(breadth.found.values())
+    return finds_more and scores["popularity"].pagerank > breadth.pagerank
 
 
 if __name__ == "__main__":

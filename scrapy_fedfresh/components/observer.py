@@ -36,7 +36,7 @@ from scrapy_fedfresh.crawl.requests.merging import merge_pages
 from scrapy_fedfresh.crawl.requests.page_keys import PageKeys
 from scrapy_fedfresh.crawl.requests.redirects import Redirects
 from scrapy_fedfresh.crawl.requests.stored import StoredRequests
-from scrapy_fedfresh.crawl.requests.topic_focus import TopicFocus
+from scrapy_fedfresh.crawl.requests.topic_focus import TopicFocus, load_model
 from scrapy_fedfresh.crawl.requests.url_filter import UrlFilter
 from scrapy_fedfresh.crawl.responses.classifier import ResponseClassifier
 from scrapy_fedfresh.crawl.responses.losses import LossClassifier
@@ -56,6 +56,7 @@ from scrapy_fedfresh.crawl.sources.visits import SourceVisits
 from scrapy_fedfresh.crawl.spider_calls import SpiderCalls
 from scrapy_fedfresh.crawl.tracker import Tracker
 from scrapy_fedfresh.crawl.visits import Visits
+from scrapy_fedfresh.embeddings import Embedder
 from scrapy_fedfresh.errors import SettingError
 from scrapy_fedfresh.monitoring.holds import Cure
 from scrapy_fedfresh.settings import Config
@@ -99,6 +100,7 @@ class Observer:
             config = Config.from_settings(crawler.settings)
             arguments = {} if config.state else spider_arguments(crawler)
             state = config.state_name(crawler.spider.name, arguments)
+            embedder = load_model(config.focus)  # first, so that a failure leaves the state alone
             store = open_store(config, crawler.settings, state, write=True, create=True)
             on_error.callback(store.close)
             require_whole(store)
@@ -110,7 +112,7 @@ class Observer:
             coordinator.begin(code_of(crawler, config), time())
             guard_earlier_output(crawler, coordinator, chosen=config.output_chosen)
             crawl = _build(
-                crawler, config, state, code, coordinator, Lifecycle(crawler, invocation)
+                crawler, config, state, code, coordinator, Lifecycle(crawler, invocation), embedder
             )
             on_error.pop_all()
         connect = crawler.signals.connect
@@ -137,6 +139,7 @@ def _build(
     code: int,
     coordinator: Coordinator,
     lifecycle: Lifecycle,
+    embedder: Embedder | None,
 ) -> Crawl:
     assert crawler.spider is not None
     policy, detection, store = config.policy, config.detection, coordinator.store
@@ -146,7 +149,7 @@ def _build(
     batcher, tracker = Batcher(coordinator, lifecycle.fail), Tracker(engine)
     hosts = Hosts(store.hosts(), crawler.settings)
     url_filter = UrlFilter(crawler, config, coordinator)
-    topic = TopicFocus(crawler, config, code, store) if config.focus.has_topic else None
+    topic = TopicFocus(crawler, config, code, store, embedder) if config.focus.has_topic else None
     keys = PageKeys(crawler.request_fingerprinter, config.ignore_params)
     live, keeps_live = LiveRequests(crawler, coordinator), config.keeps_requests_live
     requests = RequestClassifier(

@@ -23,6 +23,7 @@ from scrapy_fedfresh.graph.reasons import Reason
 from scrapy_fedfresh.model.columns import Bools, Records, Rows
 
 MOST_INLINKS = 60_000
+_REQUEUE_SHARE = 1 / 64  # of all pages, which keeps the cost of requeueing in proportion
 MOST_OFFERS = 10_000
 _PRIORITY_BOUND = 2**31 - 1
 _COLUMNS = [
@@ -49,6 +50,7 @@ class Linker:
         self._offers: FIFOCache[int, Link] = FIFOCache(MOST_OFFERS)
         self._starts: list[Rows] = [np.empty(0, np.int64)]  # keys
         self._has_started = False
+        self._regraded = 0
         self.is_full = False
         self.has_relinked = False
 
@@ -63,6 +65,8 @@ class Linker:
             rows = self._pages.rows(report.reached)
             self._ancestors.mark(rows, Mark.YIELDED)
             self._frontier.arrive(rows)
+        if report.regraded:
+            self._regrade(report.regraded)
         if report.promotions:
             self._promote(report.promotions)
         if report.cited:
@@ -176,6 +180,19 @@ class Linker:
                 page["relevance"] = relevance
                 risen.add(key)
         self._frontier.reorder_new(self._pages.rows(risen))
+
+    def _regrade(self, grades: dict[int, int]) -> None:
+        """A page sinks only when the queue is built anew, which waits until enough have moved."""
+        rows = self._pages.rows(grades)
+        rows = rows[self._pages["fetched_at"][rows] == 0]
+        keys = self._pages["key"][rows].tolist()
+        self._pages.set("relevance", rows, np.array([grades[key] for key in keys], np.uint8))
+        self._regraded += len(rows)
+        if self._regraded >= _REQUEUE_SHARE * len(self._pages):
+            self._regraded = 0
+            self._frontier.reorder_new()
+        else:
+            self._frontier.reorder_new(rows)
 
     def _add(self, links: list[Link], now: float) -> None:
         """Take in unknown pages, as far as there is room."""

@@ -215,6 +215,7 @@ class Report:
     cited: list[int] = field(default_factory=list)  # known pages that a new page links to
     strayed: list[Link] = field(default_factory=list)  # given up as too far from the topic
     promotions: list[Promotion] = field(default_factory=list)
+    regraded: dict[int, int] = field(default_factory=dict)  # unfetched pages' relevance, by key
     polls: list[Poll] = field(default_factory=list)
     unpolled: list[int] = field(default_factory=list)  # sources whose leases were not used
     repolls: list[Lease] = field(default_factory=list)  # refused, and to be read again

@@ -40,6 +40,10 @@ def as_grade(relevance: float) -> int:
     return 1 + round(254 * relevance)
 
 
+def as_relevance(grade: int) -> float:
+    return (grade - 1) / 254
+
+
 def barren_after(barren: int, grade: int) -> int:
     """Count the irrelevant pages in a row, given those before a page and its own grade."""
     return min(barren + 1, 255) if 0 < grade < as_grade(ON_TOPIC) else 0
@@ -81,8 +85,10 @@ def discovery_levels(pages: Records, limits: Limits, order: Discovery) -> Floats
     doublings = np.log2(product(factors))
     if order in ("popularity", "authority"):
         doublings += pages[order] / STEPS_PER_DOUBLING
+    elif order in ("topic", "genetic"):
+        doublings += 8 * relevance
     # Few distinct levels keep the queues small.
-    doublings = np.round(4 * (doublings + (8 * relevance if order == "topic" else 0))) / 4
+    doublings = np.round(4 * doublings) / 4
     depth = np.minimum(pages["depth"], 1000) / 8000
     doublings += depth if order == "depth" else -depth
     doublings[pages["flags"] & Flag.SUSPECT > 0] -= _MOST_DOUBLINGS / 2

@@ -11,7 +11,7 @@ from scrapy_fedfresh.graph.pages import Flag
 from scrapy_fedfresh.graph.reasons import NEEDS_FETCH
 from scrapy_fedfresh.model.columns import Floats, Records
 
-Discovery = Literal["breadth", "depth", "popularity", "authority", "topic"]
+Discovery = Literal["breadth", "depth", "popularity", "authority", "topic", "genetic"]
 
 
 @dataclass(frozen=True)

@@ -195,6 +195,9 @@ class Focus:
     example_urls: tuple[str, ...]
     example_files: tuple[Path, ...]
     traps: bool
+    model: str | None  # as the user named it
+    root: Path
+    seed: int
 
     @classmethod
     def from_values(cls, values: Mapping[str, Any], root: Path) -> Self:
@@ -211,10 +214,15 @@ class Focus:
             example_urls=tuple(filter(is_url, examples)),
             example_files=files,
             traps=values["FEDFRESH_TRAPS"],
+            model=values["FEDFRESH_TOPIC_MODEL"],
+            root=root,
+            seed=values["FEDFRESH_GENETIC_SEED"],
         )
-        if values["FEDFRESH_DISCOVERY"] == "topic" and not focus.has_topic:
+        is_topical = values["FEDFRESH_DISCOVERY"] in ("topic", "genetic")
+        if (is_topical or focus.model) and not focus.has_topic:
+            name = "FEDFRESH_DISCOVERY" if is_topical else "FEDFRESH_TOPIC_MODEL"
             raise SettingError(
-                "FEDFRESH_DISCOVERY = 'topic' needs a topic. "
+                f"{name} = {values[name]!r} needs a topic. "
                 "Set FEDFRESH_TOPIC to keywords, or FEDFRESH_TOPIC_EXAMPLES to pages."
             )
         return focus
@@ -227,9 +235,10 @@ class Focus:
         """Digest the settings that decide which links are followed. The defaults give 0."""
         blocks = [(rule.match.pattern, rule.block, rule.linker_importance) for rule in policy.rules]
         files = [path.name for path in self.example_files]
+        topic = (self.keywords, self.example_urls, files, policy.patience)
         choices = (
             any(rule.block for rule in policy.rules) and blocks,
-            self.has_topic and (self.keywords, self.example_urls, files, policy.patience),
+            self.has_topic and ((*topic, self.model) if self.model else topic),
             policy.max_pages,
             not self.traps,
         )

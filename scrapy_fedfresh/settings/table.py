@@ -105,8 +105,10 @@ SETTINGS = {
     "FEDFRESH_CHANGE_LOGS": Setting(values.parse_change_logs, "{}"),
     "FEDFRESH_CHANGE_LOGS_BASE": Setting(values.parse_change_logs),
     "FEDFRESH_DISCOVERY": Setting(values.one_of(*get_args(Discovery))),
+    "FEDFRESH_GENETIC_SEED": Setting(values.parse_count, "1"),
     "FEDFRESH_TOPIC": Setting(values.parse_keywords, "[]"),
     "FEDFRESH_TOPIC_EXAMPLES": Setting(values.parse_examples, "[]"),
+    "FEDFRESH_TOPIC_MODEL": Setting(values.parse_model),
     "FEDFRESH_TOPIC_PATIENCE": Setting(values.parse_count, "3"),
     "FEDFRESH_MAX_PAGES": Setting(values.parse_count),
     "FEDFRESH_TRAPS": Setting(values.parse_flag, "True"),
@@ -151,8 +153,11 @@ def defaults() -> dict[str, Any]:
 def read_given(settings: BaseSettings) -> dict[str, Any]:
     """Return the parsed value of each setting that the user gave."""
     given = {}
+    has_model = not values.is_unset(settings.get("FEDFRESH_TOPIC_MODEL"))
     for name, value in settings.items():
-        if name in SETTINGS:
+        if name == "FEDFRESH_TOPIC" and has_model and values.is_sentence(value):
+            given[name] = _parse(name, [value])
+        elif name in SETTINGS:
             if not values.is_unset(value):
                 given[name] = _parse(name, value)
         elif meant := _meant_for_us(str(name)):

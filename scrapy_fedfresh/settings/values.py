@@ -305,6 +305,16 @@ def parse_keywords(value: object) -> tuple[str, ...]:
     return keywords
 
 
+def is_sentence(value: object) -> bool:
+    return isinstance(value, str) and not (is_unset(value) or value.lstrip().startswith("["))
+
+
+def parse_model(value: object) -> str:
+    if not isinstance(value, str | os.PathLike) or "\0" in str(value):
+        raise ValueError("Use a folder, or a model's name such as Xenova/all-MiniLM-L6-v2.")
+    return os.path.expanduser(str(value).strip())  # noqa: PTH111 (as in ``parse_path``)
+
+
 def parse_examples(value: object) -> tuple[str, ...]:
     if isinstance(value, list | tuple):
         value = [str(name) if isinstance(name, Path) else name for name in value]

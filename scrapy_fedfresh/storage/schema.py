@@ -16,6 +16,7 @@ import numpy as np
 from msgspec import Meta, Struct, field
 from msgspec.structs import astuple, replace
 
+from scrapy_fedfresh.discovery.topic.meaning import StoredMeaning
 from scrapy_fedfresh.errors import reading, require_format
 from scrapy_fedfresh.frontier.frontier import FrontierState
 from scrapy_fedfresh.frontier.policy import Policy
@@ -486,6 +487,8 @@ RUN_RECORD = Document("run", RunRecord, "record of the start's items")
 DICTIONARIES = Document("dictionaries", dict[str, int], "record of dictionaries")
 REPLACED = Document("replaced", ReplacedPages, "record of replaced pages")
 SOURCE_WRITES = Document("source_writes", SourceWrites, "record of sources")
+MEANING = Document("meaning", StoredMeaning, "topic")
+SCORERS = Document("scorers", list[list[float]], "population of link scorers")
 # Each shard has its own, and dumps leave them out.
 SHARD_PROGRESS = Document("shard:progress", ShardProgress, "record of a shard's mail")
 SHARD_SETTINGS = Document("shard:settings", ShardSettings, "record of a shard's settings")

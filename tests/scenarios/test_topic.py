@@ -5,11 +5,15 @@ from itertools import pairwise
 
 import pytest
 
+from scrapy_fedfresh.discovery.genetic import Population
+from scrapy_fedfresh.storage.schema import SCORERS
 from tests.harness.shop import SHOP
 from tests.harness.web import ONE_AT_A_TIME, WEIGHING, left_out, numbered, rows_of
+from tests.harness.workers import crawl_together, redis_state, shared
 
 pytestmark = pytest.mark.crawl
 
+GENETIC = {"FEDFRESH_TOPIC": "solar", "FEDFRESH_DISCOVERY": "genetic"}
 SOLAR = (
     "photovoltaic inverter sunlight rooftop battery kilowatt silicon voltage irradiance "
     "installer electricity storage efficiency module tracker"
@@ -125,3 +129,37 @@ def test_examples_that_cannot_be_had_stop_the_crawl_with_one_message(site, proje
     assert run.paths == ["/missing"]
     assert run.log.count("None of FEDFRESH_TOPIC_EXAMPLES") == 1
     assert "Traceback" not in run.log
+
+
+def two_folders(site):
+    """Serve 40 pages on the topic and 40 off it, which only their folders tell apart."""
+    paths = [f"/{folder}/{n}" for n in range(40) for folder in ("c", "s")]
+    publish(site, {"/": paths})
+    return paths
+
+
+def test_the_genetic_order_learns_where_the_topic_is_and_keeps_its_scorers(site, project, state):
+    paths = two_folders(site)
+    project.settings |= ONE_AT_A_TIME | GENETIC
+    run = project.crawl(SHOP)
+    assert sorted(run.paths) == sorted(["/", *paths])
+    assert run.paths[-1].startswith("/c")  # the page lists them in turn, and ends on the topic
+    with state() as store:
+        scorers = SCORERS.read(store)
+    assert scorers != Population(1, None).dump()
+
+    site.page("/", article(COOKING, 0, '<a href="/s/new">more</a>'))
+    site.page("/s/new", article("solar", 0))
+    assert "/s/new" in project.crawl(SHOP).paths
+    with state() as store:
+        assert SCORERS.read(store) == scorers
+
+
+@pytest.mark.parametrize("shards", [1, 4])
+def test_workers_share_a_genetic_crawl(site, project, redis_server, shards):
+    paths = two_folders(site)
+    project.settings |= shared(redis_server, shards) | GENETIC
+    crawl_together(project, SHOP, workers=2)
+    assert sorted(hit.path for hit in site.hits) == sorted(["/", *paths])
+    with redis_state(redis_server) as store:
+        assert len(SCORERS.read(store)) == 32

@@ -228,6 +228,18 @@ def test_a_topic_sets_the_order_of_discovery_unless_one_is_given():
     assert config(TOPIC="solar", DISCOVERY="depth").policy.discovery == "depth"
 
 
+def test_a_model_takes_a_sentence_whole():
+    for topic in ('"Green" power, cheap, clean', "(Mostly) sun, wind"):
+        assert config(TOPIC=topic, TOPIC_MODEL="a/b").focus.keywords == (topic,)
+    assert config(TOPIC='["a, b", "c"]', TOPIC_MODEL="a/b").focus.keywords == ("a, b", "c")
+
+
+@pytest.mark.parametrize(("name", "value"), [("TOPIC_MODEL", "a/b"), ("DISCOVERY", "genetic")])
+def test_a_model_and_the_genetic_order_need_a_topic(name, value):
+    with pytest.raises(SettingError, match=f"FEDFRESH_{name} = '{value}' needs a topic"):
+        config(**{name: value})
+
+
 def test_only_settings_that_choose_links_call_for_a_fresh_look_at_pages():
     def digest(**values):
         parsed = config(**values)
@@ -240,6 +252,8 @@ def test_only_settings_that_choose_links_call_for_a_fresh_look_at_pages():
         {"TRAPS": False},
         {"TOPIC": "solar"},
         {"TOPIC": "solar", "TOPIC_PATIENCE": 9},
+        {"TOPIC": "solar", "TOPIC_MODEL": "one/model"},
+        {"TOPIC": "solar", "TOPIC_MODEL": "another/model"},
         {"RULES": [{"match": "a", "block": True}]},
     ]
     assert len({digest(**values) for values in choices}) == len(choices)

@@ -64,7 +64,9 @@ class OutputFilter:
         await self._read_page(tracked)
         # A revisit's output is judged as a whole before any of it goes on.
         is_revisit = tracked.visit.is_revisit
-        holds = is_revisit or bool(self._items and self._items.looks_up)
+        # A model judges links in batches.
+        holds_links = is_revisit or bool(self._topic and self._topic.has_model)
+        holds = holds_links or bool(self._items and self._items.looks_up)
         held: list[Any] = []
         links: dict[str, Yielded] = {}
         error = None
@@ -75,7 +77,7 @@ class OutputFilter:
                     tracked.visit.handle(Event.OUTPUT)
                 if isinstance(output, Request):
                     links[output.url] = self._requests.yielded(output, tracked)
-                    if not is_revisit:
+                    if not holds_links:
                         yield output
                         continue
                 if output is not None:
@@ -101,13 +103,19 @@ class OutputFilter:
             if self._sources.wants(tracked) and not tracked.visit.is_reuse:
                 await self._sources.read(tracked.visit)
             elif self._topic:
-                self._topic.read(tracked.visit)
+                await self._topic.read(tracked.visit)
 
     async def _sift(self, batch: list[Any], tracked: TrackedRequest) -> AsyncIterator[Any]:
         visit = tracked.visit
+        requests = [output for output in batch if isinstance(output, Request)]
+        if self._topic and self._topic.has_model:
+            await self._topic.read_links(self._requests.unfetched(requests), visit)
+        if requests and not visit.is_revisit:  # they waited for the model alone
+            for request in requests:
+                yield request
+            batch, requests = [x for x in batch if not isinstance(x, Request)], []
         if not visit.passes_items:
             return
-        requests = [output for output in batch if isinstance(output, Request)]
         items = [] if visit.is_alias else [x for x in batch if not isinstance(x, Request)]
         owner = visit if visit.lease else self._run.visit
         if owner.comparison is None:

@@ -111,6 +111,17 @@ class RequestClassifier:
         """Return what ``yielded`` found, now that the request has reached the scheduler."""
         return self._yielded.pop(request, None)
 
+    def unfetched(self, requests: list[Request]) -> list[tuple[Request, bool]]:
+        """Return the yielded links that a topic has to grade, and whether each is new."""
+        found = []
+        for request in requests:
+            yielded = self._yielded.get(request)
+            if yielded and yielded.is_page:
+                page = self._pages.peek(yielded.key)
+                if page is None or not page["fetched_at"]:
+                    found.append((request, page is None))
+        return found
+
     def end_visit(self, visit: Visit) -> dict[str, int]:
         """Free the steps that a page has stopped taking. Return what its links add to its row."""
         if visit.key in self._steps_taken and not visit.has_failed:
@@ -161,7 +172,7 @@ class RequestClassifier:
         relevance, strays = 0, False
         suspect = new and visit is not None and self._url_filter.suspects(request.url, visit)
         if self._topic and (page is None or not page["fetched_at"]):
-            relevance, strays = self._topic.grade_link(request, visit, new=new)
+            relevance, strays = self._topic.grade_link(request, key, visit, new=new)
             if relevance and visit and not new:
                 report.promotions.append(Promotion(key, relevance))
         seed = request.dont_filter and not visit and not yielded.is_start

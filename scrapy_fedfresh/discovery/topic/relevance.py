@@ -19,7 +19,9 @@ from scrapy_fedfresh.errors import reading, require_format
 from scrapy_fedfresh.frontier.importance import ON_TOPIC
 from scrapy_fedfresh.graph.pages import host_id, host_name
 
-__all__ = ["ON_TOPIC", "Reading", "Relevance", "neutral_link"]
+__all__ = ["ON_TOPIC", "PARENT_SHARE", "Reading", "Relevance", "link_score", "link_text"]
+
+PARENT_SHARE = 0.35  # of a link's score; the rest is that of its own words
 
 _FORMAT = 1
 _MAX_WORDS = (30, 600, 300)  # of the title, the prose and the listing
@@ -43,8 +45,12 @@ _UNVOUCHED_ODDS = 0.3
 
 _LINK_GAIN = 1.5
 _LINK_BIAS = -1.0
-_PARENT_SHARE = 0.35
 _KEYWORD_SHARE = 0.5
+
+# Links take most of a model's time, which goes with the length of their texts.
+_MAX_LINK_CHARS = 80
+_TELLING_WORDS = 3
+_URL_WORDS = 6
 
 
 class _Stored(msgspec.Struct):
@@ -97,14 +103,15 @@ class Relevance:
 
     def link(self, request: Request, parent: Reading | None) -> float:
         """How promising a request is, from 0 to 1. ``parent`` is the page that yielded it."""
-        text = request.meta.get("link_text")
-        text = text[:MAX_ANCHOR_CHARS] if isinstance(text, str) else ""
-        anchor = parent.anchor(request.url) if parent else ""
-        words = words_of(anchor if text in anchor else f"{text} {anchor}") + _url_words(request.url)
+        return link_score(self.link_words(request, parent), parent)
+
+    def link_words(self, request: Request, parent: Reading | None) -> float:
+        """How far a link's text and URL are on the topic, from 0 to 1."""
+        words = words_of(_anchor(request, parent)) + _url_words(request.url)
         own = _chance(_LINK_GAIN * self._topic.evidence(ids_of(words)) + _LINK_BIAS)
         if self._keywords.phrases:
             own += _KEYWORD_SHARE * (bool(self._keywords.count(words)) - own)
-        return own + _PARENT_SHARE * ((parent.score if parent else ON_TOPIC) - own)
+        return own
 
     def dump(self) -> bytes:
         parts = sorted(self.examples), self._topic.dump(), self._boilerplate.dump()
@@ -165,9 +172,24 @@ class Relevance:
         )
 
 
-def neutral_link(parent: Reading | None) -> float:
-    """The score of a link whose own words speak neither for nor against it."""
-    return ON_TOPIC + _PARENT_SHARE * (parent.score - ON_TOPIC) if parent else ON_TOPIC
+def link_score(own: float, parent: Reading | None) -> float:
+    """Join the score of a link's own words with that of the page that it is on."""
+    return own + PARENT_SHARE * ((parent.score if parent else ON_TOPIC) - own)
+
+
+def link_text(request: Request, parent: Reading | None) -> str:
+    """What a link is called, for a model. The last words of its URL make up for a short name."""
+    words = _anchor(request, parent).split()
+    if len(words) < _TELLING_WORDS:
+        words += _url_words(request.url)[-_URL_WORDS:]
+    return " ".join(words)[:_MAX_LINK_CHARS]
+
+
+def _anchor(request: Request, parent: Reading | None) -> str:
+    text = request.meta.get("link_text")
+    text = text[:MAX_ANCHOR_CHARS] if isinstance(text, str) else ""
+    anchor = parent.anchor(request.url) if parent else ""
+    return anchor if text in anchor else f"{text} {anchor}"
 
 
 def _url_words(url: str) -> list[str]:
