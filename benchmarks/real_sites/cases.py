@@ -16,12 +16,15 @@ class Case:
 CASES = {
     "mkdocs_crawl": Case(0.12),
     "mkdocs_sitemap": Case(0.12),
+    "mkdocs_documents": Case(0.12),
     "wordpress_crawl": Case(0.45),
     "wordpress_sitemap": Case(0.15),
     "wordpress_api": Case(1.05),
+    "wordpress_documents": Case(0.45),
     "mediawiki_crawl": Case(0.13),
     "mediawiki_sitemap": Case(0.10),
     "mediawiki_api": Case(1.05),
+    "mediawiki_documents": Case(0.13),
     "oscar_prices": Case(0.48),
     "oscar_slow_fields": Case(0.55, {"stock": "14d", "description": "14d"}, "oscar_details"),
 }

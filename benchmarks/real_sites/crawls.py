@@ -54,7 +54,7 @@ class Project:
         (self.folder / "scrapy.cfg").write_text("[settings]\ndefault = addon_settings\n")
         addon = {
             "ADDONS": {"scrapy_fedfresh.Addon": 300},
-            "FEDFRESH_ITEM_KEY": [self.key],
+            "FEDFRESH_ITEM_KEY": self.key.split(","),
             "FEDFRESH_MIRROR": "sqlite:///mirror.db",
         }
         if slow_fields := case_of(spider).slow_fields:

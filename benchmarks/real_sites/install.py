@@ -46,7 +46,8 @@ def crawler_python() -> Path:
     """Return a Python with what the add-on needs. The add-on itself comes from the checkout."""
     setup = configparser.ConfigParser(interpolation=None)
     setup.read(ROOT / "setup.cfg")
-    lines = f"{setup['options']['install_requires']}\n{setup['options.extras_require']['mirror']}"
+    extras = setup["options.extras_require"]
+    lines = "\n".join([setup["options"]["install_requires"], extras["mirror"], extras["documents"]])
     return virtual_environment("crawler", *filter(None, lines.splitlines()))
 
 

@@ -35,18 +35,22 @@ def read_mirror(path: Path, table: str) -> list[Row]:
         return [{name: row[name] for name in row if not name.startswith("_")} for row in rows]
 
 
+def key_of(row: Row, key: str) -> str:
+    return "|".join(str(row.get(field)) for field in key.split(","))
+
+
 def compare(stock: list[Row], mirror: list[Row], key: str) -> Differences:
     """Where stock gives several items for one key, any of them is right."""
     unmatched = defaultdict(list)
     for item in stock:
-        unmatched[str(item[key])].append(item)
+        unmatched[key_of(item, key)].append(item)
     rows, wrong, extra = len(unmatched), {}, []
     for row in mirror:
-        items = unmatched.pop(str(row.get(key)), None)
+        items = unmatched.pop(key_of(row, key), None)
         if items is None:
             extra.append(row)
         elif fields := min((_differing_fields(item, row) for item in items), key=len):
-            wrong[str(row[key])] = fields
+            wrong[key_of(row, key)] = fields
     return Differences(rows, wrong, [items[0] for items in unmatched.values()], extra)
 
 

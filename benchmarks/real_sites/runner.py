@@ -13,7 +13,7 @@ from benchmarks.real_sites.cases import case_of
 from benchmarks.real_sites.clock import CRAWL_HOUR, EDIT_HOUR, Clock
 from benchmarks.real_sites.crawls import Crawl, Project
 from benchmarks.real_sites.processes import free_port
-from benchmarks.real_sites.rows import Row, compare, count_wrong
+from benchmarks.real_sites.rows import Row, compare, count_wrong, key_of
 from benchmarks.real_sites.sites import Site
 from benchmarks.real_sites.stock import StockRuns
 
@@ -84,7 +84,7 @@ def run_stock(kind: type[Site], seed: int, folder: Path, plan: Plan) -> Iterator
     with closing(_stock_runs(kind, seed, folder, plan)) as runs:
         for project, day, stock in runs:
             news = compare(stock.rows, earlier[project.spider], project.key)
-            earlier[project.spider] = list({row[project.key]: row for row in stock.rows}.values())
+            earlier[project.spider] = list({key_of(x, project.key): x for x in stock.rows}.values())
             counts = map(len, (news.wrong, news.missing, news.extra))
             yield StockResult(project.spider, seed, day, len(stock.hits), news.rows, *counts)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from benchmarks.real_sites.cases import case_of
 from benchmarks.real_sites.crawls import SETTINGS, Crawl
 from benchmarks.real_sites.front import Hit
-from benchmarks.real_sites.install import cached
+from benchmarks.real_sites.install import ROOT, cached
 from benchmarks.real_sites.sites import Site
 
 HERE = Path(__file__).parent
@@ -20,6 +20,8 @@ class StockRuns:
     def __init__(self, site: Site, seed: int, python: Path) -> None:
         self._seed, self._address = seed, site.url.removeprefix("http://")
         own = [HERE / "php.py", HERE / "spiders/__init__.py", HERE / f"spiders/{site.name}.py"]
+        own += [HERE / "spiders/documents.py"]
+        own += sorted(ROOT.glob("scrapy_fedfresh/spiders/documents/*.py"))
         inputs = [*site.sources(), *map(Path.read_text, own), repr(SETTINGS), *_libraries(python)]
         self._folder = cached(f"{site.name}-stock", inputs, lambda _: None)
 

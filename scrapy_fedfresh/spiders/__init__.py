@@ -1,1 +1,5 @@
 """Generic spiders, in the manner of Scrapy's own. They use only the add-on's public surface."""
+
+from scrapy_fedfresh.spiders.documents.spider import DocumentSpider
+
+__all__ = ["DocumentSpider"]

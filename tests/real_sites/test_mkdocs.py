@@ -14,6 +14,7 @@ SCRIPT = Path(__file__).parents[2] / "scripts/real-sites"
 def runs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("real-sites")
     command = [SCRIPT, "--sites", "mkdocs", "--days", "3", "--python", sys.executable]
+    command += ["--spiders", "mkdocs_crawl", "mkdocs_sitemap"]
     command += ["--json", folder / "figures.json", "--keep", folder / "kept"]
     subprocess.run(command, check=True)
     return json.loads((folder / "figures.json").read_text())["runs"]

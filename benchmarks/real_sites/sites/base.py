@@ -20,7 +20,7 @@ class Site(ABC):
     """One copy of a site, whose changing files are all under `data`."""
 
     name: ClassVar[str]
-    #: Each spider of the site, with its item key.
+    #: Each spider of the site, with the fields of its item key between commas.
     spiders: ClassVar[dict[str, str]]
 
     def __init__(self, folder: Path, port: int, clock: Clock, seed: int) -> None:

@@ -22,7 +22,12 @@ Change = dict[str, object]
 
 class MediaWiki(Site):
     name = "mediawiki"
-    spiders = {"mediawiki_crawl": "title", "mediawiki_sitemap": "title", "mediawiki_api": "id"}
+    spiders = {
+        "mediawiki_crawl": "title",
+        "mediawiki_sitemap": "title",
+        "mediawiki_api": "id",
+        "mediawiki_documents": "url,section",
+    }
 
     def __init__(self, folder: Path, port: int, clock: Clock, seed: int) -> None:
         super().__init__(folder, port, clock, seed)

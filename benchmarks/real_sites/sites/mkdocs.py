@@ -21,7 +21,7 @@ PLACEHOLDER_URL = "http://site.invalid"
 
 class MkDocs(Site):
     name = "mkdocs"
-    spiders = {"mkdocs_crawl": "url", "mkdocs_sitemap": "url"}
+    spiders = {"mkdocs_crawl": "url", "mkdocs_sitemap": "url", "mkdocs_documents": "url,section"}
 
     def __init__(self, folder: Path, port: int, clock: Clock, seed: int) -> None:
         super().__init__(folder, port, clock, seed)

@@ -28,7 +28,12 @@ SNIPPET_ID = 1000
 
 class WordPress(Site):
     name = "wordpress"
-    spiders = {"wordpress_crawl": "url", "wordpress_sitemap": "url", "wordpress_api": "id"}
+    spiders = {
+        "wordpress_crawl": "url",
+        "wordpress_sitemap": "url",
+        "wordpress_api": "id",
+        "wordpress_documents": "url,section",
+    }
 
     def __init__(self, folder: Path, port: int, clock: Clock, seed: int) -> None:
         super().__init__(folder, port, clock, seed)
