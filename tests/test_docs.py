@@ -26,6 +26,7 @@ from tests.harness.project import SETTINGS as PROJECT_SETTINGS
 from tests.harness.redis_failures import watch
 from tests.harness.redis_server import free_port
 from tests.harness.shop import SHOP, product_html
+from tests.harness.site import Reply
 
 ROOT = Path(__file__).parents[1]
 MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -213,11 +214,19 @@ def test_every_block_is_run_or_has_a_rule(block):
 @pytest.mark.crawl
 @pytest.mark.parametrize("block", [block for block in BLOCKS if block.python], ids=str)
 def test_a_crawl_works_with_each_python_example(block, site, project, sandbox):
-    """A block holds settings, or else callbacks of the spider, or else extensions."""
+    """A block holds a spider, callbacks of one, extensions, or else settings."""
     source, spider, settings = sandbox.localise(block.python), SHOP, {}
     statements = ast.parse(source).body
     classes = [node.name for node in statements if isinstance(node, ast.ClassDef)]
-    if all(isinstance(node, ast.FunctionDef) for node in statements):
+    if names := re.findall(r'^    name = "(\w+)"$', source, re.MULTILINE):
+        site.page("/manual/", "<main><h1>Setting up</h1><p>Run the installer.</p></main>")
+        site.page("/", '<form action="/search" role="search"><input type="search" name="q"></form>')
+        site.route(
+            "/search", lambda hit: Reply('<a href="/sale/1">Sale</a>' * hit.path.endswith("="))
+        )
+        spider = source.replace(f'name = "{names[0]}"', 'name = "shop"')
+        classes = []
+    elif all(isinstance(node, ast.FunctionDef) for node in statements):
         spider += f"\n    def parse_product(self, r): yield product(r)\n{indent(source, '    ')}"
     elif classes:
         spider += source

@@ -1,7 +1,8 @@
 """Search by meaning, with embeddings in PostgreSQL's pgvector."""
 
-from scrapy_fedfresh.embeddings import Embedder
 from sqlalchemy import Connection, Row, text
+
+from scrapy_fedfresh.embeddings import Embedder
 
 BATCH = 64
 PASSAGE = "concat_ws(E'\\n', title, heading, text)"
@@ -35,9 +36,10 @@ class MeaningIndex:
         )
         insert = text("INSERT INTO embeddings VALUES (:key, :digest, CAST(:embedding AS vector))")
         removed = self.database.execute(prune, {"model": self.model})
-        sections = self.database.execute(missing, {"model": self.model})
+        sections = self.database.execute(missing, {"model": self.model}).all()
         self.database.commit()
-        for batch in sections.partitions(BATCH):
+        for start in range(0, len(sections), BATCH):
+            batch = sections[start : start + BATCH]
             vectors = self.embedder.embed([section.passage for section in batch])
             rows = [
                 {"key": section.key, "digest": section.digest, "embedding": vector.tolist()}
@@ -45,7 +47,7 @@ class MeaningIndex:
             ]
             self.database.execute(insert, rows)
             self.database.commit()
-        return sections.rowcount, removed.rowcount
+        return len(sections), removed.rowcount
 
     def search(self, query: str, limit: int) -> list[Row]:
         statement = text(

@@ -104,6 +104,15 @@ class Comparison:
         return len(self._items.rows) + self._items.incomparable
 
     @property
+    def are_sections(self) -> bool:
+        return self._detection.sections
+
+    @property
+    def subject_count(self) -> int:
+        """How many things the page is about. Several suggest a list."""
+        return int(self.has_items) if self.are_sections else self.item_count
+
+    @property
     def had_items(self) -> bool:
         return self._previous is not None and self._previous.had_items
 

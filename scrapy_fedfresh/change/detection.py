@@ -26,7 +26,7 @@ class Detection:
     ``select`` and ``ignore`` hold CSS or XPath. ``ignore_fields`` holds field names, which
     apply at any depth, and dotted paths, which start at the item. ``ignore_patterns`` holds
     regular expressions, which are cut in their order after the URL parameters in
-    ``ignore_params``.
+    ``ignore_params``. With ``sections``, a page's items are the parts of one text.
     """
 
     mode: str = "auto"
@@ -35,6 +35,7 @@ class Detection:
     ignore_fields: tuple[str, ...] = ()
     ignore_patterns: tuple[str, ...] = ()
     ignore_params: tuple[str, ...] = ()
+    sections: bool = False
 
     def __post_init__(self) -> None:
         if self.mode not in MODES:

@@ -77,6 +77,7 @@ class Config:
             ignore_fields=values["FEDFRESH_IGNORE_FIELDS"],
             ignore_patterns=values["FEDFRESH_IGNORE_PATTERNS"],
             ignore_params=values["FEDFRESH_IGNORE_PARAMS"],
+            sections=values["FEDFRESH_SECTIONS"],
         )
         return cls(
             directory=project_root() / values["FEDFRESH_DIR"],

@@ -123,6 +123,7 @@ SETTINGS = {
     "FEDFRESH_IGNORE": Setting(values.parse_selectors, "[]"),
     "FEDFRESH_IGNORE_FIELDS": Setting(values.parse_fields, "[]"),
     "FEDFRESH_IGNORE_PATTERNS": Setting(values.parse_patterns, "[]"),
+    "FEDFRESH_SECTIONS": Setting(values.parse_flag, "False"),
     "FEDFRESH_EMIT": Setting(values.one_of("changed", "all", "snapshot"), "changed"),
     "FEDFRESH_FULL": Setting(values.parse_flag, "False"),
     "FEDFRESH_ITEM_KEY": Setting(values.parse_item_key),

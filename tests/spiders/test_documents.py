@@ -112,6 +112,22 @@ def test_later_runs_emit_only_the_edited_section(site, project, whole):
     assert exported(project, site) == everything
 
 
+def test_pages_of_several_sections_that_lead_on_are_no_lists(site, project):
+    project.settings = {"FEDFRESH_MIN_INTERVAL": 0, "FEDFRESH_TARGET": 0.01}
+    chapters = [f"/docs/{number}" for number in range(20)]
+    site.redirect("/docs", "/docs/")
+    site.page("/docs/", page("Home", chapters[0]))
+    for path, following in zip(chapters, [*chapters[1:], "/docs/"], strict=True):
+        site.page(path, page(f"About {path}<h2>Use</h2>More of {path}", following))
+
+    def refetched(settings):
+        project.crawl(DOCS, settings)
+        return len(set(project.crawl(DOCS, settings).paths) & set(chapters))
+
+    assert refetched({}) < 10
+    assert refetched({"FEDFRESH_SECTIONS": False, "FEDFRESH_STATE": "lists"}) == 20
+
+
 def test_a_file_that_takes_too_long_keeps_its_items(site, project):
     project.settings["FEDFRESH_STATE"] = "docs"
     site.page("/docs", page("Home", "/a.pdf"))

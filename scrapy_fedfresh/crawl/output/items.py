@@ -137,6 +137,8 @@ class ItemTracker:
         result.items = _news(lease, result.at, claims, before, after)
         if result.items and (found := result.findings) and found.item and found.keeps_text:
             result.items.shifts = False  # it is the same item, under a new key
+        if result.items and claims and visit.comparison and visit.comparison.are_sections:
+            result.items.shifts = False  # a new section pushes none on to another page
 
     def report(self, report: Report, save: bool) -> None:
         self._batcher.wants_events = any(has_receivers(self._crawler, x) for x, _ in _OPS.values())

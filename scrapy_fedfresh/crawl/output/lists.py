@@ -53,7 +53,7 @@ class ListReader:
             return False
         if any(link.version for link in links.values()):  # the spider knows best
             return False
-        if visit.comparison.item_count != 1 or visit.lease.page["hint"] & Hint.LIST:
+        if visit.comparison.subject_count != 1 or visit.lease.page["hint"] & Hint.LIST:
             return True
         if len(links) <= MOST_SUBPAGES:
             return False

@@ -158,7 +158,7 @@ class Results:
         result.set_flags = (
             Flag.STEPS * links.has_steps | Flag.HAS_ITEMS * fetch.comparison.has_items
         )
-        result.set_flags |= Flag.MANY_ITEMS * (fetch.comparison.item_count > 1)
+        result.set_flags |= Flag.MANY_ITEMS * (fetch.comparison.subject_count > 1)
         if result.incomplete:  # it says nothing of the links that it lacks
             new.set_linked_pages(links.pages.union(links.earlier_pages or ()))
         elif links.pages or lease.page["outlinks"]:

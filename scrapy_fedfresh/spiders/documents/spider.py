@@ -26,6 +26,7 @@ Item = dict[str, str]
 
 _DEFAULTS = {
     "FEDFRESH_ITEM_KEY": ["url", "section"],
+    "FEDFRESH_SECTIONS": True,
     "ROBOTSTXT_OBEY": True,
     "DOWNLOAD_MAXSIZE": 64 * 2**20,
 }

@@ -147,8 +147,10 @@ def test_a_commit_that_the_acl_forbids_in_part_writes_nothing(redis_server):
             assert exchange(store, full_batch(3)).size == 3
 
 
-def test_memory_that_fills_during_a_commit_does_not_stop_it(open_redis_store, redis_server):
-    with open_redis_store() as store:
+def test_memory_that_fills_during_a_commit_does_not_stop_it(redis_server):
+    # A commit that outlasts the usual timeout is sent again, and would find the server full.
+    client = redis.Redis.from_url(redis_server.url, socket_timeout=120)
+    with closing(redis_store.RedisStore(client, "shop", write=True)) as store:
         use_everything(store)
         used = redis_server.client.info("memory")["used_memory"]
         redis_server.client.config_set("maxmemory", used + 3_000_000)
