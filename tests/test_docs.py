@@ -29,7 +29,7 @@ from tests.harness.shop import SHOP, product_html
 from tests.harness.site import Reply
 
 ROOT = Path(__file__).parents[1]
-MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 # Only the links and names in the example's README are checked: test_example.py runs its spiders.
 PAGES = [*MANUAL, ROOT / "example_project/README.md"]
 SOURCE = "\n".join(map(Path.read_text, Path(scrapy_fedfresh.__file__).parent.rglob("*.py")))
@@ -302,17 +302,17 @@ def test_every_verb_and_setting_that_the_text_names_exists(page):
 
 
 def test_the_readme_links_to_every_page():
-    linked = set(re.findall(r"\]\((docs/[\w-]+\.md)", prose(MANUAL[0])))
+    linked = set(re.findall(r"\]\((docs/[\w/-]+\.md)", prose(MANUAL[0])))
     assert linked == set(map(name, MANUAL[1:]))
 
 
 def test_every_verb_has_a_section():
-    headings = re.findall(r"^## (.*)", prose(ROOT / "docs/commands.md"), re.MULTILINE)
+    headings = re.findall(r"^## (.*)", prose(ROOT / "docs/reference/commands.md"), re.MULTILINE)
     assert set(VERBS) <= set(re.findall(r"[\w-]+", " ".join(headings)))
 
 
 def listed(heading):
-    section = prose(ROOT / "docs/reference.md").split(f"## {heading}\n")[1].split("\n## ")[0]
+    section = prose(ROOT / "docs/reference/api.md").split(f"## {heading}\n")[1].split("\n## ")[0]
     return sorted(re.findall(r"^\| `([^`]+)` \|", section, re.MULTILINE))
 
 

@@ -1,1 +1,1 @@
-"""The crawler's cost beside stock Scrapy, JOBDIR and scrapy-redis. See docs/speed.md."""
+"""Speed and memory beside stock Scrapy and scrapy-redis. See docs/measurements/speed.md."""

@@ -3,7 +3,7 @@
 An adapter knows one platform's format, and nothing else. ``crawl/sources/logs.py`` asks it which
 log covers each page, and has it read that log. From there on a log is a found source like a
 sitemap: it is tried, trusted as far as fetches bear it out, and dropped if it does not pay.
-``docs/change-logs.md`` shows how to write one.
+``docs/reference/change-logs.md`` shows how to write one.
 """
 
 from collections.abc import Mapping, Sequence

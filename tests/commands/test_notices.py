@@ -116,7 +116,9 @@ def test_the_longer_forms_have_the_traffic(store, capsys):
         ("notice_bytes_total", "read"): 1298,
         **{("notice_dropped_batches_total", fault): count for fault, count in dropped.items()},
     }
-    assert all(f"`{name}`" in (ROOT / "docs/running.md").read_text() for name, _ in samples)
+    assert all(
+        f"`{name}`" in (ROOT / "docs/reference/running.md").read_text() for name, _ in samples
+    )
 
 
 @pytest.mark.parametrize("members", [0, 1])

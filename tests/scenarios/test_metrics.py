@@ -14,7 +14,7 @@ from scrapy_fedfresh.errors import FedfreshError
 from tests.harness.dataset import KEY, LISTS, serve_list
 from tests.harness.redis_server import free_port
 
-MANUAL = Path(__file__).parents[2] / "docs/running.md"
+MANUAL = Path(__file__).parents[2] / "docs/reference/running.md"
 
 
 def samples(text):

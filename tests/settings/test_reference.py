@@ -13,7 +13,7 @@ from scrapy_fedfresh.frontier.policy import Budget
 from scrapy_fedfresh.settings import Config, parse_budget, parse_duration
 from scrapy_fedfresh.settings.table import KEYS, SETTINGS
 
-PAGE = (Path(__file__).parents[2] / "docs/settings.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[2] / "docs/reference/settings.md").read_text(encoding="utf-8")
 
 
 def table(heading):

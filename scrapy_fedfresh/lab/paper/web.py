@@ -1,4 +1,4 @@
-"""The simulated web. docs/paper.md gives each number's source."""
+"""The simulated web. docs/measurements/paper.md gives each number's source."""
 
 import math
 from dataclasses import dataclass
