@@ -18,6 +18,7 @@ from tempfile import TemporaryDirectory
 from benchmarks.real_sites import report
 from benchmarks.real_sites.install import crawler_python
 from benchmarks.real_sites.processes import BenchmarkError
+from benchmarks.real_sites.rivals import RIVALS
 from benchmarks.real_sites.runner import Plan, Result, StockResult, run_site, run_stock
 from benchmarks.real_sites.sites import SITES
 
@@ -38,6 +39,7 @@ def parse_options() -> argparse.Namespace:
     add("--keep", type=Path, metavar="DIR", help="leave logs, requests, rows and states here")
     add("--python", type=Path, help="crawl with this Python, instead of installing Scrapy")
     add("--stock-only", action="store_true", help="show what changes each day, without the add-on")
+    add("--rivals", nargs="+", choices=RIVALS, default=[], help="run these in the add-on's place")
     add("--merge", nargs="+", type=Path, metavar="FILE", help="crawl nothing: sum up --json files")
     options = parser.parse_args()
 
@@ -61,7 +63,8 @@ def parse_options() -> argparse.Namespace:
 
 def measure(options: argparse.Namespace, folder: Path) -> list[Result | StockResult]:
     python = options.python.absolute() if options.python else crawler_python()
-    plan = Plan(options.spiders, options.days, options.settings, python, bool(options.keep))
+    keeps = bool(options.keep)
+    plan = Plan(options.spiders, options.days, options.settings, python, keeps, options.rivals)
     sites = [site for site in SITES.values() if set(site.spiders) & set(options.spiders)]
     if options.stock_only:
         run, headings, line = run_stock, report.STOCK_HEADINGS, report.stock_line

@@ -11,7 +11,8 @@ from benchmarks.real_sites.cases import case_of
 from benchmarks.real_sites.front import STOCK_AGENT, Front, Hit
 from benchmarks.real_sites.install import ROOT
 from benchmarks.real_sites.processes import BenchmarkError, run_logged
-from benchmarks.real_sites.rows import Row, read_feed, read_mirror
+from benchmarks.real_sites.rivals import RIVALS
+from benchmarks.real_sites.rows import Row, key_of, read_feed, read_mirror
 from benchmarks.real_sites.sites import Site
 
 SETTINGS = {
@@ -59,8 +60,10 @@ class Project:
         }
         if slow_fields := case_of(spider).slow_fields:
             addon["FEDFRESH_FIELD_MAX_AGE"] = slow_fields
-        for name, settings in {"stock": SETTINGS, "addon": SETTINGS | addon}.items():
-            lines = (f"{setting} = {value!r}\n" for setting, value in settings.items())
+        self._copies: dict[str, dict[str, Row]] = {name: {} for name in RIVALS}
+        rivals = {name: rival.settings | {"HTTPCACHE_DIR": name} for name, rival in RIVALS.items()}
+        for name, own in {"stock": {}, "addon": addon, **rivals}.items():
+            lines = (f"{setting} = {value!r}\n" for setting, value in (SETTINGS | own).items())
             (self.folder / f"{name}_settings.py").write_text("".join(lines))
 
     def day_folder(self, day: int) -> Path:
@@ -70,7 +73,7 @@ class Project:
 
     @property
     def state_folder(self) -> Path:
-        return self.folder / ".scrapy"
+        return self.folder / ".scrapy" / "fedfresh"
 
     def crawl_stock(self, day: int) -> Crawl:
         feed = self.day_folder(day) / "stock.jsonl"
@@ -91,6 +94,14 @@ class Project:
         arguments = [word for setting in settings for word in ("-s", setting)]
         outcome = self._crawl("addon", day, arguments)
         return Crawl(*outcome, rows=read_mirror(self.folder / "mirror.db", self.spider))
+
+    def crawl_with_rival(self, day: int, name: str) -> Crawl:
+        feed, copy = self.day_folder(day) / f"{name}.jsonl", self._copies[name]
+        outcome = self._crawl(name, day, ["-O", str(feed)])
+        if not RIVALS[name].emits_delta:
+            copy.clear()
+        copy |= {key_of(row, self.key): row for row in read_feed(feed)}
+        return Crawl(*outcome, rows=list(copy.values()))
 
     def _crawl(
         self, kind: str, day: int, arguments: Sequence[str]

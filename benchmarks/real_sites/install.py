@@ -48,7 +48,7 @@ def crawler_python() -> Path:
     setup.read(ROOT / "setup.cfg")
     extras = setup["options.extras_require"]
     lines = "\n".join([setup["options"]["install_requires"], extras["mirror"], extras["documents"]])
-    return virtual_environment("crawler", *filter(None, lines.splitlines()))
+    return virtual_environment("crawler", *filter(None, lines.splitlines()), "scrapy-deltafetch")
 
 
 @dataclass(frozen=True)

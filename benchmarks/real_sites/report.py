@@ -12,7 +12,7 @@ from benchmarks.real_sites.runner import Result, StockResult
 SETTLED_DAY = 3
 ESTIMATE = "fedfresh/estimated_freshness"
 
-RUN_LINE = "{:18}{:>5}{:>4}{:>7}{:>9}{:>7}{:>8}{:>6}{:>6}{:>8}{:>6}{:>5}{:>7}{:>9}"
+RUN_LINE = "{:27}{:>5}{:>4}{:>7}{:>9}{:>7}{:>8}{:>6}{:>6}{:>8}{:>6}{:>5}{:>7}{:>9}"
 RUN_HEADINGS = RUN_LINE.format(
     *("Spider", "Seed", "Day", "Stock", "Requests", "Trials", "Share"),
     *("Rows", "Wrong", "Missing", "Extra", "Exit", "Errors", "State kB"),

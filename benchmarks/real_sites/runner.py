@@ -26,11 +26,12 @@ class Plan:
     settings: Sequence[str]
     python: Path
     keeps_states: bool
+    rivals: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
 class Result:
-    """One run with the add-on, beside stock's on the same day."""
+    """One run with the add-on or a rival, beside stock's on the same day."""
 
     site: str
     spider: str
@@ -40,6 +41,7 @@ class Result:
     requests: int
     #: Those of the requests whose paths no stock run has asked for, such as sitemaps and feeds.
     trials: int
+    not_modified: int
     rows: int
     #: In a field that is not allowed to lag.
     wrong: int
@@ -75,8 +77,12 @@ def run_site(kind: type[Site], seed: int, folder: Path, plan: Plan) -> Iterator[
     stock_paths: dict[str, set[str]] = defaultdict(set)
     with closing(_stock_runs(kind, seed, folder, plan)) as runs:
         for project, day, stock in runs:
-            figures = _measure(project, day, plan, stock, stock_paths[project.spider])
-            yield Result(kind.name, project.spider, seed, day, **figures)
+            paths = stock_paths[project.spider]
+            paths.update(hit.path for hit in stock.hits)
+            for rival in plan.rivals or [None]:
+                name = f"{project.spider}/{rival}" if rival else project.spider
+                figures = _measure(project, day, plan, rival, stock, paths)
+                yield Result(kind.name, name, seed, day, **figures)
 
 
 def run_stock(kind: type[Site], seed: int, folder: Path, plan: Plan) -> Iterator[StockResult]:
@@ -114,10 +120,14 @@ def _stock_runs(
                 yield project, day, stock
 
 
-def _measure(project: Project, day: int, plan: Plan, stock: Crawl, stock_paths: set[str]) -> dict:
-    """Crawl with the add-on. Today's paths are added to those that stock has asked for."""
-    stock_paths.update(hit.path for hit in stock.hits)
-    ours = project.crawl_with_addon(day, plan.settings)
+def _measure(
+    project: Project, day: int, plan: Plan, rival: str | None, stock: Crawl, stock_paths: set[str]
+) -> dict:
+    """Crawl with the rival, or else with the add-on."""
+    if rival:
+        ours = project.crawl_with_rival(day, rival)
+    else:
+        ours = project.crawl_with_addon(day, plan.settings)
     differences = compare(stock.rows, ours.rows, project.key)
     kept = project.day_folder(day)
     (kept / "differences.json").write_text(json.dumps(asdict(differences), indent=2))
@@ -129,6 +139,7 @@ def _measure(project: Project, day: int, plan: Plan, stock: Crawl, stock_paths: 
     return {
         "stock_requests": len(stock.hits),
         "requests": len(ours.hits),
+        "not_modified": sum(hit.status == 304 for hit in ours.hits),
         "trials": sum(hit.path not in stock_paths for hit in ours.hits),
         "rows": differences.rows,
         "wrong": wrong,

@@ -14,21 +14,26 @@ from benchmarks.real_sites.sites import Site
 HERE = Path(__file__).parent
 #: Stands for the site's host and port, since each run has another port.
 ADDRESS = "site.invalid"
+DOCUMENT_SPIDER = [
+    HERE / "spiders/documents.py",
+    *sorted(ROOT.glob("scrapy_fedfresh/spiders/documents/*.py")),
+]
 
 
 class StockRuns:
     def __init__(self, site: Site, seed: int, python: Path) -> None:
         self._seed, self._address = seed, site.url.removeprefix("http://")
         own = [HERE / "php.py", HERE / "spiders/__init__.py", HERE / f"spiders/{site.name}.py"]
-        own += [HERE / "spiders/documents.py"]
-        own += sorted(ROOT.glob("scrapy_fedfresh/spiders/documents/*.py"))
-        inputs = [*site.sources(), *map(Path.read_text, own), repr(SETTINGS), *_libraries(python)]
-        self._folder = cached(f"{site.name}-stock", inputs, lambda _: None)
+        self._name = f"{site.name}-stock"
+        self._inputs = [*site.sources(), *map(Path.read_text, own), repr(SETTINGS)]
+        self._inputs += _libraries(python)
 
     def get(self, spider: str, day: int, crawl: Callable[[int], Crawl]) -> Crawl:
         """Return the day's run, and call `crawl` for it only if none is kept."""
         seed = self._seed if day else "any"
-        path = self._folder / f"{case_of(spider).same_as or spider}-{seed}-{day}.json"
+        code = DOCUMENT_SPIDER if spider.endswith("_documents") else []
+        folder = cached(self._name, [*self._inputs, *map(Path.read_text, code)], lambda _: None)
+        path = folder / f"{case_of(spider).same_as or spider}-{seed}-{day}.json"
         if not path.exists():
             # The address keeps the drafts of two processes apart.
             draft = path.with_suffix(f".{self._address}")
