@@ -7,7 +7,7 @@ import re
 import shlex
 import subprocess
 import sys
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from pathlib import Path
 from textwrap import indent
 from urllib.parse import unquote
@@ -22,18 +22,18 @@ from scrapy_fedfresh.graph.pages import Outcome
 from scrapy_fedfresh.settings.table import SETTINGS
 from scrapy_fedfresh.storage.notices import NoticeTally
 from tests.harness.dataset import KEY
+from tests.harness.manual import README, ROOT, TUTORIAL, blocks, prose
 from tests.harness.project import SETTINGS as PROJECT_SETTINGS
 from tests.harness.redis_failures import watch
 from tests.harness.redis_server import free_port
 from tests.harness.shop import SHOP, product_html
 from tests.harness.site import Reply
 
-ROOT = Path(__file__).parents[1]
-MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+# test_tutorial.py runs the other two pages.
+MANUAL = sorted({*ROOT.glob("docs/**/*.md")} - {TUTORIAL})
 # Only the links and names in the example's README are checked: test_example.py runs its spiders.
-PAGES = [*MANUAL, ROOT / "example_project/README.md"]
+PAGES = [README, TUTORIAL, *MANUAL, ROOT / "CHANGELOG.md", ROOT / "example_project/README.md"]
 SOURCE = "\n".join(map(Path.read_text, Path(scrapy_fedfresh.__file__).parent.rglob("*.py")))
-FENCE = re.compile(r"^( *)```(.*)\n((?s:.*?))^\1```$", re.MULTILINE)
 
 # Every block is run, unless one of these rules covers it.
 SHOWN_ONLY = {
@@ -52,12 +52,6 @@ LEFT_ALONE = {
     r"scripts/(demo|test)\b": "makes a virtual environment; test_example.py runs the demo",
     r"scripts/real-sites ": "installs site software; tests/real_sites runs it",
 }
-# What a reader would replace. Hosts and directories are replaced in Sandbox.localise.
-PLACEHOLDERS = {
-    r"\bCOMMAND\b": "policies",
-    r"--since \d{3,}\b": "--since 1",
-    r"(?<=history shop )\S+": "/product/7",
-}
 # Commands that read the dataset, so that their page's crawls need a key.
 READS_ITEMS = {r"scrapy fedfresh (export|history|changes .*--items) "}
 
@@ -74,49 +68,6 @@ else:
     sys.path.insert(0, os.path.dirname(sys.argv[0]))
     runpy.run_path(sys.argv[0], run_name="__main__")
 """
-
-
-@dataclass
-class Block:
-    page: Path
-    line: int
-    language: str
-    text: str
-
-    def __str__(self):
-        return f"{self.page.name}:{self.line}"
-
-    @property
-    def python(self):
-        if self.language == "diff":
-            return "\n".join(line[1:] for line in self.text.splitlines() if line[:1] != "-")
-        return self.text if self.language == "python" else None
-
-    @property
-    def commands(self):
-        """Each command as its words, less comments and what starts it in a crontab or a unit."""
-        text = self.text.replace("\\\n", " ")
-        for placeholder, value in PLACEHOLDERS.items():
-            text = re.sub(placeholder, value, text)
-        if self.language == "sh":
-            lines = text.splitlines()
-        elif self.language in ("cron", "ini"):
-            lines = re.findall(r"/bin/(scrapy .*)", text)
-        else:
-            lines = []
-        return [words for line in lines if (words := shlex.split(line, comments=True))]
-
-
-def blocks(page):
-    text = page.read_text()
-    return [
-        Block(page, text.count("\n", 0, match.start()) + 1, match[2], match[3])
-        for match in FENCE.finditer(text)
-    ]
-
-
-def prose(page):
-    return FENCE.sub("", page.read_text())
 
 
 def covered(words, rules):
@@ -301,9 +252,17 @@ def test_every_verb_and_setting_that_the_text_names_exists(page):
     assert set(re.findall(r"\bFEDFRESH_[A-Z_]*[A-Z]\b", prose(page))) <= set(SETTINGS)
 
 
-def test_the_readme_links_to_every_page():
-    linked = set(re.findall(r"\]\((docs/[\w/-]+\.md)", prose(MANUAL[0])))
-    assert linked == set(map(name, MANUAL[1:]))
+def test_every_page_is_in_the_index_of_its_part():
+    for page in MANUAL:
+        index = page.parent / "README.md"
+        if index == page or not index.exists():
+            index = README
+        assert f"]({page.relative_to(index.parent)}" in prose(index)
+
+
+def test_all_but_the_reference_and_the_measurements_fit_in_ten_thousand_words():
+    pages = [README, *ROOT.glob("docs/*.md"), *ROOT.glob("docs/guides/*.md")]
+    assert sum(len(page.read_text().split()) for page in pages) <= 10_000
 
 
 def test_every_verb_has_a_section():
