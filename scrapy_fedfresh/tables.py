@@ -9,11 +9,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from scrapy_fedfresh.errors import FedfreshError
-from scrapy_fedfresh.text import decode, detect_encoding
+from scrapy_fedfresh.text import detect_encoding
 
 SEPARATORS = "\t;,| "
 # A few million lines. It bounds the memory that a small file can ask for.
 MOST_UNPACKED_MB = 256
+# What Windows-1252 makes of a path in another alphabet, or of a line of UTF-8 among its own.
+_GARBLED_PATH = re.compile(r"/[^\s,;/]*?(?:[\xa1-\xff]{4}|[\xc2-\xc5\xd0][^\0-\x7f\xc0-\xff])")
 
 
 class InputError(FedfreshError):
@@ -29,18 +31,15 @@ def read_lines(data: bytes, path: Path | str) -> list[str]:
         data = _unpacked(data, path)
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise InputError(path, None, "this is a zip file or a workbook. Save it as CSV.")
-    # DOS ends a file with Ctrl-Z.
-    lines = list(io.StringIO(decode(data).rstrip("\x1a"), newline=None))
+    encoding = detect_encoding(data)
+    # Files that were joined have several byte-order marks, and DOS ends a file with Ctrl-Z.
+    whole = data.decode(encoding, "replace").replace("\ufeff", "").rstrip("\x1a")
+    lines = list(io.StringIO(whole, newline=None))
     for line, text in enumerate(lines, 1):
         if "\0" in text:
             raise InputError(path, line, "this is not text. Save the file as text or CSV.")
-    # No one encoding fits files that were joined, or UTF-8 with a damaged byte.
-    if detect_encoding(data).startswith("cp"):
-        as_utf8 = data.decode(errors="replace").split("\n")
-        broken = [line for line, text in enumerate(as_utf8, 1) if "\ufffd" in text]
-        if 0 < len(broken) < sum(not text.isascii() for text in as_utf8):
-            cause = "this is not UTF-8, as other lines are. Save the whole file as UTF-8."
-            raise InputError(path, broken[0], cause)
+        if encoding == "cp1252" and _GARBLED_PATH.search(text):
+            raise InputError(path, line, "the file is not UTF-8 throughout. Save it as UTF-8.")
     return lines
 
 

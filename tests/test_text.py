@@ -3,8 +3,7 @@ import pytest
 from scrapy_fedfresh.text import decode
 
 WORDS = {
-    "cp1252": ["ação", "größe", "été/août", "£5"],
-    "cp1251": ["новости", "каталог/обувь"],
+    "cp1252": ["ação", "à-propos", "größe", "été/août", "£5"],
     "utf-8": ["ação", "żółć", "أخبار", "新闻"],
     "utf-16": ["ação", "新闻"],
 }

@@ -1,13 +1,24 @@
 """``scrapy fedfresh VERB``.
 
-Every ``scrapy`` command imports this module, so it imports a verb only to run it.
+Each verb is a module or a package of that name, with ``add_options(parser)`` and
+``run(opts, settings)``. Every ``scrapy`` command imports this module, so it imports a verb only to
+run it. A verb raises ``FedfreshError`` for what the user can mend, which is printed as one line.
+
+``state`` opens a spider's state as its crawl would, and for most verbs only to read, so they work
+during a crawl. Those that change it (``add``, ``refresh``, ``forget``, ``approve``) find their
+pages with ``selection`` and post an order through ``steering``, for the one writer to obey.
+``replay`` and ``simulate`` need no state, and run the ``lab``. Text from a site goes out through
+``printing``, which masks credentials and escapes control characters.
 """
 
 import argparse
 import io
 import os
 import sys
+from collections.abc import Callable
+from functools import partial
 from importlib import import_module
+from typing import Any
 
 from scrapy.commands import ScrapyCommand
 from scrapy.exceptions import UsageError
@@ -86,6 +97,11 @@ class Command(ScrapyCommand):
 class _VerbParser(argparse.ArgumentParser):
     """Learns its options from the verb's module when that verb is chosen."""
 
+    def add_argument(self, *names: Any, **options: Any) -> argparse.Action:
+        if "type" in options:
+            options["type"] = partial(_parse_option, options["type"])
+        return super().add_argument(*names, **options)
+
     def parse_known_args(self, args=None, namespace=None):  # type: ignore[no-untyped-def]
         try:
             require_known_scrapy()
@@ -118,3 +134,11 @@ class _VerbParser(argparse.ArgumentParser):
     def _parse_optional(self, arg_string):  # type: ignore[no-untyped-def]
         """As in Scrapy's own parser, ``-:csv`` is a value."""
         return None if arg_string.startswith("-:") else super()._parse_optional(arg_string)
+
+
+def _parse_option(parse: Callable[[str], object], text: str) -> object:
+    """Have argparse show the parser's own message, which says what to write instead."""
+    try:
+        return parse(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None

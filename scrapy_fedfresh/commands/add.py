@@ -1,6 +1,7 @@
 """``scrapy fedfresh add``."""
 
 import argparse
+import json
 import sys
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -80,7 +81,7 @@ def run(opts: argparse.Namespace, settings: Settings) -> int:
 
 def _read(source: str, column: str) -> tuple[str, UrlList]:
     if is_url(source):
-        return "argument", read_url_list(source.encode(errors="replace"), "argument")
+        return "argument", read_url_list(json.dumps([source]).encode(), "argument")
     try:
         data = sys.stdin.buffer.read() if source == "-" else Path(source).read_bytes()
     except OSError as error:

@@ -1,6 +1,5 @@
 """What ``replay`` and ``simulate`` share: whole-number options, progress, and tables."""
 
-import argparse
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -14,7 +13,7 @@ from scrapy_fedfresh.errors import FedfreshError
 def at_least(least: int) -> Callable[[str], int]:
     def parse(text: str) -> int:
         if not text.isdecimal() or int(text) < least:
-            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of {least} or more.")
+            raise ValueError(f"{text!r} is not a whole number of {least} or more.")
         return int(text)
 
     return parse

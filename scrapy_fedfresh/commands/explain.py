@@ -7,11 +7,11 @@ from typing import Any
 
 from scrapy.settings import Settings
 
-from scrapy_fedfresh.commands.printing import brief, counted, iso, print_json, print_table, relative
+from scrapy_fedfresh.commands.printing import brief, counted, iso, print_json, print_table, when
 from scrapy_fedfresh.commands.selection import find_page, unknown_page
 from scrapy_fedfresh.commands.state import State, add_spider_options, opened
 from scrapy_fedfresh.commands.status.hints import describe_trust
-from scrapy_fedfresh.dates import DAY_S, parse_time
+from scrapy_fedfresh.dates import DAY_S
 from scrapy_fedfresh.frontier.importance import link_factors, weight_factors
 from scrapy_fedfresh.frontier.scoring import Scorer
 from scrapy_fedfresh.graph.lists import are_lists
@@ -154,8 +154,8 @@ def _next_visit(
 
 
 def _print(account: dict[str, Any], now: float) -> None:
-    def when(name: str) -> str | None:
-        return _when(account[name], now)
+    def time_of(name: str) -> str | None:
+        return account[name] and when(account[name], now)
 
     rate, stale, soon = account["changes_per_day"], account["chance_stale"], account["next_visit"]
     factors = account["importance_factors"].items()
@@ -167,12 +167,12 @@ def _print(account: dict[str, Any], now: float) -> None:
         "Page": account["url"],
         "State": account["state"],
         "Held": account["held"],
-        "Found": when("found"),
+        "Found": time_of("found"),
         "Found on": account["found_on"],
         "Redirects to": account["redirects_to"],
         "Duplicate of": account["duplicate_of"],
-        "Last fetched": when("last_fetched"),
-        "Last changed": when("last_changed"),
+        "Last fetched": time_of("last_fetched"),
+        "Last changed": time_of("last_changed"),
         "Estimated rate": rate and f"a change every {brief(DAY_S / rate)}{guess}",
         "Chance of being stale": None if stale is None else f"{stale:.1%}",
         "Importance": f"{account['importance']:.3g}" + (f" ({parts})" if parts else ""),
@@ -180,7 +180,7 @@ def _print(account: dict[str, Any], now: float) -> None:
         "Hint": account["hint"],
         **_hint_rows(account, now),
         **_notice_rows(account["notices"], now),
-        "Next visit": "due now" if soon == iso(now) else when("next_visit") or "never",
+        "Next visit": "due now" if soon == iso(now) else time_of("next_visit") or "never",
         "Why": account["reason"],
     }
     print_table((name, value) for name, value in rows.items() if value)
@@ -189,15 +189,11 @@ def _print(account: dict[str, Any], now: float) -> None:
         print_table(((x["time"], x["outcome"]) for x in account["history"]), indent="  ")
 
 
-def _when(time: str | None, now: float) -> str | None:
-    return time and f"{time} ({relative(parse_time(time), now)})"
-
-
 def _hint_rows(account: dict[str, Any], now: float) -> dict[str, str | None]:
     rows: dict[str, str | None] = {}
     if voucher := account["vouched_by"]:
         rows["Vouched for by"] = f"its {voucher['by']} on {voucher['url']}"
-        rows["  last read"] = _when(voucher["last_read"], now)
+        rows["  last read"] = voucher["last_read"] and when(voucher["last_read"], now)
         rows[f"  such {voucher['by']}s"] = describe_trust(voucher)
     for label, believed in (("Moved, and believed", True), ("Moved, but noise", False)):
         rows[label] = ", ".join(x["name"] for x in account["moved"] if x["believed"] == believed)
@@ -210,7 +206,7 @@ def _hint_rows(account: dict[str, Any], now: float) -> dict[str, str | None]:
 def _notice_rows(told: dict[str, Any] | None, now: float) -> dict[str, str]:
     rows = {}
     if told and told["unchanged_until"]:
-        rows["Unchanged until"] = f"{_when(told['unchanged_until'], now)}, say other members"
+        rows["Unchanged until"] = f"{when(told['unchanged_until'], now)}, say other members"
         rows["  their notices"] = (
             f"cover {brief(told['quiet_s'])} since its fetch, "
             f"and rule out about {told['coverage']:.0%} of changes"

@@ -77,5 +77,11 @@ def relative(at: float, now: float) -> str:
     return f"{brief(now - at)} ago" if at <= now else f"in {brief(at - now)}"
 
 
+def when(time: str, now: float) -> str:
+    """Add to a time from ``iso`` how long ago it was."""
+    return f"{time} ({relative(datetime.fromisoformat(time).timestamp(), now)})"
+
+
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    plural = "es" if noun.endswith("ch") else "s"
+    return f"{number:,} {noun}{plural * (number != 1)}"

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import asdict, fields, replace
 from pathlib import Path
 from statistics import fmean
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 from rich.table import Table
 from scrapy.settings import SETTINGS_PRIORITIES, Settings
@@ -27,8 +27,6 @@ from scrapy_fedfresh.settings import Config, parse_duration
 from scrapy_fedfresh.settings.table import read_given
 from scrapy_fedfresh.settings.values import parse_non_negative, parse_share, parse_share_or_zero
 
-T = TypeVar("T")
-
 _PARTS = [part.name for part in fields(Parts)]
 _OPTION_FOR = {"FEDFRESH_BUDGET": "--interval", "FEDFRESH_MODE": "--every"}
 _HINT_OPTIONS = {
@@ -45,19 +43,18 @@ _HINT_OPTIONS = {
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    time, duration, parts = _option(parse_time), _option(_duration), _option(_parts)
     add("traces", nargs="+", type=Path, metavar="TRACE", help="a site's CSV file, or a directory")
-    add("--start", type=time, metavar="TIME", help="default: where the traces begin")
-    add("--end", type=time, metavar="TIME", help="default: the last event")
+    add("--start", type=parse_time, metavar="TIME", help="default: where the traces begin")
+    add("--end", type=parse_time, metavar="TIME", help="default: the last event")
     add(
         "--interval",
-        type=duration,
+        type=_duration,
         metavar="DURATION",
         help="allow the fetches that would visit each page this often (default: 1d)",
     )
     add(
         "--target",
-        type=_option(parse_share),
+        type=parse_share,
         metavar="SHARE",
         help="hold this freshness, with no budget unless --interval is given",
     )
@@ -68,22 +65,22 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help=f"{', '.join(POLICIES)} (default: federated)",
     )
-    add("--every", type=duration, metavar="DURATION", help="crawl in runs this far apart")
+    add("--every", type=_duration, metavar="DURATION", help="crawl in runs this far apart")
     for name, dest, state in (("--without", "parts_off", "off"), ("--with", "parts_on", "on")):
         text = f"turn {state} some of {','.join(_PARTS)}"
-        add(name, dest=dest, type=parts, action="extend", default=[], metavar="PARTS", help=text)
+        add(name, dest=dest, type=_parts, action="extend", default=[], metavar="PARTS", help=text)
     add(
         "--hints",
         choices=get_args(Manner),
         help="give each site a sitemap whose dates are honest, always now, or frozen",
     )
     for name, (field, parse, metavar, text) in _HINT_OPTIONS.items():
-        add(name, dest=field, type=_option(parse), metavar=metavar, help=text)
+        add(name, dest=field, type=parse, metavar=metavar, help=text)
     add("--dates", action="store_true", help="have each fetch show when its page last changed")
     add("--nodes", type=at_least(1), metavar="K", help="give each site K nodes that pass notices")
     add(
         "--overlap",
-        type=_option(parse_share_or_zero),
+        type=parse_share_or_zero,
         metavar="SHARE",
         help="of the pages that each node but the first has (default: 1)",
     )
@@ -261,18 +258,6 @@ def _print(report: dict[str, Any]) -> None:
     if sharing := report["sharing"]:
         terms.append(f"the first of {sharing['nodes']} nodes, overlap {share(sharing['overlap'])}")
     print_wide(", ".join(terms), table)
-
-
-def _option(parse: Callable[[str], T]) -> Callable[[str], T]:
-    """Have argparse show a parser's own message."""
-
-    def parse_option(text: str) -> T:
-        try:
-            return parse(text)
-        except ValueError as error:
-            raise argparse.ArgumentTypeError(str(error)) from None
-
-    return parse_option
 
 
 def _duration(text: str) -> float:

@@ -1,4 +1,8 @@
-"""Reading URLs and their importance from a plain list, a table, or JSON."""
+"""Reading URLs and their importance from lines, a table, or JSON.
+
+A URL may hold commas and semicolons. Where it is not clear whether one ends the URL, the file is
+refused, with the advice to give it a header.
+"""
 
 import json
 import math
@@ -25,7 +29,8 @@ from scrapy_fedfresh.tables import (
 _URL_NAMES = ("url", "urls", "uri", "loc", "link", "links", "href", "address", "page")
 _URL_START = re.compile(r"""["'<]?https?:\\?/""", re.IGNORECASE)
 _URL_CELL = re.compile(rf"(?:^|[\t;,|])\s*{_URL_START.pattern}", re.IGNORECASE)
-_SEPARATOR_LINE = re.compile(r'"?sep=([^"\n])"?[;,\t]*\n?', re.IGNORECASE)
+# A row of empty cells, a comment, a code fence, or Excel's line that names the separator.
+_FILLER = re.compile(r"""[\s;,|"]*$|\s*(?:"?\#|//\s|```|"?sep=)""", re.IGNORECASE)
 _REMARK = re.compile(r"\s#\s.*")
 _NUMBER = re.compile(r"[+-]?(?:\d[\d.,]*|[.,]\d+)(?:[eE][+-]?\d+)?")
 # What may follow a comma within a URL: more of a path or a query, or coordinates and ids.
@@ -37,7 +42,6 @@ _BETWEEN_VALUES = re.compile(r"[\s,\[\]]*")
 _MOST_QUOTED = 200
 _QUOTES = ('""', "''", "<>", "\u201c\u201d")
 _INVISIBLE = "\u200b\u200e\u200f\u2060"
-_SCHEME = re.compile(r"(?!https?:)[a-z][a-z+-]*:(?!\d|\s)", re.IGNORECASE)
 _GROUPING = re.compile(r"(?<=\d)[ '](?=\d{3}(?!\d))")
 # Numbers by their decimal mark. The other mark may group thousands.
 _NUMBERS = {
@@ -82,7 +86,8 @@ def read_url_list(data: bytes, name: str, column: str = "") -> UrlList:
     Raises ``InputError`` if the file cannot be read, or could be read in more than one way.
     """
     lines, reader = read_lines(data, name), _Reader(name, column_name(column))
-    rows = list(reader.json(lines) if _is_json(lines) else reader.table(lines))
+    filled = ["\n" if _FILLER.match(text) else text for text in lines]
+    rows = list(reader.json(filled) if _is_json(filled) else reader.table(filled, lines))
     # A number that only one decimal mark fits settles the mark for the others.
     readings = (_readings(row.importance) for row in rows if isinstance(row.importance, str))
     marks = {mark for found in readings if len(found) == 1 for mark in found}
@@ -107,55 +112,51 @@ class _Reader(NamedTuple):
     name: str
     column: str
 
-    def table(self, lines: list[str]) -> Iterator[_Row]:
-        declared = _SEPARATOR_LINE.fullmatch(lines[0]) if lines else None
-        separators = declared[1] if declared else SEPARATORS
-        lines = ["", *lines[1:]] if declared else lines
-        first = next((at for at, text in enumerate(lines) if _has_url(text)), len(lines))
-        header_line, separator, names = self._header(lines[:first], lines[first:], separators)
-        lines = [
-            text if at >= header_line and _is_filled(text) else "" for at, text in enumerate(lines)
-        ]
-        if len(names) > 1:
-            rows = list(split_rows(self.name, lines, separator, header_line, names))
-            for wanted in ("url", "importance", self.column):
-                if wanted and names.count(wanted) > 1:
-                    raise InputError(self.name, header_line, f"two columns are called {wanted!r}.")
-            url_at = self._url_place(names, rows) or 0
-            for line, cells in rows:
-                yield _Row(
-                    line, cells[url_at], dict(zip(names, cells, strict=False)).get("importance")
-                )
-        elif separator := declared[1] if declared else self._separator(lines, is_named=bool(names)):
-            yield from self._unnamed(list(split_rows(self.name, lines, separator)), separator)
-        else:
-            for line, text in enumerate(lines, 1):
-                if (url := _REMARK.sub("", text).strip()) and [column_name(url)] != names:
-                    yield _Row(line, url)
+    def table(self, lines: list[str], with_comments: list[str]) -> Iterator[_Row]:
+        texts = [_REMARK.sub("", text).strip() for text in lines]
+        header_line, separator, names = self._header(texts, with_comments)
+        if not separator:
+            for line, text in enumerate(texts[header_line:], header_line + 1):
+                if text and [column_name(text)] != names:
+                    yield _Row(line, text)
+            return
+        for wanted in ("url", "importance", self.column):
+            if wanted and names.count(wanted) > 1:
+                raise InputError(self.name, header_line, f"two columns are called {wanted!r}.")
+        rows = list(split_rows(self.name, lines, separator, header_line, names))
+        columns = names or [str(at + 1) for at in range(max(len(cells) for _, cells in rows))]
+        url_at = self._url_place(columns, rows) or 0
+        if not names:
+            self._require_clear(rows, url_at, separator)
+        for line, cells in rows:
+            row = dict(zip(columns, cells, strict=False))
+            number = next(filter(_NUMBER.fullmatch, cells[url_at + 1 :]), None)
+            url = cells[url_at] if url_at < len(cells) else ""
+            yield _Row(line, url, row.get("importance") if names else number)
 
-    def _header(
-        self, above: list[str], below: list[str], separators: str
-    ) -> tuple[int, str, list[str]]:
-        """Find the last line that names a known column, or else one that fits the rows below."""
+    def _header(self, texts: list[str], with_comments: list[str]) -> tuple[int, str, list[str]]:
+        """Return its line or 0, the separator or "" for a plain list, and the columns' names."""
+        listed = list(filter(_URL_CELL.search, texts))
+        above = texts[: texts.index(listed[0])] if listed else texts
         known = {*_URL_NAMES, "importance", self.column} - {""}
-        for line, text in reversed(list(enumerate(above, 1))):
-            for separator in separators:
+        for line, text in reversed(list(enumerate(with_comments[: len(above)], 1))):
+            for separator in SEPARATORS:
                 names = list(map(column_name, split_line(text, separator)))
                 # Prose that mentions a link is no header.
-                needed = len(names) if separator == " " or not _is_filled(text) else 1
+                needed = len(names) if separator == " " or not above[line - 1] else 1
                 if len(names) > 1 and sum(name in known for name in names) >= needed:
                     return line, separator, names
             if (name := column_name(text.strip().strip('"'))) in known:
-                return line, "", [name]
-        line = max((line for line, text in enumerate(above, 1) if _is_filled(text)), default=0)
-        for separator in separators if line and below else "":
-            if _fits(above[line - 1], list(filter(_has_url, below)), separator):
-                return (
-                    line,
-                    separator,
-                    list(map(column_name, split_line(above[line - 1], separator))),
-                )
-        return 0, "", []
+                return line, _separator(listed, is_named=True), [name]
+        separator = _separator(listed, is_named=False)
+        if separator in ("", " "):
+            return 0, separator, []
+        for line, text in reversed(list(enumerate(above, 1))):
+            names = list(map(column_name, split_line(text, separator)))
+            is_prose = f"{separator} " in text and f"{separator} " not in listed[0]
+            if sum(map(bool, names)) > 1 and not is_prose:
+                return line, separator, names
+        return 0, separator, []
 
     def _url_place(
         self, names: Sequence[str], rows: Iterable[tuple[int, Sequence[object]]]
@@ -184,67 +185,25 @@ class _Reader(NamedTuple):
             raise InputError(self.name, sorted(places.values())[1], cause)
         return None
 
-    def _separator(self, lines: list[str], *, is_named: bool) -> str:
-        """Return what separates the columns of a file without a header, or "" for a plain list."""
-        listed = {
-            n: _REMARK.sub("", text).strip() for n, text in enumerate(lines, 1) if _has_url(text)
-        }
-        for separator in SEPARATORS:
-            rows = {
-                n: split_line(text, separator) for n, text in listed.items() if separator in text
-            }
-            if any(_is_split(listed[n], cells, separator) for n, cells in rows.items()):
-                return separator
-            tails = {
-                n: row[1:]
-                for n, row in rows.items()
-                if row[1:] and not _REST_OF_URL.fullmatch(row[1])
-            }
-            ends = {n: next(filter(None, reversed(tail)), "") for n, tail in tails.items()}
-            numbered = [
-                n for n in ends if _NUMBER.fullmatch(ends[n]) and not _NUMBER_LIST.search(listed[n])
-            ]
-            is_everywhere = len(tails) == len(listed) and not is_named
-            if tails and is_everywhere and all(n in numbered or not ends[n] for n in ends):
-                return separator
-            if numbered or (is_everywhere and len(listed) > 1 and separator != " "):
-                raise self._unclear(min(numbered or tails), separator)
-        return ""
-
-    def _unnamed(self, rows: list[tuple[int, list[str]]], separator: str) -> Iterator[_Row]:
-        """Without a header, a single column of numbers after the URLs is their importance."""
-        width = max((len(cells) for _, cells in rows), default=0)
-        rows = [(line, cells + [""] * (width - len(cells))) for line, cells in rows]
-        url_at = self._url_place([str(at + 1) for at in range(width)], rows) or 0
-        listed = {line: cells for line, cells in rows if _URL_START.match(cells[url_at])}
-        numeric = {
-            at for row in listed.values() for at in range(width) if _NUMBER.fullmatch(row[at])
-        }
-        end = min(numeric, default=None)
-        first = min(listed, default=0)
-        has_header = any(sum(map(bool, cells)) > 1 for line, cells in rows if line < first)
-        # A number before the URL is as likely to count the rows.
-        if end is not None and (len(numeric) > 1 or end < url_at or has_header):
-            cause = "a column of numbers may or may not be the importance. "
-            raise InputError(
-                self.name,
-                first,
-                cause + "Name the columns in a header, such as url,importance.",
-            )
-        # A separator within a URL shows as a cell that other rows lack.
-        extras = {line: sum(map(bool, cells[url_at + 1 : end])) for line, cells in listed.items()}
-        fewest = min(extras.values(), default=0)
+    def _require_clear(
+        self, rows: list[tuple[int, list[str]]], url_at: int, separator: str
+    ) -> None:
+        """Without a header, rows are of one width, and only its importance may follow a URL."""
+        rows = [(line, cells) for line, cells in rows if any(map(_URL_START.match, cells))]
         for line, cells in rows:
-            if separator != "\t" and extras.get(line, 0) > fewest:
-                raise self._unclear(line, separator)
-            yield _Row(line, cells[url_at], None if end is None else cells[end])
-
-    def _unclear(self, line: int, separator: str) -> InputError:
-        fix = "Put a header such as url,importance on top, or the URLs in double quotes."
-        return InputError(self.name, line, f"{separator!r} may be part of the URL or end it. {fix}")
+            after = [cell for cell in cells[url_at + 1 :] if cell and not _URL_START.match(cell)]
+            numbers = list(filter(_NUMBER.fullmatch, cells))
+            # A number before the URL is as likely to count the rows.
+            if numbers and numbers != after[-1:]:
+                doubt = "a number may or may not be the importance"
+            elif separator != "\t" and (after != numbers or len(cells) != len(rows[0][1])):
+                doubt = f"{separator!r} may be part of the URL or end it"
+            else:
+                continue
+            fix = "Put a header such as url,importance on top, or each URL alone in double quotes."
+            raise InputError(self.name, line, f"{doubt}. {fix}")
 
     def json(self, lines: list[str]) -> Iterator[_Row]:
-        lines = [text if _is_json_data(text) else "\n" for text in lines]
         if not _JSON_DOCUMENT.match(next(filter(str.strip, lines))):
             for line, text in enumerate(lines, 1):
                 try:
@@ -281,42 +240,34 @@ class _Reader(NamedTuple):
         return _Row(line, url, dict(zip(names, cells, strict=True)).get("importance"))
 
 
-def _is_filled(text: str) -> bool:
-    """Whether a line is neither blank, nor a row of empty cells, nor a comment."""
-    return bool(text.strip().strip('\t;,|" ')) and not text.lstrip().startswith(("#", '"#', "```"))
-
-
-def _has_url(text: str) -> bool:
-    return bool(_URL_CELL.search(text)) and _is_filled(text)
-
-
-def _is_json_data(text: str) -> bool:
-    return _is_filled(text) and not text.lstrip().startswith("//")
-
-
 def _is_json(lines: list[str]) -> bool:
     """Lines of quoted URLs pass for a plain list."""
-    head = list(islice(filter(_is_json_data, lines), 5)) or [""]
+    head = list(islice(filter(str.strip, lines), 5)) or [""]
     is_tabular = "," in head[0] and not head[0].lstrip().startswith(("{", '"'))
     objects = sum(bool(_JSON_OBJECT.match(text)) for text in head)
     return bool(_JSON_DOCUMENT.match(head[0])) or objects > is_tabular
 
 
-def _fits(header: str, rows: list[str], separator: str) -> bool:
-    """Whether a line has a name for each cell of the rows, and is no title that holds a comma."""
-    names = split_line(header, separator)
-    is_prose = separator == " " or (f"{separator} " in header and f"{separator} " not in rows[0])
-    is_even = all(len(split_line(text, separator)) == len(names) for text in rows)
-    return is_even and not is_prose and sum(map(bool, names)) > 1
+def _separator(listed: list[str], *, is_named: bool) -> str:
+    """Return what may separate the cells of these lines, or "" if each is one URL."""
+    for separator in SEPARATORS:
+        tails = [(text, split_line(text, separator)[1:]) for text in listed if separator in text]
+        if any(tail and _are_cells(text, tail, separator) for text, tail in tails):
+            return separator
+        words = sum(bool(tail) and not _REST_OF_URL.fullmatch(tail[0]) for _, tail in tails)
+        if words == len(listed) > 1 and separator != " " and not is_named:
+            return separator
+    return ""
 
 
-def _is_split(text: str, cells: list[str], separator: str) -> bool:
-    """Whether the line cannot be one URL."""
-    if cells[1:] and (separator == "\t" or any(map(_URL_START.match, cells[1:]))):
+def _are_cells(text: str, tail: list[str], separator: str) -> bool:
+    """Whether what follows a line's first separator is unlikely to be more of one URL."""
+    if separator == "\t" or any(map(_URL_START.match, tail)):
         return True
-    is_quoted = re.match(rf'"[^"]*"\s*{re.escape(separator)}|[^"]*{re.escape(separator)} *"', text)
-    ends_in_host = _URL_START.match(cells[0]) and cells[0].count("/") == 2 and "?" not in cells[0]
-    return bool(cells[1:] and separator != " " and (is_quoted or ends_in_host))
+    if separator != " " and (text.startswith('"') or f'{separator}"' in text or not any(tail)):
+        return True
+    is_numbered = _NUMBER.fullmatch(next(filter(None, reversed(tail)), ""))
+    return bool(is_numbered and not (_REST_OF_URL.fullmatch(tail[0]) or _NUMBER_LIST.search(text)))
 
 
 def _unwrap(text: str) -> str:
@@ -342,8 +293,6 @@ def _fault(url: str, escaped: str, row: _Row, importance: float | None) -> str |
         return "no URL"
     if "\ufffd" in url:
         return "the text is not UTF-8"
-    if _SCHEME.match(url):
-        return "not http or https"
     if not escaped:
         is_begun = url.lower().startswith(("http://", "https://"))
         return "not a valid URL" if is_begun else "does not start with http:// or https://"

@@ -198,7 +198,7 @@ class Focus:
     traps: bool
     model: str | None  # as the user named it
     root: Path
-    seed: int
+    seed: int = 1
 
     @classmethod
     def from_values(cls, values: Mapping[str, Any], root: Path) -> Self:
@@ -217,7 +217,6 @@ class Focus:
             traps=values["FEDFRESH_TRAPS"],
             model=values["FEDFRESH_TOPIC_MODEL"],
             root=root,
-            seed=values["FEDFRESH_GENETIC_SEED"],
         )
         is_topical = values["FEDFRESH_DISCOVERY"] in ("topic", "genetic")
         if (is_topical or focus.model) and not focus.has_topic:

@@ -1,6 +1,5 @@
 """Every setting, and every key of a rule, with its default and its parser."""
 
-import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from difflib import SequenceMatcher
@@ -35,11 +34,7 @@ KEYS: dict[str, tuple[str, Callable[[object], Any]]] = {
 
 
 def parse_rules(value: object) -> tuple[Rule, ...]:
-    if isinstance(value, str):
-        try:
-            value = json.loads(value)
-        except ValueError as error:
-            raise ValueError(f"It is not valid JSON ({error}). {_RULES_FIX}") from None
+    value = values.from_json(value, _RULES_FIX)
     if not isinstance(value, list | tuple):
         raise ValueError(_RULES_FIX)
     return tuple(_parse_rule(number, entry) for number, entry in enumerate(value, 1))
@@ -105,7 +100,6 @@ SETTINGS = {
     "FEDFRESH_CHANGE_LOGS": Setting(values.parse_change_logs, "{}"),
     "FEDFRESH_CHANGE_LOGS_BASE": Setting(values.parse_change_logs),
     "FEDFRESH_DISCOVERY": Setting(values.one_of(*get_args(Discovery))),
-    "FEDFRESH_GENETIC_SEED": Setting(values.parse_count, "1"),
     "FEDFRESH_TOPIC": Setting(values.parse_keywords, "[]"),
     "FEDFRESH_TOPIC_EXAMPLES": Setting(values.parse_examples, "[]"),
     "FEDFRESH_TOPIC_MODEL": Setting(values.parse_model),

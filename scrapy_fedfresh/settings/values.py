@@ -16,6 +16,7 @@ from difflib import get_close_matches
 from itertools import pairwise
 from numbers import Real
 from pathlib import Path
+from typing import TypeVar
 from urllib.parse import urlsplit
 
 from scrapy.utils.misc import load_object
@@ -23,6 +24,8 @@ from scrapy.utils.misc import load_object
 from scrapy_fedfresh.change import Detection
 from scrapy_fedfresh.discovery.topic.words import Keywords
 from scrapy_fedfresh.frontier.policy import Budget
+
+T = TypeVar("T")
 
 _FLAGS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(
     ("false", "no", "off", "0"), False
@@ -121,35 +124,13 @@ def parse_path(value: object) -> Path:
     return Path(os.path.expanduser(value))  # noqa: PTH111 (pathlib's raises on an unknown user)
 
 
-def parse_count(value: object) -> int:
-    text = f"{value:.0f}" if isinstance(value, float) and value.is_integer() else str(value).strip()
-    if not re.fullmatch(r"\d+|\d{1,3}([,_]\d{3})+", text, re.ASCII) or not text.strip("0,_"):
-        raise ValueError("Use a whole number above 0.")
-    return int(text.replace(",", ""))
-
-
-def parse_shards(value: object) -> int:
-    if (shards := parse_count(value)) > MOST_SHARDS:
-        raise ValueError(f"Use at most {MOST_SHARDS}.")
-    return shards
-
-
-def parse_port(value: object) -> int:
-    if not (
-        re.fullmatch(r"\d{1,5}", text := str(value).strip(), re.ASCII) and 0 < int(text) < 2**16
-    ):
-        raise ValueError("Use a port from 1 to 65535.")
-    return int(text)
-
-
 def parse_fields(value: object) -> tuple[str, ...]:
     return parse_list(value, 'Use a list of field names, such as ["views", "seen"] or views,seen.')
 
 
 def parse_field_ages(value: object) -> tuple[tuple[str, float], ...]:
     fix = 'Use a dict of fields and durations, such as {"stock": "7d"}.'
-    if isinstance(value, str):
-        value = _json(value, fix)
+    value = from_json(value, fix)
     if not (isinstance(value, Mapping) and all(isinstance(x, str) and x for x in value)):
         raise ValueError(fix)
     return tuple((name, parse_duration(age)) for name, age in value.items())
@@ -159,7 +140,7 @@ def parse_item_key(value: object) -> dict[str, tuple[str, ...]]:
     """Return the fields of the key by the name of an item class, which is "" for all."""
     fix = 'Use a list of fields, such as ["sku"], or such lists by class: {"Product": ["sku"]}.'
     if isinstance(value, str) and value.lstrip().startswith("{"):
-        value = _json(value, fix)
+        value = from_json(value, fix)
     key = {}
     for name, fields in value.items() if isinstance(value, Mapping) else [("", value)]:
         if not isinstance(name, str | type) or (name == "" and isinstance(value, Mapping)):
@@ -193,7 +174,7 @@ def parse_patterns(value: object) -> tuple[str, ...]:
     """Return regular expressions as text, with the flags of compiled ones written in."""
     fix = r'Use a regular expression or a list of them, in JSON such as ["\\d+ hours ago"].'
     if isinstance(value, str) and _LIKE_A_LIST.fullmatch(value):
-        value = _json(value, fix)
+        value = from_json(value, fix)
     if isinstance(value, str | re.Pattern):
         value = [value]
     if not isinstance(value, list | tuple | set | frozenset) or "" in value:
@@ -209,16 +190,17 @@ def _with_flags(pattern: re.Pattern[str]) -> str:
     return f"(?{letters}){pattern.pattern}" if letters else pattern.pattern
 
 
-def _json(text: str, fix: str) -> object:
+def from_json(value: object, fix: str) -> object:
+    """Decode text, and leave as it is a value that was written in Python."""
     try:
-        return json.loads(text)
+        return json.loads(value) if isinstance(value, str) else value
     except ValueError as error:
         raise ValueError(f"It is not valid JSON ({error}). {fix}") from None
 
 
 def parse_list(value: object, fix: str, separator: str = ",") -> tuple[str, ...]:
     if isinstance(value, str) and value.lstrip().startswith(("[", "{", "(", '"')):
-        value = _json(value, fix)
+        value = from_json(value, fix)
     if isinstance(value, str):
         value = [name for name in re.split(separator, value) if name.strip()]
     return _texts(value, fix)
@@ -321,22 +303,6 @@ def parse_examples(value: object) -> tuple[str, ...]:
     return parse_list(value, "Use a list of URLs or files of pages that are on the topic.")
 
 
-def parse_round_interval(value: object) -> float:
-    interval_s = parse_duration(value)
-    if interval_s <= 0:
-        raise ValueError("Use a duration above zero, such as 10m.")
-    return interval_s
-
-
-def parse_min_nodes(value: object) -> int:
-    text = str(value).strip()
-    if not (text.isdecimal() and 2 <= int(text) <= 128):
-        raise ValueError(
-            "Use a whole number from 2 to 128. With 2, each learns the other's update."
-        )
-    return int(text)
-
-
 def parse_duration(value: object) -> float:
     """Return the seconds in a number, a ``timedelta`` or text such as ``1h30m``."""
     if isinstance(value, timedelta):
@@ -366,20 +332,6 @@ def parse_budget(value: object) -> Budget:
     return Budget(requests, period_s) if requests >= 1 else Budget(1.0, period_s / requests)
 
 
-def parse_share(value: object) -> float:
-    share = _share(value)
-    if not 0 < share <= 1:
-        raise ValueError("Use a share above 0 and up to 1, such as 0.95 or 95%.")
-    return share
-
-
-def parse_share_or_zero(value: object) -> float:
-    share = _share(value)
-    if not 0 <= share <= 1:
-        raise ValueError("Use a share from 0 to 1, such as 0.5 or 50%.")
-    return share
-
-
 def _share(value: object) -> float:
     """Return the fraction in ``0.95`` or ``95%``."""
     if isinstance(value, str) and value.rstrip().endswith("%"):
@@ -387,18 +339,11 @@ def _share(value: object) -> float:
     return _number(value)
 
 
-def parse_positive(value: object) -> float:
-    number = _number(value)
-    if not 0 < number < math.inf:
-        raise ValueError("Use a number above 0.")
-    return number
-
-
-def parse_non_negative(value: object) -> float:
-    number = _number(value)
-    if not 0 <= number < math.inf:
-        raise ValueError("Use a number that is 0 or more.")
-    return number
+def _whole(value: object) -> int:
+    """Return 0 for what is not a whole number, which then fails the caller's range check."""
+    text = f"{value:.0f}" if isinstance(value, float) and value.is_integer() else str(value).strip()
+    is_whole = re.fullmatch(r"\d+|\d{1,3}([,_]\d{3})+", text, re.ASCII)
+    return int(text.replace(",", "")) if is_whole else 0
 
 
 def _number(value: object) -> float:
@@ -428,10 +373,7 @@ def _unit_s(unit: str) -> float:
 
 def parse_change_logs(value: object) -> dict[object, object]:
     fix = 'Use a dict of class paths and priorities, such as {"myproject.logs.Forum": 50}.'
-    try:
-        adapters = json.loads(value) if isinstance(value, str) else value
-    except ValueError as error:
-        raise ValueError(f"It is not valid JSON ({error}). {fix}") from None
+    adapters = from_json(value, fix)
     if not isinstance(adapters, Mapping):
         raise ValueError(fix)
     for path, priority in adapters.items():
@@ -444,3 +386,35 @@ def parse_change_logs(value: object) -> dict[object, object]:
         if not (hasattr(adapter, "find") and hasattr(adapter, "read")):
             raise ValueError(f"{path} is no change log. Give it the methods find and read.")
     return dict(adapters)
+
+
+def _ranged(read: Callable[[object], T], fits: Callable[[T], bool], fix: str) -> Callable[..., T]:
+    def parse(value: object) -> T:
+        if not fits(number := read(value)):
+            raise ValueError(fix)
+        return number
+
+    return parse
+
+
+parse_count = _ranged(_whole, lambda n: n > 0, "Use a whole number above 0.")
+parse_shards = _ranged(parse_count, lambda n: n <= MOST_SHARDS, f"Use at most {MOST_SHARDS}.")
+parse_port = _ranged(_whole, lambda n: 0 < n < 2**16, "Use a port from 1 to 65535.")
+parse_min_nodes = _ranged(
+    _whole,
+    lambda n: 2 <= n <= 128,
+    "Use a whole number from 2 to 128. With 2, each learns the other's update.",
+)
+parse_positive = _ranged(_number, lambda x: 0 < x < math.inf, "Use a number above 0.")
+parse_non_negative = _ranged(
+    _number, lambda x: 0 <= x < math.inf, "Use a number that is 0 or more."
+)
+parse_share = _ranged(
+    _share, lambda x: 0 < x <= 1, "Use a share above 0 and up to 1, such as 0.95 or 95%."
+)
+parse_share_or_zero = _ranged(
+    _share, lambda x: 0 <= x <= 1, "Use a share from 0 to 1, such as 0.5 or 50%."
+)
+parse_round_interval = _ranged(
+    parse_duration, lambda x: x > 0, "Use a duration above zero, such as 10m."
+)

@@ -89,11 +89,11 @@ def test_a_list_keeps_what_is_within_its_urls(odd, spell, encoding):
         f"{A},0.5\n{B},",
         f"{A};0,5\n{B};",
         f"{A}\t0,5\n{B}",
-        f'{A},"0,5"\n{B}',
-        f'"{A}" , 0.5\n{B}',
+        f'{A},"0,5"\n{B},',
+        f'"{A}" , 0.5\n{B},',
         f"My pages\n{A}, .5\n{B},",
         f"```csv\nurl,importance\n{A},0.5\n{B}\n```",
-        f"sep=;\n{A};0,5\n{B}",
+        f"sep=;\n{A};0,5\n{B};",
         f"url;importance\n{A};０．５\n{B}",
         f'```json\n// ours\n[{{"url": "{A}", "importance": 0.5}},\n"{B}",]\n```',
         f"url importance\n{A} 0.5\n{B}",
@@ -117,8 +117,10 @@ def test_the_importance_is_optional_in_every_layout(text):
         f"Home,{A}\nAbout,{B}",
         f"{A};;\n{B};;",
         f"URL\n{A}\n{B}",
+        f"Seite;Besuche\n;(pro Tag)\n{A};70\n{B};3",
         f"url,visits\n{A},7\n{B},9",
         f"Seite;Besuche\n{A};70\n{B};3",
+        f"Seite;Besuche;Titel\n{A};70\n{B};",
         f"url,weight,priority\n{A},45,2\n{B},350 g,high",
         json.dumps([{"url": A, "weight": 45}, {"url": B, "priority": "high"}]),
         f"Top pages,Clicks,Impressions,CTR,Position\n{A},120,3400,3.5%,4.2\n{B},9,80,11%,7",
@@ -156,7 +158,7 @@ def test_an_unknown_column_is_refused_with_those_that_exist():
 @pytest.mark.parametrize("others", [0, 2, 5_000])
 @pytest.mark.parametrize(
     ("path", "encoding"),
-    [("новости", "cp1251"), ("café", "cp1252"), ("smørrebrød", "cp1252"), ("新闻", "utf-8")],
+    [("café", "cp1252"), ("smørrebrød", "cp1252"), ("新闻", "utf-8")],
 )
 def test_one_url_beyond_ascii_is_read_in_a_list_of_any_length(path, encoding, others):
     urls = [f"{A}/{number}" for number in range(others)]
@@ -179,7 +181,7 @@ def test_each_skipped_line_has_its_number_and_cause():
     found = read("\n".join(["url;importance", *rows]))
     assert found.urls == [Listed(2, C, 2.0), Listed(13, B, None)]
     assert found.skipped == [
-        Skipped(5, "ftp://shop.test/", "not http or https"),
+        Skipped(5, "ftp://shop.test/", "does not start with http:// or https://"),
         Skipped(6, "shop.test/a", "does not start with http:// or https://"),
         Skipped(7, "https://shop.test:x", "not a valid URL"),
         Skipped(8, A, "the importance 'high' is not a number above 0"),
@@ -213,15 +215,16 @@ def test_values_in_a_json_array_have_their_own_lines():
         (f"url,importance\n{A},0,5", 2, "more cells than the header"),
         (f"{A},0,5\n{B},1,5", 1, "may or may not be the importance"),
         (f"1,{A}\n2,{B}", 1, "may or may not be the importance"),
-        (f"Seite;Besuche;Titel\n{A};70\n{B};", 2, "may or may not be the importance"),
         (f"{A}\n{B},2", 2, "may be part of the URL"),
-        (f"url\n{A},1\n{B},2", 2, "may be part of the URL"),
+        (f"url\n{A},1\n{B},2", 2, "more cells than the header"),
         (f"https://shop.test,\n{A},b", 2, "may be part of the URL"),
         (f"{A},Home\n{B},About", 1, "may be part of the URL"),
-        (f"{A},x,1\n{B},2", 1, "may or may not be the importance"),
+        (f"{A},x,1\n{B},2", 1, "may be part of the URL"),
         (f'url,importance\n"{A},1\n{B},2', 2, "quotes"),
         (f'[\n"{A}",\n{{"url" "{B}"}}]', 3, "not valid JSON"),
-        (f"{C}\n".encode() + C.encode("cp1252"), 2, "not UTF-8"),
+        (f"{C}\n".encode() + C.encode("cp1252"), 1, "not UTF-8"),
+        (f"{A}\n{B}/новости".encode("cp1251"), 2, "not UTF-8"),
+        (f"{A}\n{B}/新闻".encode("gbk"), 2, "not UTF-8"),
         (f"{A}\n\0\0{B}", 2, "not text"),
     ],
 )

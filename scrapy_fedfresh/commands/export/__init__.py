@@ -1,4 +1,8 @@
-"""``scrapy fedfresh export``."""
+"""``scrapy fedfresh export``.
+
+This module chooses the moment, the format and the file, which appears only when it is whole.
+``feed`` passes the dataset's items of that moment through Scrapy's exporter.
+"""
 
 import argparse
 import math

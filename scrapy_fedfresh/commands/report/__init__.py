@@ -1,4 +1,9 @@
-"""``scrapy fedfresh report``."""
+"""``scrapy fedfresh report``.
+
+``figures`` gathers plain values, which ``--json`` prints: some from ``status``, and the others
+from one pass over the pages (``places``), the dataset's events (``dataset``) and the model
+(``curves``). ``report.html`` lays them out, with SVG for which ``plots`` gives the geometry.
+"""
 
 import argparse
 import math

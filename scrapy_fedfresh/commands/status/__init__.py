@@ -1,4 +1,11 @@
-"""``scrapy fedfresh status``. It counts all hosts, and names only the most notable."""
+"""``scrapy fedfresh status``. It counts all hosts, and names only the most notable.
+
+``read_status`` makes one dict of plain values from the digests that ``monitoring`` has stored, so
+it reads no page table. That dict is what ``--json`` prints, and every other form is made from it
+alone: ``screen`` (the default), ``table`` (``--detail``), ``metrics`` (``--prometheus``, and a
+crawl's own endpoint) and ``overview`` (no spider). ``dataset``, ``hints``, ``holds``, ``notices``
+and ``runs`` each give one part, which the report uses too, and ``advice`` is drawn from them all.
+"""
 
 import argparse
 from heapq import nlargest

@@ -50,10 +50,7 @@ def hints_status(store: Store, overview: Overview) -> dict[str, Any]:
 def describe_saving(saved: dict[str, int]) -> str:
     if not saved["confirmed"]:
         return "nothing so far: no trusted hint has confirmed a page since its last fetch"
-    fetches = saved["fetches"]
-    gain = (
-        f"about {fetches:,} {'fetch' if fetches == 1 else 'fetches'}" if fetches > 0 else "nothing"
-    )
+    gain = f"about {counted(saved['fetches'], 'fetch')}" if saved["fetches"] > 0 else "nothing"
     return (
         f"{gain} on a pass over all pages: {counted(saved['readings'], 'reading')} "
         f"confirmed {counted(saved['confirmed'], 'page')} as unchanged"

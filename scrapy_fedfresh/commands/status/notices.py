@@ -38,14 +38,11 @@ def notices_status(store: Store) -> dict[str, Any] | None:
 
 def describe_notices(notices: dict[str, Any]) -> str:
     """Give the gain, or else say why there is none."""
-    spared, members = notices["spared"], notices["members"]
-    gain = (
-        f"spared about {spared:,} {'fetch' if spared == 1 else 'fetches'}, "
-        f"and revealed {counted(notices['learned'], 'change')}"
-    )
+    spared, learned, members = notices["spared"], notices["learned"], notices["members"]
+    gain = f"spared about {counted(spared, 'fetch')}, and revealed {counted(learned, 'change')}"
     if members:
         return f"Notices from {counted(members, 'other member')} have {gain}."
-    if spared or notices["learned"]:
+    if spared or learned:
         return f"Notices have {gain}. No other member now has pages in common."
     if notices["bytes_sent"] or notices["bytes_read"]:
         return "Notices have spared nothing, as no other member has pages in common."
@@ -58,5 +55,4 @@ def traffic_rows(notices: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield way.title(), f"{counted(notices[way], 'notice')}, {size}"
     for fault, count in notices["dropped"].items():
         if count:
-            batches = f"{count:,} {'batch' if count == 1 else 'batches'}"
-            yield "Dropped", f"{batches} {FAULTS.get(fault, fault)}"
+            yield "Dropped", f"{counted(count, 'batch')} {FAULTS.get(fault, fault)}"

@@ -5,22 +5,27 @@ import textwrap
 from collections.abc import Iterator
 from typing import Any
 
-from scrapy_fedfresh.commands.printing import counted, plain, relative
+from scrapy_fedfresh.commands.printing import brief, counted, plain, relative
 from scrapy_fedfresh.commands.status.dataset import TARGETS
 from scrapy_fedfresh.commands.status.notices import describe_notices
-from scrapy_fedfresh.commands.status.table import describe_budget, describe_progress
 from scrapy_fedfresh.dates import parse_time
 from scrapy_fedfresh.monitoring.runs import describe_sample
 
 LINES, COLUMNS = 24, 100
 MOST_HOLDS = 2
+_PERIODS = {1: "second", 60: "minute", 3600: "hour", 86_400: "day", 604_800: "week"}
 _COMMAND = re.compile("`[^`]*`")
 
 
-def print_screen(status: dict[str, Any], now: float) -> None:
+def summary_lines(status: dict[str, Any], now: float) -> list[str]:
     lines = [line for text in _state(status, now) for line in _wrapped(text)]
     for title, sentences in _runs(status):
         lines += ["", title, *(line for text in sentences for line in _wrapped(text, "  "))]
+    return lines
+
+
+def print_screen(status: dict[str, Any], now: float) -> None:
+    lines = summary_lines(status, now)
     notes = [f"Held: {hold['text']}" for hold in status["holds"][:MOST_HOLDS]] + status["advice"]
     lines += ["", "Advice"] if notes else []
     shown = 0
@@ -69,11 +74,23 @@ def _state(status: dict[str, Any], now: float) -> Iterator[str]:
             text += f" The target is {100 * budget['target']:g}% on average."
         yield text
     if budget["requests"] is not None:
-        yield f"The budget is {describe_budget(budget)}."
+        period = _PERIODS.get(budget["period_s"]) or brief(budget["period_s"])
+        left = f"{budget['balance'] // 1:,.0f}" if budget["balance"] >= 0 else "none"
+        yield f"The budget is {budget['requests']:,.10g} requests per {period}, with {left} left."
     if notices := status["notices"]:
         yield describe_notices(notices)
     if targets := [(name, dataset[name]) for name in TARGETS if dataset.get(name)]:
-        yield " ".join(f"The {name} is {describe_progress(x)}." for name, x in targets)
+        yield " ".join(f"The {name} is {_progress(x)}." for name, x in targets)
+
+
+def _progress(target: dict[str, Any]) -> str:
+    text = "up to date"
+    if behind := target["events_behind"]:
+        text = f"{counted(behind, 'event')} behind, for {brief(target['behind_s'])}"
+    if not (target["refused"] or target["problem"]):
+        return text
+    trouble = "refusing events" if target["refused"] else "failing"
+    return f"{text}, and {trouble}" if behind else trouble
 
 
 def _runs(status: dict[str, Any]) -> Iterator[tuple[str, list[str]]]:

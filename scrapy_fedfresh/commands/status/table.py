@@ -1,34 +1,33 @@
-"""``status --detail``."""
+"""``status --detail``: the summary of ``screen.py``, and then what that leaves out."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from scrapy_fedfresh.commands.printing import brief, counted, plain, print_table, relative
+from scrapy_fedfresh.commands.printing import brief, counted, plain, print_table, when
 from scrapy_fedfresh.commands.status.dataset import TARGETS
 from scrapy_fedfresh.commands.status.hints import describe_saving, host_rows
-from scrapy_fedfresh.commands.status.notices import describe_notices, traffic_rows
+from scrapy_fedfresh.commands.status.notices import traffic_rows
+from scrapy_fedfresh.commands.status.screen import summary_lines
 from scrapy_fedfresh.dataset.keys import describe
-from scrapy_fedfresh.dates import parse_time
 from scrapy_fedfresh.model.estimator.trust import USEFUL_COVERAGE
 from scrapy_fedfresh.monitoring.holds import MOST_TOLD
 from scrapy_fedfresh.monitoring.left_out import REASONS
 from scrapy_fedfresh.monitoring.shortfalls import CAUSES
 from scrapy_fedfresh.monitoring.summary import MOST_VOLATILE
 
-_PERIODS = {1: "second", 60: "minute", 3600: "hour", 86_400: "day", 604_800: "week"}
 _MOST_CAUSES = 10
 _PAGES_PER_CAUSE = 3
 
 
 def print_status(status: dict[str, Any], now: float) -> None:
-    print_table([*_crawl(status, now), *_budget(status), *_federation(status, now)])
-    _section("The last run", [(text,) for run in status["runs"][-1:] for text in run["text"]])
+    print(*summary_lines(status, now), "", sep="\n")
+    print_table([*_crawl(status), *_spending(status), *_federation(status, now)])
     if dataset := status["dataset"]:
-        _section(f"Dataset: {counted(dataset['items'], 'item')}", list(_dataset(dataset)))
+        _section("Dataset", list(_dataset(dataset)))
     _section(
         f"Holds: {len(status['holds']):,}",
-        [(f"Since {_when(x['since'], now)}: {x['text']}",) for x in status["holds"][:MOST_TOLD]],
+        [(f"Since {when(x['since'], now)}: {x['text']}",) for x in status["holds"][:MOST_TOLD]],
     )
     _section("Not delivered", list(_shortfalls(status["not_delivered"])))
     _section(
@@ -38,11 +37,11 @@ def print_status(status: dict[str, Any], now: float) -> None:
     resting, hints, validators = status["backing_off"], status["hints"], status["validators"]
     _section(
         f"Hosts in back-off: {resting['count']:,}",
-        [(host["host"], f"until {_when(host['until'], now)}") for host in resting["hosts"]],
+        [(host["host"], f"until {when(host['until'], now)}") for host in resting["hosts"]],
     )
     _print_hints(hints)
     if notices := status["notices"]:
-        _section(describe_notices(notices), list(traffic_rows(notices)))
+        _section("Notices", list(traffic_rows(notices)))
     _section(
         "Validators (ETag and Last-Modified)" + _answers(status["runs"]),
         [(host["host"], _validator_trust(host, now)) for host in validators["hosts"]],
@@ -57,21 +56,11 @@ def _section(title: str, rows: Sequence[Sequence[str]]) -> None:
         print_table(rows, indent="  ")
 
 
-def _when(time: str, now: float) -> str:
-    return f"{time} ({relative(parse_time(time), now)})"
-
-
-def _crawl(status: dict[str, Any], now: float) -> Iterator[tuple[str, str]]:
-    freshness = status["estimated_freshness"]
-    yield "State", status["state"]
+def _crawl(status: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "Crawl", f"{'running' if status['running'] else 'not running'}, mode {status['mode']}"
-    yield "Updated", _when(status["updated"], now) if status["updated"] else "never"
-    yield "Pages", f"{status['pages']:,}"
-    for name in ("failing", "gone", "undelivered", "unlinked"):
-        yield f"  {name}", f"{status[name]:,}"
-    yield "  context", f"{status['context_pages']:,}"
-    yield "Fetches in the log", f"{status['observations']:,}"
-    yield "Estimated freshness", "unknown" if freshness is None else f"{freshness:.1%} now"
+    yield "Known pages", f"{status['pages']:,}"
+    for name in ("failing", "gone", "undelivered", "unlinked", "context_pages"):
+        yield f"  {name.removesuffix('_pages')}", f"{status[name]:,}"
 
 
 def _shortfalls(shortfalls: dict[str, Any]) -> Iterator[tuple[str]]:
@@ -81,26 +70,14 @@ def _shortfalls(shortfalls: dict[str, Any]) -> Iterator[tuple[str]]:
             yield from ((f"  {url}",) for url in lost["urls"])
 
 
-def describe_budget(budget: dict[str, Any]) -> str:
-    period = _PERIODS.get(budget["period_s"]) or brief(budget["period_s"])
-    left = f"{budget['balance'] // 1:,.0f} left" if budget["balance"] >= 0 else "none left"
-    return f"{budget['requests']:,.10g} requests per {period}, with {left}"
-
-
-def _budget(status: dict[str, Any]) -> Iterator[tuple[str, str]]:
+def _spending(status: dict[str, Any]) -> Iterator[tuple[str, str]]:
     budget, backlog = status["budget"], status["backlog"]
-    if budget["target"] is not None:
-        yield "Target", f"{budget['target']:.1%} on average over time"
-    yield "Budget", "none" if budget["requests"] is None else describe_budget(budget)
     yield (
         "Requests sent",
         f"{budget['spent_last_hour']:,} in the last hour, {budget['spent_last_day']:,} in 24 hours",
     )
-    cost = ""
-    if backlog["budget_needs_s"]:
-        cost = f", for which the budget needs {brief(backlog['budget_needs_s'])}"
-    elif backlog["pages"] and budget["requests"]:
-        cost = ", which the balance covers"
+    needs_s = backlog["budget_needs_s"]
+    cost = f", for which the budget needs {brief(needs_s)}" if needs_s else ""
     yield "Backlog", counted(backlog["pages"], "page") + cost
     yield "  not fetched yet", f"{backlog['unfetched']:,}"
     yield "  due", f"{backlog['due']:,}"
@@ -116,7 +93,7 @@ def _federation(status: dict[str, Any], now: float) -> Iterator[tuple[str, str]]
             members += f", waiting for {federation['members_needed']}"
         yield "Federation", f"{federation['name']}, {members}"
         if abort := federation["last_abort"]:
-            yield "  last abort", f"{_when(abort['time'], now)}: {abort['reason']}"
+            yield "  last abort", f"{when(abort['time'], now)}: {abort['reason']}"
     if (model := status["model"])["round"]:
         use = "in use" if model["in_use"] else "not in use here"
         yield "Federated model", f"round {model['round']}, {model['digest']}, {use}"
@@ -125,32 +102,11 @@ def _federation(status: dict[str, Any], now: float) -> Iterator[tuple[str, str]]
 
 
 def _dataset(dataset: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    filled = "yes"
-    if dataset["stale"]:
-        filled = "no, it waits for a crawl with the key"
-    elif dataset["unfilled_pages"]:
-        filled = f"no, it lacks the items of {counted(dataset['unfilled_pages'], 'page')}"
     yield "Key", describe(dataset["key"])
-    yield "Filled", filled
     yield "Removals that wait", f"{dataset['removals_waiting']:,}"
-    yield "Items without a key", f"{dataset['without_key']:,}"
-    yield "Keys in conflict", f"{dataset['conflicts']:,}"
     for name in TARGETS:
-        if target := dataset[name]:
-            yield name.title(), describe_progress(target)
-            if target["set_aside"]:
-                yield "  set aside", counted(target["set_aside"], "event")
-                yield from (("", example) for example in target["set_aside_examples"])
-
-
-def describe_progress(target: dict[str, Any]) -> str:
-    text = "up to date"
-    if behind := target["events_behind"]:
-        text = f"{counted(behind, 'event')} behind, for {brief(target['behind_s'])}"
-    if not (target["refused"] or target["problem"]):
-        return text
-    trouble = "refusing events" if target["refused"] else "failing"
-    return f"{text}, and {trouble}" if behind else trouble
+        for example in dataset[name]["set_aside_examples"] if dataset[name] else ():
+            yield f"Set aside by the {name}", example
 
 
 def _print_hints(hints: dict[str, Any]) -> None:
@@ -186,7 +142,7 @@ def _answers(runs: list[dict[str, Any]]) -> str:
 
 def _validator_trust(host: dict[str, Any], now: float) -> str:
     if not host["honest"]:
-        return f"they hid a change, and are not sent until {_when(host['distrusted_until'], now)}"
+        return f"they hid a change, and are not sent until {when(host['distrusted_until'], now)}"
     return "they have not been seen to hide a change"
 
 

@@ -1,4 +1,11 @@
-"""``scrapy fedfresh verify``: a stock crawl's items, set against the stored versions."""
+"""``scrapy fedfresh verify``: a stock crawl's items, set against the stored versions.
+
+``stock`` runs the spider without the add-on and with nothing that delivers items, and tells the
+``recorder`` of every request and output. The recorder sorts those into pages as a crawl would, and
+compares each page with its stored version. Under ``--offline``, ``offline`` answers the requests
+from stored responses. Afterwards ``findings`` lists the differences, less the items that only
+moved, and ``causes`` gives each a likely cause, for which ``cards`` has watched the lists.
+"""
 
 import argparse
 import sys
@@ -11,7 +18,7 @@ from scrapy.settings import Settings
 
 from scrapy_fedfresh.commands.experiments import progress_bar
 from scrapy_fedfresh.commands.printing import counted, plain, print_json, print_table
-from scrapy_fedfresh.commands.state import State, add_json_option, add_spider_options, opened
+from scrapy_fedfresh.commands.state import State, add_spider_options, opened
 from scrapy_fedfresh.commands.verify.findings import findings
 from scrapy_fedfresh.commands.verify.recorder import NOT_STORED, Recorder
 from scrapy_fedfresh.commands.verify.stock import crawl
@@ -38,7 +45,6 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="send no request: show what the present code makes of the stored responses",
     )
-    add_json_option(parser)
 
 
 def run(opts: argparse.Namespace, settings: Settings) -> int:

@@ -84,8 +84,6 @@ def exchange(revisited_at: list[Floats], end: float) -> Exchanged:
 class Shipped:
     """One node's logs over a whole run, sent each round, in two forms."""
 
-    rounds: int
-    fetches: int
     #: Each revisit's features, local hazard and outcome: what the trainer takes.
     example_bytes: int
     #: Each fetch's page, time and outcome. The centre would have to derive the features itself.
@@ -96,8 +94,6 @@ def ship(log: Records, pages: PageTable, end: float) -> Shipped:
     starts = np.arange(START, end, ROUND_S)
     batches = [log[(log["at"] >= at) & (log["at"] < at + ROUND_S)] for at in starts]
     return Shipped(
-        rounds=len(batches),
-        fetches=sum(map(len, batches)),
         example_bytes=sum(packed_size(_examples(batch)) for batch in batches),
         fetch_bytes=sum(packed_size(_fetches(batch, pages)) for batch in batches),
     )
