@@ -36,11 +36,8 @@ class ContextFinder:
     def begin(self, code: Code) -> None:
         before = self._evidence
         self.doubt(np.arange(len(self._pages), dtype=np.uint32), before, code)
-        if (before.code, before.scope, before.pipelines) != (
-            code.spider,
-            code.scope,
-            code.pipelines,
-        ):
+        stored = before.code, before.scope, before.pipelines
+        if stored != (code.spider, code.scope, code.pipelines):
             self._unsaved = self._is_new = True
         if before.code != code.spider:
             self._evidence, self.noise = ContextEvidence(code.spider), frozenset()

@@ -23,7 +23,7 @@ from scrapy_fedfresh.coordinator.messages import (
 )
 from scrapy_fedfresh.coordinator.orders import Inbox
 from scrapy_fedfresh.coordinator.parts import Parts
-from scrapy_fedfresh.coordinator.review.engine import Lull, review_of
+from scrapy_fedfresh.coordinator.review.engine import Lull, Review
 from scrapy_fedfresh.errors import StateError
 from scrapy_fedfresh.frontier.ancestors import Mark
 from scrapy_fedfresh.frontier.queues import FreeSlots
@@ -53,14 +53,11 @@ class Coordinator:
         self._transaction = transaction = parts.transaction
         self._linker, self.sources = parts.linker, parts.sources
         self.items, self.shortfalls = parts.items, parts.shortfalls
-        self.context, self._inquiries, self._holds = (
-            transaction.context,
-            parts.inquiries,
-            parts.holds,
-        )
+        self._inquiries, self._holds = parts.inquiries, parts.holds
+        self.context = transaction.context
         self.notices = transaction.hints.notices
-        self._inbox = Inbox(transaction, self._linker, remote, parts.holds.book)
-        self._review = review_of(parts, remote)
+        self._inbox = Inbox(parts, remote)
+        self._review = Review(parts, remote)
         self._leases = Leases(transaction)
         self._history = HistoryWriter(store, now)
         self._status = StatusWriter(store, frontier, self.sources.table)
@@ -142,11 +139,9 @@ class Coordinator:
             self._cluster.commit(report, Demand(FreeSlots(0, 0)), now, last=True)
             self.sources.save(now)
             self._has_finished = True
-            news = (
-                self.items.drain_news(with_events=events, most=math.inf)
-                if self.items
-                else ItemNews()
-            )
+            news = ItemNews()
+            if self.items:
+                news = self.items.drain_news(with_events=events, most=math.inf)
             self._holds.book.read()
             left_out, holds = self._linker.drain_left_out(), self._holds.book.in_force
             return Reply([], False, False, 0, left_out=left_out, holds=holds, items=news)
@@ -247,10 +242,8 @@ class Coordinator:
         rows = reach.without_links()
         flags = self.pages["flags"][rows]
         # Held pages lack the lists that lead to them, which the spider's state may depend on.
-        is_left_out = self.policy.retires(flags) | (flags & Flag.KEPT > 0) & (
-            not self.policy.snapshot
-        )
-        frontier.arrive(rows := rows[~is_left_out])
+        is_held = (flags & Flag.KEPT > 0) & (not self.policy.snapshot)
+        frontier.arrive(rows := rows[~(self.policy.retires(flags) | is_held)])
         return [], len(rows) > 0
 
     def _take(self, demand: Demand, now: float) -> list[Lease]:
@@ -285,10 +278,8 @@ class Coordinator:
         transaction.run.take(report.run)
         for key, reason in report.emitting.items():
             page = pages.peek(key)
-            page["flags"], page["reasons"] = (
-                page["flags"] | Flag.UNDELIVERED,
-                page["reasons"] | reason,
-            )
+            page["flags"] = page["flags"] | Flag.UNDELIVERED
+            page["reasons"] = page["reasons"] | reason
         if report.results:
             self._record(report.results)
         self._inquiries.hear(report.doubts, pages.rows(x.key for x in report.results), now)
@@ -318,7 +309,7 @@ class Coordinator:
         self.frontier.ancestors.mark(self.pages.rows(x.key for x in doubts), Mark.ANSWERED)
         # A loss shows when all of a visit's steps are done. Other faults may come in mid-login.
         ended = (x.key for x in doubts if {fault.kind for fault in x.faults} == {"gone"})
-        self.frontier.go_on_without(self.pages.rows(ended))
+        self.frontier.logins.go_on_without(self.pages.rows(ended))
 
     def _record(self, results: list[Result]) -> None:
         self.tally.note(results)

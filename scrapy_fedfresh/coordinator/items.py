@@ -14,7 +14,7 @@ from scrapy_fedfresh.frontier.frontier import Frontier
 from scrapy_fedfresh.graph.pages import Flag, is_stored
 from scrapy_fedfresh.graph.reasons import OWED, Reason
 from scrapy_fedfresh.model.columns import Bools, Rows
-from scrapy_fedfresh.storage.base import Batch, Store
+from scrapy_fedfresh.storage.base import Batch
 from scrapy_fedfresh.storage.items import EVENTS_PER_READ, HEAD, Doubt
 from scrapy_fedfresh.storage.schema import PageRecord
 
@@ -25,11 +25,8 @@ TRIM_INTERVAL_S = 60.0
 
 
 class PageItems:
-    def __init__(
-        self, store: Store, frontier: Frontier, router: Router, writer: DatasetWriter
-    ) -> None:
+    def __init__(self, frontier: Frontier, router: Router, writer: DatasetWriter) -> None:
         self.writer = writer
-        self._store = store
         self._router = router
         self._frontier = frontier
         self._pages = frontier.pages
@@ -72,8 +69,7 @@ class PageItems:
         def doubt() -> Doubt:
             parent = self._pages.peek(above)
             callbacks = {callback, callback if parent is None else int(parent["callback"])}
-            once = not self._frontier.policy.continuous
-            since = min(self._frontier.ancestors.began_at, claims.at) if once else claims.at
+            since = self._frontier.since(claims.at)
             since = (since if since > 0 else claims.at) * is_news
             return Doubt(claims.page, since, host, tuple(sorted(callbacks)), claims.shifts, by_user)
 
@@ -135,7 +131,7 @@ class PageItems:
 
     def kinds(self, rows: Rows) -> set[str]:
         """Name the hosts and callbacks of pages."""
-        pairs = zip(self._pages["host"][rows].tolist(), self._pages["callback"][rows].tolist())  # noqa: B905
+        pairs = self._pages.take(rows)[["host", "callback"]].tolist()
         return {f"{host} {callback}" for host, callback in set(pairs)}
 
 

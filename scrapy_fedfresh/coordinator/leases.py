@@ -7,6 +7,7 @@ import numpy as np
 from scrapy_fedfresh.coordinator.messages import Lease, Report
 from scrapy_fedfresh.coordinator.transaction import Transaction
 from scrapy_fedfresh.frontier.ancestors import Mark
+from scrapy_fedfresh.frontier.reuse import Reuses
 from scrapy_fedfresh.graph.pages import Flag, Outcome, is_shelved
 from scrapy_fedfresh.graph.reach import Stamp
 from scrapy_fedfresh.graph.reasons import IN_FULL, Reason
@@ -21,6 +22,7 @@ class Leases:
         self._transaction = transaction
         self._frontier = transaction.frontier
         self._pages = transaction.frontier.pages
+        self._reuses = Reuses(transaction.frontier)
         self._first: set[int] = set()  # keys that this process has flagged as sent
 
     def grant(self, rows: Rows, now: float) -> list[Lease]:
@@ -43,7 +45,7 @@ class Leases:
 
     def grant_reuse(self, most: int, now: float) -> list[Lease]:
         """Lease pages that a whole run has reached, and has no fetch for."""
-        rows = self._frontier.take_unfetched(most, now, self._transaction.router.are_held)
+        rows = self._reuses.take(most, now, self._transaction.router.are_held)
         # Responses are held in memory until their visits end.
         fits = np.cumsum(sizes := self._pages["size_bytes"][rows]) - sizes < REUSED_BYTES
         self._frontier.end_reuse(rows[~fits], 0)
@@ -101,9 +103,7 @@ class Leases:
             lease.whole, lease.reuse = reach.is_on, reuse
             lease.yielded = ancestors.has(row, Mark.YIELDED)
             was_read = ancestors.has(row, Mark.SEEN) and not ancestors.has(row, Mark.FAILED)
-            was_read = was_read or (
-                reach.has(row, Stamp.REUSED) and bool(lease.flags & Flag.FETCHED)
-            )
+            was_read |= reach.has(row, Stamp.REUSED) and bool(lease.flags & Flag.FETCHED)
             if self._transaction.store.is_shared:  # each worker runs the context pages
                 was_read = was_read or bool(page["fetched_at"] >= ancestors.began_at)
             if frontier.policy.full and 0 < page["fetched_at"] < ancestors.began_at:

@@ -138,9 +138,8 @@ class Linker:
     def settle(self, report: Report, now: float, *, last: bool = False) -> None:
         """Take in the links that the report's visits, now recorded, have made a way or room for."""
         for key in self._transaction.detached if self._offers else ():
-            if (offer := self._offers.pop(key, None)) and (
-                row := self._pages.find(key)
-            ) is not None:
+            offer = self._offers.pop(key, None)
+            if offer and (row := self._pages.find(key)) is not None:
                 self._relink(offer, row)
         links = self._capacity.contenders() if self._capacity else []
         if self._branches:
@@ -258,10 +257,8 @@ class Linker:
     def _relink(self, link: Link, row: int) -> None:
         page, rows = self._pages.peek(link.key), np.array([row])
         whole = self._frontier.reach.is_on
-        was_unlinked, other_data = (
-            page["flags"] & Flag.UNLINKED,
-            page["arguments"] != link.arguments,
-        )
+        was_unlinked = page["flags"] & Flag.UNLINKED
+        other_data = page["arguments"] != link.arguments
         if link.seed:
             advance(self._pages, row, Step.SEED)
         takes = self._takes_over(link, page)

@@ -27,7 +27,7 @@ from scrapy_fedfresh.storage.schema import PageRecord
 
 # An operator's page has no stored request: only this byte, and perhaps the name of a callback.
 ADDED = b"\0"
-# The notice of a page that redirects to one without items.
+# The placeholder of a page that redirects to one without items.
 REDIRECTED = 1
 
 
@@ -143,7 +143,7 @@ class Doubt:
 
     key: int
     loss: Loss
-    notice: int = 0
+    placeholder: int = 0  # a digest of the text that the page shows in place of its items
     faults: dict[Fault, int] = field(default_factory=dict)  # each with its number of items
     fields: dict[Fault, str] = field(default_factory=dict)  # their names, where known
     at: float = 0.0

@@ -8,13 +8,11 @@ import msgspec
 import numpy as np
 
 from scrapy_fedfresh.coordinator.cluster import Remote
-from scrapy_fedfresh.coordinator.links import Linker
 from scrapy_fedfresh.coordinator.messages import ADDED, Link
-from scrapy_fedfresh.coordinator.transaction import Transaction
+from scrapy_fedfresh.coordinator.parts import Parts
 from scrapy_fedfresh.graph.pages import START
 from scrapy_fedfresh.graph.reasons import Reason
 from scrapy_fedfresh.storage.base import Store
-from scrapy_fedfresh.storage.holds import HoldBook
 
 logger = logging.getLogger(__name__)
 
@@ -44,13 +42,11 @@ def post(store: Store, verb: Verb, subjects: Sequence[Subject]) -> None:
 class Inbox:
     """An order is taken out only after its writes, so a crash repeats it at worst."""
 
-    def __init__(
-        self, transaction: Transaction, linker: Linker, remote: Remote, holds: HoldBook
-    ) -> None:
-        self._holds = holds
-        self._transaction = transaction
-        self._pages = transaction.frontier.pages
-        self._linker = linker
+    def __init__(self, parts: Parts, remote: Remote) -> None:
+        self._holds = parts.holds.book
+        self._transaction = parts.transaction
+        self._pages = parts.frontier.pages
+        self._linker = parts.linker
         self._remote = remote
         self._name: str | None = None
         self._verb: Verb = "add"

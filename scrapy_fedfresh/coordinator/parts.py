@@ -81,7 +81,7 @@ def _open_dataset(
     if not crawling and (head := HEAD.read(store)):
         options = Options(head.key)
     if options:
-        return PageItems(store, frontier, router, DatasetWriter(store, options))
+        return PageItems(frontier, router, DatasetWriter(store, options))
     if mark_stale(store):
         logger.warning(
             "This state has a dataset, but FEDFRESH_ITEM_KEY is not set, so it is not kept up. "

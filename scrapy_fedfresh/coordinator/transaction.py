@@ -1,11 +1,13 @@
 """Enters the results of fetches into the frontier, and gathers the writes of the next commit."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import count
 from time import sleep
 
 import numpy as np
 
+from scrapy_fedfresh.change.rows import Version
 from scrapy_fedfresh.coordinator.cluster import Router
 from scrapy_fedfresh.coordinator.context import ContextFinder
 from scrapy_fedfresh.coordinator.items import PageItems
@@ -157,6 +159,12 @@ class Transaction:
             for key, (_, detail) in self.store.find(keys[part]).items():
                 yield key, PageRecord.unpack(detail.record)
 
+    def versions(self, keys: list[int]) -> Iterator[tuple[int, Version]]:
+        """Read the stored versions of a few pages. The next visit replaces a malformed one."""
+        for key, (_, detail) in self.store.find(keys).items():
+            with suppress(ValueError):
+                yield key, Version.unpack(PageRecord.unpack(detail.record).version or b"")
+
     def drop(
         self, rows: Rows, now: float, *, log: bool = True, by_user: bool = False
     ) -> dict[int, str]:
@@ -303,7 +311,7 @@ class Transaction:
         if result.effects:
             self.context.note(row, result, result.effects)
             if page["parent"] == START:
-                self.frontier.has_run(row)
+                self.frontier.logins.has_run(row)
         self.frontier.ancestors.visited(
             row,
             result.at,

@@ -67,19 +67,12 @@ class LinkGraph:
 
     def record(self, page: int, links: Sequence[int], at: float) -> None:
         """Replace a page's links with the first ``MAX_LINKS`` distinct ones to other pages."""
-        if not 0 <= page < 2**64:
-            raise ValueError(f"A page's key must be an unsigned 64-bit integer, not {page}")
         distinct = set(links)
         distinct.discard(page)
         if len(distinct) > MAX_LINKS:
             distinct = set([link for link in dict.fromkeys(links) if link != page][:MAX_LINKS])
-        try:
-            entry = _layout(len(distinct)).pack(at, *sorted(distinct))
-        except struct.error as error:
-            raise ValueError(f"A link's key must be an unsigned 64-bit integer: {error}") from error
-        self._put(page, entry)
-        if self.edges > self._max_edges or len(self._entries) > self._max_pages:
-            self._make_room()
+        self._put(page, _layout(len(distinct)).pack(at, *sorted(distinct)))
+        self._make_room()
 
     def links_of(self, page: int) -> tuple[int, ...]:
         entry = self._entries.get(page)
@@ -115,8 +108,7 @@ class LinkGraph:
             ours = self._entries.get(page)
             if ours is None or _time(entry) > _time(ours):
                 self._put(page, entry)
-        if self.edges > self._max_edges or len(self._entries) > self._max_pages:
-            self._make_room()
+        self._make_room()
 
     def _put(self, page: int, entry: bytes) -> None:
         old = self._entries.get(page)
@@ -146,6 +138,8 @@ class LinkGraph:
         return np.frombuffer(b"".join([entry[:_WORD] for entry in self._entries.values()]), "<f8")
 
     def _make_room(self) -> None:
+        if self.edges <= self._max_edges and len(self._entries) <= self._max_pages:
+            return
         (pages, counts), times = self._pages(), self._times()
         worth = self._popularity(pages)
         if self.edges > self._max_edges:

@@ -1,6 +1,6 @@
 """A map that forgets its oldest entries, and the stable hash that serves as its keys."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from hashlib import blake2b
 from typing import TypeVar
 
@@ -16,6 +16,10 @@ def digest(text: str) -> int:
 
 class Recent(FIFOCache[int, V]):
     """Keeps the entries that were written last, and lists them in that order."""
+
+    def __init__(self, most: int, stored: Iterable[tuple[int, V]] = ()) -> None:
+        super().__init__(most)
+        self.update(stored)
 
     def __setitem__(self, key: int, value: V) -> None:
         self.pop(key, None)

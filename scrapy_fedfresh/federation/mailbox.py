@@ -73,9 +73,9 @@ class Mailbox:
         return message
 
     def why_quit(self, sender: bytes) -> str | None:
-        if (notice := self.read(Quit, sender)) is None:
+        if (message := self.read(Quit, sender)) is None:
             return None
-        return "".join(filter(str.isprintable, notice.reason[:_MOST_REASON_CHARS]))
+        return "".join(filter(str.isprintable, message.reason[:_MOST_REASON_CHARS]))
 
     def gather(
         self,

@@ -1,8 +1,6 @@
 """The frontier: it leases pages to the crawler and hears how their fetches ended."""
 
-import math
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
 
 import numpy as np
 from msgspec import Struct
@@ -10,7 +8,7 @@ from msgspec import Struct
 from scrapy_fedfresh.frontier import outcomes
 from scrapy_fedfresh.frontier.ancestors import Ancestors, Mark
 from scrapy_fedfresh.frontier.continuous import ContinuousPlanner
-from scrapy_fedfresh.frontier.importance import discovery_levels
+from scrapy_fedfresh.frontier.logins import POSSIBLE_LOGINS, Logins
 from scrapy_fedfresh.frontier.once import OncePlanner
 from scrapy_fedfresh.frontier.policy import Policy
 from scrapy_fedfresh.frontier.price import Bucket, Pacer
@@ -28,7 +26,9 @@ from scrapy_fedfresh.frontier.queues import (
     HostQueues,
     PageStates,
 )
-from scrapy_fedfresh.frontier.scoring import CHUNK, Scorer
+from scrapy_fedfresh.frontier.scoring import Scorer
+from scrapy_fedfresh.frontier.shares import Shares, Spare
+from scrapy_fedfresh.frontier.turns import Turns
 from scrapy_fedfresh.graph.life import Step, advance
 from scrapy_fedfresh.graph.lists import are_lists
 from scrapy_fedfresh.graph.pages import (
@@ -37,20 +37,12 @@ from scrapy_fedfresh.graph.pages import (
     PageTable,
     have_one_item,
     is_new,
-    is_shelved,
     parts,
 )
 from scrapy_fedfresh.graph.reach import Reach, Stamp
 from scrapy_fedfresh.graph.reasons import AHEAD, OWED, Reason
 from scrapy_fedfresh.model.change_model import ChangeModel
 from scrapy_fedfresh.model.columns import Bools, Floats, Hint, Records, Rows
-
-# A start page that was never fetched may prove to be a login. Revisits wait for this many.
-POSSIBLE_LOGINS = 16
-# New pages that may be part of a trap get one fetch for this many revisits.
-REVISITS_PER_SUSPECT = 7
-# A context page may be on a host that is resting.
-CONTEXT_PATIENCE_S = 60.0
 
 
 class FrontierState(Struct):
@@ -60,23 +52,6 @@ class FrontierState(Struct):
     pacer: tuple[float, float, float, float, float]
     run_times: list[float]
     new_goes_first: bool
-
-
-@dataclass(slots=True)
-class _Spare:
-    """What one call of ``take`` has yet to give out."""
-
-    tokens: float
-    leases: int
-    slots: FreeSlots
-
-    def pay(self, requests: int) -> None:
-        self.tokens -= requests
-        self.leases -= requests
-
-    def use(self, rows: list[int]) -> list[int]:
-        self.pay(len(rows))
-        return rows
 
 
 class Frontier:
@@ -97,23 +72,21 @@ class Frontier:
         self.pacer = Pacer(policy, self.bucket)
         self.states = PageStates(self.scorer)
         self.ancestors = Ancestors(policy, self.limits, self.pages, self.states)
-        self.reach = Reach(self.pages, is_on=False)
+        self.reach = Reach(self.pages)
+        self.logins = Logins(self.pages, self.states, self.ancestors)
+        self._turns = turns = Turns(self.scorer, self.states, self.ancestors, self.reach)
         planner = ContinuousPlanner if policy.continuous else OncePlanner
-        self.planner = planner(self.scorer, self.pacer, self.states, self._holds)
-        self._awaited: dict[int, int] = {}  # possible logins, as row: host
-        self._logins: list[int] = []  # start pages that run again when a session ends
-        self._always: list[int] = []  # pages that the user wants run in each process
+        self.planner = planner(self.scorer, self.pacer, self.states, turns.holds)
+        self._shares = Shares(self.scorer, self.states, self.planner, turns, self.bucket.capacity)
         self._asked_while_leased: dict[int, int] = {}  # reasons, by row
         self._shifted: set[tuple[int, int]] = set()  # kinds of list, as host and callback
-        self._summoned_at: dict[int, float] = {}  # context pages that reuses wait for
-        self._suspects_earned = 0.0
-        self._new_goes_first = self._new_has_odd_slot = True
-        self._booked: set[int] = set()  # new pages that have a token, and are yet to be reached
-        self._lead_of_new = 0  # the tokens so booked, less the revisits that have made up for them
-        self._is_winding_up = False  # revisits wait for the end of a continuous crawl's whole run
-        self.logging_in = True
         #: Hints are calling other workers' pages, so the planner must leave them the budget.
         self.spares_budget = False
+
+    @property
+    def logging_in(self) -> bool:
+        """Whether revisits wait for logins, or for the spider to finish starting."""
+        return self._shares.logging_in
 
     def load(self, chunks: Iterable[Records]) -> Rows:
         """Take in stored pages, and return their rows."""
@@ -142,7 +115,7 @@ class Frontier:
         rows = self.pages.add(pages)
         self._grow()
         if at_once:
-            self._queue_new(rows)
+            self.states.queue_new(rows)
         else:
             self.states.rest(rows, pages)
         return rows
@@ -156,19 +129,19 @@ class Frontier:
         self.pages.drop(rows, flags)
         self.states.set(rows, DROPPED)
         self.reach.unhold(rows)
-        self._booked.difference_update(rows.tolist() if self._booked else ())
+        self._shares.booked.difference_update(rows.tolist() if self._shares.booked else ())
         self.reach.stamp(rows, off=Stamp.REACHED | Stamp.PASSED | Stamp.REUSED)
         self.stop_waiting_for(rows)
 
     def begin_run(self, now: float, *, began_at: float | None = None) -> None:
         """Start a run, or join the one that other workers began at a time."""
-        self._always, self.reach.is_on = [], self.policy.whole
+        self.logins.always, self.reach.is_on = [], self.policy.whole
         self.prepare(np.arange(len(self.pages), dtype=np.uint32), now)
         self.planner.begin(now, self.bucket.balance(now), joining=began_at is not None)
         self.ancestors.began_at = now if began_at is None or self.policy.continuous else began_at
-        self._booked, self._lead_of_new = set(), 0
+        self._shares.begin_run()
         if self.reach.is_on and self.policy.budget and not self.policy.continuous:
-            self._book_new(now)
+            self._shares.book_new(self.bucket.balance(now), now)
 
     def prepare(self, rows: Rows, now: float) -> None:
         """Apply to stored pages what the policy asks of each run."""
@@ -197,7 +170,7 @@ class Frontier:
                 self.ask(linked[self.pages["flags"][linked] & Flag.CONTEXT > 0], Reason.SESSION)
         always = (flags & Flag.ALWAYS > 0) | self.limits.always[self.pages["rule"][rows]]
         live = flags & (Flag.FETCHED | Flag.UNLINKED) == Flag.FETCHED
-        self._always += rows[always & live].tolist()
+        self.logins.always += rows[always & live].tolist()
 
     def start_from(self, row: int) -> None:
         """Note that ``Spider.start`` yielded this page."""
@@ -206,16 +179,16 @@ class Frontier:
         flags, revisit = page["flags"], self.limits.revisit[page["rule"]]
         if state == LEASED or self.limits.blocked[page["rule"]]:
             return
-        may_log_in = len(self._awaited) < POSSIBLE_LOGINS
+        may_log_in = len(self.logins.awaited) < POSSIBLE_LOGINS
         if is_new(flags):
             if may_log_in and state != VISITED:
-                self._awaited[row] = int(page["host"])
+                self.logins.awaited[row] = int(page["host"])
             if state == IDLE:
-                self._queue_new(rows)
+                self.states.queue_new(rows)
         elif flags & (Flag.STEPS | Flag.IN_MEMORY) or (
             flags & Flag.CONTEXT and revisit and may_log_in
         ):
-            self._await(row)
+            self.logins.run(row)
         elif revisit and state == IDLE and (flags & Flag.GONE or page["failures"]):
             self.states.queue(self.states.due, rows, 0)
         elif revisit and page["outlinks"]:
@@ -223,23 +196,10 @@ class Frontier:
 
     def renew(self, row: int, leased_at: float) -> None:
         """Take back a page whose request was refused, to be fetched after its ancestors."""
-        for login in self.ancestors.renew(row, leased_at, self.logins(self.pages["host"][row])):
-            self._await(login)
+        logins = self.logins.of_host(self.pages["host"][row])
+        for login in self.ancestors.renew(row, leased_at, logins):
+            self.logins.run(login)
         self.release(np.array([row]))
-
-    def logins(self, host: int) -> list[int]:
-        return [row for row in self._logins if self.pages["host"][row] == host]
-
-    def log_in_again(self, host: int, leased_at: float) -> None:
-        """Have a host's logins run, since it has refused a request that is no page's."""
-        for login in self.ancestors.expire(self.logins(host), leased_at):
-            self._await(login)
-
-    def has_run(self, row: int) -> None:
-        """Note that a start page's callback has run, in case it is a login."""
-        flags = self.pages["flags"][row]
-        if flags & Flag.CONTEXT and row not in self._logins and len(self._logins) < POSSIBLE_LOGINS:
-            self._logins.append(row)
 
     def ask(self, rows: Rows, reason: int, at: Floats | float = 0, *, again: bool = False) -> None:
         """Give pages a reason to be fetched. ``again`` includes those visited in this run.
@@ -312,27 +272,7 @@ class Frontier:
             held = self.reach.arrive(rows)
             self.release(held[self.states[held] == QUEUED])
             self.reconsider(rows)
-            if self._booked and (booked := [x for x in rows.tolist() if x in self._booked]):
-                self._booked.difference_update(booked)
-                rows = np.array(booked)
-                rows = rows[is_new(self.pages["flags"][rows]) & (self.states[rows] == IDLE)]
-                self.states.queue(self.states.first, rows, self._levels_of_new(rows))
-
-    def take_unfetched(self, most: int, now: float, are_ours: Callable[[Rows], Bools]) -> Rows:
-        """Lease pages that the run has reached and has no fetch for, to be reused."""
-        rows = self.reach.next_waiting(most)
-        # A lease that comes back unused lines its page up again.
-        rows = rows[~self.is_busy(rows) & are_ours(rows)]
-        is_blank = self.pages["flags"][rows] & Flag.FETCHED == 0
-        is_blank |= self.limits.blocked[self.pages["rule"][rows]]
-        self.reach.stamp(rows[is_blank], Stamp.PASSED)
-        rows = rows[~is_blank]
-        for row in rows[~self.ancestors.marked(rows, Mark.YIELDED)].tolist():
-            upper = self.ancestors.lacking_context(row)
-            if upper is not None and self._await_context(row, upper, now):
-                rows = rows[rows != row]
-        self.states.set(rows, LEASED)
-        return np.asarray(rows)
+            self._shares.queue_booked(rows)
 
     def end_reuse(self, rows: Rows, stamps: int) -> None:
         """End leases that led to no fetch. Without ``stamps``, their pages are still to pass."""
@@ -346,7 +286,7 @@ class Frontier:
         self._ask_again(rows)
 
     def end_whole_run(self) -> None:
-        held, self._is_winding_up = self.reach.end(), False
+        held, self._turns.is_winding_up = self.reach.end(), False
         self.states.rest(held[self.states[held] == QUEUED])
         self.reconsider(np.arange(len(self.pages), dtype=np.uint32))
 
@@ -362,7 +302,14 @@ class Frontier:
         rows = rows[is_new(self.pages["flags"][rows])]
         rows = rows[self.states[rows] == QUEUED]
         for part in parts(len(rows)):
-            self._queue_new(rows[part])
+            self.states.queue_new(rows[part])
+
+    def since(self, at: float) -> float:
+        """Return from when on a fetch can speak of what was found at a time.
+
+        All fetches of a single run count as made at once.
+        """
+        return at if self.policy.continuous else min(self.ancestors.began_at, at)
 
     def rested_at(self, rows: Rows) -> Floats:
         """Return when the minimum interval of these pages ends."""
@@ -376,40 +323,41 @@ class Frontier:
 
     def awaits(self, row: int) -> bool:
         """Say whether revisits wait for this page, as for a login."""
-        return row in self._awaited
+        return row in self.logins.awaited
 
     def take(
         self, now: float, slots: FreeSlots, *, reserved: int = 0, starting: bool = False
     ) -> Rows:
         """Lease pages. ``reserved`` earlier leases have yet to be paid for."""
-        tokens = self.bucket.balance(now) - reserved - len(self._booked)
+        tokens = self.bucket.balance(now) - reserved - len(self._shares.booked)
         leases = int(max(0, min(slots.total, tokens)))
-        spare = _Spare(tokens, leases, slots)
+        spare, lease = Spare(tokens, leases, slots), self._shares.lease
         self.ancestors.begin_take(now)
         self._stop_waiting_for_stranded()
-        if self._always and not starting and slots.closed.issuperset(self._awaited.values()):
-            for row in self._always:
-                if not (self.ancestors.has(row, Mark.RAN) or self.states[row] == DROPPED):
-                    self._await(row)
-            self._always = []
-        rows = self._lease(self.states.first, spare)
-        self.logging_in = starting or not slots.closed.issuperset(self._awaited.values())
+        if not (starting or self.logins.are_out(slots)):
+            self.logins.run_always()
+        rows = lease(self.states.first, spare)
+        self._shares.logging_in = starting or self.logins.are_out(slots)
         if self.logging_in:
-            return np.array(rows + self._lease(self.states.new, spare), np.int64)
+            return np.array(rows + lease(self.states.new, spare), np.int64)
         ranked = self.states.come_due(now)
         spare.pay(self.states.own.take(now, spare.leases, slots))
         self._admit(ranked, now)
-        rows += self._lease(self.states.sources, spare)
+        rows += lease(self.states.sources, spare)
         if (most := self.planner.new_until_read(slots)) is not None:
-            return np.array(rows + self._lease(self.states.new, spare, most), np.int64)
+            return np.array(rows + lease(self.states.new, spare, most), np.int64)
         self.planner.prepare(now, tokens - self.reach.held, slots)
-        return np.array(rows + self._share_out(now, spare, odd=leases % 2 == 1), np.int64)
+        rows += self._shares.share_out(
+            now, spare, self._skips_due, odd=leases % 2 == 1, may_plan=not self.spares_budget
+        )
+        return np.array(rows, np.int64)
 
     def expects_more(self, now: float, slots: FreeSlots) -> bool:
         """Say whether pages are waiting only for their host to have a free slot."""
-        queued = any(x.waits_for(slots) for x in self.states.queues if not self._is_paused(x))
+        is_paused = self._shares.is_paused
+        queued = any(x.waits_for(slots) for x in self.states.queues if not is_paused(x))
         queued = queued or bool(self.ancestors.stranded) or self.states.own.waits_for(slots)
-        tokens = self.bucket.balance(now) - len(self._booked)
+        tokens = self.bucket.balance(now) - len(self._shares.booked)
         # The plan keeps a token for each of its pages that the run has yet to reach.
         return (queued or self.planner.has_more(slots, tokens - self.reach.held)) and tokens >= 1
 
@@ -430,7 +378,7 @@ class Frontier:
         new = is_new(pages["flags"])
         summoned = self.ancestors.marked(rows, Mark.SUMMONED)
         new &= ~summoned
-        login = (np.isin(rows, list(self._awaited)) | summoned) & ~new
+        login = (np.isin(rows, list(self.logins.awaited)) | summoned) & ~new
         source = np.isin(rows, list(self.planner.unread)) & ~new & ~login
         self.planner.returned(rows, done=False)
         for row in rows.tolist() if self._asked_while_leased else ():
@@ -457,40 +405,24 @@ class Frontier:
         self.stop_waiting_for(rows)
         return self._ask_again(rows)
 
-    def go_on_without(self, rows: Rows) -> None:
-        """Hold no revisits back for these possible logins."""
-        for row in rows.tolist() if self._awaited else ():
-            self._awaited.pop(row, None)
-
     def stop_waiting_for(self, rows: Rows) -> None:
         """Let go what was held back until these pages had been fetched."""
-        self.go_on_without(rows)
+        self.logins.go_on_without(rows)
         self.planner.returned(rows, done=True)
         self.release(self.ancestors.release(rows))
 
     def dump(self) -> FrontierState:
         return FrontierState(
-            self.bucket.dump(), self.pacer.dump(), self.planner.run_times, self._new_goes_first
+            self.bucket.dump(),
+            self.pacer.dump(),
+            self.planner.run_times,
+            self._shares.new_goes_first,
         )
 
     def restore(self, state: FrontierState) -> None:
         self.bucket.restore(state.bucket)
         self.pacer.restore(state.pacer)
-        self.planner.run_times, self._new_goes_first = state.run_times, state.new_goes_first
-
-    def _await_context(self, row: int, upper: int, now: float) -> bool:
-        """Put a reuse off until a context page has run here, and say whether it is off.
-
-        If that is futile, its page is carried over, unless a snapshot needs its items.
-        """
-        is_futile = self.ancestors.has(upper, Mark.SEEN) or self.bucket.balance(now) < 1
-        is_futile = is_futile or self._summoned_at.setdefault(upper, now) < now - CONTEXT_PATIENCE_S
-        if not is_futile:
-            self.ancestors.summon(upper)
-            self.reach.wait(np.array([row]))
-        elif not self.policy.snapshot:
-            self.reach.stamp(row, Stamp.PASSED)
-        return not (is_futile and self.policy.snapshot)
+        self.planner.run_times, self._shares.new_goes_first = state.run_times, state.new_goes_first
 
     def _grow(self) -> None:
         self.ancestors.grow(len(self.pages))
@@ -503,57 +435,6 @@ class Frontier:
             self.ask(np.array([row]), self._asked_while_leased.pop(row))
         return asked
 
-    def _holds(self, row: int) -> bool:
-        """Say whether a page that is about to be leased must wait. If so, it is held."""
-        flags = int(self.pages["flags"][row])
-        if self.policy.retires(flags):
-            return False  # it is not fetched
-        if is_shelved(flags) and not self.pages["reasons"][row] & OWED:  # since it was queued
-            self.states.rest(np.array([row]))
-            self.ancestors.stranded.append(row)
-            return True
-        if self.reach.is_on and self._is_out_of_turn(row):
-            self._is_winding_up |= self.policy.continuous and self.reach.has(row, Stamp.PASSED)
-            self.reach.hold(row)
-            self.ancestors.stranded.append(row)
-            return True
-        return self.ancestors.holds(row)
-
-    def _is_out_of_turn(self, row: int) -> bool:
-        """A whole run takes a page through the spider once, and only when it has reached it."""
-        if not self.reach.has(row, Stamp.REACHED):
-            return True
-        once = Stamp.PASSED if self.policy.continuous else Stamp.REUSED
-        is_new = not self.pages["flags"][row] & Flag.FETCHED
-        return self.reach.has(row, once) and not (is_new or self.ancestors.has(row, Mark.SUMMONED))
-
-    def _is_paused(self, queue: HostQueues) -> bool:
-        """Discovery may have no end, so it waits while revisits wait for the whole run's."""
-        is_discovery = queue is self.states.new or queue is self.states.suspects
-        return self._is_winding_up and is_discovery and not self.logging_in
-
-    def _book_new(self, now: float) -> None:
-        """Keep half of the budget for the best of the new pages that earlier runs have left.
-
-        The run may reach them only by its reuses, which come after the revisits.
-        """
-        flags, tokens = self.pages["flags"], max(int(self.bucket.balance(now)), 0)
-        unfit = Flag.DROPPED | Flag.SUSPECT | Flag.DETACHED | Flag.UNLINKED
-        rows = np.flatnonzero(is_new(flags) & (flags & unfit == 0))
-        rows = rows[(self.states.due_at(rows) <= now) & (self.pages["failures"][rows] == 0)]
-        if not len(rows):
-            return
-        has_rivals = self.limits.revisit[self.pages["rule"][flags & Flag.FETCHED > 0]].any()
-        most = (tokens + (self._new_goes_first or not has_rivals)) // 2
-        if tokens % 2:
-            self._new_goes_first = not self._new_goes_first
-        best, slots = HostQueues(), FreeSlots(most, most)
-        best.push(rows, self.pages["host"][rows], self._levels_of_new(rows))
-        while len(self._booked) < most and (row := best.pop(slots)) is not None:
-            self._booked.add(row)
-        self._lead_of_new = len(self._booked)
-        self.planner.booked(len(self._booked))
-
     def _cap_retries(self, rows: Rows, now: float) -> None:
         """Hold failing pages, and gone ones that are still linked, to today's maximum interval."""
         pages = self.pages.take(rows)
@@ -563,79 +444,11 @@ class Frontier:
         self.pages.set("retry_at", rows, np.minimum(self.pages["retry_at"][rows], latest))
         self.reconsider(rows)
 
-    def _await(self, row: int) -> None:
-        self._awaited[row] = int(self.pages["host"][row])
-        self.ancestors.summon(row)
-
     def _stop_waiting_for_stranded(self) -> None:
         rows, self.ancestors.stranded = self.ancestors.stranded, []
         if rows:
-            self.go_on_without(np.array(rows))
+            self.logins.go_on_without(np.array(rows))
             self.planner.returned(np.array(rows), done=True)
-
-    def _share_out(self, now: float, spare: _Spare, *, odd: bool) -> list[int]:
-        """Give new pages and revisits half each, and whatever the other leaves."""
-        states = self.states
-        new = self._lease_half_to_new(spare)
-        due = self._lease(states.due, spare, skip=self._skips_due)
-        suspects = self._lease(states.suspects, spare, self._suspects_earned)
-        most = 0 if self.spares_budget else spare.leases
-        chosen = spare.use(self.planner.choose(now, most, spare.tokens, spare.slots))
-        new += self._lease(states.new, spare)
-        revisits = len(due) + len(chosen)
-        self._lead_of_new = max(self._lead_of_new - revisits, 0)
-        if states.suspects and not states.new.waits_for(spare.slots):
-            earned = revisits / REVISITS_PER_SUSPECT - len(suspects)
-            self._suspects_earned = max(self._suspects_earned + earned, 0)
-            # They also get what would go unspent.
-            saved = self.planner.saved_share * (self.bucket.capacity - 1)
-            suspects += self._lease(states.suspects, spare, spare.tokens - saved)
-        if odd and (new or revisits):  # the odd lease goes to the side that had less
-            self._new_goes_first = len(new) <= revisits
-        if new or revisits:
-            self._new_has_odd_slot = len(new) <= revisits
-        return new + due + suspects + chosen
-
-    def _lease_half_to_new(self, spare: _Spare) -> list[int]:
-        """Either the budget or a host's slots may be what is scarce, so both are halved."""
-        share = (spare.leases + self._new_goes_first - self._lead_of_new) // 2
-        if not (self.states.due or self.policy.continuous):
-            return self._lease(self.states.new, spare, share)
-        half = replace(spare, slots=spare.slots.half(rounded_up=self._new_has_odd_slot))
-        rows = self._lease(self.states.new, half, share)
-        for host in self.pages["host"][rows].tolist():
-            spare.slots.use(host)
-        return spare.use(rows)
-
-    def _lease(
-        self,
-        queue: HostQueues,
-        spare: _Spare,
-        most: float = math.inf,
-        skip: Callable[[int], bool] | None = None,
-    ) -> list[int]:
-        if not queue or self._is_paused(queue):
-            return []
-        most = int(min(spare.leases, most))
-        rows = self.states.lease(queue, most, spare.slots, skip or self._holds)
-        self.planner.leased(rows, new=queue is self.states.new)
-        return spare.use(rows)
-
-    def _levels_of_new(self, rows: Rows) -> Floats:
-        levels = np.empty(len(rows))
-        for part in parts(len(rows), CHUNK):
-            pages = self.pages.take(rows[part])
-            levels[part] = discovery_levels(pages, self.limits, self.policy.discovery)
-            # Pages that failed before go last, or they could put their host to rest first.
-            levels[part] += LAST * (pages["failures"] > 0)
-        return levels
-
-    def _queue_new(self, rows: Rows) -> None:
-        levels = self._levels_of_new(rows)
-        if self.policy.budget and (suspect := self.pages["flags"][rows] & Flag.SUSPECT > 0).any():
-            self.states.queue(self.states.suspects, rows[suspect], levels[suspect])
-            rows, levels = rows[~suspect], levels[~suspect]
-        self.states.queue(self.states.new, rows, levels)
 
     def _admit(self, ranked: Rows, now: float) -> None:
         """Queue the pages that have come due."""
@@ -651,7 +464,7 @@ class Frontier:
             flags = self.pages["flags"][rows]
             new = is_new(flags)
             if new.any():
-                self._queue_new(rows[new])
+                self.states.queue_new(rows[new])
             source = self.states.are_polled(rows) & (flags & Flag.FETCHED > 0)
             if source.any():
                 self._admit_sources(rows[source], now)
@@ -669,7 +482,7 @@ class Frontier:
         self.states.queue(self.states.due, rest, CALLED * (self.pages["reasons"][rest] & AHEAD > 0))
 
     def _skips_due(self, row: int) -> bool:
-        return self._has_false_hint(row) or self._holds(row)
+        return self._has_false_hint(row) or self._turns.holds(row)
 
     def _has_false_hint(self, row: int) -> bool:
         if self.pages["hint"][row] & (Hint.MOVED | Hint.AGAIN) != Hint.MOVED:

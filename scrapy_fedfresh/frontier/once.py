@@ -144,7 +144,7 @@ class OncePlanner(Planner):
         if fetched:
             self._states.set(rows, VISITED)
             self._states.note_sources(pages)
-        else:  # only ``force`` brings them back in this run
+        else:  # only a new reason brings them back in this run
             self._states.rest(rows, pages)
             self._states.set(rows, IDLE)
 

@@ -73,10 +73,8 @@ def apply(pages: Records, found: Records, model: ChangeModel) -> None:
 
 
 def _learn_lifetimes(pages: Records, found: Records, model: ChangeModel) -> None:
-    answered, gone = (
-        (found["outcome"] <= Outcome.GONE.value),
-        found["outcome"] == Outcome.GONE.value,
-    )
+    answered = found["outcome"] <= Outcome.GONE.value
+    gone = found["outcome"] == Outcome.GONE.value
     had = pages["flags"] & (Flag.FETCHED | Flag.GONE)
     if (live := answered & (had == Flag.FETCHED)).any():
         since = model.seen_at(pages[live])

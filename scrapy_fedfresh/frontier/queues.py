@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from scrapy_fedfresh.frontier import outcomes
+from scrapy_fedfresh.frontier.importance import discovery_levels
 from scrapy_fedfresh.frontier.polling import Polling
-from scrapy_fedfresh.frontier.scoring import Scorer
+from scrapy_fedfresh.frontier.scoring import CHUNK, Scorer
 from scrapy_fedfresh.graph.pages import PAGE, Flag, grown, parts
 from scrapy_fedfresh.graph.reasons import Reason
 from scrapy_fedfresh.model.columns import Bools, Floats, Hint, Records, Rows, source_id
@@ -250,12 +251,25 @@ class PageStates:
         for part in parts(len(rows)):
             queue.push(rows[part], self._pages["host"][rows[part]], levels[part])
 
+    def levels_of_new(self, rows: Rows) -> Floats:
+        scorer, levels = self._scorer, np.empty(len(rows))
+        for part in parts(len(rows), CHUNK):
+            pages = self._pages.take(rows[part])
+            levels[part] = discovery_levels(pages, scorer.limits, scorer.policy.discovery)
+            # Pages that failed before go last, or they could put their host to rest first.
+            levels[part] += LAST * (pages["failures"] > 0)
+        return levels
+
+    def queue_new(self, rows: Rows) -> None:
+        levels = self.levels_of_new(rows)
+        suspect = self._pages["flags"][rows] & Flag.SUSPECT > 0
+        if self._scorer.policy.budget and suspect.any():
+            self.queue(self.suspects, rows[suspect], levels[suspect])
+            rows, levels = rows[~suspect], levels[~suspect]
+        self.queue(self.new, rows, levels)
+
     def lease(
-        self,
-        queue: HostQueues,
-        most: int,
-        slots: FreeSlots,
-        skip: Callable[[int], bool],
+        self, queue: HostQueues, most: int, slots: FreeSlots, skip: Callable[[int], bool]
     ) -> list[int]:
         """Lease pages from the front of a queue. Those to ``skip`` leave it without a lease."""
         rows: list[int] = []

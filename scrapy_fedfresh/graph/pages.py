@@ -42,7 +42,7 @@ PAGE = np.dtype(
         ("log", "<i8"),  # the change log that covers it, as the page itself has said
         ("digest", "<u4"),  # of its words, as that log last gave them
         ("twin", "<i8"),  # the page with the same content that is revisited for both
-        ("notice", "<u4"),  # digest of the text that it shows in place of its items
+        ("notice", "<u4"),  # digest of its placeholder: the text shown in place of its items
         ("worth", "<f4"),  # the request's fedfresh_importance
         ("demotion", "i1"),
         ("relevance", "u1"),

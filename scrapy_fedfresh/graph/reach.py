@@ -28,9 +28,9 @@ class Stamp:
 class Reach:
     """One thread writes, and any thread may call ``has``."""
 
-    def __init__(self, pages: PageTable, *, is_on: bool) -> None:
+    def __init__(self, pages: PageTable) -> None:
         #: A single run is whole to its end, and a continuous crawl at its start.
-        self.is_on = is_on
+        self.is_on = False
         self.held = 0
         self._pages = pages
         self._stamps = np.zeros(0, np.uint8)

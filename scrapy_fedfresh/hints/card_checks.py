@@ -46,11 +46,8 @@ class CardChecks:
             pages[["key", "host"]].tolist(), found["taught"], hazard, changed, strict=True
         ):
             moved = self._check(*page, is_news=bool(has_changed or not taught))
-            if (
-                taught
-                and moved
-                and model.trust.cues.observe(moved, each, changed=bool(has_changed))
-            ):
+            is_test = taught and moved
+            if is_test and model.trust.cues.observe(moved, each, changed=bool(has_changed)):
                 doubted.add(page[1])
         if doubted:  # other pages may be waiting for a fetch on the word of the same parts
             hinted = np.flatnonzero(self._pages["chance"])
@@ -83,10 +80,8 @@ class CardChecks:
         new[["source", "channel"]], coverage = self._vouchers(cards)
         was_carded, is_carded = old["channel"] > 0, new["channel"] > 0
         named_by = source_naming(old)
-        new["source"], new["sitemap"] = (
-            np.where(is_carded, new["source"], named_by),
-            named_by * is_carded,
-        )
+        new["source"] = np.where(is_carded, new["source"], named_by)
+        new["sitemap"] = named_by * is_carded
         new["hint"] = without(old["hint"], Hint.VOUCHED) | Hint.VOUCHED * is_carded
         stated = (old["hint"] & Hint.VOUCHED > 0) & (trust.credit(old).coverage >= coverage)
         stated |= (old["hint"] & Hint.SOURCE > 0) | (old["version"] > 0) | ~is_carded

@@ -82,10 +82,8 @@ class CardNews:
     def _note_moves(self, page: Carded, card: Card, old: StoredCard, new: StoredCard) -> None:
         if not (parts := old.differences(new.parts)):
             return
-        moved, cues = (
-            moved_parts(card, new.channel, sorted(parts)) | old.moved,
-            self._model.trust.cues,
-        )
+        moved = moved_parts(card, new.channel, sorted(parts)) | old.moved
+        cues = self._model.trust.cues
         ranked = sorted(moved.items(), key=lambda pair: -cues.precision(pair[0], self._host))
         new.moved = dict(islice(ranked, MOST_MOVED))
         read_at = self._model.trust.read_at(np.array([old.source, new.source], np.uint32)).min()

@@ -48,11 +48,7 @@ def _fields(frontier: Frontier, findings: Findings) -> Iterable[tuple[str, bytes
     for path, values in islice(item.items(), MOST_FIELDS):
         name, value = ".".join(path)[-LONGEST_NAME:], values[0][1]
         weight = 0 if is_slow(path) else restlessness(name, value)
-        yield (
-            name,
-            field_value(value) if len(values) == 1 else b"",
-            weight,
-            path in findings.changed,
-        )
+        digest = field_value(value) if len(values) == 1 else b""
+        yield name, digest, weight, path in findings.changed
     if len(item) > MOST_FIELDS:
         yield _REST, b"", len(item) - MOST_FIELDS, False

@@ -60,10 +60,8 @@ class ListReadings(HintKind):
         frontier = self._frontier
         while self._readings:
             row, visit, reading = self._readings.pop()
-            began_at = frontier.ancestors.began_at
-            since = visit.at if frontier.policy.continuous else min(began_at, visit.at)
             born_at = self._pages["born_at"][self._pages.rows(reading.entries)]
-            if reading.removed or (born_at >= since).any():
+            if reading.removed or (born_at >= frontier.since(visit.at)).any():
                 frontier.model.lists.found(source_id(self._pages["key"][[row]]))
 
     def _take_in(self, visits: list[tuple[int, Visited, bool]]) -> None:

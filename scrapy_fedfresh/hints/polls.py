@@ -124,13 +124,13 @@ class Polls(OwnSources):
 
     def may_renew(self, source: Source) -> bool:
         """A source that the user has named may be behind the spider's login."""
-        has_login = source.is_named and bool(self._frontier.logins(source.host))
+        has_login = source.is_named and bool(self._frontier.logins.of_host(source.host))
         return has_login and source.key not in self._renewed
 
     def renew(self, source: Source, leased_at: float) -> None:
         """Take back a source that was refused, to be read after the logins."""
         self._renewed.add(source.key)
-        self._frontier.log_in_again(source.host, leased_at)
+        self._frontier.logins.run_again(source.host, leased_at)
         self.give_back([source.key], claimed=True)
 
     def record(self, poll: Poll) -> None:

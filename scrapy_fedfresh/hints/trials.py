@@ -7,6 +7,7 @@ from enum import StrEnum
 
 import numpy as np
 
+from scrapy_fedfresh.dates import DAY_S
 from scrapy_fedfresh.graph.pages import Flag
 from scrapy_fedfresh.hints.announcements import CLOCK_S, CLOCK_SHARE
 from scrapy_fedfresh.model.columns import Bools, Hint, Records
@@ -21,8 +22,7 @@ BYTES_PER_FETCH = 100_000  # a large source costs a fetch more for each so many
 # A source that served too few pages is tried again once its host has this many times as many.
 GROWTH = 4
 
-_DAY_S = 86_400.0
-_LONGEST_WAIT_S = 360 * _DAY_S
+_LONGEST_WAIT_S = 360 * DAY_S
 # The start of each word, so that "products" matches "product".
 _WORD = re.compile(r"([^\W\d_]{1,4})[^\W\d_]*")
 
@@ -57,7 +57,7 @@ class Fault(StrEnum):
         """Return how long to leave a source that has been dropped so many times."""
         if self in (Fault.WITHDRAWN, Fault.TURNED_OFF):
             return 0.0
-        first_s = (7 if self is Fault.UNAVAILABLE else 30) * _DAY_S
+        first_s = (7 if self is Fault.UNAVAILABLE else 30) * DAY_S
         return min(first_s * 2.0 ** min(drops - 1, 10), _LONGEST_WAIT_S)
 
 

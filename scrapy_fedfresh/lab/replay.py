@@ -104,7 +104,8 @@ def node_run(trace: Trace, setup: Setup) -> NodeRun:
 def _node(trace: Trace, setup: Setup, seed: int) -> Node:
     per_day = setup.per_day(trace)
     budget = Budget(per_day, DAY_S) if per_day else None
-    policy = replace(setup.settings, continuous=not setup.every_s, budget=budget)
+    # A trace has no links, so a whole run would reach none of its pages.
+    policy = replace(setup.settings, continuous=not setup.every_s, budget=budget, whole=False)
     node = Node(policy, setup.parts, trace.start, seed, setup.every_s)
     if setup.weights is not None:
         node.model.adopt(setup.weights.copy())

@@ -127,7 +127,7 @@ class ChangeModel:
         self.scale_s = 1.0
         # Whether the last revisits found what the model did not expect.
         self.surprised = False
-        self._unshared = 0  # examples since ``adopt``
+        self.unshared = 0  # examples since ``adopt``
         self._drained = 0
 
     def score(self, pages: Records, importance: Floats, at: float, soonest_s: float = 0) -> Scores:
@@ -196,7 +196,7 @@ class ChangeModel:
         examples["hazard"] = hazard = estimate.hazard
         examples["changed"] = changed
         self.trainer.remember(examples)
-        self._unshared += len(examples)
+        self.unshared += len(examples)
         chance = -np.expm1(-hazard)
         spread = np.sqrt(chance @ (1 - chance))
         self.surprised = bool(changed.sum() - chance.sum() > SURPRISE_SIGMAS * spread)
@@ -247,22 +247,18 @@ class ChangeModel:
 
         The change is trained from the shared weights, so the local correction is no part of it.
         """
-        if not (self.trains and self._unshared and self.trainer.seen):
-            return np.zeros_like(self.shared), self._unshared, 0.0
+        if not (self.trains and self.unshared and self.trainer.seen):
+            return np.zeros_like(self.shared), self.unshared, 0.0
         delta, recent = self.trainer.propose(self.shared), self.trainer.newest(REGRET_EXAMPLES)
         own, shared = (loss_and_gradient(w, recent)[0] for w in (self.shared + delta, self.shared))
-        return delta, self._unshared, 1 - own / (shared + 1e-12)
-
-    @property
-    def unshared(self) -> int:
-        return self._unshared
+        return delta, self.unshared, 1 - own / (shared + 1e-12)
 
     def fork(self, weights: Floats) -> "ChangeModel":
         """Return a model with these weights that has yet to train on the unshared examples."""
         fork = ChangeModel(self.rng.spawn(1)[0], self.parts)
         fork.adopt(weights)
-        fork.trainer.remember(self.trainer.newest(self._unshared))
-        fork._unshared = fork.trainer.seen
+        fork.trainer.remember(self.trainer.newest(self.unshared))
+        fork.unshared = fork.trainer.seen
         return fork
 
     def drain_examples(self) -> Records:
@@ -274,7 +270,7 @@ class ChangeModel:
     def adopt(self, shared: Floats) -> None:
         """Take over a federation's weights."""
         self._rebase(shared)
-        self._unshared = 0
+        self.unshared = 0
 
     def consider(self, agreed: Floats) -> bool:
         """Use a federation's new weights, unless they fit recent observations clearly worse.
@@ -295,7 +291,7 @@ class ChangeModel:
             widths=network.WIDTHS,
             weights=self.weights.astype("<f4").tobytes(),
             shared=self.shared.astype("<f4").tobytes(),
-            unshared=self._unshared,
+            unshared=self.unshared,
             scale_s=self.scale_s,
             calibration=(self.calibration.at, self.calibration.tally.tolist()),
             evidence=self.evidence.dump(),
@@ -313,7 +309,7 @@ class ChangeModel:
             network.convert(np.frombuffer(data, "<f4"), state.features, state.widths)
             for data in (state.weights, state.shared)
         )
-        self._unshared, self.scale_s = state.unshared, state.scale_s
+        self.unshared, self.scale_s = state.unshared, state.scale_s
         self.calibration.at, self.calibration.tally[:] = state.calibration
         self.evidence.restore(state.evidence, recount=recount)
         self.activity.restore(state.activity)

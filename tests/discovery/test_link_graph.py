@@ -63,12 +63,6 @@ def test_a_page_keeps_its_first_links():
     assert linked(graph) == set(range(1000 - MAX_LINKS, 1000))
 
 
-@pytest.mark.parametrize(("page", "links"), [(-1, [2]), (1, [-2]), (1, [2**64])])
-def test_keys_must_be_unsigned(page, links):
-    with pytest.raises(ValueError, match="unsigned 64-bit"):
-        LinkGraph().record(page, links, 0.0)
-
-
 @pytest.mark.parametrize("bounds", [{"max_edges": 200}, {"max_pages": 50}])
 def test_a_full_graph_keeps_popular_pages_and_takes_new_ones(bounds):
     graph = graph_of([(0, [9999])], **bounds)

@@ -30,7 +30,7 @@ class Crawler(Node):
         hazard = 0.2 * np.exp(features[:, self.seed] / 2)
         examples["changed"] = self.rng.random(count) < -np.expm1(-hazard)
         self.model.trainer.remember(examples)
-        self.model._unshared += count
+        self.model.unshared += count
         self.model.train()
 
     def revisits(self):

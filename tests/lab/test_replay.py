@@ -22,6 +22,12 @@ def log_of(lives, setup):
     return sites.log(node_run(sites.trace(lives), setup))
 
 
+def test_runs_fetch_the_same_under_settings_that_ask_for_whole_runs():
+    setup = replace(SETUP, every_s=DAY_S)
+    whole = replace(setup, settings=replace(setup.settings, whole=True))
+    assert log_of(sites.lives(1), whole) == log_of(sites.lives(1), setup) != []
+
+
 @both_modes
 def test_moving_future_changes_leaves_the_earlier_log_as_it_was(setup):
     now = START + 2 * DAY_S

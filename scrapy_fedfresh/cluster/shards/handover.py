@@ -124,7 +124,7 @@ class Handover:
         self._frontier.prepare(self._workers.take_up(rows), now)
         self._holdings.repeat_lost_visits(rows)
         self._parts.linker.take_up(rows, guests=False)
-        self._parts.inquiries.notices.learn(rows)
+        self._parts.inquiries.placeholders.learn(rows)
 
     def _beat(self, now: float) -> None:
         """Show the others that this worker is alive and busy."""

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
@@ -17,7 +16,6 @@ from scrapy_fedfresh.graph.reasons import Reason
 from scrapy_fedfresh.graph.tree import cut_off
 from scrapy_fedfresh.model.columns import Bools, Floats, Rows
 from scrapy_fedfresh.storage.holds import LEAST_OF_ALL, is_too_many
-from scrapy_fedfresh.storage.schema import PageRecord
 
 #: The records that are read of each kind of page. The others are taken to be like them.
 SAMPLE = 64
@@ -86,14 +84,13 @@ class Census:
 
     def items(self, item_class: str) -> Floats:
         """Return each page's number of items. A class that is not known counts as any."""
+
+        def count(version: Version) -> int:
+            classes = version.classes.items()
+            return sum(n for x, n in classes if x == item_class or "" in (x, item_class))
+
         if item_class not in self._items:
-            self._items[item_class] = self._estimate(
-                lambda version: sum(
-                    n
-                    for x, n in version.classes.items()
-                    if x == item_class or "" in (x, item_class)
-                )
-            )
+            self._items[item_class] = self._estimate(count)
         return self._items[item_class]
 
     def concerned(self, fault: Fault) -> Bools:
@@ -182,14 +179,12 @@ class Census:
     @cached_property
     def _versions(self) -> dict[int, Version]:
         """Read a sample, by place. Keys are digests, so the lowest are as good as any."""
-        keys, versions = self["key"], {}
+        keys = self["key"]
+        versions: dict[int, Version] = {}
         for places in self._kinds:
             chosen = places[np.argsort(keys[places])[:SAMPLE]]
             place_of = dict(zip(keys[chosen].tolist(), chosen.tolist(), strict=True))
-            for key, (_, detail) in self._transaction.store.find(list(place_of)).items():
-                with suppress(ValueError):  # its next visit replaces it
-                    stored = PageRecord.unpack(detail.record).version
-                    versions[place_of[key]] = Version.unpack(stored or b"")
+            versions |= {place_of[key]: x for key, x in self._transaction.versions(list(place_of))}
         return versions
 
 

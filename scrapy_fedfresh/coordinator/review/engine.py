@@ -1,21 +1,17 @@
 """Says when each kind of doubt is looked into, and when it may be decided."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from time import monotonic
 from typing import Protocol
 
 from scrapy_fedfresh.coordinator.cluster import Remote
 from scrapy_fedfresh.coordinator.parts import Parts
-from scrapy_fedfresh.coordinator.review.holds import Holds
-from scrapy_fedfresh.coordinator.review.inquiries import Inquiries
 from scrapy_fedfresh.coordinator.review.links import UnlinkedPages
 from scrapy_fedfresh.coordinator.review.moves import Moves
 from scrapy_fedfresh.coordinator.review.removals import Removals
 from scrapy_fedfresh.coordinator.review.sentinels import Sentinels
 from scrapy_fedfresh.coordinator.review.witnesses import Witnesses
-from scrapy_fedfresh.frontier.frontier import Frontier
 
 # A continuous crawl spends at most this share of its time on reviews.
 REVIEW_SHARE = 0.05
@@ -46,17 +42,16 @@ class Policy(Protocol):
 class Review:
     """A whole run calls witnesses before it reuses any page, and decides when all have passed."""
 
-    def __init__(
-        self,
-        frontier: Frontier,
-        inquiries: Inquiries,
-        holds: Holds,
-        removals: Removals | None,
-        policies: Sequence[Policy],
-    ) -> None:
-        self._frontier = frontier
-        self._inquiries, self._holds, self._removals = inquiries, holds, removals
-        self._policies = policies
+    def __init__(self, parts: Parts, remote: Remote) -> None:
+        self._frontier, self._inquiries, self._holds = parts.frontier, parts.inquiries, parts.holds
+        policy, witnesses = parts.frontier.policy, Witnesses(parts.frontier)
+        self._policies: list[Policy] = [UnlinkedPages(parts, witnesses, remote), parts.holds]
+        self._removals: Removals | None = None
+        if items := parts.items:
+            self._removals = removals = Removals(parts.frontier, items.writer, parts.holds, remote)
+            self._policies += [Moves(parts.frontier, items, witnesses, remote, removals), removals]
+        if policy.auto_hints and policy.target is not None and not policy.continuous:
+            self._policies.append(Sentinels(parts.transaction, witnesses))
         self._review_at = -math.inf
         self._moved_at = math.inf
         self._has_news = True
@@ -92,17 +87,3 @@ class Review:
         self._review_at = now + max(SHORTEST_PAUSE_S, (monotonic() - began) / REVIEW_SHARE)
         self._has_news = acted
         return acted
-
-
-def review_of(parts: Parts, remote: Remote) -> Review:
-    transaction, holds, witnesses = parts.transaction, parts.holds, Witnesses(parts.frontier)
-    unlinked = UnlinkedPages(transaction, parts.linker, witnesses, remote, holds)
-    policies: list[Policy] = [unlinked, holds]
-    removals = None
-    if parts.items:
-        removals = Removals(parts.frontier, parts.items.writer, holds, remote)
-        policies += [Moves(transaction, parts.items, witnesses, remote, removals), removals]
-    policy = parts.frontier.policy
-    if policy.auto_hints and policy.target is not None and not policy.continuous:
-        policies.append(Sentinels(transaction, witnesses))
-    return Review(parts.frontier, parts.inquiries, holds, removals, policies)

@@ -276,11 +276,8 @@ class Holds:
         rows = np.flatnonzero((flags & wanted == wanted) & ~self._policy.retires(flags))
         hosts = set(pages["host"][rows].tolist()) if self._policy.retire else set()
         for hold in self.book.in_force:
-            if (
-                hold.kind == "archived"
-                and host_id(hold.host) not in hosts
-                and self._is_in_view(hold)
-            ):
+            is_over = hold.kind == "archived" and host_id(hold.host) not in hosts
+            if is_over and self._is_in_view(hold):
                 self.book.end(hold)
         for host in hosts:
             own = rows[pages["host"][rows] == host]

@@ -19,7 +19,7 @@ from scrapy_fedfresh.coordinator.messages import REDIRECTED, Doubt, Loss, Verdic
 from scrapy_fedfresh.coordinator.review.census import Census
 from scrapy_fedfresh.coordinator.review.hearing import Finding, Hearing, Inquiry
 from scrapy_fedfresh.coordinator.review.holds import Holds
-from scrapy_fedfresh.coordinator.review.notices import MOST_OPEN, Notices
+from scrapy_fedfresh.coordinator.review.placeholders import MOST_OPEN, Placeholders
 from scrapy_fedfresh.coordinator.review.probes import Probes
 from scrapy_fedfresh.coordinator.review.usual_fields import UsualFields
 from scrapy_fedfresh.coordinator.transaction import Transaction
@@ -44,7 +44,7 @@ class Inquiries:
         self._holds = holds
         self._frontier = frontier = transaction.frontier
         self._pages, self._policy = frontier.pages, frontier.policy
-        self.notices = Notices(frontier)
+        self.placeholders = Placeholders(frontier)
         self._usual = UsualFields(transaction)
         self._inquiries: dict[int, Inquiry] = {}  # by host
         self._verdicts: dict[int, Verdict] = {}
@@ -52,7 +52,7 @@ class Inquiries:
 
     @property
     def has_open(self) -> bool:
-        return bool(self._inquiries or self.notices.doubts or self._verdicts)
+        return bool(self._inquiries or self.placeholders.doubts or self._verdicts)
 
     def faults(self) -> dict[int, set[Fault]]:
         """Return by host the faults for which a new page must wait, if it shows them."""
@@ -64,13 +64,13 @@ class Inquiries:
 
     def hear(self, doubts: list[Doubt], visited: Rows, now: float) -> None:
         """Take in the visits that wait for a verdict, and those that have been recorded."""
-        self.notices.learn(visited)
+        self.placeholders.learn(visited)
         self._usual.refresh(now)
         for doubt in doubts:
             page = self._pages.peek(doubt.key)
             row, host = page.row, int(page["host"])
             if doubt.loss is Loss.NEVER_HAD:
-                self.notices.hear(row, doubt, now)
+                self.placeholders.hear(row, doubt, now)
             elif doubt.loss is Loss.CERTAIN:
                 self._decide(doubt, Verdict.GONE)
             else:
@@ -78,7 +78,7 @@ class Inquiries:
 
     def review(self, now: float, *, idle: bool, halted: bool) -> bool:
         """Judge what can be judged, and say whether anything was done."""
-        judged = self.notices.judge(now, idle=idle or halted)
+        judged = self.placeholders.judge(now, idle=idle or halted)
         for doubt, verdict in judged:
             self._decide(doubt, verdict)
         began, acted = monotonic(), bool(judged)
@@ -123,7 +123,7 @@ class Inquiries:
         }
         is_list_of_approved = not doubt.faults and self._holds.is_approved(host, None, row)
         if (doubt.faults and not faults) or is_list_of_approved:
-            self._believe(doubt, self.notices.of_host(host, {row: doubt}))
+            self._believe(doubt, self.placeholders.of_host(host, {row: doubt}))
         elif row in self._holds.second_looks and _has_lost_items(doubt):
             self._decide(doubt, Verdict.WAIT)  # the spider may skip the items that it has seen
         elif not self._is_held(host, row, doubt := replace(doubt, faults=faults)):
@@ -201,7 +201,7 @@ class Inquiries:
         self, inquiry: Inquiry, census: Census, findings: dict[Fault, Finding], *, is_last: bool
     ) -> bool:
         """Decide the doubts that have no fault pending, and say whether there were any."""
-        notices, count = self.notices.of_host(inquiry.host, inquiry.doubts), len(inquiry.doubts)
+        shown, count = self.placeholders.of_host(inquiry.host, inquiry.doubts), len(inquiry.doubts)
         is_host_held = bool(self._holds.faults()[inquiry.host])
         for row, doubt in list(inquiry.doubts.items()):
             found = {findings[fault] for fault in doubt.faults or findings}
@@ -223,7 +223,7 @@ class Inquiries:
             if Finding.HELD in found or is_unsure or is_in_outage:
                 self._decide(doubt, Verdict.WAIT)
             else:
-                self._believe(doubt, notices)
+                self._believe(doubt, shown)
         if not inquiry.doubts:
             del self._inquiries[inquiry.host]
         return len(inquiry.doubts) < count
@@ -236,10 +236,10 @@ class Inquiries:
         names += [name for name in known if column_of((name,)) == fault.column]
         return next(filter(None, names), "")
 
-    def _believe(self, doubt: Doubt, notices: Counter[int]) -> None:
+    def _believe(self, doubt: Doubt, shown: Counter[int]) -> None:
         is_gone = doubt.loss not in (Loss.PARTIAL, Loss.LINKS)
-        if doubt.loss is Loss.EMPTY:  # a page that is merely empty shows no notice that others do
-            is_gone = doubt.notice == REDIRECTED or notices[doubt.notice] > 1
+        if doubt.loss is Loss.EMPTY:  # a merely empty page shares no placeholder with others
+            is_gone = doubt.placeholder == REDIRECTED or shown[doubt.placeholder] > 1
         self._decide(doubt, Verdict.GONE if is_gone else Verdict.CHANGE)
 
     def _decide(self, doubt: Doubt, verdict: Verdict) -> None:

@@ -12,10 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from scrapy_fedfresh.coordinator.cluster import Remote
-from scrapy_fedfresh.coordinator.links import Linker
-from scrapy_fedfresh.coordinator.review.holds import Holds
+from scrapy_fedfresh.coordinator.parts import Parts
 from scrapy_fedfresh.coordinator.review.witnesses import Witnesses
-from scrapy_fedfresh.coordinator.transaction import Transaction
 from scrapy_fedfresh.frontier.ancestors import Mark
 from scrapy_fedfresh.frontier.queues import VISITED
 from scrapy_fedfresh.graph.life import Step, advance
@@ -39,20 +37,13 @@ class _Way(NamedTuple):
 
 
 class UnlinkedPages:
-    def __init__(
-        self,
-        transaction: Transaction,
-        linker: Linker,
-        witnesses: Witnesses,
-        remote: Remote,
-        holds: Holds,
-    ) -> None:
-        self._holds = holds
-        self._transaction = transaction
-        self._linker = linker
+    def __init__(self, parts: Parts, witnesses: Witnesses, remote: Remote) -> None:
+        self._holds = parts.holds
+        self._transaction = parts.transaction
+        self._linker = parts.linker
         self._witnesses = witnesses
         self._remote = remote
-        self._frontier = frontier = transaction.frontier
+        self._frontier = frontier = parts.frontier
         self._pages, self._policy = frontier.pages, frontier.policy
         self._since: dict[int, float] = {}  # by the row of each page in doubt
         self._called: defaultdict[int, set[int]] = defaultdict(set)  # rows of old copies, likewise
@@ -94,9 +85,8 @@ class UnlinkedPages:
             adopted = self._confirm(ready, is_list, now) or adopted
         failing = self._frontier.ancestors.marked(lists, Mark.FAILED)
         # A list cannot be read for now. A page that is kept either way need not wait for it.
-        return (
-            failing.any() and not self._policy.retire and self._release(for_good=True)
-        ) or adopted
+        gives_up = failing.any() and not self._policy.retire
+        return (gives_up and self._release(for_good=True)) or adopted
 
     def _note_doubts(self, now: float) -> None:
         pages, earlier = self._pages, self._since
@@ -106,7 +96,7 @@ class UnlinkedPages:
         if not self._policy.continuous:
             dropped_at[:] = now
         self._since = {
-            row: earlier.get(row) or self._witnesses.since(at)
+            row: earlier.get(row) or self._frontier.since(at)
             for row, at in zip(rows.tolist(), dropped_at.tolist(), strict=True)
         }
 
@@ -162,9 +152,8 @@ class UnlinkedPages:
                 way = next((way for way in live if is_believed[way.parent]), None)
                 if way is None and len(called := self._old_copies(row, live)):
                     unread = self._witnesses.unread(called, since, now)
-                    is_moot = len(unread) < len(called) or self._frontier.reach.has(
-                        row, Stamp.REACHED
-                    )
+                    is_reached = self._frontier.reach.has(row, Stamp.REACHED)
+                    is_moot = len(unread) < len(called) or is_reached
                     way = next(x for x in live if x.parent in called) if is_moot else None
                     copies.append(NO_ROWS if is_moot else unread)
                 if way:
@@ -210,9 +199,8 @@ class UnlinkedPages:
                 doubts[*kind, since].append(row)
         ready, wanted = [], [NO_ROWS]
         for (host, callback, since), rows in doubts.items():
-            alike = (pages["host"][lists] == host) & np.isin(
-                pages["callback"][lists], (0, callback)
-            )
+            alike = pages["host"][lists] == host
+            alike &= np.isin(pages["callback"][lists], (0, callback))
             wanted.append(self._witnesses.unread(lists[alike], since, now))
             ready += [] if len(wanted[-1]) else rows
         return np.array(ready, np.int64), np.concatenate(wanted)

@@ -8,8 +8,8 @@ from scrapy_fedfresh.coordinator.cluster import Remote
 from scrapy_fedfresh.coordinator.items import PageItems
 from scrapy_fedfresh.coordinator.review.removals import Removals
 from scrapy_fedfresh.coordinator.review.witnesses import Witnesses
-from scrapy_fedfresh.coordinator.transaction import Transaction
 from scrapy_fedfresh.dataset.entries import Update
+from scrapy_fedfresh.frontier.frontier import Frontier
 from scrapy_fedfresh.graph.lists import are_lists
 from scrapy_fedfresh.graph.pages import RUN, START, Flag, is_new, is_stored
 from scrapy_fedfresh.graph.reasons import Reason
@@ -32,7 +32,7 @@ _Group = tuple[int, tuple[int, ...], bool, bool]
 class Moves:
     def __init__(
         self,
-        transaction: Transaction,
+        frontier: Frontier,
         items: PageItems,
         witnesses: Witnesses,
         remote: Remote,
@@ -41,8 +41,7 @@ class Moves:
         self._removals = removals
         self._witnesses = witnesses
         self._remote = remote
-        self._transaction = transaction
-        self._frontier = frontier = transaction.frontier
+        self._frontier = frontier
         self._pages, self._policy = frontier.pages, frontier.policy
         self._items, self._writer = items, items.writer
         self._retried: set[int] = set()

@@ -5,8 +5,7 @@ A new page has no earlier version, and is often the first to be fetched after a 
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -15,7 +14,6 @@ from scrapy_fedfresh.change.rows import Version
 from scrapy_fedfresh.coordinator.review.census import are_telling
 from scrapy_fedfresh.coordinator.transaction import Transaction
 from scrapy_fedfresh.graph.pages import Flag
-from scrapy_fedfresh.storage.schema import PageRecord
 
 # A lower share of items guards more fields, and has more new pages wait for a sibling's answer.
 USUAL = 0.75
@@ -52,12 +50,7 @@ class UsualFields:
         for host in names[np.argsort(-sizes)[:MOST_HOSTS]].tolist():
             # Keys are digests, so the lowest are as good a sample as any.
             sample = np.sort(keys[hosts == host])[:SAMPLE].tolist()
-            self.faults[host] = _usual(self._versions(sample))
-
-    def _versions(self, keys: list[int]) -> Iterator[Version]:
-        for _, detail in self._transaction.store.find(keys).values():
-            with suppress(ValueError):  # its next visit replaces it
-                yield Version.unpack(PageRecord.unpack(detail.record).version or b"")
+            self.faults[host] = _usual(x for _, x in self._transaction.versions(sample))
 
 
 def _usual(versions: Iterable[Version]) -> set[Fault]:

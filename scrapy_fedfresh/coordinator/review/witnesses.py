@@ -20,11 +20,6 @@ class Witnesses:
         self._frontier = frontier
         self._pages = frontier.pages
 
-    def since(self, at: float) -> float:
-        """Return from when on a fetch can speak of what was found at a time."""
-        once = not self._frontier.policy.continuous
-        return min(self._frontier.ancestors.began_at, at) if once else at
-
     def unread(self, rows: Rows, since: float, now: float) -> Rows:
         """Return the pages that have not been fetched since a time, and that may yet answer."""
         pages, limits = self._pages, self._frontier.limits

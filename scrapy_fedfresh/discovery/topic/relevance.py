@@ -19,7 +19,7 @@ from scrapy_fedfresh.errors import reading, require_format
 from scrapy_fedfresh.frontier.importance import ON_TOPIC
 from scrapy_fedfresh.graph.pages import host_id, host_name
 
-__all__ = ["ON_TOPIC", "PARENT_SHARE", "Reading", "Relevance", "link_score", "link_text"]
+__all__ = ["PARENT_SHARE", "Reading", "Relevance", "link_score", "link_text"]
 
 PARENT_SHARE = 0.35  # of a link's score; the rest is that of its own words
 
@@ -100,10 +100,6 @@ class Relevance:
             if mentions >= _SURE_MENTIONS:
                 topic.teach(ids, _KEYWORD_PAGE_WEIGHT)
         return Reading(_chance(odds), wording.base_url, wording.anchors)
-
-    def link(self, request: Request, parent: Reading | None) -> float:
-        """How promising a request is, from 0 to 1. ``parent`` is the page that yielded it."""
-        return link_score(self.link_words(request, parent), parent)
 
     def link_words(self, request: Request, parent: Reading | None) -> float:
         """How far a link's text and URL are on the topic, from 0 to 1."""

@@ -111,18 +111,13 @@ def _add_shapes(pooled: bool, before: _Shape | None, mine: _Shape, theirs: _Shap
 
 class Traps:
     def __init__(self, stored: StoredTraps) -> None:
-        self._shapes: Recent[_Shape] = Recent(5000)
-        self._empty: Recent[_Empty] = Recent(20_000)
-        self._contents: Recent[int] = Recent(50_000)  # texts and items, by who had them first
-        self._vouched: Recent[int] = Recent(20_000)
-        self._cut: Recent[int] = Recent(1000)
+        self._shapes = Recent(5000, stored.shapes)
+        self._empty = Recent(20_000, stored.empty)
+        self._contents = Recent(50_000, stored.contents)  # texts and items, by who had them first
+        self._vouched = Recent(20_000, stored.vouched)
+        self._cut = Recent(1000, stored.cut)
         # The latest empty pages, by parent, as news of that one may yet come from another worker.
         self._below: Recent[list[Sighting]] = Recent(1000)
-        self._cut.update(stored.cut)
-        self._shapes.update(stored.shapes)
-        self._empty.update(stored.empty)
-        self._contents.update(stored.contents)
-        self._vouched.update(stored.vouched)
 
     def __bool__(self) -> bool:
         """Say whether any page is known to be empty."""

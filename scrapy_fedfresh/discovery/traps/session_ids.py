@@ -87,18 +87,14 @@ class SessionIds:
         self._is_known = is_known
         # For a host's parameter: its name, and two contents that came back under new values.
         # One proves little, as it may be the "not found" of real ids.
-        self._proofs: Recent[tuple[str, list[int]]] = Recent(1000)
-        self._rules: Recent[_Rule] = Recent(5000)
-        self._samples: Recent[_Sample] = Recent(20_000)  # where each link led last
+        self._proofs = Recent(1000, stored.proofs)
+        self._rules = Recent(5000, stored.rules)
+        self._samples = Recent(20_000, stored.samples)  # where each link led last
         # By identity, which is a URL less its ids: the page that stands for it, and its link.
-        self._owners: Recent[_Owner] = Recent(100_000)
+        self._owners = Recent(100_000, stored.owners)
         self._claims: Recent[Link] = Recent(20_000)
         self._unfetched: Recent[Link] = Recent(20_000)
         self._doubted: Recent[bool] = Recent(100_000)
-        self._proofs.update(stored.proofs)
-        self._rules.update(stored.rules)
-        self._samples.update(stored.samples)
-        self._owners.update(stored.owners)
 
     def names(self, url: str) -> set[str]:
         """Return the parameters of a URL that are taken for session ids."""

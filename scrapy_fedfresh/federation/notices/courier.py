@@ -55,7 +55,7 @@ class Courier:
         """Read and then post, host by host. It yields whenever the board has answered."""
         self._began_at = min(self._began_at, now)
         ahead_s = cache(partial(self._board.ahead_s, now))
-        self._collect(now)
+        self._collect()
         self._forget(now)
         room, most_members = MOST_NOTICES, 0
         for host, feeds in list(self.record.hosts.items()):
@@ -75,7 +75,7 @@ class Courier:
                 yield
         self.record.members = most_members
 
-    def _collect(self, now: float) -> None:
+    def _collect(self) -> None:
         hosts, outbox = self.record.hosts, self._notices.outbox
         found = np.concatenate(
             [np.empty(0, NOTICE), *(outbox.popleft() for _ in range(len(outbox)))]
@@ -89,9 +89,8 @@ class Courier:
             self._waiting[host] = np.append(self._waiting.get(host, own[:0]), told)
             # Keys are hashes, so the lowest are a fair sample.
             sample = np.append(own, self._samples.get(host, own[:0]))
-            self._samples[host] = sample[
-                np.unique(sample["key"], return_index=True)[1][: SIZES[-1]]
-            ]
+            lowest = np.unique(sample["key"], return_index=True)[1][: SIZES[-1]]
+            self._samples[host] = sample[lowest]
 
     def _forget(self, now: float) -> None:
         """Give up the hosts that are no longer crawled, or have proved to be private."""

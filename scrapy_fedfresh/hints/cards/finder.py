@@ -1,7 +1,5 @@
 """Reads a body as the kind of document that it is, and collects the cards of each URL."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Collection, Iterator
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """The cards of an HTML page: a kind and parts for each entry."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Names for elements that hold from card to card and from day to day."""
 
-from __future__ import annotations
-
 import re
 from functools import lru_cache
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """The elements of a page that lead to another, and how much each looks like an entry's own link."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Where an entry ends when it has no peers to show it, going by tags and class names."""
 
-from __future__ import annotations
-
 import re
 from itertools import chain, islice, takewhile
 

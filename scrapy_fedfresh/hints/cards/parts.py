@@ -1,7 +1,5 @@
 """A card's parts. Whatever may be noise goes into values, so that the names stay few."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Callable

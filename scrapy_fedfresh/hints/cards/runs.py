@@ -1,7 +1,5 @@
 """Entries with no element of their own: a heading and its paragraphs, or two table rows."""
 
-from __future__ import annotations
-
 from itertools import islice, takewhile
 
 from lxml import etree

@@ -87,11 +87,8 @@ class Cues:
         unchanged, whole = math.exp(-hazard), sum(before.values()) + 0.01 * len(before)
         for cue, blank in moved.items():
             part = self.parts.setdefault(cue, blank)
-            share = (
-                (before[cue] == max(before.values())) * (before[cue] + 0.01) / whole
-                if changed
-                else 1
-            )
+            is_best = before[cue] == before[best]
+            share = is_best * (before[cue] + 0.01) / whole if changed else 1
             memory = fading(not changed, changed * share * unchanged)
             part.true += share * changed
             part.false = memory * (part.false + (not changed))

@@ -113,11 +113,8 @@ class Rhythm:
         state["new_weekday_expected"] += _cover(start_s, end_s, rate_per_s, DAY_S, 7)
         if changed.any():
             gaps = np.ones(np.count_nonzero(changed), GAP)
-            gaps["start"], gaps["end"], gaps["rate_per_s"] = (
-                start[changed],
-                end[changed],
-                rate_per_s[changed],
-            )
+            gaps["start"], gaps["end"] = start[changed], end[changed]
+            gaps["rate_per_s"] = rate_per_s[changed]
             self._new_gaps = _thinned(np.concatenate([self._new_gaps, gaps]), 4 * GAPS_PER_REFIT)
             hazard = gaps["rate_per_s"] * (self.clock(gaps["end"]) - self.clock(gaps["start"]))
             share = gaps["rate_per_s"] / -np.expm1(-np.maximum(hazard, 1e-9))

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scrapy import Request
 from scrapy.http import HtmlResponse, Response, TextResponse
 
-from scrapy_fedfresh.discovery.topic.relevance import Relevance
+from scrapy_fedfresh.discovery.topic.relevance import Relevance, link_score
 from scrapy_fedfresh.errors import StateError
 
 SITE = "http://site.test"
@@ -97,25 +97,30 @@ def test_a_list_of_links_on_the_topic_is_on_the_topic():
     assert on_topic(Relevance(["astronomy"], None), page(links))
 
 
+def promise(relevance, request, parent):
+    return link_score(relevance.link_words(request, parent), parent)
+
+
 def test_links_are_scored_by_anchor_url_and_parent():
     relevance = Relevance(["black hole"], None)
     links = '<a href="é 1#top"><b>Black</b> holes</a><a href="2"><img alt="A black hole"></a>'
     dull = relevance.read(page(f"{links} All our other news of the week", "/a/"), learn=False)
     keen = relevance.read(page("On black holes"), learn=False)
-    plain = relevance.link(Request(f"{SITE}/a/3"), dull)
+    plain = promise(relevance, Request(f"{SITE}/a/3"), dull)
     for request in (
         Request(f"{SITE}/a/é 1"),
         Request(f"{SITE}/a/2"),
         Request(f"{SITE}/a/3", meta={"link_text": "Black holes"}),
         Request(f"{SITE}/black-holes/3"),
     ):
-        assert plain < relevance.link(Request(f"{SITE}/a/3"), keen) < relevance.link(request, dull)
+        on_keen_page = promise(relevance, Request(f"{SITE}/a/3"), keen)
+        assert plain < on_keen_page < promise(relevance, request, dull)
 
 
 def test_examples_alone_score_links():
     relevance = taught([], 2)
     sky, food = (Request(f"{SITE}/{'-'.join(words[:3])}") for words in (SKY, FOOD))
-    assert relevance.link(sky, None) > relevance.link(food, None)
+    assert promise(relevance, sky, None) > promise(relevance, food, None)
 
 
 def test_links_follow_the_base_and_survive_a_bad_one():
@@ -160,7 +165,7 @@ def test_scores_lie_between_0_and_1_for_any_markup(parts):
     relevance, text = taught(["comet"], 1), "".join(parts)
     reading = relevance.read(HtmlResponse(SITE, body=f"<html>{text}", encoding="utf-8"), learn=True)
     assert reading is None or 0 <= reading.score <= 1
-    assert 0 <= relevance.link(Request(f"{SITE}/x", meta={"link_text": text}), reading) <= 1
+    assert 0 <= promise(relevance, Request(f"{SITE}/x", meta={"link_text": text}), reading) <= 1
 
 
 def test_nothing_is_learned_unless_asked_or_twice_from_an_example():

@@ -1,4 +1,8 @@
-"""The texts that pages show in place of items, such as a captcha or a soft 404."""
+"""The texts that pages show in place of items, such as a captcha or a soft 404.
+
+A placeholder is known by a digest of its words. Rows keep that in the column ``notice``, whose name
+is part of the stored format.
+"""
 
 import math
 from collections import Counter
@@ -9,16 +13,16 @@ from scrapy_fedfresh.coordinator.messages import Doubt, Verdict
 from scrapy_fedfresh.frontier.frontier import Frontier
 from scrapy_fedfresh.model.columns import Rows
 
-# This many new pages that all show the same notice have met a block page.
+# This many new pages that all show the same placeholder have met a block page.
 LEAST_BLOCKED = 4
-# A new page that shows such a notice this often is taken as it is.
+# A new page that shows such a placeholder this often is taken as it is.
 BLOCKED_VISITS = 3
 PATIENCE_S = 2.0
 #: Open visits hold their responses, so they are judged early when there are this many.
 MOST_OPEN = 100
 
 
-class Notices:
+class Placeholders:
     def __init__(self, frontier: Frontier) -> None:
         self._pages, self._policy = frontier.pages, frontier.policy
         #: By row, the new pages that have given no output.
@@ -32,8 +36,8 @@ class Notices:
             self._known.update(self._pages.take(rows)[["host", "notice"]].tolist())
 
     def of_host(self, host: int, doubts: dict[int, Doubt]) -> Counter[int]:
-        """Count a host's pages by their notice, if any of these doubts has one."""
-        shown = {row: doubt.notice for row, doubt in doubts.items() if doubt.notice}
+        """Count a host's pages by their placeholder, if any of these doubts has one."""
+        shown = {row: doubt.placeholder for row, doubt in doubts.items() if doubt.placeholder}
         if not shown:
             return Counter()
         rows = np.flatnonzero(self._pages["notice"])
@@ -49,7 +53,7 @@ class Notices:
         if not (idle or now > self._since + PATIENCE_S or len(self.doubts) >= MOST_OPEN):
             return []
         doubts, self.doubts, self._since = self.doubts, {}, math.inf
-        shown = {row: (int(self._pages["host"][row]), x.notice) for row, x in doubts.items()}
+        shown = {row: (int(self._pages["host"][row]), x.placeholder) for row, x in doubts.items()}
         counts = Counter(shown.values())
         self._known.update(x for x, count in counts.items() if count >= LEAST_BLOCKED)
         verdicts = []
