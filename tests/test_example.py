@@ -13,6 +13,7 @@ import pytest
 from localnews.server import Newsroom
 from localshop.catalogue import NEVER, stock
 from localshop.server import Shop
+from tests.harness.redis_failures import wait_for
 
 PROJECT = Path(__file__).parents[1] / "example_project"
 TIMEOUT_S = 90
@@ -102,7 +103,9 @@ def seed(copy, redis_server, shop):
 @pytest.mark.crawl
 def test_a_later_cron_run_writes_only_new_and_updated_articles_to_a_file_of_its_own(copy, newsroom):
     copy.crawl("cron", *news(newsroom))
-    time.sleep(1)  # a feed's name has the time in whole seconds
+    [feed] = copy.path.glob("output/news/*.jsonl")
+    # A feed's name has the time in whole seconds.
+    wait_for(lambda: int(time.time()) > feed.stat().st_mtime, "the next second")
     newsroom.update(2)
     newsroom.publish()
     copy.crawl("cron", *news(newsroom), "-s", "FEDFRESH_MIN_INTERVAL=0")

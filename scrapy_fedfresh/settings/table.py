@@ -175,6 +175,7 @@ def _shown(name: str, value: object) -> str:
     return "(hidden)" if is_private or is_stray_url else repr(value)
 
 
+@cache
 def _meant_for_us(name: str) -> str | None:
     """Return the name with its case and prefix put right, or None if it is someone else's."""
     name = name.strip().upper()

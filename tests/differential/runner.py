@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from contextvars import ContextVar
-from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import partial
 from importlib import import_module
@@ -12,7 +11,7 @@ from zlib import crc32
 
 from scrapy import signals
 from scrapy.crawler import Crawler
-from scrapy.settings import SettingsAttribute, default_settings
+from scrapy.settings import default_settings
 from twisted.python.failure import Failure
 
 from tests.differential import clock, rule, state
@@ -21,6 +20,7 @@ from tests.differential.fetched import LastFetched
 from tests.differential.scenario import DAMAGE, HELD, SITE_FAULTS, Day
 from tests.differential.site import Hit, Site, page_of
 from tests.differential.spider import SPANNING_TYPES, make_spider
+from tests.harness.shortcuts import take_shortcuts
 
 TIMEOUT_S = 180
 #: A continuous crawl has done its day's work once it is idle at so many looks in a row.
@@ -160,10 +160,7 @@ def prepare_process():
     logging.getLogger().addHandler(_LogRecorder())
     # The handler that needs no reactor says in each crawl that it is experimental.
     logging.getLogger("scrapy.core.downloader.handlers").setLevel(logging.ERROR)
-    # Scrapy copies all its settings several times for each crawl and command.
-    SettingsAttribute.__deepcopy__ = lambda self, memo: SettingsAttribute(
-        deepcopy(self.value, memo), self.priority
-    )
+    take_shortcuts()
 
 
 async def play(scenario, settings, *, addon=True):

@@ -10,6 +10,7 @@ SETTINGS = {
     "ADDONS": {"scrapy_fedfresh.Addon": 300},
     "SPIDER_MODULES": ["shop_spider"],
     "LOG_LEVEL": "INFO",
+    "LOG_VERSIONS": [],  # which are slow to look up
     "TELNETCONSOLE_ENABLED": False,
     "REMOTE_CONTROL_ENABLED": False,
     "TWISTED_REACTOR_ENABLED": os.environ.get("TEST_REACTORLESS") != "1",

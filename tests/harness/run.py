@@ -12,7 +12,10 @@ from scrapy.settings import default_settings
 
 from tests.harness.probe import run_scrapy
 
+#: A wait fails once no request has come for this long, so a busy machine only slows a long crawl.
 TIMEOUT_S = 60
+#: This ends the wait for a crawl that would fetch for ever.
+LONGEST_WAIT_S = 240
 
 # Importing takes most of a short crawl's time, so commands fork from a process that has done it.
 _COMPONENTS = [
@@ -48,23 +51,26 @@ class Run:
 
     def wait(self, *, fails=False, errors=False):
         """Wait for the end. Say whether the run *fails* (None: it may) or may log *errors*."""
-        self._process.join(TIMEOUT_S)
+        began_s = time.monotonic()
+        while self.status is None and (left_s := self._time_left_s(began_s)) > 0:
+            self._process.join(left_s)
         timed_out = self.status is None
         self.kill()
-        self._require(not timed_out, f"did not end in {TIMEOUT_S} s")
+        self._require(not timed_out, "did not end in time")
         self._require(fails in {None, not self.has_finished}, f"ended with status {self.status}")
         self._require(fails or errors or not self.lines("ERROR|CRITICAL"), "logged an error")
         return self
 
     def wait_until(self, condition):
-        deadline_s = time.monotonic() + TIMEOUT_S
+        began_s = time.monotonic()
         while True:
-            running = self.status is None
+            running, cpu_s = self.status is None, time.thread_time()
             if condition():
                 return self
             self._require(running, "ended before the condition held")
-            self._require(time.monotonic() < deadline_s, f"missed the condition for {TIMEOUT_S} s")
-            time.sleep(0.02)
+            self._require(self._time_left_s(began_s) > 0, "did not meet the condition in time")
+            # A condition that reads a whole store must not take the processor from the crawl.
+            time.sleep(max(0.02, 5 * (time.thread_time() - cpu_s)))
 
     def stop(self, **expectations):
         """Ask for a graceful shutdown, and :meth:`wait` for it."""
@@ -161,6 +167,10 @@ class Run:
         visits = self.visits(path)
         self._require(len(visits) == 1, f"requested {path} {len(visits)} times")
         return visits[0]
+
+    def _time_left_s(self, began_s):
+        active_s = max([began_s, *(hit.time_s for hit in self._site.hits[-1:])])
+        return min(active_s + TIMEOUT_S, began_s + LONGEST_WAIT_S) - time.monotonic()
 
     def _require(self, condition, complaint):
         __tracebackhide__ = True

@@ -4,6 +4,7 @@ import os
 import time
 from contextlib import closing
 
+import msgpack
 from scrapy.settings import Settings
 
 from scrapy_fedfresh.cluster.shards.assignment import assign
@@ -98,6 +99,13 @@ def share_out(site, prefix="/p", *, workers=2):
 
 def items_of(runs):
     return sorted((item for run in runs for item in run.items), key=lambda item: item["name"])
+
+
+def lease_ends(server, state="shop*"):
+    """Return when each worker that Redis takes for alive will count as dead if it stays silent."""
+    keys = server.client.keys(f"fedfresh:{{{state}}}:workers")
+    workers = [worker for key in keys for worker in server.client.hvals(key)]
+    return [msgpack.unpackb(worker, raw=True)[b"expires"] for worker in workers]
 
 
 def redis_state(server, *, write=False):

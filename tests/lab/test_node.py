@@ -49,7 +49,7 @@ def daily_budget(**settings):
 @pytest.mark.parametrize("run_gap_s", [0, 3600], ids=["continuous", "hourly cron"])
 def test_the_allowance_is_timed_to_a_nightly_job(run_gap_s):
     policy = daily_budget(continuous=not run_gap_s)
-    runs = [crawl(nightly(30), policy, 30, run_gap_s, seed) for seed in range(3)]
+    runs = [crawl(nightly(20), policy, 20, run_gap_s, seed) for seed in range(3)]
     freshness, _, fetches = np.median(runs, axis=0)
     # Round robin finds the changed 40% half a day late, which leaves 20% stale.
     assert freshness > 0.93

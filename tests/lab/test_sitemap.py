@@ -50,8 +50,9 @@ def test_honest_hints_cut_staleness_and_their_readings_are_paid_for():
 
 
 def test_a_sitemap_does_not_take_the_only_request_of_every_run():
-    metrics = replayed(Hinting(), TRACE.mean_pages * 3600, every_s=3600)
-    assert 0.1 < metrics.polls / metrics.fetches < 0.7
+    # With exactly one request an hour, rounding would leave runs with none and two by turns.
+    metrics = replayed(Hinting(), 0.97 * TRACE.mean_pages * 3600, every_s=3600)
+    assert 0.3 < metrics.polls / metrics.fetches < 0.7
 
 
 @pytest.mark.parametrize("manner", ["now", "frozen"])

@@ -95,7 +95,7 @@ def test_a_price_is_followed_across_list_pages_and_a_counter_is_not(project, sta
     repriced = ["/p001", "/p030", "/p050"]  # the last two shift to their next pages
     run = shop.day(repriced)
     assert run.items == offers({path: shop.prices[path] for path in [*added, *repriced]})
-    assert len(products(run)) < 30  # a young crawl still samples a random part of the rest
+    assert len(products(run)) < 20
 
 
 @pytest.mark.parametrize("is_same_in_a_view", [True, False])

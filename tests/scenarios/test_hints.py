@@ -7,6 +7,7 @@ from itertools import count
 
 import pytest
 
+from tests.harness.probe import DAY_S
 from tests.harness.shop import SHOP, catalogue, links_html, offer, offers
 from tests.harness.site import Reply
 from tests.harness.sitemaps import BY_SITEMAP, LONG_AGO, DatedShop, index, iso, serve, urlset
@@ -109,12 +110,14 @@ def test_a_source_is_read_conditionally_and_is_none_of_the_users_pages(site, pro
     assert first.signals("page_new") == ["/", *shop.paths]
     assert first.fetches == {"new": 21}
 
+    project.days_ahead = 1  # the gap between runs decides how many pages are sampled
     quiet = project.crawl(SHOP)
     assert quiet.visit("/sitemap.xml").status == 304
     assert quiet.stats["fedfresh/hints/polls"] == 1
-    assert len(products(quiet)) <= 10  # 3 to 7 by the gap between the runs, and 20 without hints
+    assert len(products(quiet)) <= 6
 
-    shop.change(LAST | {"/unlinked": 2})
+    project.days_ahead = 2
+    shop.change(LAST | {"/unlinked": 2}, time.time() + 1.5 * DAY_S)
     run = project.crawl(SHOP)
     assert (run.items, run.signals("page_changed")) == (offers(LAST), list(LAST))
     assert "/unlinked" not in [hit.path for hit in site.hits]

@@ -1,6 +1,7 @@
 """An item reaches the media pipelines again when one of its files has failed or expired."""
 
 import os
+import threading
 import time
 from io import BytesIO
 
@@ -8,6 +9,7 @@ import pytest
 from PIL import Image
 
 from scrapy_fedfresh.crawl.output.media import MOST_FAILURES
+from tests.harness.site import Reply
 
 pytestmark = pytest.mark.crawl
 
@@ -80,8 +82,11 @@ def test_items_whose_files_a_resting_host_kept_back_are_not_delivered(site, othe
     names = ["a.txt", "b.txt"]
     site.links("/", ["/a"])
     site.page("/a", f'<embed src="{other_site.url}/a.txt"><a href="/b">b</a>', etag=True)
-    site.page("/b", f'<embed src="{other_site.url}/b.txt">', etag=True, delay_s=0.3)
-    other_site.page("/a.txt", status=429, headers={"Retry-After": "3600"})
+    refused = threading.Event()
+    late = Reply(f'<embed src="{other_site.url}/b.txt">', etag=True, delay_s=0.3)
+    site.route("/b", lambda hit: refused.wait(60) and late)
+    refusal = Reply(status=429, headers={"Retry-After": "3600"})
+    other_site.route("/a.txt", lambda hit: refused.set() or refusal)
     other_site.page("/b.txt", "text")
     run, emitted = crawl(project)
     assert (emitted, run.visits("/b.txt")) == (dict.fromkeys(names), [])

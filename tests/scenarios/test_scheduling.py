@@ -52,16 +52,16 @@ def test_a_short_budget_goes_to_the_important_pages(site, project):
 
 
 def test_the_first_matching_rule_applies_and_unset_limits_keep_their_defaults(site, project):
-    project.settings = {"FEDFRESH_MIN_INTERVAL": 0.2, "FEDFRESH_MAX_INTERVAL": 0.2}
+    project.settings = {"FEDFRESH_MIN_INTERVAL": "16h", "FEDFRESH_MAX_INTERVAL": "16h"}
     rules = [
         {"match": "/archive/live", "min_interval": 0},
         {"match": "/archive", "revisit": False},
-        {"match": "/same", "min_interval": 0.2},
-        {"match": "/slow", "min_interval": "1m", "max_interval": "1h"},
+        {"match": "/same", "min_interval": "16h"},
+        {"match": "/slow", "min_interval": "30d", "max_interval": "90d"},
     ]
     site.shop({"/archive/live": 1, "/archive/old": 1, "/same": 1, "/slow": 1, "/plain": 1})
     assert len(project.crawl(SHOP, {"FEDFRESH_RULES": rules}).items) == 5
-    time.sleep(0.3)
+    project.days_ahead = 1
     run = project.crawl(SHOP, {"FEDFRESH_RULES": rules})
     assert sorted(run.paths) == ["/", "/archive/live", "/plain", "/same"]
 

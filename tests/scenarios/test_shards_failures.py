@@ -22,6 +22,7 @@ from tests.harness.shop import SHOP, catalogue, links_html, product_html
 from tests.harness.site import Reply
 from tests.harness.workers import (
     constants,
+    lease_ends,
     redis_state,
     shared,
     start_workers,
@@ -31,7 +32,8 @@ from tests.harness.workers import (
 pytestmark = pytest.mark.crawl
 
 SHARDS = 8
-SLOTS = [slot_of(name) for name in shard_names("shop", SHARDS)]
+NAMES = shard_names("shop", SHARDS)
+SLOTS = [slot_of(name) for name in NAMES]
 QUICK = constants("storage.redis.store", LEASE_S=4) + constants(
     "storage.redis.shard_set", AWAY_AFTER_S=1
 )
@@ -69,7 +71,7 @@ def shortest_span_s(hits, count):
 def test_the_dataset_ends_equal_to_the_site_whatever_happens_to_workers_and_nodes(
     site, project, redis_cluster, make_redis_server, hits
 ):
-    prices = {"/": 1} | catalogue(899)
+    prices = {"/": 1} | catalogue(649)
     serve_tree(site, prices)
     failing = owner_of(SLOTS[0], redis_cluster)
     others = [node for node in redis_cluster if node is not failing]
@@ -77,14 +79,15 @@ def test_the_dataset_ends_equal_to_the_site_whatever_happens_to_workers_and_node
     project.settings |= shared(others[0], SHARDS) | KEY
     project.settings |= {"DOWNLOAD_DELAY": 0.015, "FEDFRESH_BUDGET": "2000/day"}
     killed, paused, *runs = start_workers(project, QUICK + SHOP, workers=4)
-    go_on(runs[0], hits, 150)
+    go_on(runs[0], hits, 100)
     wait_for_workers(runs[0], hits, 4)
     assert all(node.client.dbsize() for node in redis_cluster)
     killed.kill()
     go_on(runs[0], hits, 50)
     paused.pause()
     move_slot(SLOTS[1], redis_cluster)
-    time.sleep(5)
+    # The two that are left take both the others for dead.
+    runs[0].wait_until(lambda: len(lease_ends(failing, NAMES[0])) <= 2)
     paused.resume()
     runs += [paused, project.scrapy("crawl", "shop", settings={"CREW": "crew0", "USER_AGENT": 4})]
     go_on(runs[0], hits, 50)
@@ -99,7 +102,8 @@ def test_the_dataset_ends_equal_to_the_site_whatever_happens_to_workers_and_node
         return redis_state(others[0])
 
     assert stored_items(state) == replayed(stored_events(state)) == table(prices)
-    assert sum(count > 1 for count in Counter(hit.path for hit in hits).values()) < 90
+    repeated = sum(count > 1 for count in Counter(hit.path for hit in hits).values())
+    assert repeated < 0.1 * len(prices)
     assert set(map(worker_of, hits)) == set(range(5))
     assert project.status()["budget"]["balance"] <= 2000 - len(hits) + 10
     # Delays count from sending, so a worker that is held up can bunch a few requests.

@@ -18,6 +18,7 @@ from tests.harness.workers import (
     constants,
     crawl_together,
     items_of,
+    lease_ends,
     redis_state,
     share_out,
     shared,
@@ -44,6 +45,10 @@ def gaps_s(hits):
     return [later.time_s - earlier.time_s for earlier, later in pairwise(hits)]
 
 
+def ticks(run):
+    return len(run.lines("INFO", r"^Crawled \d+ pages"))
+
+
 def test_no_page_is_lost_when_a_worker_is_killed_and_redis_goes_away(
     site, project, redis_server, hits
 ):
@@ -52,19 +57,22 @@ def test_no_page_is_lost_when_a_worker_is_killed_and_redis_goes_away(
         children = links_html(paths[4 * number + 1 : 4 * number + 5])
         site.page(path, product_html(path, 1, children))
     redis_server.client.config_set("appendfsync", "always")
-    victim, *others = runs = start_workers(
-        project, constants("storage.redis.store", LEASE_S=4) + SHOP
-    )
+    quick = constants("storage.redis.store", LEASE_S=4)
+    quick += constants("storage.redis.connection", START_PATIENCE_S=1)
+    victim, *others = runs = start_workers(project, quick + SHOP)
     victim.wait_until(lambda: len(victim.items) >= 100).kill()
     others[0].wait_until(lambda: len(hits) >= 900)
+    last_lease_end = max(lease_ends(redis_server))
     redis_server.kill()
-    time.sleep(10)
+    # The outage outlasts every lease, and the patience of a worker that is only starting.
+    for run in others:
+        run.wait_until(lambda run=run: run.lines("WARNING", "unreachable"))
+    others[0].wait_until(lambda: time.time() > last_lease_end)
     assert len({hit.path for hit in hits}) < len(paths)
     redis_server.start()
 
     for run in others:
         assert run.wait().stats["finish_reason"] == "finished"
-        assert run.lines("WARNING", "unreachable")
     assert {item["name"] for item in items_of(runs)} == set(paths)
     assert len(hits) - len(paths) < 0.1 * len(paths)
 
@@ -91,9 +99,11 @@ def test_a_worker_waits_while_another_may_add_work_and_status_works(site, projec
     site.shop(catalogue(40))
     share_out(site)
     site.route("/", lambda hit: released.wait(60) and Reply(links_html(catalogue(40))))
-    runs = start_workers(project, SHOP, NARROW, workers=2)
+    runs = start_workers(project, SHOP, NARROW | {"LOGSTATS_INTERVAL": 0.1}, workers=2)
     runs[0].wait_until(lambda: hits and project.status()["pages"] == 1)
-    time.sleep(1.5)
+    # Counted in a worker's own ticks, it has had the time to end however busy the machine is.
+    for run, enough in [(run, ticks(run) + 15) for run in runs]:
+        run.wait_until(lambda run=run, enough=enough: ticks(run) >= enough)
     assert [run.status for run in runs] == [None, None]
     released.set()
     assert items_of([run.wait() for run in runs]) == offers(catalogue(40))
@@ -124,12 +134,28 @@ def test_continuous_workers_keep_to_one_rate(site, project, hits):
 
 
 def test_the_download_delay_holds_across_workers(site, project, hits):
+    noting_turns = """
+import time
+from scrapy_fedfresh.storage.redis.store import RedisStore
+
+def take_turn(*args, take=RedisStore.take_turn, **options):
+    asked_s = time.monotonic()
+    wait_s = take(*args, **options)
+    if not (wait_s or options.get("holding")):
+        record("turn", asked_s)
+    return wait_s
+
+RedisStore.take_turn = take_turn
+"""
     site.shop(catalogue(14))
-    crawl_together(project, SPREAD, NARROW | {"DOWNLOAD_DELAY": 0.3})
-    assert len(hits) == 15
+    runs = crawl_together(project, noting_turns + SPREAD, NARROW | {"DOWNLOAD_DELAY": 0.3})
+    turns_s = sorted(at_s for run in runs for at_s in run.events("turn"))
+    assert len(hits) == len(turns_s) == 15
     assert len(set(map(worker_of, hits))) > 1
-    # A busy machine can hold one request up, and so shorten the gap after it.
-    assert hits[-1].time_s - hits[1].time_s >= 0.3 * 13
+    # The delay counts from sending. A busy machine can hold a request up on its way, which shortens
+    # the next gap at the site, so every gap is measured from the turn of the request before.
+    assert min(hit.time_s - at_s for at_s, hit in zip(turns_s, hits[1:], strict=False)) >= 0.3
+    assert hits[-1].time_s - hits[0].time_s >= 0.3 * 14
     assert median(gaps_s(hits)) >= 0.3
 
 

@@ -77,9 +77,8 @@ def test_a_silent_workers_leases_lapse(workers, monkeypatch):
     one, two = workers
     one.lease([1])
     with monkeypatch.context() as patch:
-        patch.setattr(redis_store, "LEASE_S", 0.01)
+        patch.setattr(redis_store, "LEASE_S", 0)
         exchange(one)
-    time.sleep(0.05)
     news = exchange(two)
     assert (news.death, news.leased, news.others) == (True, [], 0)
     assert list(two.lease([1])) == [1]
