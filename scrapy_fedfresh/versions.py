@@ -5,7 +5,7 @@ import scrapy
 from scrapy_fedfresh.errors import FedfreshError
 
 #: The add-on uses parts of Scrapy that any minor release may change (``crawl.scrapy_internals``).
-OLDEST, NEWEST = (2, 19), (2, 20)
+OLDEST, NEWEST = (2, 16), (2, 20)
 
 
 def require_known_scrapy() -> None:

@@ -1,5 +1,8 @@
 """Everything that is taken from Scrapy without being part of its documented interface.
 
+It also holds all that differs between the supported versions of Scrapy (``versions.py``), so that
+no other module asks which one is installed. To drop a version, search here for its ``SINCE_`` flag.
+
 Each use has a test in ``test_scrapy_internals.py`` that says what Scrapy has changed.
 """
 
@@ -17,35 +20,64 @@ from functools import partial
 from time import monotonic
 from traceback import walk_stack
 from types import FrameType
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from pydispatch.dispatcher import getAllReceivers, liveReceivers
-from scrapy import Item, Request, Spider, signals, version_info
+from scrapy import Item, Request, Spider, exceptions, signals, version_info
 from scrapy.commands import ScrapyCommand
-from scrapy.core.downloader import Downloader
+from scrapy.core.downloader import Downloader, Slot
 from scrapy.crawler import Crawler, CrawlerRunnerBase
 from scrapy.downloadermiddlewares.offsite import OffsiteMiddleware
 from scrapy.downloadermiddlewares.robotstxt import RobotsTxtMiddleware
 from scrapy.extensions.closespider import CloseSpider
-from scrapy.extensions.feedexport import FeedExporter, FeedSlot, apply_uri_params
+from scrapy.extensions.feedexport import FeedExporter, FeedSlot
 from scrapy.extensions.throttle import AutoThrottle
 from scrapy.http import Response
 from scrapy.pipelines.media import MediaPipeline
-from scrapy.settings import BaseSettings, default_settings
+from scrapy.robotstxt import RobotParser
+from scrapy.settings import BaseSettings
+from scrapy.spidermiddlewares.depth import DepthMiddleware
 from scrapy.spiders import CrawlSpider, Rule, SitemapSpider
 from scrapy.utils.asyncgen import as_async_generator
-from scrapy.utils.asyncio import is_asyncio_available
+from scrapy.utils.asyncio import call_later, is_asyncio_available
 from scrapy.utils.defer import ensure_awaitable, maybe_deferred_to_future
+from scrapy.utils.python import to_unicode
+from twisted.internet.defer import Deferred
 from twisted.python.failure import Failure
 
 from scrapy_fedfresh.errors import FedfreshError, SettingError
 from scrapy_fedfresh.masking import masked
 
-__all__ = ["FeedSlot", "apply_uri_params"]
+__all__ = ["FeedSlot", "FileException", "apply_uri_params", "sleep"]
 
 logger = logging.getLogger(__name__)
 
+SINCE_2_18 = version_info >= (2, 18)
+SINCE_2_19 = version_info >= (2, 19)
 SINCE_2_20 = version_info >= (2, 20)
+
+if TYPE_CHECKING or SINCE_2_18:
+    from scrapy.extensions.feedexport import apply_uri_params
+    from scrapy.pipelines.media import FileException
+    from scrapy.utils.asyncio import sleep
+else:
+    from scrapy.pipelines.files import FileException
+
+    def apply_uri_params(uri_template: str, uri_params: dict[str, Any]) -> str:
+        return uri_template % uri_params
+
+    async def sleep(seconds: float) -> None:
+        over: Deferred[None] = Deferred()
+        timer = call_later(seconds, over.callback, None)
+        try:
+            await maybe_deferred_to_future(over)
+        finally:
+            if not over.called:
+                timer.cancel()
+
+
+#: Before Scrapy 2.18, only the add-on's own robots.txt middleware sends this signal.
+ROBOTS_PARSED = signals.robots_parsed if SINCE_2_18 else object()
 
 #: What a request without a callback is given to.
 DEFAULT_CALLBACK = "_parse"
@@ -57,7 +89,7 @@ SPIDER_CALLBACKS = frozenset(
 )
 #: The meta key that says a request's proxy came from the environment.
 PROXY_FROM_ENVIRONMENT = "_scheme_proxy"
-#: The meta key that holds a request back. Scrapy 2.19 leaves it to the spider's own use.
+#: The meta key that holds a request back. Before Scrapy 2.20 it is the spider's own.
 DELAY_META = ("delay",) if SINCE_2_20 else ()
 _DEADLINE = "_delay_deadline"  # the delay and its end, from when the request is scheduled
 PRIVATE_META = frozenset(
@@ -72,7 +104,7 @@ MEDIA_REQUEST = "_process_request"
 MEDIA_STAT = "_onsuccess"
 
 #: Scrapy lets other tasks run this many times before it calls a callback.
-PAUSES_BEFORE_CALLBACK = 2
+PAUSES_BEFORE_CALLBACK = 2 if SINCE_2_18 else 1
 
 _MOST_UNSCHEDULED = 200  # requests of one callback, after which other tasks get a turn
 _CRAWL_METHODS = {inspect.unwrap(x).__code__ for x in (Crawler.crawl, Crawler.crawl_async)}
@@ -266,14 +298,17 @@ class Engine:
             return slot.delay
         settings = self._crawler.settings
         own = settings.getdict("DOWNLOAD_SLOTS").get(key, {})
-        return float(own.get("delay", settings.getfloat("DOWNLOAD_DELAY")))
+        delay_s = settings.getfloat("DOWNLOAD_DELAY")
+        if not SINCE_2_18:  # which copies the spider's attribute to the setting
+            delay_s = getattr(self._crawler.spider, "download_delay", delay_s)
+        return float(own.get("delay", delay_s))
 
     def can_send(self, key: str, load: int, within_s: float) -> bool:
         """Say whether a slot that has ``load`` requests would soon send another."""
         slot = self._downloader.slots.get(key)
         if slot is None:
             return not load
-        turns_ahead = max(load - len(slot.transferring), 0) + 1 - slot.jitter
+        turns_ahead = max(load - len(slot.transferring), 0) + 1 - _jitter(slot)
         turn_at = slot.lastseen + slot.delay * turns_ahead
         return load < slot.concurrency and turn_at - within_s <= monotonic()
 
@@ -292,6 +327,11 @@ class Engine:
     @property
     def _downloader(self) -> Downloader:
         return self._crawler.engine.downloader
+
+
+def _jitter(slot: Slot) -> float:
+    """Return the share of its delay by which a slot's turn may come early."""
+    return slot.jitter if SINCE_2_19 else 0.5 * slot.randomize_delay
 
 
 def _only_listener(crawler: Crawler) -> OffsiteMiddleware | None:
@@ -314,6 +354,55 @@ def _is_onsite(offsite: OffsiteMiddleware, origins: set[tuple[str, ...]], reques
             if offsite.should_follow(request, offsite.crawler.spider):
                 origins.add(origin)
     return origin in origins
+
+
+def mend_start(crawler: Crawler) -> None:
+    """Have an open engine treat ``Spider.start`` as Scrapy does from 2.18 on.
+
+    Before that, it closed while items from ``start`` were still in a pipeline, and called a run
+    "finished" although ``start`` had raised, which would pass a part of the site for the whole.
+    """
+    if SINCE_2_18:
+        return
+    engine: Any = crawler.engine
+
+    def end_as_failed() -> None:
+        raise exceptions.CloseSpider("start_error")
+
+    async def noting_errors(start: AsyncIterator[Any]) -> AsyncIterator[Any]:
+        try:
+            async for output in start:
+                yield output
+        except Exception:
+            crawler.signals.connect(end_as_failed, signals.spider_idle, weak=False)
+            raise
+
+    is_idle = engine.spider_is_idle
+    engine.spider_is_idle = lambda: not engine.scraper.slot.itemproc_size and is_idle()
+    engine._start = noting_errors(engine._start)
+
+
+def close_unstarted(crawler: Crawler, reason: str) -> None:
+    """From a handler of ``spider_opened``, close the spider before it sends a request."""
+    if SINCE_2_18:
+        raise exceptions.CloseSpider(reason)
+    engine: Any = crawler.engine
+    engine.start_async = partial(engine.close_spider_async, reason=reason)
+
+
+def honour_depth_reset(crawler: Crawler) -> None:
+    """Give the ``depth_reset`` meta key the meaning that it has from Scrapy 2.18 on."""
+    if SINCE_2_18 or not (middleware := crawler.get_spider_middleware(DepthMiddleware)):
+        return
+    deepen = middleware.get_processed_request
+
+    def process(request: Request, response: Response | None) -> Request | None:
+        if not request.meta.pop("depth_reset", False):
+            return deepen(request, response)
+        request.meta["depth"] = 0
+        return request
+
+    middleware.get_processed_request = process  # type: ignore[method-assign]
 
 
 def connect_before_throttle(crawler: Crawler, receiver: Callable[..., None]) -> None:
@@ -352,6 +441,17 @@ def exempt_from_page_count(crawler: Crawler, is_exempt: Callable[[Request], bool
     crawler.signals.connect(count, signals.response_received, weak=False)
 
 
+def crawl_delay_s(parser: RobotParser, agent: str | bytes) -> float:
+    """Before Scrapy 2.18, only the library behind a parser knows of ``Crawl-delay``."""
+    library = getattr(parser, "rp", None)
+    ask = (
+        getattr(parser, "crawl_delay", None)
+        or getattr(library, "crawl_delay", None)  # Protego, and Python's own
+        or getattr(library, "get_crawl_delay", None)  # Robotexclusionrulesparser
+    )
+    return float(ask(to_unicode(agent, errors="replace")) or 0) if ask else 0.0
+
+
 def is_robots_refusal(reason: str) -> bool:
     return "robots.txt" in reason
 
@@ -366,7 +466,7 @@ def never_close_as_denied(middleware: RobotsTxtMiddleware) -> None:
 
 
 def unfilter_retry(request: Request) -> None:
-    """Mark a retry as Scrapy 2.19 does. Scrapy 2.20 gives it a meta key instead."""
+    """Mark a retry with ``dont_filter``. Scrapy 2.20 gives it a meta key instead."""
     if request.meta.pop("skip_dupefilter_once", False):
         request.dont_filter = True
 
@@ -493,7 +593,7 @@ class Ending:
     A spider may close with any reason, so what counts is who first asked the engine to close.
     """
 
-    # They act on an idle spider, and on a CloseSpider from a callback (in Scrapy 2.19, and later).
+    # They act on an idle spider, and on a CloseSpider from a callback (renamed in Scrapy 2.20).
     _OWN_ENDS = frozenset({"_spider_idle", "handle_spider_error", "_handle_spider_error"})
 
     def __init__(self, crawler: Crawler) -> None:
@@ -569,7 +669,7 @@ def store_through(slot: FeedSlot, storage: Any, store: Callable[[], Awaitable[No
 
 def feed_mode(options: dict[str, Any], settings: BaseSettings) -> str | None:
     """Return the mode that a feed asks for. Scrapy has modes from 2.20 on."""
-    if not hasattr(default_settings, "FEED_MODE"):
+    if not SINCE_2_20:
         return None
     if "overwrite" in options:
         return "overwrite" if options["overwrite"] else "append"

@@ -6,6 +6,7 @@ from scrapy.crawler import Crawler
 from scrapy.downloadermiddlewares.httpproxy import HttpProxyMiddleware
 from scrapy.http import HtmlResponse
 from scrapy.linkextractors import LinkExtractor
+from scrapy.robotstxt import ProtegoRobotParser, PythonRobotParser
 from scrapy.spiders import CrawlSpider, CSVFeedSpider, Rule, SitemapSpider, Spider
 
 from scrapy_fedfresh.crawl import scrapy_internals as internals
@@ -15,7 +16,6 @@ PROBE = """
 import asyncio
 from scrapy import signals
 from scrapy.extensions.feedexport import FeedExporter
-from scrapy.utils.asyncio import sleep
 from scrapy_fedfresh.crawl import scrapy_internals as internals
 
 class Probe:
@@ -48,7 +48,7 @@ class Shop(Base):
         download = asyncio.ensure_future(self.crawler.engine.download_async(waiting))
         recalled = []
         while not recalled:
-            await sleep(0.01)
+            await internals.sleep(0.01)
             engine.reschedule_queued("a", lambda x: not recalled.append(x.url))
         engine.skip_delay("a")
         record("recalled", [recalled, engine.can_send("a", 0, 0)])
@@ -67,7 +67,7 @@ class Shop(Base):
 def test_a_running_crawl_shows_what_is_read_from_it(project, site):
     site.page("/")
     site.page("/waiting")
-    slots = {"a": {"delay": 3, "jitter": 0}}
+    slots = {"a": {"delay": 3, "jitter": 0, "randomize_delay": False}}
     project.settings = {"ADDONS": {}, "DOWNLOAD_SLOTS": slots, "DOWNLOAD_DELAY": 2}
     run = project.crawl(PROBE, args=["-a", "city=Oslo", "-o", "out.jl"])
     expected = {
@@ -190,7 +190,6 @@ def test_callbacks_can_be_intercepted_and_extensions_preceded(project, site):
 
 
 ON_DEMAND = """
-from scrapy.utils.asyncio import sleep
 from scrapy_fedfresh.crawl import scrapy_internals as internals
 
 class Slow:
@@ -199,7 +198,7 @@ class Slow:
     async def process_item(self, item):
         self.busy += 1
         record("busy", self.busy)
-        await sleep(0.01)
+        await internals.sleep(0.01)
         self.busy -= 1
         return item
 
@@ -294,6 +293,41 @@ def test_signals_are_spared_only_if_nobody_would_hear(
     assert sorted(item["name"] for item in run.items) == list(fetched)
     assert run.stats["offsite/filtered"] == 5 - len(fetched)
     assert run.stats["dupefilter/filtered"] == 1
+
+
+FAILING_START = """
+from scrapy_fedfresh.crawl import scrapy_internals as internals
+
+class Slow:
+    async def process_item(self, item):
+        await internals.sleep(0.2)
+        return item
+
+class Shop(Base):
+    custom_settings = {"ITEM_PIPELINES": {Slow: 1}}
+
+    async def start(self):
+        # The item's end wakes no engine, which would wait 5 s.
+        wake = internals.Engine(self.crawler).wake
+        self.crawler.signals.connect(wake, scrapy.signals.item_scraped, weak=False)
+        yield {"name": "first"}
+        raise ValueError
+"""
+
+
+@pytest.mark.crawl
+@pytest.mark.core
+def test_a_start_that_raises_keeps_its_items_and_does_not_finish(project):
+    run = project.crawl(FAILING_START, fails=None, errors=True)
+    assert run.items == [{"name": "first"}]
+    assert run.stats["finish_reason"] == "start_error"
+
+
+@pytest.mark.parametrize("kind", [ProtegoRobotParser, PythonRobotParser])
+def test_a_crawl_delay_is_read_for_its_agent(kind):
+    parser = kind(b"User-agent: shop\nCrawl-delay: 3\nDisallow: /a\n", None)
+    assert internals.crawl_delay_s(parser, b"shop") == 3
+    assert internals.crawl_delay_s(parser, "other") == 0
 
 
 def test_requests_without_a_callback_go_to_parse():

@@ -94,7 +94,7 @@ def test_a_stock_crawl_keeps_to_its_folder_and_obeys_the_site(site, project):
     assert stats == {f"documents/{name}": count for name, count in counts.items()}
 
 
-@pytest.mark.parametrize("whole", [True, False])
+@pytest.mark.parametrize("whole", [pytest.param(True, marks=pytest.mark.core), False])
 def test_later_runs_emit_only_the_edited_section(site, project, whole):
     project.settings |= {"FEDFRESH_WHOLE_RUN": whole, "ROBOTSTXT_OBEY": whole}
     site.redirect("/docs", "/manual/start.html")
@@ -142,9 +142,11 @@ def test_a_file_that_takes_too_long_keeps_its_items(site, project):
     assert exported(project, site) == ["/a.pdf#top", "/docs#top"]
 
 
+@pytest.mark.core
 def test_a_bad_argument_stops_the_crawl_with_one_message(project):
-    run = project.crawl(DOCS, args=["-a", "start_urls=example"], fails=None, errors=True)
-    assert len(run.lines("ERROR|CRITICAL", "start_urls needs")) == 1
+    run = project.crawl(DOCS, args=["-a", "start_urls=example"], fails=True)
+    [message] = run.lines("ERROR|CRITICAL")
+    assert "start_urls needs" in message
     assert "Traceback" not in run.log
-    assert run.stats["finish_reason"] == "cannot_start"
+    assert not project.state_dir.exists()
     assert run.hits == []

@@ -84,7 +84,7 @@ def memory_file(project):
     return path
 
 
-@pytest.mark.parametrize("way", ["crawl", "stock"])
+@pytest.mark.parametrize("way", [pytest.param("crawl", marks=pytest.mark.core), "stock"])
 def test_it_reaches_every_page_and_later_asks_less(site, project, way):
     library = Library(site)
     first = getattr(project, way)(SPIDER, {"DEPTH_LIMIT": 4})
@@ -188,6 +188,13 @@ def test_a_site_without_a_search_form_stops_the_crawl(site, project, way):
     assert message.startswith(f"No search form was found at {site.url}/")
     assert run.stats["finish_reason"] == "no_search_form"
     assert run.paths == ["/robots.txt", "/"]
+
+
+def test_a_bad_argument_stops_the_crawl_with_one_message(project):
+    run = project.crawl(SPIDER, args=["-a", "patience=0"], fails=True)
+    [message] = run.lines("ERROR|CRITICAL")
+    assert "patience must be" in message
+    assert "Traceback" not in run.log
 
 
 @pytest.mark.parametrize("way", ["crawl", "stock"])

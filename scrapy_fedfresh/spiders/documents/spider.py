@@ -9,7 +9,6 @@ from urllib.parse import urljoin, urlsplit
 from cssselect import HTMLTranslator, SelectorError
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
-from scrapy.exceptions import CloseSpider
 from scrapy.http import Response, TextResponse
 from scrapy.linkextractors import IGNORED_EXTENSIONS
 from scrapy.settings import BaseSettings
@@ -18,6 +17,8 @@ from scrapy.utils.asyncio import run_in_thread
 from scrapy.utils.defer import maybe_deferred_to_future
 from twisted.internet.defer import DeferredLock
 
+from scrapy_fedfresh.crawl.scrapy_internals import ROBOTS_PARSED, Invocation
+from scrapy_fedfresh.errors import SettingError
 from scrapy_fedfresh.spiders.documents.document import Document, Job
 from scrapy_fedfresh.spiders.documents.reader import Reader, ReadingStoppedError
 from scrapy_fedfresh.spiders.documents.scope import Scope, is_same
@@ -69,19 +70,19 @@ class DocumentSpider(SitemapSpider):
     @classmethod
     def from_crawler(cls, crawler: Crawler, *args: Any, **kwargs: Any) -> Self:
         spider = super().from_crawler(crawler, *args, **kwargs)
+        with Invocation.of(crawler).stopping_on_errors():
+            try:
+                spider._prepare()
+            except ValueError as error:
+                raise SettingError(f"DocumentSpider cannot start. {error}") from None
         crawler.signals.connect(spider._close_readers, signals.spider_closed)
-        crawler.signals.connect(spider._note_robots, signals.robots_parsed)
+        crawler.signals.connect(spider._note_robots, ROBOTS_PARSED)
         return spider
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._sitemaps_by_host: dict[str, list[str]] = {}
         self._page_reader, self._pdf_reader, self._pdf_turn = Reader(), Reader(), DeferredLock()
-        self._complaint = None
-        try:
-            self._prepare()
-        except ValueError as error:  # Scrapy would show it within a traceback.
-            self._complaint = str(error)
 
     def _prepare(self) -> None:
         """Check the installation, and the attributes, which may have come as text from `-a`."""
@@ -111,11 +112,6 @@ class DocumentSpider(SitemapSpider):
             raise ValueError(f"{name} = {getattr(self, name)!r} is not valid: {error}") from None
 
     async def start(self) -> AsyncIterator[Any]:
-        if self._complaint:
-            self.logger.error("DocumentSpider cannot start. %s", self._complaint)
-            stop = CloseSpider("cannot_start")
-            stop.error = True  # This sets the exit status. Scrapy 2.19 has no such argument.
-            raise stop
         for url in self.start_urls:
             # Each process needs its answer, to know the scope.
             yield Request(url, self.parse_start, meta={"fedfresh_always": True})

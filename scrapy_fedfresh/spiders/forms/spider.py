@@ -22,6 +22,8 @@ from scrapy.utils.asyncgen import as_async_generator
 from scrapy.utils.misc import arg_to_iter
 from scrapy.utils.url import url_is_from_any_domain
 
+from scrapy_fedfresh.crawl.scrapy_internals import Invocation, honour_depth_reset
+from scrapy_fedfresh.errors import SettingError
 from scrapy_fedfresh.spiders.forms import memory
 from scrapy_fedfresh.spiders.forms.queries import History, Planner, Query
 from scrapy_fedfresh.spiders.forms.results import NONSENSE, Frame, ResultsPage, links_with_text
@@ -68,7 +70,8 @@ class FormSpider(Spider):
     @classmethod
     def from_crawler(cls, crawler: Crawler, *args: Any, **kwargs: Any) -> Self:
         spider = super().from_crawler(crawler, *args, **kwargs)
-        spider._open(kwargs)
+        with Invocation.of(crawler).stopping_on_errors():
+            spider._open(kwargs)
         crawler.signals.connect(spider._close, signals.spider_closed)
         return spider
 
@@ -76,7 +79,7 @@ class FormSpider(Spider):
         for name in ("patience", "probes"):
             value = str(getattr(self, name))
             if not value.isdecimal() or not int(value):
-                raise ValueError(f"{name} must be a whole number above 0, not {value!r}")
+                raise SettingError(f"{name} must be a whole number above 0, not {value!r}")
             setattr(self, name, int(value))
         self._path = memory.memory_path(self.name, arguments | {"start_urls": self.start_urls})
         self._memory = memory.load(self._path)
@@ -87,6 +90,7 @@ class FormSpider(Spider):
         self._first_uses: dict[tuple[str, bytes], object] = {}
 
     async def start(self) -> AsyncIterator[Any]:
+        honour_depth_reset(self.crawler)
         self._unread_starts = len(self.start_urls)
         for url in self.start_urls:
             yield Request(url, self.parse_forms, errback=self._start_failed, dont_filter=True)
