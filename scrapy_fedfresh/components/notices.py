@@ -11,12 +11,12 @@ from typing import Any, Self
 from msgspec.structs import asdict
 from scrapy import signals
 from scrapy.crawler import Crawler
-from scrapy.utils.asyncio import create_looping_call, sleep
+from scrapy.utils.asyncio import create_looping_call
 
 from scrapy_fedfresh.components.observer import crawl_of
 from scrapy_fedfresh.coordinator.membership import Membership
 from scrapy_fedfresh.crawl.privacy import HostPrivacy
-from scrapy_fedfresh.crawl.scrapy_internals import Invocation
+from scrapy_fedfresh.crawl.scrapy_internals import Invocation, sleep
 from scrapy_fedfresh.errors import CorruptError, FedfreshError
 from scrapy_fedfresh.federation.board import BoardError
 from scrapy_fedfresh.federation.crypto import digest_of

@@ -44,9 +44,11 @@ from scrapy_fedfresh.crawl.responses.reuse import Reuse
 from scrapy_fedfresh.crawl.responses.validators import Validators
 from scrapy_fedfresh.crawl.run_meter import RunMeter
 from scrapy_fedfresh.crawl.scrapy_internals import (
+    ROBOTS_PARSED,
     Engine,
     Invocation,
     connect_before_throttle,
+    mend_start,
     spider_arguments,
 )
 from scrapy_fedfresh.crawl.serialisation.requests import RequestCodec
@@ -121,7 +123,7 @@ class Observer:
         connect(crawl.responses.receive, signals.response_received)
         connect(crawl.visits.output_lost, signals.item_error)
         connect(crawl.visits.output_lost, signals.spider_error)
-        connect(crawl.hosts.robots_parsed, signals.robots_parsed)
+        connect(crawl.hosts.robots_parsed, ROBOTS_PARSED)
         return cls(crawl)
 
 
@@ -249,6 +251,7 @@ def _build(
         finder.open,
         partial(engine.intercept_spider, calls.run),
         engine.start_tasks_on_demand,
+        partial(mend_start, crawler),
         partial(connect_before_throttle, crawler, validators.response_downloaded),
         *(keeper.open for keeper in keepers),
     ]

@@ -9,11 +9,11 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Response
-from scrapy.utils.asyncio import run_in_thread, sleep
+from scrapy.utils.asyncio import run_in_thread
 
 from scrapy_fedfresh.components.observer import crawl_of
 from scrapy_fedfresh.crawl.hosts import PATIENCE_S, Host, NotNow, is_trouble, retry_after_s
-from scrapy_fedfresh.crawl.scrapy_internals import Engine
+from scrapy_fedfresh.crawl.scrapy_internals import Engine, sleep
 from scrapy_fedfresh.crawl.sources.finder import is_found
 from scrapy_fedfresh.errors import AwayError
 from scrapy_fedfresh.storage.base import Store

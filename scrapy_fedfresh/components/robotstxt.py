@@ -6,7 +6,7 @@ from time import time
 from typing import Any
 from urllib.parse import urljoin
 
-from scrapy import Request, signals
+from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.downloadermiddlewares.robotstxt import RobotsTxtMiddleware
 from scrapy.exceptions import IgnoreRequest
@@ -22,7 +22,7 @@ from w3lib.url import safe_url_string
 
 from scrapy_fedfresh.components.observer import crawl_of
 from scrapy_fedfresh.crawl.hosts import NotNow, copy_route, is_trouble
-from scrapy_fedfresh.crawl.scrapy_internals import never_close_as_denied
+from scrapy_fedfresh.crawl.scrapy_internals import ROBOTS_PARSED, never_close_as_denied
 from scrapy_fedfresh.crawl.sources.finder import is_found
 from scrapy_fedfresh.dates import DAY_S
 from scrapy_fedfresh.storage.schema import RobotsRecord
@@ -111,7 +111,7 @@ class RobotsMiddleware(RobotsTxtMiddleware):
         if not is_found(request):
             self._finder.read_robots_txt(body, f"{origin}/robots.txt")
         await self.crawler.signals.send_catch_log_async(
-            signals.robots_parsed, robotparser=rules.parser, request=request, response=response
+            ROBOTS_PARSED, robotparser=rules.parser, request=request, response=response
         )
 
     async def _stand_in(self, origin: str) -> bytes | None:

@@ -13,7 +13,7 @@ from scrapy.utils.httpobj import urlparse_cached
 
 from scrapy_fedfresh.coordinator.clock import ClockWatch
 from scrapy_fedfresh.coordinator.messages import Reply, Report
-from scrapy_fedfresh.crawl.scrapy_internals import PROXY_FROM_ENVIRONMENT
+from scrapy_fedfresh.crawl.scrapy_internals import PROXY_FROM_ENVIRONMENT, crawl_delay_s
 from scrapy_fedfresh.dates import http_date
 from scrapy_fedfresh.graph.pages import host_id, host_name
 from scrapy_fedfresh.storage.schema import HostRecord, host_records
@@ -82,7 +82,7 @@ class Hosts:
     def robots_parsed(self, robotparser: RobotParser, request: Request) -> None:
         settings, host = self._settings, self.of(request)
         agent = settings["ROBOTSTXT_USER_AGENT"] or request.headers.get(b"User-Agent")
-        delay_s = robotparser.crawl_delay(agent or settings["USER_AGENT"] or "") or 0.0
+        delay_s = crawl_delay_s(robotparser, agent or settings["USER_AGENT"] or "")
         scheme = urlparse_cached(request).scheme
         host.delays_s[scheme] = min(delay_s, 86_400.0) if delay_s > 0 else 0.0
         host.crawl_delay_s = max(host.delays_s.values())  # one server answers them all

@@ -3,11 +3,10 @@
 from collections.abc import Awaitable, Callable
 
 from scrapy.crawler import Crawler
-from scrapy.exceptions import CloseSpider
 from scrapy.utils.asyncio import create_looping_call
 from scrapy.utils.defer import deferred_from_coro
 
-from scrapy_fedfresh.crawl.scrapy_internals import Invocation
+from scrapy_fedfresh.crawl.scrapy_internals import Invocation, close_unstarted
 from scrapy_fedfresh.errors import SettingError
 
 FAILURE_REASON = "fedfresh_error"
@@ -50,8 +49,9 @@ class Lifecycle:
             self.fail(str(error))
         self._watch.start(0.5)
         if self.failed:
-            raise CloseSpider(FAILURE_REASON)
-        self._is_open = True
+            close_unstarted(self._crawler, FAILURE_REASON)
+        else:
+            self._is_open = True
 
     async def spider_closed(self) -> None:
         self._is_open = False

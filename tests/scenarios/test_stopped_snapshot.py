@@ -22,7 +22,7 @@ from pathlib import Path
 from scrapy.exceptions import CloseSpider
 from scrapy.exporters import JsonLinesItemExporter
 from scrapy.extensions.feedexport import BlockingFeedStorage
-from scrapy.utils.asyncio import sleep
+from scrapy_fedfresh.crawl.scrapy_internals import sleep
 
 class Bucket(BlockingFeedStorage):
     def __init__(self, uri, *, feed_options=None):

@@ -67,7 +67,7 @@ def test_the_documented_acl_works_on_another_database(
     assert list(redis_server.client.info("keyspace")) == ["db1"]
 
 
-@pytest.mark.parametrize("version", [(2, 18, 1), (3, 0, 0)])
+@pytest.mark.parametrize("version", [(2, 15, 1), (3, 0, 0)])
 def test_an_unknown_scrapy_gets_one_message_before_any_request(project, version):
     name = ".".join(map(str, version))
     run_first(project, f"import scrapy; scrapy.version_info, scrapy.__version__ = {version, name}")

@@ -17,6 +17,7 @@ from scrapy.utils.python import global_object_name
 
 from scrapy_fedfresh.commands.verify.recorder import Recorder
 from scrapy_fedfresh.crawl.code import downloading_digest
+from scrapy_fedfresh.crawl.scrapy_internals import mend_start
 from scrapy_fedfresh.errors import PageGone
 
 _BELOW_COMMAND_LINE = SETTINGS_PRIORITIES["cmdline"] - 1
@@ -106,6 +107,7 @@ class RecordingScheduler(Scheduler):
     crawler: RecordedCrawler
 
     def open(self, spider: Spider) -> Any:
+        mend_start(self.crawler)
         self.crawler.recorder.open(self.crawler)
         return super().open(spider)
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
-from scrapy import Request, signals
+from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.http import HtmlResponse, Response, TextResponse
 from scrapy.robotstxt import RobotParser
@@ -18,7 +18,7 @@ from scrapy.utils.url import url_is_from_any_domain
 from scrapy_fedfresh.coordinator.messages import Lease
 from scrapy_fedfresh.crawl.batcher import Batcher
 from scrapy_fedfresh.crawl.requests.classifier import RequestClassifier
-from scrapy_fedfresh.crawl.scrapy_internals import exempt_from_page_count
+from scrapy_fedfresh.crawl.scrapy_internals import ROBOTS_PARSED, exempt_from_page_count
 from scrapy_fedfresh.crawl.sources.logs import Adapters
 from scrapy_fedfresh.crawl.tracker import TrackedRequest
 from scrapy_fedfresh.graph.pages import host_name
@@ -58,7 +58,7 @@ class SourceFinder:
     def open(self) -> None:
         if self._enabled:
             exempt_from_page_count(self._crawler, is_found)
-            self._crawler.signals.connect(self._note_rules, signals.robots_parsed)
+            self._crawler.signals.connect(self._note_rules, ROBOTS_PARSED)
             self._batcher.report.adapters = [0, *self.adapters.numbers]
 
     def read_robots_txt(self, body: bytes, url: str) -> None:

@@ -14,11 +14,16 @@ from scrapy import Request
 from scrapy.exceptions import DownloadCancelledError, IgnoreRequest
 from scrapy.http import Response
 from scrapy.pipelines.files import FSFilesStore
-from scrapy.pipelines.media import FileException, MediaPipeline
+from scrapy.pipelines.media import MediaPipeline
 from twisted.python.failure import Failure
 
 from scrapy_fedfresh.crawl.hosts import NotNow, is_trouble
-from scrapy_fedfresh.crawl.scrapy_internals import MEDIA_REQUEST, MEDIA_STAT, media_results
+from scrapy_fedfresh.crawl.scrapy_internals import (
+    MEDIA_REQUEST,
+    MEDIA_STAT,
+    FileException,
+    media_results,
+)
 from scrapy_fedfresh.dates import DAY_S
 
 
