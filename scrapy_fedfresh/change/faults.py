@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple
 
+from scrapy_fedfresh.change.clock import is_date
 from scrapy_fedfresh.change.rows import COLUMN_BYTES, Row, cell_of, column_of
-from scrapy_fedfresh.change.values import Fields, Path, is_date
+from scrapy_fedfresh.change.values import Fields, Path
 
 # A page that has given so many items is judged by them, before the rest have come.
 _FAIR_SAMPLE = 10

@@ -1,13 +1,58 @@
-"""Plain objects, whose attributes are all that there is to them."""
+"""What a spider's values hold: the fields of items, and the attributes of plain objects.
 
+``walk`` copies a value into what MessagePack takes, both for the dataset and for stored requests.
+Each of the two brings its own conversions, which are its stored format.
+"""
+
+from collections.abc import Callable
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from types import BuiltinFunctionType, MemberDescriptorType, SimpleNamespace
 from typing import Any
 
+from itemadapter import ItemAdapter
+
+#: Copies a member of the value that is being converted.
+Copy = Callable[[Any], Any]
+
+_SCALARS = frozenset({type(None), bool, float, str, bytes})
+_NAMES = frozenset({str})
+_NATIVE_INTS = range(-(2**63), 2**64)
 _HARMLESS = frozenset(
     {"__init__", "__repr__", "__str__", "__eq__", "__dict__", "__weakref__", "__annotate_func__"}
 )
+
+
+class TooDeepError(ValueError):
+    """A value has more levels than its format allows."""
+
+
+def walk(convert: Callable[[Any, Copy], Any], levels: int, value: Any) -> Any:
+    """Copy scalars, lists and dicts of names, and have ``convert`` replace any other value."""
+    kind = type(value)
+    if kind in _SCALARS or (kind is int and value in _NATIVE_INTS):
+        return value
+    if not levels:
+        raise TooDeepError("a value contains itself, or is nested too deeply")
+    levels -= 1
+    if kind is list:
+        return [x if type(x) in _SCALARS else walk(convert, levels, x) for x in value]
+    if kind is dict and _NAMES.issuperset(map(type, value)):
+        return {
+            name: x if type(x) in _SCALARS else walk(convert, levels, x)
+            for name, x in value.items()
+        }
+    return convert(value, partial(walk, convert, levels))
+
+
+def item_fields(value: Any) -> list[tuple[Any, Any]] | None:
+    """The names and values of an item's fields, or None if it is no item."""
+    if not ItemAdapter.is_item(value):
+        return None
+    # The adapter does not list a pydantic model's extra fields.
+    extra = getattr(value, "__pydantic_extra__", None) or {}
+    adapter = ItemAdapter(value)
+    return [(name, adapter[name]) for name in adapter] + list(extra.items())
 
 
 @lru_cache(maxsize=1024)

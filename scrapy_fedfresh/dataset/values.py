@@ -11,17 +11,15 @@ from typing import Any
 from uuid import UUID
 
 import msgpack
-from itemadapter import ItemAdapter
 
-from scrapy_fedfresh.change.objects import attributes, is_plain
+from scrapy_fedfresh.change.objects import Copy, attributes, is_plain, item_fields, walk
 from scrapy_fedfresh.errors import CorruptError
 
 Fields = dict[str, Any]
 
-MAX_DEPTH = 100
+_MAX_LEVELS = 101  # the item, and a hundred within it
 _MOST_JSON_BITS = 14_000  # Python neither writes nor reads an integer of over 4,300 digits
 
-_AS_IS = frozenset({str, int, float, bool, bytes, type(None)})
 # By the number of its MessagePack extension: a type, and its ways to and from text.
 _EXTENSIONS: dict[int, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
     1: (datetime, datetime.isoformat, datetime.fromisoformat),
@@ -36,7 +34,7 @@ _KEPT = tuple(kind for kind, _, _ in _EXTENSIONS.values() if kind is not int)
 
 def fields_of(item: Any) -> Fields:
     """Copy an item of any kind. Raise ``ValueError`` if it has no fields, or no end."""
-    fields = _plain(item, 0)
+    fields = walk(_plain, _MAX_LEVELS, item)
     if not isinstance(fields, dict):
         raise ValueError(f"a {type(item).__name__} has no fields")
     return fields
@@ -74,23 +72,19 @@ def for_json(value: Any) -> Any:
     return str(value) if isinstance(value, _KEPT) else value
 
 
-def _plain(value: Any, depth: int) -> Any:
-    if depth > MAX_DEPTH:
-        raise ValueError(f"it contains itself, or is nested over {MAX_DEPTH} deep")
-    if type(value) is dict or isinstance(value, Mapping):
+def _plain(value: Any, copy: Copy) -> Any:
+    if type(value) is int or isinstance(value, _KEPT):
+        return value
+    if isinstance(value, Mapping):
         return {
-            (name if type(name) is str else _name(name, value)): (
-                member if type(member) in _AS_IS else _plain(member, depth + 1)
-            )
+            (name if type(name) is str else _name(name, value)): copy(member)
             for name, member in value.items()
         }
-    if type(value) in _AS_IS or isinstance(value, _KEPT):
-        return value
-    if isinstance(value, list | tuple | deque):
-        return [_plain(member, depth + 1) for member in value]
+    if isinstance(value, (list, tuple, deque)):
+        return list(map(copy, value))
     if isinstance(value, Set):
-        return sorted((_plain(member, depth + 1) for member in value), key=repr)
-    return _plain(_simpler(value), depth + 1)
+        return sorted(map(copy, value), key=repr)
+    return copy(_simpler(value))
 
 
 def _name(name: Any, mapping: Mapping[Any, Any]) -> str:
@@ -112,9 +106,8 @@ def _simpler(value: Any) -> Any:
     for base in (int, float, bytes):
         if isinstance(value, base):
             return base(value)
-    if ItemAdapter.is_item(value):
-        # The adapter does not list a pydantic model's extra fields.
-        return {**ItemAdapter(value), **(getattr(value, "__pydantic_extra__", None) or {})}
+    if (fields := item_fields(value)) is not None:
+        return dict(fields)
     if hasattr(value, "tolist"):  # arrays and numpy's scalars
         return value.tolist()
     kind: type = type(value)

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from scrapy_fedfresh.change.values import matches_clock
+from scrapy_fedfresh.change.clock import matches_clock
 
 NOW = datetime(2025, 3, 7, 21, 14, 37, 250_000, UTC).timestamp()
 FORMATS = [

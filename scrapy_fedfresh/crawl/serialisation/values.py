@@ -22,14 +22,19 @@ from zoneinfo import ZoneInfo, available_timezones
 import msgpack
 from scrapy import Item
 
-from scrapy_fedfresh.change.objects import attributes, instance_dict, is_record, slots
+from scrapy_fedfresh.change.objects import (
+    Copy,
+    TooDeepError,
+    attributes,
+    instance_dict,
+    is_record,
+    slots,
+    walk,
+)
 from scrapy_fedfresh.crawl.scrapy_internals import item_state, item_without_init
 
 # Ends cycles when packing, and keeps nested extensions from exhausting the C stack when unpacking.
 MAX_DEPTH = 32
-
-_SCALARS = frozenset({type(None), bool, float, str, bytes})
-_NATIVE_INTS = range(-(2**63), 2**64)
 
 
 class Unserialisable(Exception):  # noqa: N818
@@ -66,7 +71,11 @@ class CodeNames(Protocol):
 
 def pack(value: Any, code: CodeNames | None = None) -> bytes:
     """Serialise *value*, or raise :exc:`Unserialisable`."""
-    return _dump(_flatten(value, 0, code))
+    try:
+        return _dump(walk(partial(_flatten, code), MAX_DEPTH, value))
+    except TooDeepError:
+        reason = f"a value contains itself, or is nested over {MAX_DEPTH} deep"
+        raise Unserialisable(reason) from None
 
 
 def unpack(data: bytes, code: CodeNames | None = None) -> Any:
@@ -108,27 +117,17 @@ def _dump(flat: Any) -> bytes:
     return data
 
 
-def _flatten(value: Any, depth: int, code: CodeNames | None) -> Any:
-    """Turn *value* into MessagePack's own types and extensions."""
+def _flatten(code: CodeNames | None, value: Any, copy: Copy) -> Any:
+    """Turn *value* into one of MessagePack's own types, or into an extension."""
     kind = type(value)
-    if kind in _SCALARS or (kind is int and value in _NATIVE_INTS):
-        return value
-    if depth >= MAX_DEPTH:
-        raise Unserialisable(f"a value contains itself, or is nested over {MAX_DEPTH} deep")
-    depth += 1
-    if kind is list:
-        return [_flatten(member, depth, code) for member in value]
     if kind is dict:
-        return {
-            _flatten(key, depth, code): _flatten(member, depth, code)
-            for key, member in value.items()
-        }
+        return {copy(key): copy(member) for key, member in value.items()}
     if isinstance(value, str) and kind.__module__.startswith("lxml."):
         return str(value)
     if code and isinstance(value, FunctionType | MethodType | type):
         return msgpack.ExtType(_Extension.CODE, _dump([code.name(value)]))
     extension, parts = _take_apart(value)
-    flat = [_flatten(part, depth, code) for part in parts]
+    flat = list(map(copy, parts))
     if kind is set or kind is frozenset:
         flat.sort(key=_dump)  # Equal sets give equal bytes, whatever the hash seed.
     return msgpack.ExtType(extension, _dump(flat))
