@@ -18,7 +18,8 @@ from scrapy_fedfresh.crawl.output.lists import ListReader
 from scrapy_fedfresh.crawl.output.media import Media
 from scrapy_fedfresh.crawl.output.pipelines import Pipelines, dropped_before
 from scrapy_fedfresh.crawl.output.run_items import RunItems
-from scrapy_fedfresh.crawl.requests.classifier import RequestClassifier, Yielded
+from scrapy_fedfresh.crawl.requests.classifier import RequestClassifier
+from scrapy_fedfresh.crawl.requests.links import Yielded
 from scrapy_fedfresh.crawl.requests.topic_focus import TopicFocus
 from scrapy_fedfresh.crawl.sources.reader import Sources
 from scrapy_fedfresh.crawl.tracker import TrackedRequest

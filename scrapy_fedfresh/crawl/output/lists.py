@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 from scrapy_fedfresh.coordinator.messages import Result
-from scrapy_fedfresh.crawl.requests.classifier import Yielded
+from scrapy_fedfresh.crawl.requests.links import Yielded
 from scrapy_fedfresh.crawl.responses.classifier import body_of
 from scrapy_fedfresh.crawl.tracker import TrackedRequest
 from scrapy_fedfresh.crawl.visit import State, Visit

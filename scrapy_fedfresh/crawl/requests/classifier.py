@@ -5,7 +5,7 @@ from time import time
 from typing import Any
 from weakref import WeakKeyDictionary
 
-import numpy as np
+from cachetools import TTLCache
 from scrapy import Request
 from scrapy.crawler import Crawler
 from xxhash import xxh32_intdigest
@@ -13,14 +13,16 @@ from xxhash import xxh32_intdigest
 from scrapy_fedfresh.change import Detection, argument_digest
 from scrapy_fedfresh.change.values import version_digest
 from scrapy_fedfresh.coordinator.coordinator import Coordinator
-from scrapy_fedfresh.coordinator.messages import ADDED, Link, Promotion, Reply
+from scrapy_fedfresh.coordinator.messages import ADDED, Promotion, Reply
 from scrapy_fedfresh.crawl.batcher import Batcher
 from scrapy_fedfresh.crawl.credentials import holds_a_credential, names_a_credential
 from scrapy_fedfresh.crawl.log import Notices
 from scrapy_fedfresh.crawl.rendering import has_open_page
+from scrapy_fedfresh.crawl.requests import links
+from scrapy_fedfresh.crawl.requests.links import Yielded
 from scrapy_fedfresh.crawl.requests.live import Live, LiveRequests
 from scrapy_fedfresh.crawl.requests.page_keys import PageKeys
-from scrapy_fedfresh.crawl.requests.sent_links import SentLinks
+from scrapy_fedfresh.crawl.requests.steps import StepFilter
 from scrapy_fedfresh.crawl.requests.topic_focus import TopicFocus
 from scrapy_fedfresh.crawl.requests.url_filter import UrlFilter
 from scrapy_fedfresh.crawl.responses.stored import PLAIN_HEADERS
@@ -29,34 +31,18 @@ from scrapy_fedfresh.crawl.serialisation.requests import RequestCodec, Unseriali
 from scrapy_fedfresh.crawl.tracker import TrackedRequest
 from scrapy_fedfresh.crawl.visit import Visit
 from scrapy_fedfresh.discovery.traps.session_ids import gains_token
-from scrapy_fedfresh.graph.pages import START, STATED, Flag, Page, page_key
+from scrapy_fedfresh.graph.pages import Flag, Page, page_key
 from scrapy_fedfresh.settings.values import parse_positive
 
+__all__ = ["RequestClassifier", "Yielded"]
+
 MOST_UNFILTERED = 100_000
+# Links to other shards are remembered, or a menu would be sent again for every page. Remembering
+# more takes memory, and for longer, delays a link that the other shard has lost.
+MOST_SENT_AWAY, SENT_AWAY_S = 20_000, 120.0
 #: The variant of a start URL that a link asks for, with another callback or other data.
 LINKED = -1
 _NOT_AS_STORED = Flag.UNSTORED | Flag.DETACHED
-
-
-@dataclass(slots=True)
-class Yielded:
-    """A request, with where it came from and what it is."""
-
-    key: int
-    parent: TrackedRequest | None
-    inherited: list[str | bytes]
-    is_start: bool = False
-    is_page: bool = False
-    is_duplicate: bool = False
-    has_passed_filter: bool = False
-    arguments: int = 0
-    callback: str = ""
-    headers: int = 0  # a digest of its own headers and cookies, or 0 if it has none
-    flags: int = 0
-    carries_data: bool = False
-    version: int = 0
-    worth: float = 0.0
-    is_unseen: bool = False  # it is in another worker's shard, and has not been sent there lately
 
 
 @dataclass(eq=False)
@@ -79,12 +65,11 @@ class RequestClassifier:
         self._starts: dict[int, list[object]] = {}  # the variants of each start request
         self._unfiltered: dict[int, int] = {}  # the arguments of those with ``dont_filter``
         self._in_memory: dict[int, Request] = {}
-        self._step_owners: dict[int, int] = {}
-        self._steps_taken: dict[int, set[int]] = {}  # by the page that took them
+        self._steps = StepFilter()
         # New pages on their way to the table: in the report, and in the exchange under way.
         self._unsent: set[int] = set()
         self._sent: set[int] = set()
-        self._sent_away = SentLinks()
+        self._sent_away: TTLCache[int, int] = TTLCache(MOST_SENT_AWAY, SENT_AWAY_S)
         self.starting = True
         #: ``Spider.start`` has yielded all that the spider starts from.
         self.knows_start = False
@@ -124,10 +109,7 @@ class RequestClassifier:
 
     def end_visit(self, visit: Visit) -> dict[str, int]:
         """Free the steps that a page has stopped taking. Return what its links add to its row."""
-        if visit.key in self._steps_taken and not visit.has_failed:
-            for key in self._steps_taken[visit.key] - visit.links.steps:
-                del self._step_owners[key]
-            self._steps_taken[visit.key] &= visit.links.steps
+        self._steps.end_visit(visit)
         return self._topic.columns(visit) if self._topic else {}
 
     def in_memory(self, key: int) -> Request | None:
@@ -151,24 +133,26 @@ class RequestClassifier:
         self._live.add_to(self._batcher.report)
 
     def hear(self, reply: Reply) -> None:
-        self._sent_away.expire(wholly=reply.resend_links)
+        if reply.resend_links:
+            self._sent_away.clear()
 
     def add_page(self, request: Request, yielded: Yielded) -> bool:
         """Report a link, and say whether it will be fetched because of that.
 
         If it proves impossible to store, ``yielded`` becomes a step.
         """
-        key, report = yielded.key, self._batcher.report
-        visit = yielded.parent.visit if yielded.parent else None
+        key, visit, report = yielded.key, yielded.visit, self._batcher.report
         page = self._pages.peek(key)
         if not self._is_followed(request, yielded, page):
             return False
-        differs = visit is not None and _differs(yielded, visit)
+        differs = visit is not None and links.differs(yielded, visit)
         new = page is None and not self._is_on_its_way(key)
         if page is None and self._coordinator.is_elsewhere(request.url, key):
-            digest = yielded.arguments << 32 | _tokens(request, yielded)
-            yielded.is_unseen = differs or not self._sent_away.repeats(key, digest)
-            new = yielded.is_unseen and (visit is None or _may_find(visit, differs=differs))
+            digest = yielded.arguments << 32 | links.tokens(request, yielded)
+            yielded.is_unseen = differs or self._sent_away.get(key) != digest
+            if yielded.is_unseen and not differs:
+                self._sent_away[key] = digest
+            new = yielded.is_unseen and (visit is None or links.may_find(visit, differs=differs))
         relevance, strays = 0, False
         suspect = new and visit is not None and self._url_filter.suspects(request.url, visit)
         if self._topic and (page is None or not page["fetched_at"]):
@@ -177,11 +161,11 @@ class RequestClassifier:
                 report.promotions.append(Promotion(key, relevance))
         seed = request.dont_filter and not visit and not yielded.is_start
         is_first = self._live.is_on and not self._live.has_reached(key)
-        is_spare = is_first and self._live.is_full and _is_as_stored(yielded, page)
-        if new or seed or is_spare or yielded.is_unseen or _is_news(request, yielded, page):
+        is_spare = is_first and self._live.is_full and links.is_as_stored(yielded, page)
+        if new or seed or is_spare or yielded.is_unseen or links.is_news(request, yielded, page):
             if (data := self._encode(request, yielded)) is None:
                 return False
-            link = _link(request, yielded, data, visit)
+            link = links.link_of(request, yielded, data)
             link.differs, link.seed = differs, seed
             link.barren = self._topic.barren(visit) if self._topic and visit else 0
             link.relevance, link.flags = relevance, yielded.flags | Flag.SUSPECT * suspect
@@ -189,7 +173,7 @@ class RequestClassifier:
                 self._url_filter.count(key, request.url, "irrelevant")
                 report.strayed.append(link)
                 return False
-            self._batcher.report.links.append(link)
+            report.links.append(link)
             self._unsent.add(link.key)
         self._note_link(request, yielded, page, differs=differs, new=new)
         if is_first:
@@ -228,25 +212,17 @@ class RequestClassifier:
         return rule is not None
 
     def admits_step(self, request: Request, yielded: Yielded, visit: Visit) -> bool:
-        """Filter duplicate steps as the stock scheduler does, but let a revisit repeat its own."""
-        key, links = yielded.key, visit.links
+        """Say whether a step is to be sent: it is neither blocked nor a duplicate."""
         if visit.is_alias:
             return False
-        links.has_steps = True
-        if self.blocks(request, key, visit):
+        visit.links.has_steps = True
+        if self.blocks(request, yielded.key, visit):
             return False
         if request.dont_filter:
             return True
         if self._live.has_filter:
             return yielded.has_passed_filter or not self._live.is_duplicate(request)
-        if key in links.steps or self._step_owners.setdefault(key, visit.key) != visit.key:
-            return False
-        taken = self._steps_taken.setdefault(visit.key, set())
-        if yielded.parent is None and key in taken:
-            return False
-        links.steps.add(key)
-        taken.add(key)
-        return True
+        return self._steps.admits(yielded.key, visit, has_parent=yielded.parent is not None)
 
     def examine(
         self, request: Request, parent: TrackedRequest | None, *, is_start: bool = False
@@ -301,10 +277,10 @@ class RequestClassifier:
             yielded.key = variant_key(yielded.key, number)
 
     def _is_followed(self, request: Request, yielded: Yielded, page: Page | None) -> bool:
-        key, visit = yielded.key, yielded.parent.visit if yielded.parent else None
-        if visit and _is_outdated(key, page, visit):
+        key, visit = yielded.key, yielded.visit
+        if visit and links.is_outdated(key, page, visit):
             self._keep(request, yielded, page)  # in case it proves to stand
-            _note_in_record(visit, yielded)
+            links.note_in_record(visit, yielded)
             return False
         if self._live.has_filter and not self._passes_filter(request, yielded, page):
             return False
@@ -313,7 +289,7 @@ class RequestClassifier:
         if (is_blocked := self.blocks(request, key, visit)) and yielded.is_start:
             self._batcher.report.starts.append(key)  # it rests, and the pages under it stay linked
         elif is_blocked and visit and page is not None and page["flags"] & Flag.FETCHED:
-            _note_in_record(visit, yielded)  # likewise
+            links.note_in_record(visit, yielded)  # likewise
         return not is_blocked
 
     def _passes_filter(self, request: Request, yielded: Yielded, page: Page | None) -> bool:
@@ -336,8 +312,7 @@ class RequestClassifier:
     ) -> None:
         """Keep the first request for a page. Of two in a race, that of its parent stands."""
         key, live = yielded.key, self._live
-        parent = yielded.parent.visit.key if yielded.parent else START
-        is_parent = page is None or page["parent"] == parent
+        is_parent = page is None or page["parent"] == yielded.parent_key
         if not is_first:
             kept = live.get(key)
             is_lacking = kept is None and page is not None and page["flags"] & _NOT_AS_STORED
@@ -387,15 +362,14 @@ class RequestClassifier:
             self._batcher.report.starts.append(yielded.key)
         if yielded.flags & Flag.IN_MEMORY:
             self._in_memory[yielded.key] = request
-        if yielded.parent is None:
+        if (visit := yielded.visit) is None:
             return
-        visit = yielded.parent.visit
         # Where it cannot be seen whose child a page is, a context page must stay one.
         may_lead = yielded.is_unseen or (page is None and not new and visit.had(Flag.CONTEXT))
         if new or may_lead or (page is not None and (page["parent"] == visit.key or differs)):
-            _note_child(visit, request, yielded, page)
+            links.note_child(visit, request, yielded, page)
             visit.links.has_child |= not may_lead
-        _note_in_record(visit, yielded)
+        links.note_in_record(visit, yielded)
         if new:
             visit.links.found_new_page |= not self._coordinator.is_full
         elif not visit.is_revisit:
@@ -410,25 +384,6 @@ class RequestClassifier:
             request.url,
             topic="unserialisable",
         )
-
-
-def _link(request: Request, yielded: Yielded, data: bytes, visit: Visit | None) -> Link:
-    depth = request.meta.get("depth", 0)
-    return Link(
-        yielded.key,
-        request.url,
-        data,
-        yielded.arguments,
-        visit.key if visit else START,
-        request.priority,
-        depth if isinstance(depth, int) else 0,
-        yielded.carries_data,
-        tokens=_tokens(request, yielded),
-        callback=xxh32_intdigest(yielded.callback.encode()) & 0xFFFF,
-        newcomer=visit is not None and visit.is_revisit,
-        version=yielded.version,
-        worth=yielded.worth,
-    )
 
 
 def variant_key(key: int, number: int) -> int:
@@ -458,27 +413,6 @@ def _may_hold_credentials(request: Request, data: dict[str, Any]) -> bool:
     return bool(request.cookies or request.body) or holds_a_credential([request.headers, data])
 
 
-def _is_outdated(key: int, page: Page | None, visit: Visit) -> bool:
-    """Say whether a stored response shows a link that fetched pages have dropped."""
-    if page is None or not (visit.is_reuse and page["flags"] & Flag.DETACHED):
-        return False
-    return key in (visit.links.earlier_pages or ())
-
-
-def _is_as_stored(yielded: Yielded, page: Page | None) -> bool:
-    """Say whether the stored form of a request would be as good as the request."""
-    if yielded.carries_data or yielded.headers or yielded.flags & (Flag.UNSTORED | Flag.IN_MEMORY):
-        return False
-    is_alike = page is not None and page["arguments"] == yielded.arguments
-    return page is None or (is_alike and not page["flags"] & Flag.UNSTORED)
-
-
-def _note_in_record(visit: Visit, yielded: Yielded) -> None:
-    visit.links.pages.add(yielded.key)
-    if yielded.carries_data or yielded.version:
-        visit.links.arguments[yielded.key] = yielded.arguments
-
-
 def _header_digest(request: Request, inherited: list[str | bytes]) -> int:
     if PLAIN_HEADERS.issuperset(request.headers) and not request.cookies:
         return 0
@@ -492,14 +426,6 @@ def _header_digest(request: Request, inherited: list[str | bytes]) -> int:
     return xxh32_intdigest(ascii((sorted(own), request.cookies)).encode()) % 0xFFFF + 1
 
 
-def _tokens(request: Request, yielded: Yielded) -> int:
-    """Digest the parts of a request that may change while its page stays the same."""
-    # Other spellings of one URL are no tokens.
-    address, _, query = request.url.partition("#")[0].partition("?")
-    url = "&".join([address.rstrip("/"), *sorted(query.split("&"))])
-    return yielded.headers << 16 | xxh32_intdigest(url.encode()) & 0xFFFF | 1
-
-
 def _hands_down_token(request: Request, parent: TrackedRequest) -> bool:
     """Say whether a request has credentials that its parent was not given, or that expire."""
     if parent.visit.had(Flag.EXPIRES) or (
@@ -510,52 +436,4 @@ def _hands_down_token(request: Request, parent: TrackedRequest) -> bool:
     return any(
         names_a_credential(name) and given.getlist(name) != values
         for name, values in request.headers.items()
-    )
-
-
-def _differs(yielded: Yielded, visit: Visit) -> bool:
-    """Say whether a page's last visit gave no such link, or gave it other data."""
-    links = visit.links
-    if yielded.key in links.earlier_arguments:
-        return links.earlier_arguments[yielded.key] != yielded.arguments
-    known = visit.is_revisit and links.earlier_pages is not None
-    return known and (yielded.carries_data or yielded.key not in (links.earlier_pages or ()))
-
-
-def _may_find(visit: Visit, *, differs: bool) -> bool:
-    """Guess whether a link is to a new page. The changing links of a product page seldom are."""
-    is_list = visit.had(Flag.MANY_ITEMS) or not visit.had(Flag.HAS_ITEMS)
-    return not visit.is_revisit or (differs and is_list)
-
-
-def _note_child(visit: Visit, request: Request, yielded: Yielded, page: Page | None) -> None:
-    visit.links.led_to.append(request.url)
-    expires = yielded.flags & Flag.EXPIRES
-    if page is not None:
-        expires |= page["flags"] & Flag.EXPIRES
-        expires |= page["tokens"] not in (0, _tokens(request, yielded))
-    if expires:
-        visit.trace.effects.add("token")
-
-
-def _is_news(request: Request, yielded: Yielded, page: Any) -> bool:
-    """Say whether a link tells something of a known page, or of one that is on its way."""
-    if page is None:
-        return bool(yielded.version or yielded.worth)
-    flags = int(page["flags"])
-    if page["arguments"] != yielded.arguments or flags & (
-        Flag.DETACHED | Flag.UNLINKED | Flag.GONE
-    ):
-        return True
-    is_parent = page["parent"] == (yielded.parent.visit.key if yielded.parent else START)
-    if (is_parent or flags & Flag.EXPIRES) and page["tokens"] != _tokens(request, yielded):
-        return True
-    if is_parent:
-        stated = (flags ^ yielded.flags) & STATED
-        if stated or page["depth"] != request.meta.get("depth", 0):
-            return True
-    return bool(
-        (yielded.is_start and not is_parent)
-        or (yielded.version and page["version"] != yielded.version)
-        or (yielded.worth and page["worth"] != np.float32(yielded.worth))
     )

@@ -15,11 +15,11 @@ from xxhash import xxh3_64_hexdigest, xxh32_intdigest
 
 from scrapy_fedfresh.coordinator.merges import Merge
 from scrapy_fedfresh.coordinator.messages import Report
+from scrapy_fedfresh.crawl.requests.topic_judges import ByMeaning, ByWords, Judge
 from scrapy_fedfresh.crawl.visit import Visit
 from scrapy_fedfresh.discovery.genetic import Population, migrate
-from scrapy_fedfresh.discovery.topic.meaning import Meaning
-from scrapy_fedfresh.discovery.topic.page_text import Wording, wording_of
-from scrapy_fedfresh.discovery.topic.relevance import Reading, Relevance, link_score, link_text
+from scrapy_fedfresh.discovery.topic.page_text import Reading
+from scrapy_fedfresh.discovery.topic.relevance import link_score, link_text
 from scrapy_fedfresh.embeddings import Embedder
 from scrapy_fedfresh.errors import SettingError
 from scrapy_fedfresh.frontier.importance import ON_TOPIC, as_grade, as_relevance, barren_after
@@ -80,10 +80,9 @@ class TopicFocus:
             kind = responsetypes.from_args(filename=path.name, body=body)
             files[xxh3_64_hexdigest(body)] = kind(path.absolute().as_uri(), body=body)
         self._document: Document[Any] = MEANING if embedder else TOPIC
-        saved: Any = self._document.read(store)
-        self._saved = saved
-        judge = partial(Meaning, embedder) if embedder else Relevance
-        self._relevance: Meaning | Relevance = judge(focus.keywords, self._saved)
+        self._saved: Any = self._document.read(store)
+        judge = partial(ByMeaning, embedder) if embedder else ByWords
+        self._relevance: Judge = judge(focus.keywords, self._saved)
         if {*self._relevance.examples} - {*files, *focus.example_urls}:  # it is another topic
             self._relevance = judge(focus.keywords, None)
         for name, response in files.items():
@@ -119,10 +118,7 @@ class TopicFocus:
         page.unread = bool(scored and record.body == xxh32_intdigest(response.body))
         if not page.unread:
             learn = not visit.is_revisit
-            if isinstance(self._relevance, Meaning):
-                page.reading = await self._relevance.read(response, learn=learn)
-            else:
-                page.reading = self._relevance.read(response, learn=learn)
+            page.reading = await self._relevance.score_page(response, learn=learn)
             self._changed |= learn
             if self._population and page.reading and learn:
                 moved = self._population.learn(visit.key, page.reading.score)
@@ -132,7 +128,6 @@ class TopicFocus:
 
     async def read_links(self, links: list[tuple[Request, bool]], visit: Visit) -> None:
         """Have the model score links before they are graded. Each comes with whether it is new."""
-        assert isinstance(self._relevance, Meaning)
         page, texts = self._page(visit), {}
         for request, new in links:
             kind = "new" if new else "known"
@@ -140,7 +135,7 @@ class TopicFocus:
             if is_wanted and page.link_chars[kind] < MOST_LINK_CHARS[kind]:
                 texts[request.url] = link_text(request, self._reading(visit))
                 page.link_chars[kind] += len(texts[request.url])
-        page.links.update(zip(texts, await self._relevance.scores([*texts.values()]), strict=True))
+        page.links |= await self._relevance.prepare_links(texts)
 
     def grade_link(
         self, request: Request, key: int, parent: Visit | None, *, new: bool
@@ -156,10 +151,8 @@ class TopicFocus:
             return 0, False
         reading = self._reading(parent)
         relevance = reading.score if reading else ON_TOPIC
-        if isinstance(self._relevance, Meaning):
-            own = page.links.get(request.url, min(relevance, ON_TOPIC) if new else 0)
-        else:
-            own = self._relevance.link_words(request, reading)
+        prepared = page.links.get(request.url, min(relevance, ON_TOPIC) if new else 0)
+        own = self._relevance.score_link(request, reading, prepared)
         grade = as_grade(link_score(own, reading))
         at_end = new and page.barren >= self._patience
         strays = at_end and grade <= as_grade(link_score(ON_TOPIC, reading))
@@ -189,16 +182,12 @@ class TopicFocus:
                 self._saved_scorers = scorers
 
     def _reading(self, visit: Visit) -> Reading | None:
-        """Read an unchanged page after all, for its links. A model does not see it again."""
+        """Read an unchanged page after all, for its links."""
         page = self._page(visit)
         if page.unread and visit.fetch and visit.lease:
-            page.unread, response = False, visit.fetch.response
-            if isinstance(self._relevance, Meaning):
-                wording = wording_of(response) or Wording()
-                score = as_relevance(int(visit.lease.page["relevance"]))
-                page.reading = Reading(score, wording.base_url, wording.anchors)
-            else:
-                page.reading = self._relevance.read(response, learn=False)
+            score = as_relevance(int(visit.lease.page["relevance"]))
+            page.unread = False
+            page.reading = self._relevance.recall_page(visit.fetch.response, score)
         return page.reading
 
     def _page(self, visit: Visit) -> _Page:
