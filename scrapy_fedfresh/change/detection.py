@@ -76,7 +76,7 @@ class Detection:
 
 
 #: Compares everything, as it is.
-BYTES = Detection(mode="body", select=(), ignore=(), ignore_fields=())
+BYTES = Detection(mode="body")
 
 
 @lru_cache(maxsize=256)

@@ -7,6 +7,7 @@ warning, and has the process exit with a status of its own.
 import logging
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from time import time
 
 from scrapy import Request, signals
@@ -82,19 +83,19 @@ class HoldWatch:
             yield f"`scrapy fedfresh status --json` lists all {len(holds):,} holds."
 
 
+@dataclass(eq=False)
 class SilenceWatch:
-    """Notices a run that has asked for pages and got none."""
+    """Tells of a run that has asked for pages and got none."""
 
-    def __init__(
-        self, crawler: Crawler, coordinator: Coordinator, tracker: Tracker, hosts: Hosts
-    ) -> None:
-        self._crawler = crawler
-        self._coordinator = coordinator
-        self._tracker = tracker
-        self._hosts = hosts
+    _crawler: Crawler
+    _coordinator: Coordinator
+    _tracker: Tracker
+    _hosts: Hosts
+
+    def __post_init__(self) -> None:
         self._began_at = time()
         self._has_answer = self._has_refusal = False
-        crawler.signals.connect(self._note, signals.response_received)
+        self._crawler.signals.connect(self._note, signals.response_received)
 
     def last_words(self) -> Iterator[str]:
         fetches = fetch_counts(self._crawler)

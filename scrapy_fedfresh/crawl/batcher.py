@@ -33,9 +33,6 @@ class Client(Protocol):
     def receive(self, reply: Reply) -> bool:
         """Take a reply, and say whether the crawl is busy."""
 
-    def is_done(self) -> bool:
-        """Say whether neither this worker nor another has anything left to fetch."""
-
 
 class Batcher:
     """One exchange runs at a time, and the loop goes on filling the next report meanwhile."""
@@ -67,9 +64,6 @@ class Batcher:
     def is_stalled(self) -> bool:
         """Whether an exchange is taking so long that the store must be away."""
         return self._under_way is not None and time() > self._timer_at + IDLE_INTERVAL_S
-
-    def is_settled(self) -> bool:
-        return self._client is not None and self._client.is_done()
 
     def hurry(self) -> None:
         self.leave_within(SHORTEST_INTERVAL_S)

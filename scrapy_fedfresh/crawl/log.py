@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from dataclasses import dataclass
 from time import time
 
 from scrapy import signals
@@ -74,20 +75,16 @@ class ClosingLines(logging.Filter):
         _engine_logger.removeFilter(self)
 
 
+@dataclass(eq=False)
 class Progress:
-    def __init__(
-        self,
-        crawler: Crawler,
-        coordinator: Coordinator,
-        hosts: Hosts,
-        measured: Callable[[], list[str]],
-    ) -> None:
-        self._measured = measured
-        self._crawler = crawler
-        self._coordinator = coordinator
-        self._hosts = hosts
+    _crawler: Crawler
+    _coordinator: Coordinator
+    _hosts: Hosts
+    _measured: Callable[[], list[str]]
+
+    def __post_init__(self) -> None:
         self._timer = create_looping_call(self._log)
-        self._closing_lines = ClosingLines(crawler)
+        self._closing_lines = ClosingLines(self._crawler)
 
     def start(self) -> None:
         self._closing_lines.install()

@@ -1,6 +1,7 @@
 """Makes a record of this run from the stats and the coordinator's tally, and stores it."""
 
 from contextlib import suppress
+from dataclasses import dataclass
 from time import time
 from uuid import uuid4
 
@@ -30,16 +31,17 @@ _STATS = {
 }
 
 
+@dataclass(eq=False)
 class RunMeter:
-    def __init__(
-        self, crawler: Crawler, coordinator: Coordinator, batcher: Batcher, reuse: Reuse
-    ) -> None:
+    _crawler: Crawler
+    _coordinator: Coordinator
+    _batcher: Batcher
+    _reuse: Reuse
+
+    def __post_init__(self) -> None:
         #: What the closing line says of the run, once that has ended.
         self.sentences: list[str] = []
-        self._stats = crawler.stats
-        self._coordinator = coordinator
-        self._batcher = batcher
-        self._reuse = reuse
+        self._stats = self._crawler.stats
         self._worker = uuid4().hex[:12]
         self._began_at = time()
         self._saved: dict[str, int] = {}

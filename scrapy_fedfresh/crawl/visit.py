@@ -155,19 +155,6 @@ class Trace:
 class Visit:
     """Without a lease, it stands for a request that is no page and belongs to none."""
 
-    __slots__ = (
-        "__weakref__",
-        "_emitted",
-        "_fetch",
-        "_state",
-        "key",
-        "lease",
-        "links",
-        "recording",
-        "stored",
-        "trace",
-    )
-
     def __init__(self, key: int, lease: Lease | None = None) -> None:
         self.key = key
         self.lease = lease

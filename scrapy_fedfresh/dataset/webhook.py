@@ -13,7 +13,6 @@ import os
 from base64 import b64encode
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import suppress
-from email.utils import mktime_tz, parsedate_tz
 from hashlib import sha256
 from http import HTTPStatus
 from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
@@ -30,6 +29,7 @@ from w3lib.url import safe_url_string
 
 from scrapy_fedfresh.dataset.events import as_json
 from scrapy_fedfresh.dataset.follower import TargetError
+from scrapy_fedfresh.dates import http_date
 from scrapy_fedfresh.errors import SettingError
 from scrapy_fedfresh.masking import masked
 from scrapy_fedfresh.storage.items import WEBHOOK, Delivery, Entry, Event, Head, ItemReader, encode
@@ -361,8 +361,7 @@ def _text(event: Event) -> bytes:
 
 
 def _seconds(retry_after: str) -> float:
-    with suppress(ValueError, OverflowError):
-        if date := parsedate_tz(retry_after):
-            return max(0.0, mktime_tz(date) - time())
+    try:
         return max(0.0, float(retry_after))
-    return 0.0
+    except ValueError:
+        return max(0.0, http_date(retry_after) - time())

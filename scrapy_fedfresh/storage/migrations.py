@@ -1,8 +1,8 @@
 """The steps from each stored format to the next, which SQLite, Redis and dumps share.
 
 A store reads an older state through a ``Conversion``, in memory. To migrate the state, its first
-writer stores what it reads, in one atomic switch. ``
-docs/reference/formats.md`` says how to add a step.
+writer stores what it reads, in one atomic switch.
+``docs/reference/formats.md`` says how to add a step.
 """
 
 from collections.abc import Callable, Mapping, Sequence

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 from typing import Any
 from urllib.parse import urlsplit
@@ -51,25 +52,18 @@ _ALWAYS_REPLACING = {"s3": S3FeedStorage, "gs": GCSFeedStorage}
 _REPLACING_BY_DEFAULT = {"ftp": FTPFeedStorage, "ftps": FTPFeedStorage}
 
 
+@dataclass(eq=False)
 class Feeds:
     """Flushes local feeds after each item, and tracks the pages that wait for other feeds."""
 
-    def __init__(
-        self,
-        crawler: Crawler,
-        tracker: Tracker,
-        batcher: Batcher,
-        on_error: Callable[[str], None],
-        is_held: Callable[[], bool],
-        *,
-        snapshot: bool,
-    ) -> None:
-        self._crawler = crawler
-        self._tracker = tracker
-        self._batcher = batcher
-        self._on_error = on_error
-        self._is_held = is_held
-        self._snapshot = snapshot
+    _crawler: Crawler
+    _tracker: Tracker
+    _batcher: Batcher
+    _on_error: Callable[[str], None]
+    _is_held: Callable[[], bool]
+    snapshot: bool
+
+    def __post_init__(self) -> None:
         self._exporter: FeedExporter | None = None
         self._whole: WholeFeeds | None = None
         self._exporting = DeferredLock()
@@ -93,7 +87,7 @@ class Feeds:
         manager.connect(self._export, signals.item_scraped)
         manager.connect(self._slot_closed, signals.feed_slot_closed)
         manager.connect(self._exporter_closed, signals.feed_exporter_closed)
-        if self._snapshot and (names := _kept_whole(self._exporter, self._crawler.settings)):
+        if self.snapshot and (names := _kept_whole(self._exporter, self._crawler.settings)):
             self._whole = WholeFeeds(self._crawler, self._exporter, self._on_error, self._is_held)
             self._whole.hold(names)
         for slot in feed_slots(self._exporter):

@@ -53,27 +53,23 @@ class _Page:
     claims: list[Claim] = field(default_factory=list)
 
 
+@dataclass(eq=False)
 class ItemTracker:
-    def __init__(
-        self,
-        crawler: Crawler,
-        key: KeySetting,
-        coordinator: Coordinator,
-        batcher: Batcher,
-        notices: Notices,
-    ) -> None:
-        self._crawler = crawler
-        self._key = key
-        self._batcher = batcher
-        self._notices = notices
+    _crawler: Crawler
+    _key: KeySetting
+    _coordinator: Coordinator
+    _batcher: Batcher
+    _notices: Notices
+
+    def __post_init__(self) -> None:
         self._pages: WeakKeyDictionary[Visit, _Page] = WeakKeyDictionary()
         # By the id of an item, which is kept so that no other gets it.
         self._emitted: defaultdict[int, deque[tuple[object, Claim, Lease]]] = defaultdict(deque)
-        pages = coordinator.pages
+        pages, items = self._coordinator.pages, self._coordinator.items
         owed = (pages["flags"] & Flag.UNDELIVERED > 0) & (pages["failures"] < 3)
         # After a crash, users may lack an item that the dataset has, wherever it is by now.
         self._may_look_up = not np.any(owed)
-        self._has_items = coordinator.items is not None and coordinator.items.writer.head.items > 0
+        self._has_items = items is not None and items.writer.head.items > 0
 
     @property
     def looks_up(self) -> bool:

@@ -17,7 +17,7 @@ from scrapy_fedfresh.crawl.log import Notices
 from scrapy_fedfresh.crawl.output.media import Media
 from scrapy_fedfresh.crawl.responses.classifier import body_of
 from scrapy_fedfresh.crawl.responses.page_dates import stated_date
-from scrapy_fedfresh.crawl.responses.validators import FULL_FETCHES, Validators, validator
+from scrapy_fedfresh.crawl.responses.validators import Validators, note_response
 from scrapy_fedfresh.crawl.visit import Fetch, State, Visit
 from scrapy_fedfresh.frontier.field_ages import FieldAges
 from scrapy_fedfresh.frontier.importance import as_steps
@@ -230,22 +230,15 @@ class Results:
         if fetch.not_modified:
             record.unchecked += 1
             return
-        record.body, record.unchecked = xxh32_intdigest(response.body), 0
-        record.final_url = None if response.url == lease.url else response.url
         again = verdict.changed and old.changes_in_a_row() + 1 >= STUDIED_AFTER
         if again and not (fetch.alias or result.announcement):
             before = VolatileFields.unpack(old.volatile)
             record.volatile = study(self._detection, verdict, body_of(response), before).pack()
-        failed = visit.trace.conditional_failed and not fetch.is_error
-        record.full_fetches = FULL_FETCHES if failed else max(old.full_fetches - 1, 0)
         unreadable = result.announcement is not None and result.announcement.kind == "unreadable"
-        proves_items = response.status == 200 and not (
-            visit.trace.beyond_body or is_incomplete(fetch)
-        )
-        record.etag = record.last_modified = None
-        if proves_items and not (fetch.alias or visit.links.has_steps or unreadable):
-            record.etag = validator(response, b"ETag")
-            record.last_modified = validator(response, b"Last-Modified")
+        needs_more = visit.trace.beyond_body or visit.links.has_steps
+        is_proof = not (needs_more or is_incomplete(fetch) or fetch.alias or unreadable)
+        had_failed = visit.trace.conditional_failed and not fetch.is_error
+        note_response(record, lease, response, is_proof=is_proof, had_failed=had_failed)
         _store_responses(visit, fetch, result)
 
 

@@ -11,6 +11,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 from urllib.parse import urlsplit
@@ -86,21 +87,17 @@ class _DraftStorage:
         await ensure_awaitable(self.storage.store(file))
 
 
+@dataclass(eq=False)
 class WholeFeeds:
-    def __init__(
-        self,
-        crawler: Crawler,
-        exporter: FeedExporter,
-        on_error: Callable[[str], None],
-        is_held: Callable[[], bool],
-    ) -> None:
-        """``is_held`` says whether a hold keeps items out of the snapshot."""
-        self._crawler = crawler
-        self._exporter = exporter
-        self._on_error = on_error
-        self._is_held = is_held
+    _crawler: Crawler
+    _exporter: FeedExporter
+    _on_error: Callable[[str], None]
+    #: Says whether a hold keeps items out of the snapshot.
+    _is_held: Callable[[], bool]
+
+    def __post_init__(self) -> None:
         self._feeds: dict[str, _Feed] = {}
-        self._ending = Ending(crawler)
+        self._ending = Ending(self._crawler)
         self._lacks_items = False
 
     def hold(self, names: dict[str, str]) -> None:

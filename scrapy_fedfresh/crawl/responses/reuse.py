@@ -3,6 +3,7 @@
 import logging
 from collections import deque
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from time import time
 
 from scrapy import Request
@@ -29,27 +30,19 @@ MOST_AT_ONCE = 96
 LONG_S = 1800.0
 
 
+@dataclass(eq=False)
 class Reuse:
     """The first page of each callback goes alone, as it may show that the others need a fetch."""
 
-    def __init__(
-        self,
-        crawler: Crawler,
-        code_digest: int,
-        engine: Engine,
-        tracker: Tracker,
-        batcher: Batcher,
-        responses: ResponseClassifier,
-        *,
-        snapshot: bool,
-    ) -> None:
-        self._crawler = crawler
-        self._code_digest = code_digest
-        self._engine = engine
-        self._tracker = tracker
-        self._batcher = batcher
-        self._responses = responses
-        self._snapshot = snapshot
+    _crawler: Crawler
+    _code_digest: int
+    _engine: Engine
+    _tracker: Tracker
+    _batcher: Batcher
+    _responses: ResponseClassifier
+    snapshot: bool
+
+    def __post_init__(self) -> None:
         #: Says whether robots.txt still allows a request.
         self.is_allowed: Callable[[Request], Awaitable[bool]] | None = None
         self._open: set[Visit] = set()
@@ -68,13 +61,13 @@ class Reuse:
         """End the lease of a page that cannot be reused: by a fetch, or by carrying it over."""
         has_items, record = bool(lease.flags & Flag.HAS_ITEMS), lease.record
         is_wanted = record.responses != UNREPEATABLE or record.code != self._code_digest
-        is_wanted |= has_items and bool(self._snapshot or lease.reasons & MET_BY_REUSE)
+        is_wanted |= has_items and bool(self.snapshot or lease.reasons & MET_BY_REUSE)
         if is_wanted and not lease.last_chance:
             self._batcher.report.sent_back.append(lease.key)
         else:
             self._batcher.report.carried.append(lease.key)
             self._crawler.stats.inc_value("fedfresh/carried_over")
-            self.missing += has_items and self._snapshot
+            self.missing += has_items and self.snapshot
 
     def begin(self, tracked: TrackedRequest) -> None:
         assert tracked.visit.lease is not None
@@ -109,7 +102,7 @@ class Reuse:
     def note_end(self, visit: Visit) -> None:
         """Count a held page that a snapshot cannot take from its stored response."""
         is_lacking = visit.state is State.HELD and (visit.is_reuse or visit.emitted)
-        self.missing += is_lacking and self._snapshot
+        self.missing += is_lacking and self.snapshot
 
     def let_others_go(self, visit: Visit) -> None:
         if visit.lease and visit.is_reuse:
@@ -125,7 +118,7 @@ class Reuse:
                 "fetched. They have failed, or FEDFRESH_BUDGET is spent.",
                 self.missing,
             )
-        if self._spent_s > LONG_S and not self._snapshot:
+        if self._spent_s > LONG_S and not self.snapshot:
             logger.info(
                 "Taking stored responses through the spider took %d minutes. If its pages do not "
                 "depend on each other, FEDFRESH_WHOLE_RUN = False saves that time.",

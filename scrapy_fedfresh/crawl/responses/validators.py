@@ -5,6 +5,7 @@ import logging
 from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.http import Response
+from xxhash import xxh32_intdigest
 
 from scrapy_fedfresh.coordinator.messages import Lease
 from scrapy_fedfresh.crawl.hosts import Host, Hosts
@@ -127,6 +128,22 @@ class Validators:
         number = int(lease.page["rule"])
         by_rule = self._config.policy.rules[number - 1].validators if number else None
         return self._config.validators if by_rule is None else by_rule
+
+
+def note_response(
+    record: PageRecord, lease: Lease, response: Response, *, is_proof: bool, had_failed: bool
+) -> None:
+    """Put in a record what the next conditional request needs of a full response.
+
+    Its validators are kept if it ``is_proof`` of all that the visit gave. If a conditional request
+    ``had_failed``, none is sent for a while.
+    """
+    record.body, record.unchecked = xxh32_intdigest(response.body), 0
+    record.final_url = None if response.url == lease.url else response.url
+    record.full_fetches = FULL_FETCHES if had_failed else max(lease.record.full_fetches - 1, 0)
+    is_proof = is_proof and response.status == 200
+    record.etag = validator(response, b"ETag") if is_proof else None
+    record.last_modified = validator(response, b"Last-Modified") if is_proof else None
 
 
 def validator(response: Response, name: bytes) -> bytes | None:

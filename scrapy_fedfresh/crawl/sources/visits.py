@@ -11,7 +11,6 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 from scrapy.utils.url import url_is_from_any_domain
-from xxhash import xxh32_intdigest
 
 from scrapy_fedfresh.coordinator.messages import Lease
 from scrapy_fedfresh.crawl.batcher import Batcher
@@ -21,7 +20,7 @@ from scrapy_fedfresh.crawl.log import Notices
 from scrapy_fedfresh.crawl.output.results import is_incomplete
 from scrapy_fedfresh.crawl.requests.redirects import Route
 from scrapy_fedfresh.crawl.responses.classifier import NOT_FOUND, REFUSALS, has_lost_body
-from scrapy_fedfresh.crawl.responses.validators import FULL_FETCHES, Validators, validator
+from scrapy_fedfresh.crawl.responses.validators import Validators, note_response
 from scrapy_fedfresh.crawl.sources.finder import found_request, size_limit, texts
 from scrapy_fedfresh.crawl.sources.reader import Sources
 from scrapy_fedfresh.crawl.tracker import TrackedRequest, Tracker
@@ -120,14 +119,9 @@ class SourceVisits:
     def _record(self, visit: Visit, lease: Lease, fetch: Fetch) -> PageRecord:
         """Return the validators of a response that had a body."""
         old, response, said = lease.record, fetch.response, self._sources.announcement(visit)
-        new = PageRecord(body=xxh32_intdigest(response.body), code=self._code_digest)
-        new.final_url = None if response.url == lease.url else response.url
-        failed = visit.trace.conditional_failed
-        new.full_fetches = FULL_FETCHES if failed else max(old.full_fetches - 1, 0)
+        new, had_failed = PageRecord(code=self._code_digest), visit.trace.conditional_failed
         is_sound = not (is_incomplete(fetch) or (said and said.kind == "unreadable"))
-        if is_sound and response.status == 200:
-            new.etag = validator(response, b"ETag")
-            new.last_modified = validator(response, b"Last-Modified")
+        note_response(new, lease, response, is_proof=is_sound, had_failed=had_failed)
         if new.body != old.body and not (is_incomplete(fetch) or fetch.from_cache or fetch.alias):
             self._validators.judge(old, new, response.url, fetch.at)
         return new
