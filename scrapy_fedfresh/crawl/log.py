@@ -20,7 +20,7 @@ from scrapy_fedfresh.monitoring.summary import Summary
 logger = logging.getLogger(__name__)
 _engine_logger = logging.getLogger("scrapy.core.engine")
 
-MOST_NOTICES = 200
+MOST_TOPICS = 200
 
 
 def fetch_counts(crawler: Crawler) -> dict[str, int]:
@@ -30,7 +30,7 @@ def fetch_counts(crawler: Crawler) -> dict[str, int]:
     return {name: count for name, count in counts.items() if count}
 
 
-class Notices:
+class Warnings:
     """Warnings that would otherwise repeat for every page."""
 
     def __init__(self) -> None:
@@ -38,9 +38,12 @@ class Notices:
 
     def once(self, message: str, url: str, *, topic: str | None = None) -> None:
         topic = topic or message
-        if topic not in self._topics and len(self._topics) < MOST_NOTICES:
+        if topic not in self._topics and len(self._topics) < MOST_TOPICS:
             self._topics.add(topic)
             logger.warning("%s (first seen at %s).", message.rstrip("."), url)
+
+
+Notices = Warnings  # as ``components/observer.py`` imports it
 
 
 class ClosingLines(logging.Filter):

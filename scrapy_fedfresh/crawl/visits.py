@@ -10,7 +10,7 @@ from scrapy_fedfresh import signals
 from scrapy_fedfresh.coordinator.messages import Lease, Result, Verdict
 from scrapy_fedfresh.crawl.batcher import Batcher
 from scrapy_fedfresh.crawl.effects import EffectWatcher
-from scrapy_fedfresh.crawl.log import Notices
+from scrapy_fedfresh.crawl.log import Warnings
 from scrapy_fedfresh.crawl.output.date_fields import DateWatch
 from scrapy_fedfresh.crawl.output.feeds import Feeds
 from scrapy_fedfresh.crawl.output.pipelines import Pipelines
@@ -70,7 +70,7 @@ class Visits:
     _feeds: Feeds
     _pipelines: Pipelines
     _run: RunItems
-    _notices: Notices
+    _warnings: Warnings
 
     def __post_init__(self) -> None:
         self._page_requests: dict[int, Request] = {}  # of visits whose steps are still open
@@ -247,7 +247,7 @@ class Visits:
 
     def _set_aside(self, lease: Lease, error: Unreadable) -> None:
         self._crawler.stats.inc_value("fedfresh/requests/set_aside")
-        self._notices.once(
+        self._warnings.once(
             f"A stored request cannot be made: {error}. Such pages are kept, and are fetched "
             "again once the spider yields them or has that callback",
             lease.url,

@@ -16,7 +16,7 @@ from scrapy_fedfresh import signals
 from scrapy_fedfresh.coordinator.coordinator import Coordinator
 from scrapy_fedfresh.coordinator.messages import Lease, Reply, Report, Result
 from scrapy_fedfresh.crawl.batcher import Batcher
-from scrapy_fedfresh.crawl.log import Notices
+from scrapy_fedfresh.crawl.log import Warnings
 from scrapy_fedfresh.crawl.output.pipelines import dropped_before
 from scrapy_fedfresh.crawl.scrapy_internals import has_receivers, wrap_pipelines
 from scrapy_fedfresh.crawl.visit import State, Visit
@@ -59,7 +59,7 @@ class ItemTracker:
     _key: KeySetting
     _coordinator: Coordinator
     _batcher: Batcher
-    _notices: Notices
+    _warnings: Warnings
 
     def __post_init__(self) -> None:
         self._pages: WeakKeyDictionary[Visit, _Page] = WeakKeyDictionary()
@@ -143,7 +143,9 @@ class ItemTracker:
         stats = self._crawler.stats
         for key, urls in reply.items.conflicts.items():
             stats.inc_value("fedfresh/items/conflicts")
-            self._notices.once(_DIFFERENT % key, " and ".join(dict.fromkeys(urls[:2])), topic="key")
+            self._warnings.once(
+                _DIFFERENT % key, " and ".join(dict.fromkeys(urls[:2])), topic="key"
+            )
         for op, count in reply.items.counts.items():
             stats.inc_value(_OPS[op][1], count)
         for event in reply.items.events:
@@ -175,7 +177,7 @@ class ItemTracker:
             claim.value, claim.fields = values.pack(fields), tuple(fields)
         else:
             self._crawler.stats.inc_value("fedfresh/items/without_key")
-            self._notices.once(
+            self._warnings.once(
                 f"An item of type {type(output).__name__} lacks its key, which FEDFRESH_ITEM_KEY "
                 f"gives as {keys.describe(self._key)}. It is emitted, but is not in the dataset",
                 lease.url,

@@ -11,7 +11,7 @@ from scrapy.utils.python import global_object_name
 
 from scrapy_fedfresh.coordinator.messages import Report, Result
 from scrapy_fedfresh.crawl.batcher import Batcher
-from scrapy_fedfresh.crawl.log import Notices
+from scrapy_fedfresh.crawl.log import Warnings
 from scrapy_fedfresh.crawl.scrapy_internals import item_pipelines
 from scrapy_fedfresh.crawl.tracker import Tracker
 from scrapy_fedfresh.crawl.visit import State, Visit
@@ -30,11 +30,11 @@ def dropped_before(visit: Visit) -> set[int]:
 class Pipelines:
     """A pipeline with ``close_spider`` may buffer, so its items are not safe before that."""
 
-    def __init__(self, crawler: Crawler, policy: Policy, tracker: Tracker, notices: Notices):
+    def __init__(self, crawler: Crawler, policy: Policy, tracker: Tracker, warnings: Warnings):
         self._crawler = crawler
         self._policy = policy
         self._tracker = tracker
-        self._notices = notices
+        self._warnings = warnings
         self._pipelines: Sequence[object] = ()
         self._may_buffer = False
         #: The pages whose items may be in a buffer.
@@ -91,7 +91,7 @@ class Pipelines:
         is_revisited = visit.is_revisit and visit.lease is not None and not visit.lease.whole
         may_hide_change = self._policy.continuous and is_revisited and visit.key != RUN
         if tracked and may_hide_change and digest not in dropped_before(visit):
-            self._notices.once(
+            self._warnings.once(
                 f"{self._raiser(exception)} has dropped an item that changed. If it drops the keys "
                 "that it has seen, it hides every change in a continuous crawl: the items are "
                 "offered again by later visits, and when the crawl is next started",

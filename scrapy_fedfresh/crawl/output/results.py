@@ -13,7 +13,7 @@ from scrapy_fedfresh.change.tickers import LONGEST_LABEL
 from scrapy_fedfresh.change.volatile import STUDIED_AFTER, VolatileFields, study
 from scrapy_fedfresh.coordinator.messages import Lease, Result
 from scrapy_fedfresh.crawl.hosts import is_trouble
-from scrapy_fedfresh.crawl.log import Notices
+from scrapy_fedfresh.crawl.log import Warnings
 from scrapy_fedfresh.crawl.output.media import Media
 from scrapy_fedfresh.crawl.responses.classifier import body_of
 from scrapy_fedfresh.crawl.responses.page_dates import stated_date
@@ -46,7 +46,7 @@ class Results:
     _detection: Detection
     _code_digest: int
     _validators: Validators
-    _notices: Notices
+    _warnings: Warnings
     _policy: Policy
     _media: Media
     #: Each adds to the result of a visit, given the state in which that ended.
@@ -132,7 +132,7 @@ class Results:
         assert fetch.comparison
         verdict, links = fetch.comparison.finish(), visit.links
         for note in verdict.notes:
-            self._notices.once(note, lease.url)
+            self._warnings.once(note, lease.url)
         new = result.record = replace(lease.record, version=verdict.version, code=self._code_digest)
         new.set_child_arguments(links.arguments)
         new.files, new.links = self._media.record(visit), None

@@ -25,7 +25,7 @@ from scrapy_fedfresh.change import Comparison, Detection
 from scrapy_fedfresh.coordinator.coordinator import Coordinator
 from scrapy_fedfresh.coordinator.messages import Lease, Result, RunReport
 from scrapy_fedfresh.crawl.batcher import Batcher
-from scrapy_fedfresh.crawl.log import Notices
+from scrapy_fedfresh.crawl.log import Warnings
 from scrapy_fedfresh.crawl.output.media import Media
 from scrapy_fedfresh.crawl.requests.classifier import RequestClassifier
 from scrapy_fedfresh.crawl.scrapy_internals import wrap_item_processing
@@ -49,7 +49,7 @@ class RunItems:
     _tracker: Tracker
     _requests: RequestClassifier
     _media: Media
-    _notices: Notices
+    _warnings: Warnings
     #: Each adds to the result of a visit, given the state in which that is.
     _additions: Sequence[Callable[[Result, Visit, State], None]]
     #: Says whether a feed or a pipeline may still hold the items of a visit.
@@ -162,7 +162,7 @@ class RunItems:
     def _result(self, *, is_whole: bool, is_sound: bool) -> Result:
         visit, verdict = self._visit, self._comparison.finish()
         for note in verdict.notes:
-            self._notices.once(note, ORIGIN)
+            self._warnings.once(note, ORIGIN)
         record = replace(self._lease.record, files=self._media.record(visit))
         if is_sound:
             record.version = verdict.version

@@ -16,7 +16,7 @@ from scrapy_fedfresh.coordinator.coordinator import Coordinator
 from scrapy_fedfresh.coordinator.messages import ADDED, Promotion, Reply
 from scrapy_fedfresh.crawl.batcher import Batcher
 from scrapy_fedfresh.crawl.credentials import holds_a_credential, names_a_credential
-from scrapy_fedfresh.crawl.log import Notices
+from scrapy_fedfresh.crawl.log import Warnings
 from scrapy_fedfresh.crawl.rendering import has_open_page
 from scrapy_fedfresh.crawl.requests import links
 from scrapy_fedfresh.crawl.requests.links import Yielded
@@ -55,7 +55,7 @@ class RequestClassifier:
     _batcher: Batcher
     _url_filter: UrlFilter
     _topic: TopicFocus | None
-    _notices: Notices
+    _warnings: Warnings
     _live: LiveRequests
     _keeps_live: bool  # requests need not be stored, as every run comes through the spider
 
@@ -349,7 +349,7 @@ class RequestClassifier:
             try:
                 yielded.worth = min(max(parse_positive(importance), 1e-12), 1e12)
             except ValueError as error:
-                self._notices.once(
+                self._warnings.once(
                     f"meta['fedfresh_importance'] = {importance!r} is ignored. {error}",
                     request.url,
                     topic="importance",
@@ -378,7 +378,7 @@ class RequestClassifier:
     def _make_step(self, request: Request, yielded: Yielded, error: Unserialisable) -> None:
         yielded.is_page = False
         self._crawler.stats.inc_value("fedfresh/requests/unserialisable")
-        self._notices.once(
+        self._warnings.once(
             f"A request cannot be stored: {error}. It runs from memory, as a step of the page "
             "that yielded it, and is fetched again whenever that page is",
             request.url,

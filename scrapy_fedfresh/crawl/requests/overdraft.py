@@ -10,7 +10,7 @@ from time import time
 from weakref import WeakKeyDictionary
 
 from scrapy_fedfresh.coordinator.coordinator import Coordinator
-from scrapy_fedfresh.crawl.log import Notices
+from scrapy_fedfresh.crawl.log import Warnings
 from scrapy_fedfresh.crawl.tracker import TrackedRequest
 from scrapy_fedfresh.crawl.visit import Visit
 from scrapy_fedfresh.monitoring.shortfalls import OVERDRAFT
@@ -27,7 +27,7 @@ class Overdraft:
         self._balance = self._bucket.balance(time())
         self._steps: WeakKeyDictionary[Visit, int] = WeakKeyDictionary()
         self._earlier: WeakKeyDictionary[Visit, Shortfall | None] = WeakKeyDictionary()
-        self._notices = Notices()
+        self._warnings = Warnings()
 
     def update(self, unreported: int) -> None:
         """Take the balance after an exchange, less the requests that were sent meanwhile."""
@@ -41,7 +41,7 @@ class Overdraft:
             # Without a lease, the first step is one of the spider's start requests.
             if (steps or visit.lease) and (shortfall := self._shortfall(tracked, steps)):
                 self._shortfalls.cut(shortfall)
-                self._notices.once(
+                self._warnings.once(
                     f"Steps are being cut, as they may overdraw FEDFRESH_BUDGET by at most "
                     f"{self._limit:.0f} requests. Their page is tried again with twice as many "
                     "once the budget has recovered. If a chain of dont_filter=True or POST "

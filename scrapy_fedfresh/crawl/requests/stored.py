@@ -9,7 +9,7 @@ from scrapy.utils.url import url_is_from_any_domain
 from twisted.python.failure import Failure
 
 from scrapy_fedfresh.coordinator.messages import ADDED, Lease
-from scrapy_fedfresh.crawl.log import Notices
+from scrapy_fedfresh.crawl.log import Warnings
 from scrapy_fedfresh.crawl.requests.classifier import RequestClassifier
 from scrapy_fedfresh.crawl.serialisation.requests import MissingCallback, RequestCodec
 from scrapy_fedfresh.crawl.visit import Visit
@@ -21,7 +21,7 @@ class StoredRequests:
     _crawler: Crawler
     _codec: RequestCodec
     _requests: RequestClassifier
-    _notices: Notices
+    _warnings: Warnings
 
     def make(self, visit: Visit) -> Request | None:
         """Return None for a page that is out of today's scope, or raise ``Unreadable``."""
@@ -45,7 +45,7 @@ class StoredRequests:
             return self._codec.decode(lease.request)
         except MissingCallback as error:
             request = self._codec.decode(lease.request, fallback=True)
-            self._notices.once(
+            self._warnings.once(
                 f"A stored request is out of date: {error}. A stand-in is used", lease.url
             )
             return request

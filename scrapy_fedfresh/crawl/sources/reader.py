@@ -16,7 +16,7 @@ from xxhash import xxh3_64_intdigest
 
 from scrapy_fedfresh.coordinator.messages import Listed
 from scrapy_fedfresh.crawl.batcher import Batcher
-from scrapy_fedfresh.crawl.log import Notices
+from scrapy_fedfresh.crawl.log import Warnings
 from scrapy_fedfresh.crawl.requests.classifier import RequestClassifier
 from scrapy_fedfresh.crawl.requests.redirects import Redirects
 from scrapy_fedfresh.crawl.scrapy_internals import is_sitemap_request
@@ -53,7 +53,7 @@ class Sources:
     _batcher: Batcher
     _pages: PageTable
     _redirects: Redirects
-    _notices: Notices
+    _warnings: Warnings
     finder: SourceFinder
 
     def __post_init__(self) -> None:
@@ -102,7 +102,7 @@ class Sources:
         for problem, count in () if found else listing.problems.items():
             stats.inc_value(f"fedfresh/hints/problems/{problem}", count)
             message = _PROBLEMS.get(problem, f"Part of a sitemap or feed is unusable: {problem}")
-            self._notices.once(message, url)
+            self._warnings.once(message, url)
         # A SitemapSpider follows its own indexes.
         is_named_page = visit.key in self._named and not isinstance(
             self._crawler.spider, SitemapSpider
@@ -202,7 +202,7 @@ class Sources:
     def _skip(self, index: Source, problem: str, how: str, url: str) -> None:
         if index.is_named:
             self._crawler.stats.inc_value(f"fedfresh/hints/problems/{problem}")
-            self._notices.once(f"A sitemap index {how}, and is not followed there", url)
+            self._warnings.once(f"A sitemap index {how}, and is not followed there", url)
 
 
 _PROBLEMS = {

@@ -16,7 +16,7 @@ from scrapy_fedfresh.coordinator.messages import Lease
 from scrapy_fedfresh.crawl.batcher import Batcher
 from scrapy_fedfresh.crawl.effects import EffectWatcher
 from scrapy_fedfresh.crawl.hosts import Hosts
-from scrapy_fedfresh.crawl.log import Notices
+from scrapy_fedfresh.crawl.log import Warnings
 from scrapy_fedfresh.crawl.output.results import is_incomplete
 from scrapy_fedfresh.crawl.requests.redirects import Route
 from scrapy_fedfresh.crawl.responses.classifier import NOT_FOUND, REFUSALS, has_lost_body
@@ -40,7 +40,7 @@ class SourceVisits:
     _hosts: Hosts
     _validators: Validators
     _effects: EffectWatcher
-    _notices: Notices
+    _warnings: Warnings
 
     def begin(self, visit: Visit, lease: Lease) -> TrackedRequest:
         request = self._hosts.with_route(self._request(lease))
@@ -75,7 +75,7 @@ class SourceVisits:
         if poll.has_failed and not _is_found(lease):
             self._crawler.stats.inc_value("fedfresh/hints/problems/unavailable")
             how = f"answers {response.status}" if response else "cannot be fetched"
-            self._notices.once(f"A sitemap or feed {how}, and is tried again later", lease.url)
+            self._warnings.once(f"A sitemap or feed {how}, and is tried again later", lease.url)
 
     def _request(self, lease: Lease) -> Request:
         if _is_found(lease):

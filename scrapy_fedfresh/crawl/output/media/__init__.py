@@ -17,7 +17,7 @@ from scrapy.pipelines.media import MediaPipeline
 
 from scrapy_fedfresh.change import argument_digest
 from scrapy_fedfresh.coordinator.messages import Lease, Reply
-from scrapy_fedfresh.crawl.log import Notices
+from scrapy_fedfresh.crawl.log import Warnings
 from scrapy_fedfresh.crawl.output.media.downloads import Download, Downloads, Ending
 from scrapy_fedfresh.crawl.scrapy_internals import item_pipelines, wrap_item_processing
 from scrapy_fedfresh.crawl.visit import Event, Visit
@@ -69,10 +69,10 @@ _ITEM: ContextVar[_Item | None] = ContextVar("item", default=None)
 
 
 class Media:
-    def __init__(self, crawler: Crawler, config: Config, notices: Notices) -> None:
+    def __init__(self, crawler: Crawler, config: Config, warnings: Warnings) -> None:
         self._crawler = crawler
         self._config = config
-        self._notices = notices
+        self._warnings = warnings
         self._pipelines: list[Downloads] = []
         self._pages: WeakKeyDictionary[Visit, _Page] = WeakKeyDictionary()
         self._items: WeakValueDictionary[int, _Item] = WeakValueDictionary()
@@ -160,7 +160,7 @@ class Media:
         wait_s = MISSING_RETRY_S
         if download.ending is Ending.FAILED:
             self._crawler.stats.inc_value("fedfresh/media/failed")
-            self._notices.once("A media download failed, so its item is emitted again later", url)
+            self._warnings.once("A media download failed, so its item is emitted again later", url)
             files.failures = 1 + max(item.earlier.failures, int(visit.lease.page["failures"]))
             if files.failures <= MOST_FAILURES and not item.is_repeat:
                 visit.handle(Event.OUTPUT_LOST)
