@@ -80,7 +80,8 @@ class TopicFocus:
             kind = responsetypes.from_args(filename=path.name, body=body)
             files[xxh3_64_hexdigest(body)] = kind(path.absolute().as_uri(), body=body)
         self._document: Document[Any] = MEANING if embedder else TOPIC
-        self._saved: Any = self._document.read(store)
+        saved: Any = self._document.read(store)
+        self._saved = saved
         judge = partial(ByMeaning, embedder) if embedder else ByWords
         self._relevance: Judge = judge(focus.keywords, self._saved)
         if {*self._relevance.examples} - {*files, *focus.example_urls}:  # it is another topic
