@@ -19,7 +19,7 @@ from scrapy_fedfresh.crawl.effects import EffectWatcher
 from scrapy_fedfresh.crawl.garbage import FrozenHeap
 from scrapy_fedfresh.crawl.hosts import Hosts
 from scrapy_fedfresh.crawl.lifecycle import Lifecycle
-from scrapy_fedfresh.crawl.log import Notices, Progress
+from scrapy_fedfresh.crawl.log import Progress, Warnings
 from scrapy_fedfresh.crawl.output.date_fields import DateWatch
 from scrapy_fedfresh.crawl.output.feeds import Feeds, guard_earlier_output
 from scrapy_fedfresh.crawl.output.filter import OutputFilter
@@ -144,7 +144,7 @@ def _build(
     assert crawler.spider is not None
     policy, detection, store = config.policy, config.detection, coordinator.store
     pages = coordinator.pages
-    codec, engine, notices = RequestCodec(crawler.spider), Engine(crawler), Notices()
+    codec, engine, warnings = RequestCodec(crawler.spider), Engine(crawler), Warnings()
 
     batcher, tracker = Batcher(coordinator, lifecycle.fail), Tracker(engine)
     hosts = Hosts(store.hosts(), crawler.settings)
@@ -161,22 +161,22 @@ def _build(
         batcher,
         url_filter,
         topic,
-        notices,
+        warnings,
         live,
         keeps_live,
     )
     redirects = Redirects(pages, requests)
     finder = SourceFinder(crawler, policy.auto_hints, requests, batcher, coordinator.sources.table)
-    sources = Sources(crawler, config, requests, batcher, pages, redirects, notices, finder)
+    sources = Sources(crawler, config, requests, batcher, pages, redirects, warnings, finder)
     validators = Validators(crawler, config, hosts, tracker, code)
-    media = Media(crawler, config, notices)
+    media = Media(crawler, config, warnings)
     effects = EffectWatcher(crawler, coordinator.context, attributes=not keeps_live)
-    dates, pipelines = DateWatch(store, code), Pipelines(crawler, policy, tracker, notices)
+    dates, pipelines = DateWatch(store, code), Pipelines(crawler, policy, tracker, warnings)
     responses = ResponseClassifier(crawler, url_filter, code, tracker, redirects, effects, dates)
     reuse = Reuse(crawler, code, engine, tracker, batcher, responses, snapshot=policy.snapshot)
     items = None
     if config.dataset:
-        items = ItemTracker(crawler, config.dataset.key, coordinator, batcher, notices)
+        items = ItemTracker(crawler, config.dataset.key, coordinator, batcher, warnings)
     keepers = [keeper for keeper in (items, pipelines) if keeper]
     lists = ListReader(pages, coordinator.is_elsewhere) if policy.auto_hints else None
     cure = Cure(crawler.spider.name, state, policy.hold_for_s)
@@ -193,7 +193,7 @@ def _build(
         tracker,
         requests,
         media,
-        notices,
+        warnings,
         [keeper.add_to for keeper in keepers],
         lambda key: feeds.awaits(key) or key in pipelines.buffered,
     )
@@ -214,7 +214,7 @@ def _build(
         run,
     )
     source_visits = SourceVisits(
-        crawler, code, sources, tracker, batcher, hosts, validators, effects, notices
+        crawler, code, sources, tracker, batcher, hosts, validators, effects, warnings
     )
     calls = SpiderCalls(tracker, responses, effects, output, source_visits)
     meter = RunMeter(crawler, coordinator, batcher, reuse)
@@ -284,7 +284,7 @@ def _build(
             live,
             reuse,
             dates,
-            StoredRequests(crawler, codec, requests, notices),
+            StoredRequests(crawler, codec, requests, warnings),
             tracker,
             batcher,
             url_filter,
@@ -299,7 +299,7 @@ def _build(
                 detection,
                 code,
                 validators,
-                notices,
+                warnings,
                 policy,
                 media,
                 [x.add_to for x in (*keepers, lists) if x],
@@ -307,7 +307,7 @@ def _build(
             feeds,
             pipelines,
             run,
-            notices,
+            warnings,
         ),
         live,
         reuse,

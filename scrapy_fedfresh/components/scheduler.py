@@ -23,7 +23,7 @@ from scrapy_fedfresh.coordinator.clock import ClockWatch
 from scrapy_fedfresh.coordinator.messages import Demand, Reply
 from scrapy_fedfresh.crawl.batcher import BUSY_INTERVAL_S
 from scrapy_fedfresh.crawl.hosts import PATIENCE_S, Host, Hosts
-from scrapy_fedfresh.crawl.requests.classifier import Yielded
+from scrapy_fedfresh.crawl.requests.links import Yielded
 from scrapy_fedfresh.crawl.requests.overdraft import Overdraft
 from scrapy_fedfresh.crawl.requests.redirects import Route
 from scrapy_fedfresh.crawl.scrapy_internals import Engine, delay_meta, unfilter_retry
@@ -102,9 +102,6 @@ class Scheduler(BaseScheduler):
         if pending and not self._dispatcher and not self._coordinator_has_more:
             self._batcher.hurry()
         return pending
-
-    def is_done(self) -> bool:
-        return not (self.has_pending_requests() or self._others_busy)
 
     def enqueue_request(self, request: Request) -> bool:
         self._has_idled = False

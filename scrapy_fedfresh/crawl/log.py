@@ -43,9 +43,6 @@ class Warnings:
             logger.warning("%s (first seen at %s).", message.rstrip("."), url)
 
 
-Notices = Warnings  # as ``components/observer.py`` imports it
-
-
 class ClosingLines(logging.Filter):
     """Keeps Scrapy from logging that a crawl has finished, unless its last commit succeeds."""
 

@@ -34,8 +34,6 @@ from scrapy_fedfresh.discovery.traps.session_ids import gains_token
 from scrapy_fedfresh.graph.pages import Flag, Page, page_key
 from scrapy_fedfresh.settings.values import parse_positive
 
-__all__ = ["RequestClassifier", "Yielded"]
-
 MOST_UNFILTERED = 100_000
 # Links to other shards are remembered, or a menu would be sent again for every page. Remembering
 # more takes memory, and for longer, delays a link that the other shard has lost.
