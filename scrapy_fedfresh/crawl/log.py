@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from dataclasses import dataclass
 from time import time
 
 from scrapy import signals
@@ -19,7 +20,7 @@ from scrapy_fedfresh.monitoring.summary import Summary
 logger = logging.getLogger(__name__)
 _engine_logger = logging.getLogger("scrapy.core.engine")
 
-MOST_NOTICES = 200
+MOST_TOPICS = 200
 
 
 def fetch_counts(crawler: Crawler) -> dict[str, int]:
@@ -29,7 +30,7 @@ def fetch_counts(crawler: Crawler) -> dict[str, int]:
     return {name: count for name, count in counts.items() if count}
 
 
-class Notices:
+class Warnings:
     """Warnings that would otherwise repeat for every page."""
 
     def __init__(self) -> None:
@@ -37,7 +38,7 @@ class Notices:
 
     def once(self, message: str, url: str, *, topic: str | None = None) -> None:
         topic = topic or message
-        if topic not in self._topics and len(self._topics) < MOST_NOTICES:
+        if topic not in self._topics and len(self._topics) < MOST_TOPICS:
             self._topics.add(topic)
             logger.warning("%s (first seen at %s).", message.rstrip("."), url)
 
@@ -74,20 +75,16 @@ class ClosingLines(logging.Filter):
         _engine_logger.removeFilter(self)
 
 
+@dataclass(eq=False)
 class Progress:
-    def __init__(
-        self,
-        crawler: Crawler,
-        coordinator: Coordinator,
-        hosts: Hosts,
-        measured: Callable[[], list[str]],
-    ) -> None:
-        self._measured = measured
-        self._crawler = crawler
-        self._coordinator = coordinator
-        self._hosts = hosts
+    _crawler: Crawler
+    _coordinator: Coordinator
+    _hosts: Hosts
+    _measured: Callable[[], list[str]]
+
+    def __post_init__(self) -> None:
         self._timer = create_looping_call(self._log)
-        self._closing_lines = ClosingLines(crawler)
+        self._closing_lines = ClosingLines(self._crawler)
 
     def start(self) -> None:
         self._closing_lines.install()
