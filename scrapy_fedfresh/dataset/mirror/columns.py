@@ -7,12 +7,11 @@ from collections.abc import Callable, Collection
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from enum import IntFlag
+from functools import cache
 from itertools import count
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.dialects import mysql
-from sqlalchemy.dialects.postgresql import JSONB
 from sqlalchemy.types import TypeEngine
 
 from scrapy_fedfresh.dataset.values import for_json
@@ -22,7 +21,6 @@ _SYSTEM_COLUMNS = ("tableoid", "xmin", "cmin", "xmax", "cmax", "ctid")  # of Pos
 # SQLAlchemy would take the last two for placeholders.
 _UNUSABLE = re.compile(r"[\x00-\x1f\ud800-\udfff]|%(?=\()|(?<=__)\[")
 _UNUSABLE_IN_MYSQL = re.compile(r"[\U00010000-\U0010ffff]| $")
-_MYSQL = ("mysql", "mariadb")
 _MOST_MYSQL_DEPTH = 30  # of JSON, as MariaDB checks it
 _MOST_DIGITS = 16_000  # PostgreSQL's numeric has a few more after the point
 
@@ -58,11 +56,11 @@ _TYPES: dict[Kind, TypeEngine[Any]] = {
     Kind.FLOAT: sa.Double(),
     Kind.NUMERIC: sa.Double().with_variant(sa.Numeric(asdecimal=False), "postgresql", "sqlite"),
     Kind.DATE: sa.Date(),
-    Kind.TIMESTAMP: sa.DateTime().with_variant(mysql.DATETIME(fsp=6), *_MYSQL),
-    Kind.TIMESTAMP_UTC: sa.DateTime(timezone=True).with_variant(mysql.DATETIME(fsp=6), *_MYSQL),
-    Kind.BINARY: sa.LargeBinary().with_variant(mysql.LONGBLOB(), *_MYSQL),
-    Kind.TEXT: sa.Text().with_variant(mysql.LONGTEXT(), *_MYSQL),
-    Kind.JSON: sa.JSON(none_as_null=True).with_variant(JSONB(none_as_null=True), "postgresql"),
+    Kind.TIMESTAMP: sa.DateTime(),
+    Kind.TIMESTAMP_UTC: sa.DateTime(timezone=True),
+    Kind.BINARY: sa.LargeBinary(),
+    Kind.TEXT: sa.Text(),
+    Kind.JSON: sa.JSON(none_as_null=True),
 }
 
 
@@ -82,8 +80,27 @@ def narrowest(kinds: int) -> Kind:
     return Kind.TEXT if kinds == ANY else Kind(kinds & -kinds)
 
 
-def sql_type(kinds: int) -> TypeEngine[Any]:
-    return _TYPES[narrowest(kinds)]
+def sql_type(kinds: int, dialect: str) -> TypeEngine[Any]:
+    return _types_in(dialect)[narrowest(kinds)]
+
+
+@cache
+def _types_in(dialect: str) -> dict[Kind, TypeEngine[Any]]:
+    """SQLAlchemy's dialects are slow to import, and a mirror needs only its own."""
+    if dialect == "postgresql":
+        from sqlalchemy.dialects.postgresql import JSONB
+
+        return _TYPES | {Kind.JSON: JSONB(none_as_null=True)}
+    if dialect in ("mysql", "mariadb"):
+        from sqlalchemy.dialects.mysql import DATETIME, LONGBLOB, LONGTEXT
+
+        return _TYPES | {
+            Kind.TIMESTAMP: DATETIME(fsp=6),
+            Kind.TIMESTAMP_UTC: DATETIME(fsp=6),
+            Kind.BINARY: LONGBLOB(),
+            Kind.TEXT: LONGTEXT(),
+        }
+    return _TYPES
 
 
 def kinds_of(value: Any, dialect: str) -> Kind:

@@ -60,7 +60,7 @@ class Dialect:
         raise NotImplementedError
 
     def _type(self, kinds: int) -> str:
-        return columns.sql_type(kinds).compile(self.connection.dialect)
+        return columns.sql_type(kinds, self.name).compile(self.connection.dialect)
 
 
 class Sqlite(Dialect):
@@ -80,8 +80,8 @@ class Sqlite(Dialect):
 
     def widen(self, table: str, column: Column) -> None:
         dialect, name = self.connection.dialect, self.quote(column.name)
-        old = columns.sql_type(column.stored).dialect_impl(dialect)
-        new = columns.sql_type(column.kinds).dialect_impl(dialect)
+        old = columns.sql_type(column.stored, self.name).dialect_impl(dialect)
+        new = columns.sql_type(column.kinds, self.name).dialect_impl(dialect)
 
         read, bind = old.result_processor(dialect, None), new.bind_processor(dialect)
         convert = columns.converter(column.kinds, self.name)

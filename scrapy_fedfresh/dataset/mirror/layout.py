@@ -1,23 +1,27 @@
 """What a database records of each mirror: its two tables, and the states that write to them."""
 
 import json
+from functools import cache
 
 import msgspec
 import sqlalchemy as sa
-from sqlalchemy.dialects.mysql import LONGTEXT
 
-from scrapy_fedfresh.dataset.mirror.columns import narrowest
+from scrapy_fedfresh.dataset.mirror.columns import Kind, narrowest, sql_type
 
-MARKS = sa.Table(
-    "_fedfresh_mirrors",
-    sa.MetaData(),
-    sa.Column("name", sa.String(255), primary_key=True),
-    # Earlier releases kept a table's only state in these three. They refuse an empty one.
-    sa.Column("state", sa.Text, nullable=False),
-    sa.Column("cursor", sa.BigInteger),
-    sa.Column("event_at", sa.Double),
-    sa.Column("columns", sa.Text().with_variant(LONGTEXT(), "mysql", "mariadb"), nullable=False),
-)
+
+@cache
+def marks(dialect: str) -> sa.Table:
+    """Return the table that has a row for each mirror in a database."""
+    return sa.Table(
+        "_fedfresh_mirrors",
+        sa.MetaData(),
+        sa.Column("name", sa.String(255), primary_key=True),
+        # Earlier releases kept a table's only state in these three. They refuse an empty one.
+        sa.Column("state", sa.Text, nullable=False),
+        sa.Column("cursor", sa.BigInteger),
+        sa.Column("event_at", sa.Double),
+        sa.Column("columns", sql_type(Kind.TEXT, dialect), nullable=False),
+    )
 
 
 class Column(msgspec.Struct):
@@ -65,7 +69,8 @@ class Layout(msgspec.Struct):
 
 
 def read(connection: sa.Connection, name: str) -> Layout | None:
-    mark = connection.execute(MARKS.select().where(MARKS.c.name == name)).first()
+    table = marks(connection.dialect.name)
+    mark = connection.execute(table.select().where(table.c.name == name)).first()
     if mark is None:
         return None
     # Only the standard library takes a field's name that has a lone surrogate.
@@ -78,9 +83,10 @@ def read(connection: sa.Connection, name: str) -> Layout | None:
 
 
 def write(connection: sa.Connection, layout: Layout) -> None:
+    table = marks(connection.dialect.name)
     name, values = layout.rows.name, {"state": "", "columns": text(layout)}
-    if not connection.execute(MARKS.update().where(MARKS.c.name == name), values).rowcount:
-        connection.execute(MARKS.insert(), values | {"name": name})
+    if not connection.execute(table.update().where(table.c.name == name), values).rowcount:
+        connection.execute(table.insert(), values | {"name": name})
 
 
 def text(layout: Layout | Shape) -> str:

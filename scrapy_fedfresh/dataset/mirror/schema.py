@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from scrapy_fedfresh.dataset.mirror import columns, layout
 from scrapy_fedfresh.dataset.mirror.columns import Kind
 from scrapy_fedfresh.dataset.mirror.dialects import Dialect
-from scrapy_fedfresh.dataset.mirror.layout import MARKS, Column, Layout, Shape
+from scrapy_fedfresh.dataset.mirror.layout import Column, Layout, Shape
 from scrapy_fedfresh.dataset.values import Fields
 from scrapy_fedfresh.errors import SettingError
 
@@ -17,30 +17,30 @@ OTHER_FIELDS = "_other"
 # An entry of PostgreSQL's indexes has at most 2,704 bytes, and one of MySQL's 768 characters.
 MOST_KEY_LENGTH, MOST_LABEL_LENGTH = 600, 160
 
-_TIME = columns.sql_type(Kind.TIMESTAMP_UTC)
-_OWN_TYPES: dict[str, sa.types.TypeEngine[Any]] = {
-    "_key": sa.String(MOST_KEY_LENGTH),
-    "_state": sa.String(MOST_LABEL_LENGTH),
-    "_url": columns.sql_type(Kind.TEXT),
-    "_page": sa.BigInteger(),
-    "_added_at": _TIME,
-    "_changed_at": _TIME,
-    "_checked_at": _TIME,
-    "_op": sa.String(6),
-    "_at": _TIME,
+_LENGTHS = {"_key": MOST_KEY_LENGTH, "_state": MOST_LABEL_LENGTH, "_op": 6}
+_KINDS = {
+    "_url": Kind.TEXT,
+    "_page": Kind.INTEGER,
+    "_added_at": Kind.TIMESTAMP_UTC,
+    "_changed_at": Kind.TIMESTAMP_UTC,
+    "_checked_at": Kind.TIMESTAMP_UTC,
+    "_at": Kind.TIMESTAMP_UTC,
 }
 _OF_ROWS = ("_key", "_state", "_url", "_page", "_added_at", "_changed_at", "_checked_at")
 _OF_HISTORY = ("_key", "_state", "_url", "_op", "_at")
 
 
-def table_of(shape: Shape, **options: Any) -> sa.Table:
+def table_of(shape: Shape, dialect: str, **options: Any) -> sa.Table:
     """Parameters are named after the columns' keys, and so hold nothing of a field's name."""
     return sa.Table(
         shape.name,
         sa.MetaData(),
-        *(sa.Column(x, _OWN_TYPES[own], key=own, quote=True) for own, x in shape.own.items()),
         *(
-            sa.Column(x.name, columns.sql_type(x.stored), key=f"c{number}", quote=True)
+            sa.Column(x, _own_type(own, dialect), key=own, quote=True)
+            for own, x in shape.own.items()
+        ),
+        *(
+            sa.Column(x.name, columns.sql_type(x.stored, dialect), key=f"c{number}", quote=True)
             for number, x in enumerate(shape.columns)
             if x.stored
         ),
@@ -48,6 +48,10 @@ def table_of(shape: Shape, **options: Any) -> sa.Table:
         implicit_returning=False,
         **options,
     )
+
+
+def _own_type(own: str, dialect: str) -> sa.types.TypeEngine[Any]:
+    return sa.String(_LENGTHS[own]) if own in _LENGTHS else columns.sql_type(_KINDS[own], dialect)
 
 
 def needs_of(items: Iterable[Fields], dialect: str) -> dict[str, int]:
@@ -62,9 +66,9 @@ def needs_of(items: Iterable[Fields], dialect: str) -> dict[str, int]:
 
 def find(dialect: Dialect, name: str) -> Layout:
     """Return a table's layout, or that of a new one. Refuse a table that is the user's."""
-    connection = dialect.connection
+    connection, marks = dialect.connection, layout.marks(dialect.name)
     inspector = sa.inspect(connection)
-    found = layout.read(connection, name) if inspector.has_table(MARKS.name) else None
+    found = layout.read(connection, name) if inspector.has_table(marks.name) else None
     if inspector.has_table(name):
         if found is None or all(x["name"] != "_key" for x in inspector.get_columns(name)):
             raise SettingError(
@@ -72,7 +76,7 @@ def find(dialect: Dialect, name: str) -> Layout:
                 "did not make. It was left as it is. Set FEDFRESH_MIRROR_TABLE to another name."
             )
         return found
-    MARKS.create(connection, checkfirst=True)
+    marks.create(connection, checkfirst=True)
     found = found or Layout(Shape(name))
     found.rows = Shape(name)  # the history outlives a table that is dropped
     for owner in found.owners:
@@ -123,7 +127,7 @@ class Schema:
             (self._layout.history, ("_at",)),
             (self._layout.history, ("_key",)),
         ):
-            table = table_of(shape)
+            table = table_of(shape, self._dialect.name)
             name = f"_fedfresh_{crc32(shape.name.encode()):08x}{keys[0]}"
             index = sa.Index(name, *(table.c[key] for key in keys))
             index.create(self._connection, checkfirst=True)
@@ -137,7 +141,8 @@ class Schema:
             if new := [column for column in shape.columns if not column.stored]:
                 layout.write(self._connection, self._layout)
             for column in new:
-                self._add(shape, sa.Column(column.name, columns.sql_type(column.kinds), quote=True))
+                kind = columns.sql_type(column.kinds, self._dialect.name)
+                self._add(shape, sa.Column(column.name, kind, quote=True))
                 column.stored = column.kinds
             for column in shape.columns:
                 has_cast |= self._fit(shape, column)
@@ -156,7 +161,7 @@ class Schema:
         if not sa.inspect(self._connection).has_table(shape.name):
             shape.own = {own: own for own in wanted}
             layout.write(self._connection, self._layout)
-            table = table_of(shape, **self._dialect.table_options())
+            table = table_of(shape, self._dialect.name, **self._dialect.table_options())
             if is_rows:
                 table.append_constraint(sa.PrimaryKeyConstraint("_key"))
             table.create(self._connection)
@@ -168,7 +173,8 @@ class Schema:
                 layout.write(self._connection, self._layout)
                 # The rows that are there belong to the first state, and a default rewrites none.
                 default = self._layout.owners[0].label if own == "_state" else None
-                self._add(shape, sa.Column(name, _OWN_TYPES[own], server_default=default))
+                kind = _own_type(own, self._dialect.name)
+                self._add(shape, sa.Column(name, kind, server_default=default))
                 self._ask_for_fill(shape)
         for column in shape.columns:
             if column.name in present:

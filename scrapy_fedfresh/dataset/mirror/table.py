@@ -45,7 +45,8 @@ class MirrorTable:
         self.owner = owner
         self._dialect, self._execute = dialect.name, dialect.connection.execute
         self._shape, self._history_shape = layout.rows, layout.history
-        self._table, self._history = (_table(text(x)) for x in (layout.rows, layout.history))
+        self._table = _table(text(layout.rows), dialect.name)
+        self._history = _table(text(layout.history), dialect.name)
         self._c = self._table.c
         self._is_ours = self._c["_state"] == owner.label
         self._text = columns.converter(columns.Kind.TEXT, dialect.name)
@@ -193,9 +194,9 @@ def chunks(values: list[T], size: int = KEYS_PER_STATEMENT) -> Iterator[list[T]]
 
 
 @lru_cache(8)
-def _table(shape: str) -> sa.Table:
+def _table(shape: str, dialect: str) -> sa.Table:
     """SQLAlchemy compiles a statement once for each ``Table``."""
-    return table_of(msgspec.convert(json.loads(shape), Shape))
+    return table_of(msgspec.convert(json.loads(shape), Shape), dialect)
 
 
 def _moment(at: float) -> datetime:

@@ -6,7 +6,7 @@ import pytest
 from scrapy import Spider
 
 from scrapy_fedfresh.components.mirroring import table_name
-from scrapy_fedfresh.dataset.mirror.layout import MARKS
+from scrapy_fedfresh.dataset.mirror.layout import marks
 from scrapy_fedfresh.dataset.mirror.source import Coverage, Project
 from scrapy_fedfresh.errors import SettingError
 from tests.dataset.mirror.syncing import Crawl, ages, history, is_mysql, seconds, sync
@@ -80,9 +80,10 @@ def test_a_released_table_is_migrated_in_place(dataset, database, caplog):
     dataset.write({"a": {"n": 1, "_url": "field"}})
     at = next(dataset.reader.events(0, 1)).at
     with connected(database) as connection:
-        MARKS.create(connection)
+        table = marks(connection.dialect.name)
+        table.create(connection)
         layout = json.dumps([("n", "n", 782), ("_url", "_url", 768)])
-        connection.execute(MARKS.insert().values(("shop", "shop", 1, at, layout)))
+        connection.execute(table.insert().values(("shop", "shop", 1, at, layout)))
     execute(
         database,
         "CREATE TABLE shop (_key VARCHAR(600) NOT NULL, n BIGINT, _url TEXT, note TEXT,"
