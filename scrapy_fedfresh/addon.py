@@ -14,6 +14,7 @@ from scrapy.utils.misc import load_object
 from scrapy.utils.python import global_object_name
 
 from scrapy_fedfresh.errors import FedfreshError, SettingError
+from scrapy_fedfresh.loading import importing
 from scrapy_fedfresh.versions import require_known_scrapy
 
 _HERE = "scrapy_fedfresh.components"
@@ -81,6 +82,7 @@ class Addon:
             except (ImportError, AttributeError):
                 raise SystemExit(str(error)) from None
 
+    @importing()
     def update_settings(self, settings: BaseSettings) -> None:
         # Every scrapy command imports this module, and these imports are slow.
         try:

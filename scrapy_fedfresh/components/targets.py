@@ -17,6 +17,7 @@ from scrapy_fedfresh.dataset import follower
 from scrapy_fedfresh.dataset.follower import Follower, Target
 from scrapy_fedfresh.dataset.webhook import Webhook
 from scrapy_fedfresh.errors import SettingError
+from scrapy_fedfresh.loading import importing
 from scrapy_fedfresh.settings.config import Config
 from scrapy_fedfresh.storage.items import MIRROR
 
@@ -99,6 +100,7 @@ def _mirror(url: str, crawler: Crawler, config: Config) -> Target:
         raise SettingError(
             f"FEDFRESH_MIRROR needs SQLAlchemy. Run: pip install 'scrapy-fedfresh[{extra}]'"
         )
-    from scrapy_fedfresh.components.mirroring import build_mirror
+    with importing():
+        from scrapy_fedfresh.components.mirroring import build_mirror
 
-    return build_mirror(crawler, config)
+        return build_mirror(crawler, config)  # which imports the database's driver
