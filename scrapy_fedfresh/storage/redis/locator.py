@@ -11,6 +11,7 @@ from scrapy_fedfresh.graph.pages import PageTable
 from scrapy_fedfresh.model.columns import Records, Rows
 from scrapy_fedfresh.storage.base import Batch, Detail, Table
 from scrapy_fedfresh.storage.placement import Placement
+from scrapy_fedfresh.storage.redis.records import joined
 from scrapy_fedfresh.storage.redis.shard_set import ShardSet
 from scrapy_fedfresh.storage.redis.store import RedisStore
 
@@ -79,7 +80,7 @@ class Locator:
             if wanted := [key for key in some if key not in found]:
                 there = self._set.ask(shard, partial(RedisStore.find, keys=wanted)) or {}
                 if there:
-                    self.seen(np.concatenate([row for row, _ in there.values()]), shard)
+                    self.seen(joined([row for row, _ in there.values()]), shard)
                 found |= there
         return found
 

@@ -2,6 +2,7 @@
 
 import struct
 import zlib
+from collections.abc import Sequence
 from typing import Any
 
 import msgpack
@@ -47,6 +48,11 @@ def pack_rows(pages: Records, ahead_s: float) -> list[bytes]:
     """Return each row's bytes, with its times on a clock that is so far ahead of ours."""
     rows: list[bytes] = _shifted(pages.copy(), ahead_s).view(f"V{PAGE.itemsize}").tolist()
     return rows
+
+
+def joined(chunks: Sequence[Records]) -> Records:
+    """Join rows as bytes. numpy would match and copy each field of each chunk, which is slow."""
+    return np.frombuffer(bytearray().join(chunk.tobytes() for chunk in chunks), PAGE)
 
 
 def for_use(pages: Records, ahead_s: float) -> Records:

@@ -16,12 +16,13 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from scrapy_fedfresh.frontier.outcomes import OBSERVATION
-from scrapy_fedfresh.graph.pages import PAGE, Flag, PageTable, host_id
+from scrapy_fedfresh.graph.pages import Flag, PageTable, host_id
 from scrapy_fedfresh.model.columns import Records
 from scrapy_fedfresh.storage.base import Batch, Change, Detail, News, Outdated, Presence, Table
 from scrapy_fedfresh.storage.placement import Placement
 from scrapy_fedfresh.storage.redis.connection import RedisLink
 from scrapy_fedfresh.storage.redis.locator import Locator
+from scrapy_fedfresh.storage.redis.records import joined
 from scrapy_fedfresh.storage.redis.shard_set import ShardSet
 from scrapy_fedfresh.storage.redis.store import RedisStore
 from scrapy_fedfresh.storage.schema import Document
@@ -95,7 +96,7 @@ class ShardedStore:
     def rows(self, keys: Sequence[int], hosts: Sequence[int] = ()) -> Records:
         """Return the rows of those pages that are stored. ``hosts`` are guesses of theirs."""
         found = self.locator.find(keys, hosts).values()
-        return np.concatenate([np.empty(0, PAGE), *(row for row, _ in found)])
+        return joined([row for row, _ in found])
 
     def read(self, shard: int, document: Document[T]) -> T | None:
         """Return one of a shard's own documents."""
@@ -187,12 +188,12 @@ class ShardedStore:
         if not (heard or self._refused) or (first := heard.get(0) or self.latest.get(0)) is None:
             return None
         pages = [self.locator.seen(x.pages, shard) for shard, x in heard.items() if len(x.pages)]
-        self.latest |= {n: replace(x, pages=x.pages[:0].copy()) for n, x in heard.items()}
+        self.latest |= {n: replace(x, pages=joined([])) for n, x in heard.items()}
         present = [x for shard, x in self.latest.items() if shard not in self.set.away]
         tokens = 0.0 if 0 in self.set.away else heard[0].tokens if 0 in heard else None
         return replace(
             first,
-            pages=np.concatenate([np.empty(0, PAGE), *pages]),
+            pages=joined(pages),
             hosts={name: value for x in heard.values() for name, value in x.hosts.items()},
             rejected=[key for x in heard.values() for key in x.rejected],
             leased=[*chain(*(x.leased for x in present), *self._refused.values())],

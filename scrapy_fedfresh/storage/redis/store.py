@@ -15,7 +15,6 @@ import numpy as np
 from redis import Redis
 
 from scrapy_fedfresh.errors import SettingError, StateError
-from scrapy_fedfresh.graph.pages import PAGE
 from scrapy_fedfresh.model.columns import Records
 from scrapy_fedfresh.storage.base import Batch, Detail, News, Outdated, Presence
 from scrapy_fedfresh.storage.migrations import LAYOUT
@@ -35,8 +34,6 @@ JOURNAL_LENGTH = 10_000
 SAME_CLOCK_S = 0.05
 # When our clock or that of Redis steps by more than this, they are compared again.
 CLOCK_STEP_S = 1.0
-
-_NO_PAGES = np.empty(0, PAGE)
 
 
 class RedisStore(RedisReader):
@@ -241,7 +238,7 @@ class RedisStore(RedisReader):
             pages.append(self._unpack_rows(answer[b"rows"]))
         hosts = self.hosts() if answer[b"behind"] else self._unpack_hosts(answer[b"hosts"])
         self._news = News(
-            pages=np.concatenate(pages) if len(pages) > 1 else pages[0] if pages else _NO_PAGES,
+            pages=records.joined(pages),
             hosts=(earlier.hosts if earlier else {}) | hosts,
             rejected=(earlier.rejected if earlier else [])
             + [KEY.unpack(key)[0] for key in answer[b"rejected"]],
