@@ -7,13 +7,27 @@ from tempfile import TemporaryDirectory
 
 sys.path[0] = str(Path(__file__).resolve().parent.parent)
 
-from speed import commands, dataset, idle, mirror, peers, safety, scale, shards, shared, whole  # noqa: E402
+from speed import (  # noqa: E402
+    commands,
+    dataset,
+    idle,
+    mirror,
+    peers,
+    safety,
+    scale,
+    shards,
+    shared,
+    small,
+    whole,
+)
 
 MEASURES = {
     measure.__name__.replace("_", "-"): measure
     for measure in (
         peers.crawl,
         peers.revisit,
+        small.small_crawl,
+        small.small_commands,
         whole.reuse,
         whole.whole_memory,
         peers.queue,
@@ -39,7 +53,7 @@ MEASURES = {
 def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__,
-        epilog="\n".join(f"{name:14}{measure.__doc__}" for name, measure in MEASURES.items()),
+        epilog="\n".join(f"{name:16}{measure.__doc__}" for name, measure in MEASURES.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument

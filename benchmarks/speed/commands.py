@@ -71,7 +71,7 @@ def _verb(verb, arguments, directory):
 
 
 def _timed(arguments, directory):
-    began_s, began_cpu_s = time.perf_counter(), _children_cpu_s()
+    began_s, began_cpu_s = time.perf_counter(), children_cpu_s()
     subprocess.run(
         [sys.executable, *arguments],
         cwd=directory,
@@ -79,10 +79,10 @@ def _timed(arguments, directory):
         check=True,
         timeout=PATIENCE_S,
     )
-    return {"wall s": time.perf_counter() - began_s, "CPU s": _children_cpu_s() - began_cpu_s}
+    return {"wall s": time.perf_counter() - began_s, "CPU s": children_cpu_s() - began_cpu_s}
 
 
-def _children_cpu_s():
+def children_cpu_s():
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     return usage.ru_utime + usage.ru_stime
 
