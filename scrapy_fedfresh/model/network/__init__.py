@@ -2,6 +2,10 @@
 
 Its first output corrects the log hazard. Its second is the advantage of fetching now, as the log
 of a factor on the crawl value, so that an untrained policy is already sound.
+
+The weights are one flat vector, which a federation can average. ``training`` fits them with the
+``forward`` and ``backward`` passes here. Crawls score pages in ``scorer``, with ONNX Runtime and
+the same network as a graph. ``graph`` builds that, ahead of time and for ``export-model``.
 """
 
 from collections.abc import Sequence
