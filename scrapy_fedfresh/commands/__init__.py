@@ -14,6 +14,7 @@ from scrapy.exceptions import UsageError
 
 from scrapy_fedfresh.commands.printing import plain
 from scrapy_fedfresh.errors import FedfreshError
+from scrapy_fedfresh.loading import importing
 from scrapy_fedfresh.versions import require_known_scrapy
 
 VERBS = {
@@ -91,7 +92,8 @@ class _VerbParser(argparse.ArgumentParser):
             require_known_scrapy()
         except FedfreshError as error:
             self.exit(1, f"{error}\n")
-        module = import_module(f"{__name__}.{self.get_default('verb').replace('-', '_')}")
+        with importing():
+            module = import_module(f"{__name__}.{self.get_default('verb').replace('-', '_')}")
         self.set_defaults(module=module)
         module.add_options(self)
         if self.get_default("json") is None:  # unless the verb has its own words for it

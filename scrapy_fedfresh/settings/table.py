@@ -161,7 +161,8 @@ def read_given(settings: BaseSettings) -> dict[str, Any]:
         elif name in SETTINGS:
             if not values.is_unset(value):
                 given[name] = _parse(name, value)
-        elif meant := _meant_for_us(str(name)):
+        # The search is slow, and Scrapy's own defaults, whose priority is 0, need none.
+        elif settings.getpriority(name) and (meant := _meant_for_us(str(name))):
             fix = values.suggest(meant, SETTINGS, _PREFIX)
             raise SettingError(f"{name} = {_shown(meant, value)} is not a known setting. {fix}")
     return given

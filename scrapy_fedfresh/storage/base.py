@@ -1,7 +1,7 @@
 """What every store offers. Calls block, so a crawl makes them off the event loop."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence, Sized
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Protocol
@@ -131,7 +131,8 @@ class Batch:
     presence: Presence | None = None
 
     def __bool__(self) -> bool:
-        return any(len(part) for part in vars(self).values() if isinstance(part, Sized))
+        # A sharded store asks this of each shard's part, and a test for ``Sized`` is slow.
+        return any(len(part) for part in vars(self).values() if hasattr(part, "__len__"))
 
     def withdraw(self, tables: Sequence[Table]) -> None:
         """Take out the writes that rested on what was expected."""

@@ -11,7 +11,6 @@ from typing import Any
 
 import msgspec
 import numpy as np
-from numpy.lib.recfunctions import assign_fields_by_name
 
 from scrapy_fedfresh.errors import require_format
 from scrapy_fedfresh.frontier.outcomes import OBSERVATION
@@ -143,6 +142,8 @@ class Conversion:
     def pages(self, data: bytes) -> Records:
         if not self.changes_pages:
             return np.frombuffer(bytearray(data), PAGE)
+        from numpy.lib.recfunctions import assign_fields_by_name  # slow, and seldom needed
+
         stored = np.frombuffer(data, self.page)
         pages = np.zeros(len(stored), PAGE)
         assign_fields_by_name(pages, stored)
