@@ -99,7 +99,8 @@ class Progress:
         if summary := self._coordinator.summary:
             sentences = [*self._measured(), self._describe(summary) + "."]
             if failures := fetch_counts(self._crawler).get("failed"):
-                sentences.append(f"{failures} fetch{'es' * (failures != 1)} failed.")
+                or_held = " or had items held" if self._crawler.stats.get_value("fedfresh/held") else ""
+                sentences.append(f"{failures} fetch{'es' * (failures != 1)} failed{or_held}.")
             shortfalls = self._shortfalls(summary, failed=failed)
             if failed:
                 sentences.append("The run ended with an error, and is not complete.")
@@ -144,6 +145,8 @@ class Progress:
         """Update the stats that come from the summary, and put them in words."""
         stats, parts = self._crawler.stats, [f"{summary.pages} pages known"]
         stats.set_value("fedfresh/pages", summary.pages)
+        if summary.gone:
+            parts[0] += f" ({summary.gone} gone)"
         if held := stats.get_value("fedfresh/held"):
             parts.append(f"{held} items held")
         if summary.unfetched:

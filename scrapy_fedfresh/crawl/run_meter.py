@@ -24,6 +24,7 @@ _STATS = {
     "new": "fedfresh/fetches/new",
     "changed": "fedfresh/fetches/changed",
     "gone": "fedfresh/fetches/gone",
+    "failed": "fedfresh/fetches/failed",
     "items_emitted": "fedfresh/items/emitted",
     "items_added": "fedfresh/items/added",
     "items_changed": "fedfresh/items/changed",

@@ -50,7 +50,7 @@ from scrapy_fedfresh.masking import masked
 
 __all__ = ["FeedSlot", "FileException", "apply_uri_params", "sleep"]
 
-logger = logging.getLogger(__name__)
+logger = logging.getLogger("scrapy_fedfresh")  # it speaks for the whole add-on
 
 SINCE_2_18 = version_info >= (2, 18)
 SINCE_2_19 = version_info >= (2, 19)

@@ -48,6 +48,7 @@ CAUSES = MOTIVES | {
     "first_crawl": "a first crawl fetches every page",
     "sweep": "most pages had really changed",
     "field": "changes to {fields} are frequent, and no hint announces them",
+    "failed": "most fetches failed, or their items were held",
     "other_requests": "most requests were for steps, redirects, retries, files or hints",
 }
 
@@ -205,6 +206,8 @@ def cause(runs: Sequence[Run]) -> str | None:
         return None
     if is_first_crawl(run):
         return "first_crawl"
+    if 2 * run.count("failed") > run.count("requests"):
+        return "failed"
     if not (fetches := sum(run.count(motive) for motive in MOTIVES)):
         return None
     if 2 * fetches < run.count("requests") - 1:  # less robots.txt

@@ -39,6 +39,7 @@ def run(*changes, name="", worker="", unvisited=0, **counts):
         ([run(lists=40, no_hints=25, target=35)], "target"),
         ([run(hints=90)], "hints"),
         ([run(lists=5, requests=100)], "other_requests"),
+        ([run(lists=5, failed=90, requests=100)], "failed"),
         (2 * [run(STOCK, target=95)], "field"),
         (2 * [run(STOCK, STOCK._replace(announced=True, pages=30), target=95)], "target"),
         ([run(target=5), run(PRICE, target=95)], "sweep"),

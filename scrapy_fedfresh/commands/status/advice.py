@@ -170,7 +170,8 @@ def _on_budget(status: dict[str, Any], state: State) -> Iterator[str]:
 
 
 def _on_pages(status: dict[str, Any]) -> Iterator[str]:
-    if status["failing"] > _FAILING_SHARE * status["pages"]:
+    # A page whose items are held counts as failing, and the hold has advice of its own.
+    if status["failing"] > _FAILING_SHARE * status["pages"] and not status["holds"]:
         yield (
             f"Fetches fail for {status['failing']:,} of {counted(status['pages'], 'page')}. "
             "Look in the crawl's log for errors, a block or an expired login."

@@ -20,7 +20,7 @@ def _row(status: dict[str, Any], now: float) -> tuple[str, ...]:
     crawl = f"updated {relative(parse_time(updated), now)}" if updated else "never crawled"
     dataset = status["dataset"] or {}
     troubles = [f"{status['held_items']:,} held"] if status["holds"] else []
-    if status["failing"]:
+    if status["failing"] and not status["holds"]:
         troubles.append(f"{counted(status['failing'], 'page')} failing")
     troubles += [f"{x} failing" for x in TARGETS if dataset.get(x) and dataset[x]["problem"]]
     if status["advice"] and not troubles:

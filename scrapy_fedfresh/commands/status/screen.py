@@ -63,7 +63,8 @@ def _state(status: dict[str, Any], now: float) -> Iterator[str]:
         crawl = f"was last crawled {relative(parse_time(status['updated']), now)}"
     size = counted(status["pages"] - status["gone"], "page")
     size += f" and {counted(dataset['items'], 'item')}" if dataset else ""
-    troubles = {"not fetched yet": status["unfetched"], "failing": status["failing"]}
+    failing = "failing or held" if status["holds"] else "failing"
+    troubles = {"not fetched yet": status["unfetched"], failing: status["failing"]}
     yield " ".join(
         [f"{status['state']} {crawl}. It has {size}."]
         + [f"Pages {trouble}: {count:,}." for trouble, count in troubles.items() if count]
