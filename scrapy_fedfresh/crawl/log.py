@@ -99,8 +99,9 @@ class Progress:
         if summary := self._coordinator.summary:
             sentences = [*self._measured(), self._describe(summary) + "."]
             if failures := fetch_counts(self._crawler).get("failed"):
-                or_held = " or had items held" if self._crawler.stats.get_value("fedfresh/held") else ""
-                sentences.append(f"{failures} fetch{'es' * (failures != 1)} failed{or_held}.")
+                held = self._crawler.stats.get_value("fedfresh/held")
+                outcome = "failed or had items held" if held else "failed"
+                sentences.append(f"{failures} fetch{'es' * (failures != 1)} {outcome}.")
             shortfalls = self._shortfalls(summary, failed=failed)
             if failed:
                 sentences.append("The run ended with an error, and is not complete.")
