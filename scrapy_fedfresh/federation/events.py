@@ -45,7 +45,8 @@ class RoundAborted(Event, frozen=True):
 
 
 class Waiting(Event, frozen=True):
-    level, template = logging.INFO, "Waiting for enough members: {present} of {needed}"
+    level = logging.INFO
+    template = "Waiting for enough members: {present} of {needed}, to train the model together"
     present: int
     needed: int
 
