@@ -10,7 +10,8 @@ Scrapy until the last has ended. On the way:
 - ``output`` lets the changed items through, and sums the visit up for the next report.
 - ``sources`` reads sitemaps, feeds and change logs, which the spider does not see.
 
-``hosts`` knows when each site may be asked. ``lifecycle`` orders the start and the end, at which
-``log``, ``run_meter`` and ``alarms`` tell the user how it went. ``components/observer.py`` builds
-and connects these parts. Whatever is private to Scrapy is used through ``scrapy_internals``.
+``hosts`` knows when each site may be asked, and ``dispatcher`` holds requests until then.
+``lifecycle`` orders the start and the end, at which ``log``, ``run_meter`` and ``alarms`` tell the
+user how it went. ``components/observer.py`` builds and connects these parts. Whatever is private to
+Scrapy is used through ``scrapy_internals``.
 """

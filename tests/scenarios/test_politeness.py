@@ -133,7 +133,7 @@ def test_retry_after_also_stops_a_request_that_is_waiting_out_the_download_delay
     site.shop(catalogue(4))
     site.page("/p000", status=429, headers={"Retry-After": "600"}, delay_s=0.2)
     # A long lead hands the next request to the downloader well before its turn.
-    spider = "from scrapy_fedfresh.components import scheduler\nscheduler.LEAD_S = 2\n" + SHOP
+    spider = "from scrapy_fedfresh.crawl import dispatcher\ndispatcher.LEAD_S = 2\n" + SHOP
     run = project.crawl(spider, {"DOWNLOAD_DELAY": 1.5, "DOWNLOAD_DELAY_JITTER": 0})
     assert run.paths == ["/", "/p000"]
 
