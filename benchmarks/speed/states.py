@@ -17,6 +17,7 @@ from scrapy_fedfresh.graph.pages import PAGE, START, Flag, Outcome, place
 from scrapy_fedfresh.model.columns import Kind
 from scrapy_fedfresh.settings import Config
 from scrapy_fedfresh.storage.base import Batch, Change
+from scrapy_fedfresh.storage.old_sources import move_sources
 from scrapy_fedfresh.storage.schema import CONTEXT, HISTORY_LENGTH, ContextEvidence, PageRecord
 from speed.spiders import Shop
 from speed.web import PAGE_BYTES, url_of
@@ -32,6 +33,7 @@ def fill(store, count, *, fetched, hosts=HOSTS, own_host=False):
 
     A fetched page has five children, on other hosts or on its ``own_host``.
     """
+    move_sources(store)  # as a state's first crawl does, or each measured start would
     codec, rng, now = RequestCodec(Shop()), np.random.default_rng(0), time.time()
     first = url_of(0, hosts)
     referer = {"Referer": url_of(hosts, hosts)}
