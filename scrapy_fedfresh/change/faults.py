@@ -11,6 +11,7 @@ from scrapy_fedfresh.change.values import Fields, Path
 # A page that has given so many items is judged by them, before the rest have come.
 _FAIR_SAMPLE = 10
 _READ_CHARACTERS = 200
+_MOST_SHAPES = 16
 _BLANKS: list[object] = [None, "", " ", "\n", "None", [], [""], [None], {}]
 BLANK_CELLS = frozenset(cell_of([((), value)]) for value in _BLANKS)
 
@@ -66,6 +67,8 @@ class FieldWatch:
         self._before, self._after = _Profile(), _Profile()
         for row in old_rows:
             self._before.add(row)
+        self._shapes = [shape for shape, _ in self._before.shapes.most_common(_MOST_SHAPES)]
+        self._lost: Counter[bytes] = Counter()  # by items whose nearest old shape had the column
         #: The name of each field that a changed item has.
         self.names: dict[bytes, str] = {}
         self._classes: Counter[str] = Counter()
@@ -89,6 +92,9 @@ class FieldWatch:
                     self._worded[mark] = item_class
         for column in self._before.filled.keys() - filled:
             self._emptied.setdefault(column, item_class)
+        if self._shapes:
+            nearest = min(self._shapes, key=lambda x: (len(x ^ filled), len(x - filled)))
+            self._lost.update(nearest - filled)
 
     def faults(self, limit: float) -> dict[Fault, int]:
         """Return what has befallen more than a share of a class, and how many items."""
@@ -96,7 +102,9 @@ class FieldWatch:
         found = {Fault("same", name, x): after.marks[x] for x, name in self._worded.items()}
         for column, name in self._emptied.items():
             fewer = before.filled[column] - after.filled[column]
-            found[Fault("empty", name, column)] = min(fewer, fewer + after.items - before.items)
+            # Items that have gone may account for it, unless they were of another shape.
+            lacking = max(fewer + after.items - before.items, self._lost[column])
+            found[Fault("empty", name, column)] = min(fewer, lacking)
         scale = max(before.items / after.items, 1) if after.items >= _FAIR_SAMPLE else 1
         return {
             fault: round(count * scale)
@@ -124,11 +132,13 @@ class _Profile:
         self.items = 0
         self.filled: Counter[bytes] = Counter()
         self.marks: Counter[bytes] = Counter()
+        self.shapes: Counter[frozenset[bytes]] = Counter()  # the columns that an item fills
 
     def add(self, row: Row) -> None:
         pairs = [pair for pair in row.pairs() if pair[1] not in BLANK_CELLS]
         self.items += 1
-        self.filled.update(column for column, _ in pairs)
+        self.shapes[shape := frozenset(column for column, _ in pairs)] += 1
+        self.filled.update(shape)
         self.marks.update(column + cell for column, cell in pairs)
 
 

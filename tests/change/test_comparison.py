@@ -237,6 +237,20 @@ def test_faults_are_counted_in_items(page, count, changes, faults):
     assert {fault.kind: number for fault, number in page.faults.items()} == faults
 
 
+@pytest.mark.parametrize("rest", [{}, {"price": None}], ids=["left out", "blank"])
+def test_an_emptied_field_is_a_fault_although_an_item_of_another_shape_goes_too(page, rest):
+    lamp = {"type": "product", "name": "Lamp", "colour": "red"}
+    page.fetch([lamp | {"price": 5}, {"type": "tier", "from": 5}])
+    page.fetch([lamp | rest])
+    assert [(fault.kind, number) for fault, number in page.faults.items()] == [("empty", 1)]
+
+
+def test_a_field_that_goes_with_its_only_item_is_no_fault(page):
+    page.fetch([{"name": "Lamp", "price": 5}, {"name": "Vase", "price": 6, "badge": "new"}])
+    page.fetch([{"name": "Lamp", "price": 7}])
+    assert not page.faults
+
+
 def test_digests_of_items_leave_out_scrape_times_and_the_url():
     def digests(url, now, price=1):
         comparison = Comparison(Detection(), None)
