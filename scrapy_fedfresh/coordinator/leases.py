@@ -53,6 +53,7 @@ class Leases:
         self._frontier.end_reuse(refused, 0)
         reach, policy = self._frontier.reach, self._frontier.policy
         for row, lease in leases.items():
+            lease.lacks_context = self._reuses.lacks_context(row)
             may_fetch = self._frontier.limits.revisit[lease.page["rule"]] or policy.snapshot
             has_had_fetch = lease.page["failures"] or reach.has(row, Stamp.SENT_BACK)
             lease.last_chance = bool(

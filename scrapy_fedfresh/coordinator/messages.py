@@ -103,6 +103,7 @@ class Lease:
     needs_body: bool = False  # other pages wait for its callback
     renewable: bool = False  # if it is refused, its ancestors may give a request that is not
     has_context: bool = False  # a context page of its host has run
+    lacks_context: bool = False  # it is reused although a context page above it could not run
     repeated: bool = False  # this run has passed on its items already
     whole: bool = False  # it is part of a whole run
     reuse: bool = False  # it is not to be fetched

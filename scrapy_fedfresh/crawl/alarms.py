@@ -63,11 +63,11 @@ class HoldWatch:
             logger.info("This hold has ended: %s", describe(earlier[name]), extra=extra)
 
     def spoils_snapshot(self) -> bool:
-        """Say whether a snapshot lacks items that a hold protects."""
+        """Say whether a snapshot lacks items that were held, and so still stand."""
         gates = {hold.gate for hold in self._holds.values() if hold.kind != "archived"}
         if "pages" in gates and (self._reuse.missing or (self._pages["flags"] & Flag.KEPT).any()):
             return True
-        return "dataset" in gates
+        return "dataset" in gates or self._reuse.has_lacked_context
 
     def last_words(self) -> Iterator[str]:
         if not self._continuous:

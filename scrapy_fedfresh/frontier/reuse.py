@@ -19,6 +19,7 @@ class Reuses:
     def __init__(self, frontier: Frontier) -> None:
         self._frontier = frontier
         self._summoned_at: dict[int, float] = {}  # context pages that reuses wait for
+        self._done_without: set[int] = set()  # those that a snapshot has stopped waiting for
 
     def take(self, most: int, now: float, are_ours: Callable[[Rows], Bools]) -> Rows:
         """Lease pages that the run has reached and has no fetch for, to be reused."""
@@ -37,6 +38,11 @@ class Reuses:
         frontier.states.set(rows, LEASED)
         return np.asarray(rows)
 
+    def lacks_context(self, row: int) -> bool:
+        """Say whether a page is under a context page that could not run in this process."""
+        without = self._done_without
+        return bool(without) and self._frontier.ancestors.lacking_context(row) in without
+
     def _await_context(self, row: int, upper: int, now: float) -> bool:
         """Put a reuse off until a context page has run here, and say whether it is off.
 
@@ -48,6 +54,8 @@ class Reuses:
         if not is_futile:
             frontier.ancestors.summon(upper)
             frontier.reach.wait(np.array([row]))
-        elif not frontier.policy.snapshot:
+        elif frontier.policy.snapshot:
+            self._done_without.add(upper)
+        else:
             frontier.reach.stamp(row, Stamp.PASSED)
         return not (is_futile and frontier.policy.snapshot)

@@ -14,6 +14,8 @@ QUICK = [43, 156, 184, 201, 270, 336, 340, 366, 401, 426, 458, 526]
 #: Each has shown a fault, if it has no broken days.
 MENDED = [23, 54, 133, 147, 272, 330, 393, 449]
 REPRICED, RESTOCKED = 116, 248
+#: Two workers take a snapshot while the login fails, so only one can run the home page.
+LOCKED_OUT = 129
 
 
 def differential(*arguments):
@@ -46,6 +48,13 @@ def test_the_quick_set_gives_the_items_of_stock_scrapy():
 def test_the_seeds_of_mended_faults_give_the_items_of_stock_scrapy():
     done = differential("--seeds", ",".join(map(str, MENDED)), "--drop=broken")
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.crawl
+def test_a_page_that_is_reused_without_its_context_empties_no_field():
+    done = differential("--seed", LOCKED_OUT, "--explain")
+    assert "of 1 scenarios failed" in done.stdout, done.stdout + done.stderr
+    assert not re.search(r"^  (LEAK|TABLE) ", done.stdout, re.MULTILINE), done.stdout
 
 
 @pytest.mark.crawl

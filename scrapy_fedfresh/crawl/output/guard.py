@@ -41,6 +41,8 @@ class Guard:
         visit, comparison, fetch = tracked.visit, tracked.visit.comparison, tracked.visit.fetch
         assert comparison is not None
         assert fetch is not None
+        if visit.lease and visit.lease.lacks_context:
+            return False  # the response is the same as before, so the fault is this run's
         if visit.key not in self._waiters:
             names = {fault: comparison.field_name(fault) for fault in faults}
             self._batcher.report.doubts.append(

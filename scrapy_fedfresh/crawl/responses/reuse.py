@@ -50,6 +50,7 @@ class Reuse:
         self._proven: set[int] = set()  # callbacks
         self._behind: dict[int, deque[TrackedRequest]] = {}  # the first of their callback
         self.missing = 0  # pages whose items the snapshot lacks
+        self.has_lacked_context = False  # and so has left a page's items out
         self.replayed = 0  # steps and redirects, for which a stock run makes requests
         self._began_at = self._spent_s = 0.0
 
@@ -103,6 +104,7 @@ class Reuse:
         """Count a held page that a snapshot cannot take from its stored response."""
         is_lacking = visit.state is State.HELD and (visit.is_reuse or visit.emitted)
         self.missing += is_lacking and self.snapshot
+        self.has_lacked_context |= bool(is_lacking and visit.lease and visit.lease.lacks_context)
 
     def let_others_go(self, visit: Visit) -> None:
         if visit.lease and visit.is_reuse:
