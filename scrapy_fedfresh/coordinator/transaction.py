@@ -104,7 +104,7 @@ class Transaction:
         """Note that pages have been through the spider, from their stored responses."""
         met = rows[self._pages["reasons"][rows] & MET_BY_REUSE > 0]
         self._pages.set_bits("reasons", met, off=MET_BY_REUSE)
-        self.frontier.ancestors.mark(rows, Mark.RAN)
+        self.frontier.ancestors.reused(rows)
         self.note_passed(rows)
         self.frontier.end_reuse(rows, Stamp.PASSED | Stamp.REUSED)
 

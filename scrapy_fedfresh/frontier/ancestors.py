@@ -173,6 +173,17 @@ class Ancestors:
             if (upper := next(filter(self.is_context, self.above(row)), None)) is not None:
                 self._below[upper].add(row)
 
+    def reused(self, rows: Rows) -> None:
+        """A stored response opens no session, so the revisits that follow must wait for a fetch."""
+        self.mark(rows, Mark.RAN)
+        if self._policy.continuous:
+            # One with items may be held for as long as its spider is broken.
+            flags = self._pages["flags"][rows] & (Flag.CONTEXT | Flag.HAS_ITEMS)
+            if len(unopened := rows[flags == Flag.CONTEXT]):
+                self.mark(unopened, Mark.STALE)
+                self._lacking.update(unopened.tolist())
+                self._cleared.clear()
+
     def needs_body(self, row: int) -> bool:
         """Say whether a page is fetched for what its callback does, so that a 304 is no use."""
         return bool(self._marks[row] & Mark.STALE) or self.is_context(row)

@@ -13,6 +13,8 @@ from tests.differential.scenario import NAMES, Scenario
 QUICK = [43, 156, 184, 201, 270, 336, 340, 366, 401, 426, 458, 526]
 #: Each has shown a fault, if it has no broken days.
 MENDED = [23, 54, 133, 147, 272, 330, 393, 449]
+#: Each has shown a fault on a broken day, or after one.
+MENDED_BROKEN = [141, 143, 168]
 REPRICED, RESTOCKED = 116, 248
 #: Two workers take a snapshot while the login fails, so only one can run the home page.
 LOCKED_OUT = 129
@@ -45,8 +47,13 @@ def test_the_quick_set_gives_the_items_of_stock_scrapy():
 
 
 @pytest.mark.crawl
-def test_the_seeds_of_mended_faults_give_the_items_of_stock_scrapy():
-    done = differential("--seeds", ",".join(map(str, MENDED)), "--drop=broken")
+@pytest.mark.parametrize(
+    ("seeds", "options"),
+    [(MENDED, ["--drop=broken"]), (MENDED_BROKEN, [])],
+    ids=["sound", "broken"],
+)
+def test_the_seeds_of_mended_faults_give_the_items_of_stock_scrapy(seeds, options):
+    done = differential("--seeds", ",".join(map(str, seeds)), *options)
     assert done.returncode == 0, done.stdout + done.stderr
 
 
