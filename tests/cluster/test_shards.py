@@ -71,3 +71,8 @@ def test_the_letters_before_a_malformed_one_are_kept(caplog):
     link = Link(1, "http://a.example/", b"", 1, 2, 3, 4, False)
     assert list(unpack(pack(link) + pack(["no", "link"]), Link)) == [link]
     assert "mail is malformed" in caplog.text
+
+
+@pytest.mark.parametrize(("settled", "greedy"), [(b"a", b"b"), (b"b", b"a")])
+def test_an_old_claim_to_every_shard_moves_no_worker_that_has_its_share(settled, greedy):
+    assert assign({settled: [0, 1], greedy: [0, 1, 2, 3]}, 4) == {settled: [0, 1], greedy: [2, 3]}

@@ -10,7 +10,8 @@ def assign(claims: Mapping[bytes, Sequence[int]], shards: int) -> dict[bytes, li
     quotas = {name: max(each + (rank < extra), 1) for rank, name in enumerate(names)}
     free = dict.fromkeys(range(shards))
     assigned: dict[bytes, list[int]] = {}
-    for name in names:
+    # A claim to too many may be out of date, and must push nobody off a fair share.
+    for name in sorted(names, key=lambda name: len(claims[name]) > quotas[name]):
         assigned[name] = [x for x in dict.fromkeys(claims[name]) if x in free][: quotas[name]]
         for shard in assigned[name]:
             del free[shard]
