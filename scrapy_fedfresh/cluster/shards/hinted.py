@@ -15,11 +15,11 @@ class Hinted:
         self._mail: dict[int, int] = {}  # which has the last hints
 
     def review(self, *, has_hints: bool) -> None:
-        """Spare the budget until the others have read the hints, and leased what those call."""
+        """Spare the budget until each shard's holder has read the hints and leased their pages."""
         roster, policy = self._roster, self._frontier.policy
         if has_hints and policy.budget and not policy.continuous:
             self._mail = self._store.last_mail()
-        elif self._mail and roster.have_read(self._mail):
+        elif self._mail and roster.is_complete and roster.have_read(self._mail):
             self._mail = self._mail if any(note.has_due_pages for note in roster.notes) else {}
         self._frontier.spares_budget = bool(self._mail and roster.notes)
 
