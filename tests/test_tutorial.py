@@ -50,9 +50,9 @@ def script_and_outputs(page, folder):
 
 
 def without_chance(text):
-    """Times differ between runs, and so does the number of pages that are sampled."""
+    """Times differ between runs, and so does the sample. One that hits a change draws more."""
     text = re.sub(r"\d{4}-\S+\+00:00", "TIME", text)
-    return re.sub(r"\b\d requests( against about \d+ for a stock run) \(\d+%\)", r"FEW\1", text)
+    return re.sub(r"\b1?\d requests( against about \d+ for a stock run) \(\d+%\)", r"FEW\1", text)
 
 
 @pytest.mark.crawl
