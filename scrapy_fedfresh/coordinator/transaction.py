@@ -108,6 +108,12 @@ class Transaction:
         self.note_passed(rows)
         self.frontier.end_reuse(rows, Stamp.PASSED | Stamp.REUSED)
 
+    def has_missed_in_run(self, row: int) -> bool:
+        """Say whether some worker has found a page missing or empty in this single run."""
+        pages, frontier = self._pages, self.frontier
+        is_same_run = pages["passed_at"][row] >= frontier.ancestors.began_at
+        return bool(is_same_run and pages["misses"][row] and not frontier.policy.continuous)
+
     def note_passed(self, rows: Rows) -> None:
         """Tell any other workers that the run is done with these pages."""
         if self.store.is_shared and self.frontier.reach.is_on:
@@ -133,6 +139,8 @@ class Transaction:
         rows = self._pages.rows(result.key for result in results)
         for row, result in zip(rows.tolist(), results, strict=True):
             result.record.add_visit(result.at, result.outcome)
+            if result.columns.get("misses") and self.has_missed_in_run(row):
+                del result.columns["misses"]  # a run counts once, however many workers ask
             self._note(row, result)
             self._note_fetch(row, result)
         self.hints.before(rows, found, results)

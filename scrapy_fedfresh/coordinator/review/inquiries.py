@@ -114,8 +114,7 @@ class Inquiries:
         return verdicts
 
     def _take_up(self, host: int, row: int, doubt: Doubt, now: float) -> None:
-        is_same_run = self._pages["passed_at"][row] >= self._frontier.ancestors.began_at
-        if is_same_run and self._pages["misses"][row] and not self._policy.continuous:
+        if self._transaction.has_missed_in_run(row):
             # Each worker may fetch a start page, which does not bear out what the first has found.
             doubt = replace(doubt, is_first_sign=doubt.loss in (Loss.MISSING, Loss.EMPTY))
         faults = {
